@@ -1,0 +1,16 @@
+//! What Gleaner's heaps share: memory, tracers, world stopping, options and events.
+//!
+//! This crate is internal to Gleaner. Embedders use `gleaner` or `gleaner-precise`, which re-export
+//! the parts that are meant for them; the rest may change in any release.
+
+#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+compile_error!("Gleaner runs on Linux, on x86-64 and AArch64");
+
+pub mod fatal;
+pub mod memory;
+pub mod observe;
+pub mod options;
+pub mod os;
+pub mod sync;
+pub mod trace;
+pub mod world;

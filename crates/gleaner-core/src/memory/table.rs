@@ -1,0 +1,60 @@
+//! Side tables that cost memory only where they are used.
+
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+
+use super::Bytes;
+use crate::os::{MapError, Mapping};
+use crate::sync::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
+
+/// A type that a [`Table`] can hold.
+///
+/// # Safety
+/// All zero bytes must be a valid value, and the alignment must not exceed a page.
+pub unsafe trait Zeroable {}
+
+macro_rules! zeroable {
+    ($($integer:ty),*) => {$(
+        // SAFETY: zero is a valid integer.
+        unsafe impl Zeroable for $integer {}
+    )*};
+}
+zeroable!(u8, u16, u32, u64, usize, Bytes, AtomicU8, AtomicU32, AtomicU64, AtomicUsize);
+
+/// A fixed-length array in a mapping of its own, all zeros at first. Entries are never dropped.
+#[derive(Debug)]
+pub struct Table<T> {
+    mapping: Mapping,
+    len: usize,
+    entries: PhantomData<T>,
+}
+
+impl<T: Zeroable> Table<T> {
+    /// A table of `len` zeros.
+    pub fn new(len: usize) -> Result<Self, MapError> {
+        let size = len.checked_mul(size_of::<T>()).expect("a table fits in the address space");
+        Ok(Self { mapping: Mapping::new(Bytes::new(size))?, len, entries: PhantomData })
+    }
+
+    /// The memory behind the table.
+    pub fn mapping(&self) -> &Mapping {
+        &self.mapping
+    }
+}
+
+impl<T> Deref for Table<T> {
+    type Target = [T];
+    #[inline(always)]
+    fn deref(&self) -> &[T] {
+        // SAFETY: the mapping is page-aligned and holds `len` entries, valid from the start by `Zeroable`.
+        unsafe { std::slice::from_raw_parts(self.mapping.start().as_ptr(), self.len) }
+    }
+}
+
+impl<T> DerefMut for Table<T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as in `deref`, and `&mut self` excludes every other view.
+        unsafe { std::slice::from_raw_parts_mut(self.mapping.start().as_ptr(), self.len) }
+    }
+}

@@ -1,0 +1,181 @@
+//! The one builder for every heap's settings.
+
+mod text;
+
+use std::fmt;
+use std::time::Duration;
+
+pub use text::OptionError;
+
+use crate::memory::Bytes;
+use crate::observe::Listener;
+use crate::sync::Arc;
+
+const VARIABLE: &str = "GLEANER_OPTIONS";
+
+/// How a heap is set up.
+///
+/// When the heap is made, the environment variable `GLEANER_OPTIONS` is applied on top, so that a
+/// program's users can tune it without recompiling. It is a list such as
+/// `heap=512m,workers=2,stress=100,verify`, whose names are these methods' with `-` for `_`.
+/// Values are checked then too.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Options(Settings);
+
+/// The values behind [`Options`], for the heaps to read. `None` leaves the choice to the heap.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each field is documented by the method of `Options` that sets it")]
+pub struct Settings {
+    pub heap: Option<Bytes>,
+    pub workers: Option<usize>,
+    pub pause_goal: Option<Duration>,
+    pub headroom: Option<Bytes>,
+    pub log: bool,
+    pub verify: bool,
+    pub stress: Option<usize>,
+    pub fail_evacuation: Option<usize>,
+    pub poison: bool,
+    pub region: Option<Bytes>,
+    pub eden: Option<Bytes>,
+    pub listeners: Vec<Arc<dyn Listener>>,
+    ignore_env: bool,
+}
+
+impl Options {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The hard limit on the heap, which it will use all of before it works hard. At least 1 MiB.
+    pub fn heap(mut self, limit: impl Into<Bytes>) -> Self {
+        self.0.heap = Some(limit.into());
+        self
+    }
+
+    /// Lets the heap follow the live size, within what the machine or container has. The default.
+    pub fn heap_auto(mut self) -> Self {
+        self.0.heap = None;
+        self
+    }
+
+    /// The threads that work in a pause, from 1 to 1,024. With 1 the heap starts no thread at all.
+    /// The default is the number of CPUs that the process may use.
+    pub fn workers(mut self, count: usize) -> Self {
+        self.0.workers = Some(count);
+        self
+    }
+
+    /// The time that a pause should stay under. The default is 10 ms.
+    pub fn pause_goal(mut self, goal: Duration) -> Self {
+        self.0.pause_goal = Some(goal);
+        self
+    }
+
+    /// What each thread may allocate between two safepoints. A safepoint that cannot free this much
+    /// reports that memory has run out. The default is 1 MiB, or an eighth of a smaller heap.
+    pub fn headroom(mut self, size: impl Into<Bytes>) -> Self {
+        self.0.headroom = Some(size.into());
+        self
+    }
+
+    /// Writes a line to standard error for each collection.
+    pub fn log(mut self, on: bool) -> Self {
+        self.0.log = on;
+        self
+    }
+
+    /// Checks the whole heap around each pause, and aborts with a report at the first fault.
+    /// It turns [`poison`](Self::poison) on too.
+    pub fn verify(mut self, on: bool) -> Self {
+        self.0.verify = on;
+        self
+    }
+
+    /// Collects at a thread's first safepoint after it has made this many allocations, going through
+    /// every kind of collection in turn.
+    pub fn stress(mut self, allocations: usize) -> Self {
+        self.0.stress = Some(allocations);
+        self
+    }
+
+    /// Makes each worker fail one in this many copies, as if there were no room.
+    pub fn fail_evacuation(mut self, period: usize) -> Self {
+        self.0.fail_evacuation = Some(period);
+        self
+    }
+
+    /// Overwrites memory when it is freed, so that a stale reference fails at once.
+    pub fn poison(mut self, on: bool) -> Self {
+        self.0.poison = on;
+        self
+    }
+
+    /// The size of a region, a power of two from 4 KiB to 1 MiB. For tests: tiny regions force rare paths.
+    pub fn region(mut self, size: impl Into<Bytes>) -> Self {
+        self.0.region = Some(size.into());
+        self
+    }
+
+    /// Fixes how much is allocated between young pauses, and keeps new objects young however many
+    /// survive. For tests and measurements: the heap's own choice is better.
+    pub fn eden(mut self, size: impl Into<Bytes>) -> Self {
+        self.0.eden = Some(size.into());
+        self
+    }
+
+    /// Adds a listener for the heap's events.
+    pub fn listener(mut self, listener: impl Listener) -> Self {
+        self.0.listeners.push(Arc::new(listener));
+        self
+    }
+
+    /// Opts out of `GLEANER_OPTIONS`.
+    pub fn ignore_env(mut self) -> Self {
+        self.0.ignore_env = true;
+        self
+    }
+
+    /// Applies `GLEANER_OPTIONS` now instead of when the heap is made, so that later calls override it.
+    pub fn apply_env(self) -> Result<Self, OptionError> {
+        match std::env::var_os(VARIABLE).filter(|_| !self.0.ignore_env) {
+            Some(list) => self.apply(&list.to_string_lossy()).map_err(|error| error.found_in(VARIABLE)),
+            None => Ok(self),
+        }
+        .map(Self::ignore_env)
+    }
+
+    /// Applies the environment and checks every value.
+    #[doc(hidden)]
+    pub fn resolve(self) -> Result<Self, OptionError> {
+        let options = self.apply_env()?;
+        options.0.check()?;
+        Ok(options)
+    }
+
+    #[doc(hidden)]
+    pub fn settings(&self) -> &Settings {
+        &self.0
+    }
+}
+
+impl Settings {
+    /// The `workers` option or its default.
+    pub fn worker_count(&self) -> usize {
+        self.workers.unwrap_or_else(|| crate::os::usable_cpus().min(text::MOST_WORKERS))
+    }
+}
+
+impl fmt::Debug for Settings {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Settings")
+            .field("heap", &self.heap)
+            .field("workers", &self.workers)
+            .field("pause_goal", &self.pause_goal)
+            .field("stress", &self.stress)
+            .field("verify", &self.verify)
+            .finish_non_exhaustive()
+    }
+}

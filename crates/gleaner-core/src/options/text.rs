@@ -1,0 +1,154 @@
+//! Options as people type them, and the limits on their values.
+
+use std::fmt;
+use std::num::IntErrorKind;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use super::{Options, Settings};
+use crate::memory::Bytes;
+
+pub(super) const MOST_WORKERS: usize = 1024;
+const HEAP_SIZES: RangeInclusive<Bytes> = Bytes::mib(1)..=Bytes::gib(1024);
+const REGION_SIZES: RangeInclusive<Bytes> = Bytes::kib(4)..=Bytes::mib(1);
+const PAUSE_GOALS: RangeInclusive<Duration> = Duration::from_micros(10)..=Duration::from_secs(3600);
+
+type Setter = fn(&mut Settings, &str) -> Result<(), String>;
+
+const OPTIONS: &[(&str, Setter)] = &[
+    ("heap", |settings, text| set(&mut settings.heap, unless(text, "auto", str::parse))),
+    ("workers", |settings, text| set(&mut settings.workers, unless(text, "auto", count))),
+    ("pause-goal", |settings, text| set(&mut settings.pause_goal, unless(text, "auto", duration))),
+    ("headroom", |settings, text| set(&mut settings.headroom, unless(text, "auto", str::parse))),
+    ("log", |settings, text| set(&mut settings.log, switch(text))),
+    ("verify", |settings, text| set(&mut settings.verify, switch(text))),
+    ("stress", |settings, text| set(&mut settings.stress, unless(text, "off", count))),
+    ("fail-evacuation", |settings, text| set(&mut settings.fail_evacuation, unless(text, "off", count))),
+    ("poison", |settings, text| set(&mut settings.poison, switch(text))),
+    ("region", |settings, text| set(&mut settings.region, unless(text, "auto", str::parse))),
+    ("eden", |settings, text| set(&mut settings.eden, unless(text, "auto", str::parse))),
+];
+
+/// An option that does not exist, or a value that it cannot take.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OptionError {
+    option: String,
+    problem: String,
+    source: Option<&'static str>,
+}
+
+impl OptionError {
+    #[doc(hidden)]
+    pub fn new(option: impl fmt::Display, problem: impl Into<String>) -> Self {
+        Self { option: option.to_string(), problem: problem.into(), source: None }
+    }
+
+    pub(super) fn found_in(self, source: &'static str) -> Self {
+        Self { source: Some(source), ..self }
+    }
+}
+
+impl fmt::Display for OptionError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "bad option `{}`", self.option.escape_debug())?;
+        if let Some(source) = self.source {
+            write!(f, " in {source}")?;
+        }
+        write!(f, ": {}", self.problem)
+    }
+}
+
+impl std::error::Error for OptionError {}
+
+impl Options {
+    /// Applies a list in the syntax of `GLEANER_OPTIONS`, such as `heap=512m,workers=2,verify`.
+    /// Commas or line ends separate the items; case and spaces around them do not matter.
+    pub fn apply(self, list: &str) -> Result<Self, OptionError> {
+        let items = list.trim_start_matches('\u{feff}').split([',', '\n']).map(str::trim);
+        items.filter(|item| !item.is_empty()).try_fold(self, |options, item| {
+            let (name, value) = item.split_once('=').unwrap_or((item, ""));
+            options.set(name, value)
+        })
+    }
+
+    /// Sets one option from text, as for a command-line flag. A switch takes an empty value as "on".
+    pub fn set(mut self, name: &str, value: &str) -> Result<Self, OptionError> {
+        let (name, value) = (name.trim(), value.trim());
+        let typed = if value.is_empty() { name.to_owned() } else { format!("{name}={value}") };
+        let clean_name = name.to_ascii_lowercase().replace('_', "-");
+        let Some((_, setter)) = OPTIONS.iter().find(|(known, _)| *known == clean_name) else {
+            let names: Vec<_> = OPTIONS.iter().map(|(known, _)| *known).collect();
+            return Err(OptionError::new(typed, format!("the options are {}", names.join(", "))));
+        };
+        let value = value.to_ascii_lowercase();
+        // Checking the value alone keeps another option's fault from being blamed on this one.
+        let mut alone = Settings::default();
+        setter(&mut alone, &value)
+            .and_then(|()| alone.check().map_err(|error| error.problem))
+            .and_then(|()| setter(&mut self.0, &value))
+            .map_err(|problem| OptionError::new(typed, problem))?;
+        Ok(self)
+    }
+}
+
+impl Settings {
+    pub(super) fn check(&self) -> Result<(), OptionError> {
+        within("heap", self.heap, HEAP_SIZES, Bytes::to_string)?;
+        within("workers", self.workers, 1..=MOST_WORKERS, usize::to_string)?;
+        within("pause-goal", self.pause_goal, PAUSE_GOALS, |time| format!("{time:?}"))?;
+        within("headroom", self.headroom, Bytes::kib(4)..=*HEAP_SIZES.end(), Bytes::to_string)?;
+        within("stress", self.stress, 1..=u32::MAX as usize, usize::to_string)?;
+        within("fail-evacuation", self.fail_evacuation, 1..=u32::MAX as usize, usize::to_string)?;
+        within("region", self.region, REGION_SIZES, Bytes::to_string)?;
+        within("eden", self.eden, Bytes::kib(4)..=*HEAP_SIZES.end(), Bytes::to_string)?;
+        match self.region.filter(|size| !size.get().is_power_of_two()) {
+            Some(size) => Err(OptionError::new(format_args!("region={size}"), "it must be a power of two")),
+            None => Ok(()),
+        }
+    }
+}
+
+fn within<T: PartialOrd>(
+    name: &str,
+    value: Option<T>,
+    range: RangeInclusive<T>,
+    show: fn(&T) -> String,
+) -> Result<(), OptionError> {
+    match value.filter(|value| !range.contains(value)) {
+        Some(value) => Err(OptionError::new(
+            format_args!("{name}={}", show(&value)),
+            format!("it must be from {} to {}, not {}", show(range.start()), show(range.end()), show(&value)),
+        )),
+        None => Ok(()),
+    }
+}
+
+fn set<T>(place: &mut T, value: Result<T, String>) -> Result<(), String> {
+    value.map(|value| *place = value)
+}
+
+fn unless<T>(text: &str, unset: &str, parse: fn(&str) -> Result<T, String>) -> Result<Option<T>, String> {
+    if text == unset { Ok(None) } else { parse(text).map(Some) }
+}
+
+fn count(text: &str) -> Result<usize, String> {
+    text.parse().map_err(|error: std::num::ParseIntError| match error.kind() {
+        IntErrorKind::PosOverflow => "that number overflows 64 bits".into(),
+        _ => "expected a whole number".into(),
+    })
+}
+
+/// A bare number is in milliseconds.
+fn duration(text: &str) -> Result<Duration, String> {
+    let unit = if text.ends_with(|last: char| last.is_ascii_digit()) { "ms" } else { "" };
+    humantime::parse_duration(&format!("{text}{unit}"))
+        .map_err(|_| "expected a time such as 10ms, 500us or 0.5s".into())
+}
+
+fn switch(text: &str) -> Result<bool, String> {
+    match text {
+        "" | "1" | "on" | "true" | "yes" => Ok(true),
+        "0" | "off" | "false" | "no" => Ok(false),
+        _ => Err("expected on, off or no value".into()),
+    }
+}

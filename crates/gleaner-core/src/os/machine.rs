@@ -1,0 +1,87 @@
+//! What the machine, the container and the process's limits allow.
+
+use std::fs;
+use std::mem::MaybeUninit;
+use std::path::Path;
+
+use super::page_size;
+use crate::memory::Bytes;
+
+/// The CPUs that this process may use, given its affinity mask and its container's quota.
+pub fn usable_cpus() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// The machine's memory, or the container's limit if that is lower.
+pub fn memory_limit() -> Bytes {
+    // SAFETY: `sysconf` has no preconditions.
+    let machine = page_size() * unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) } as usize;
+    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    cgroup_limit(&groups, Path::new("/sys/fs/cgroup")).map_or(machine, |limit| limit.min(machine))
+}
+
+/// The lowest memory limit on the process's control group or any above it, in either cgroup version.
+fn cgroup_limit(groups: &str, mount: &Path) -> Option<Bytes> {
+    let hierarchies = groups.lines().filter_map(|line| {
+        let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
+        let group = Path::new(group.trim_start_matches('/'));
+        if controllers.is_empty() {
+            Some((mount.to_owned(), group, "memory.max"))
+        } else {
+            let has_memory = controllers.split(',').any(|name| name == "memory");
+            has_memory.then(|| (mount.join("memory"), group, "memory.limit_in_bytes"))
+        }
+    });
+    hierarchies
+        .flat_map(|(root, group, file)| group.ancestors().map(move |level| root.join(level).join(file)))
+        .filter_map(|path| fs::read_to_string(path).ok()?.trim().parse().ok())
+        .min()
+        .map(Bytes::new)
+}
+
+/// The limit on the process's address space (`ulimit -v`), if there is one.
+pub fn address_space_limit() -> Option<Bytes> {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
+    // SAFETY: `limit` is a valid place for the result.
+    unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) };
+    (limit.rlim_cur != libc::RLIM_INFINITY).then(|| Bytes::new(limit.rlim_cur as usize))
+}
+
+/// The process's resident memory now, if `/proc` is mounted.
+pub fn resident_memory() -> Option<Bytes> {
+    let pages: usize = fs::read_to_string("/proc/self/statm").ok()?.split(' ').nth(1)?.parse().ok()?;
+    Some(page_size() * pages)
+}
+
+/// The most resident memory that the process has had.
+pub fn peak_resident_memory() -> Bytes {
+    let mut usage = MaybeUninit::<libc::rusage>::zeroed();
+    // SAFETY: `usage` is a valid place for the result, and all zeros is a valid `rusage`.
+    let usage = unsafe {
+        libc::getrusage(libc::RUSAGE_SELF, usage.as_mut_ptr());
+        usage.assume_init()
+    };
+    Bytes::kib(usage.ru_maxrss as usize)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_lowest_limit_above_the_group_wins_in_both_cgroup_versions() {
+        let mount = std::env::temp_dir().join(format!("gleaner-cgroup-{}", std::process::id()));
+        for (file, limit) in [
+            ("pod/memory.max", "1048576\n"),
+            ("pod/app/memory.max", "max\n"),
+            ("memory/box/memory.limit_in_bytes", "4096\n"),
+        ] {
+            fs::create_dir_all(mount.join(file).parent().unwrap()).unwrap();
+            fs::write(mount.join(file), limit).unwrap();
+        }
+        assert_eq!(cgroup_limit("0::/pod/app\n", &mount), Some(Bytes::mib(1)));
+        assert_eq!(cgroup_limit("5:cpu:/pod\n4:memory:/box\n", &mount), Some(Bytes::kib(4)));
+        assert_eq!(cgroup_limit("0::/elsewhere\n", &mount), None);
+        fs::remove_dir_all(mount).unwrap();
+    }
+}

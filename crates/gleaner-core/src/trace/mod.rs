@@ -1,0 +1,98 @@
+//! Graph tracing, generic over the job: evacuating, marking precisely or marking conservatively.
+//!
+//! A trace is `prepare`, any mix of `add_root`, `trace_roots_only` and `trace_all`, then `release`.
+//! Nothing recurses, and no call here uses `malloc` once the [`Crew`] has started, because a stopped
+//! thread may hold its lock.
+
+mod crew;
+mod parallel;
+mod root_buffer;
+mod serial;
+mod sharing;
+mod termination;
+mod worklist;
+
+use std::time::Duration;
+
+pub use crew::Crew;
+pub use parallel::ParallelTracer;
+pub use root_buffer::{Batch, BatchStorage, RootTimes, Slots, buffer_roots, buffer_slots};
+pub use serial::SerialTracer;
+pub use worklist::Worklist;
+
+use crate::sync::Arc;
+
+/// How many tasks a worker does before it looks up to share work or to be told to stop.
+const STEPS: usize = 256;
+
+/// What a tracer does to each root and each task.
+pub trait Job: Sync {
+    /// An entry of the root worklist.
+    type Root: Copy + Send;
+    /// An entry of the object worklists, which workers steal from each other.
+    type Task: Copy + Send;
+    /// One worker's private data, made when it first has work and handed back by [`Tracer::release`].
+    type Worker: Send;
+
+    /// Makes the data of worker `index`. Worker 0 is the thread that calls the tracer.
+    fn new_worker(&self, index: usize) -> Self::Worker;
+
+    /// Processes one root, while no other worker of this tracer runs.
+    fn trace_root(&self, root: Self::Root, worker: &mut Self::Worker, tasks: &mut Worklist<Self::Task>);
+
+    /// Does about `steps` tasks, or fewer if they run out, and leaves all unfinished work in `tasks`.
+    ///
+    /// The loop is the job's so that it can prefetch as suits it. Without `SHARED`, no other worker
+    /// of this tracer is running, so the job needs no atomic operations against them.
+    fn trace_tasks<const SHARED: bool>(
+        &self,
+        worker: &mut Self::Worker,
+        tasks: &mut Worklist<Self::Task>,
+        steps: usize,
+    );
+}
+
+/// What sharing work cost one worker in one trace.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SharingCost {
+    /// Batches taken from other workers.
+    pub steals: usize,
+    /// Time spent without work, waiting for more or for the end.
+    pub termination: Duration,
+}
+
+/// The interface of the serial and the parallel tracer.
+pub trait Tracer<J: Job> {
+    /// Begins a trace.
+    fn prepare(&mut self, job: &J);
+
+    /// Puts a root on the root worklist.
+    fn add_root(&mut self, root: J::Root);
+
+    /// Processes the root worklist, and leaves the tasks that this makes for later.
+    fn trace_roots_only(&mut self, job: &J);
+
+    /// Processes roots and tasks until none is left, and returns true, or until `stop` returns true.
+    /// `stop` is asked often, on the calling thread only. Unfinished tasks stay in the tracer.
+    fn trace_until(&mut self, job: &J, stop: &mut dyn FnMut() -> bool) -> bool;
+
+    /// Processes roots and tasks until none is left.
+    fn trace_all(&mut self, job: &J) {
+        self.trace_until(job, &mut || false);
+    }
+
+    /// The calling thread's data and tasks, for work that does not start from a root.
+    fn leader(&mut self) -> (&mut J::Worker, &mut Worklist<J::Task>);
+
+    /// Ends the trace: drops unfinished tasks, hands each worker's data to `flush` exactly once, and
+    /// gives worklist memory back.
+    fn release(&mut self, flush: &mut dyn FnMut(J::Worker, SharingCost));
+}
+
+/// The serial tracer for a crew of one, and otherwise the parallel one.
+pub fn tracer_for<J: Job + 'static>(crew: &Arc<Crew>) -> Box<dyn Tracer<J> + Send> {
+    match crew.size() {
+        1 => Box::new(SerialTracer::new()),
+        _ => Box::new(ParallelTracer::new(Arc::clone(crew))),
+    }
+}

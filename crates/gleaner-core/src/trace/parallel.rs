@@ -1,0 +1,159 @@
+//! The work-stealing tracer.
+//!
+//! Atomic forwarding costs about 30% and waking a helper about 50 µs, so the calling thread starts
+//! alone, as a serial tracer, and calls the crew only once a backlog has lasted. From then on each
+//! worker pops from a private stack, and sets out a batch only while another is idle.
+
+use std::time::Instant;
+
+use super::sharing::Trays;
+use super::termination::Termination;
+use super::{Crew, Job, STEPS, SerialTracer, SharingCost, Tracer, Worklist};
+use crate::sync::{Arc, Mutex, Padded};
+
+/// Rounds of `STEPS` tasks that must end with work to spare before the crew is called.
+const ROUNDS_ALONE: usize = 16;
+
+/// Traces on the calling thread and, when that pays, on a [`Crew`].
+pub struct ParallelTracer<J: Job> {
+    leader: SerialTracer<J>,
+    leader_cost: SharingCost,
+    helpers: Box<[Padded<Mutex<Helper<J>>>]>,
+    trays: Trays<J::Task>,
+    crew: Arc<Crew>,
+}
+
+struct Helper<J: Job> {
+    tasks: Worklist<J::Task>,
+    worker: Option<J::Worker>,
+    cost: SharingCost,
+}
+
+impl<J: Job> ParallelTracer<J> {
+    /// A tracer with as many workers as `crew` has.
+    pub fn new(crew: Arc<Crew>) -> Self {
+        let helper = |_| Helper { tasks: Worklist::new(), worker: None, cost: SharingCost::default() };
+        Self {
+            leader: SerialTracer::new(),
+            leader_cost: SharingCost::default(),
+            helpers: (1..crew.size()).map(helper).map(Mutex::new).map(Padded).collect(),
+            trays: Trays::new(crew.size()),
+            crew,
+        }
+    }
+
+    /// Returns false if `stop` ended the trace with work left, all of it then with the leader.
+    fn trace_with_crew(&mut self, job: &J, stop: &mut dyn FnMut() -> bool) -> bool {
+        let team = Team { job, trays: &self.trays, termination: Termination::new() };
+        let (worker, tasks) = self.leader.leader();
+        team.trays.share(0, tasks);
+        let help = |index: usize| {
+            if team.termination.enter() {
+                let Helper { tasks, worker, cost } = &mut *self.helpers[index - 1].lock();
+                let worker = worker.get_or_insert_with(|| job.new_worker(index));
+                team.work(index, worker, tasks, cost, &mut || false);
+            }
+        };
+        self.crew.run(&help, || team.work(0, worker, tasks, &mut self.leader_cost, stop));
+        for helper in &mut self.helpers {
+            helper.get_mut().tasks.give_oldest(usize::MAX, tasks);
+        }
+        for owner in 0..self.crew.size() {
+            self.trays.take(owner, tasks);
+        }
+        tasks.is_empty()
+    }
+}
+
+/// What the workers of one parallel phase have in common.
+struct Team<'a, J: Job> {
+    job: &'a J,
+    trays: &'a Trays<J::Task>,
+    termination: Termination,
+}
+
+impl<J: Job> Team<'_, J> {
+    fn work(
+        &self,
+        index: usize,
+        worker: &mut J::Worker,
+        tasks: &mut Worklist<J::Task>,
+        cost: &mut SharingCost,
+        stop: &mut dyn FnMut() -> bool,
+    ) {
+        let mut random = fastrand::Rng::with_seed((index + (cost.steals << 16)) as u64);
+        let mut stopped = false;
+        while !self.termination.is_over() {
+            if stopped || stop() {
+                return self.termination.abandon();
+            }
+            if !tasks.is_empty() || self.trays.take(index, tasks) {
+                self.job.trace_tasks::<true>(worker, tasks, STEPS);
+                if self.termination.anyone_idle() && self.trays.share(index, tasks) {
+                    self.termination.announce_work();
+                }
+            } else if self.trays.steal(&mut random, tasks) {
+                cost.steals += 1;
+            } else {
+                let since = Instant::now();
+                let resumed = self.termination.idle_until(|| {
+                    stopped = stopped || stop();
+                    stopped || self.trays.any_stocked()
+                });
+                cost.termination += since.elapsed();
+                if !resumed {
+                    return;
+                }
+            }
+        }
+    }
+}
+
+impl<J: Job> Tracer<J> for ParallelTracer<J> {
+    fn prepare(&mut self, job: &J) {
+        self.leader.prepare(job);
+    }
+
+    fn add_root(&mut self, root: J::Root) {
+        self.leader.add_root(root);
+    }
+
+    fn trace_roots_only(&mut self, job: &J) {
+        self.leader.trace_roots_only(job);
+    }
+
+    fn trace_until(&mut self, job: &J, stop: &mut dyn FnMut() -> bool) -> bool {
+        self.trace_roots_only(job);
+        let (worker, tasks) = self.leader.leader();
+        let mut backlogged_rounds = 0;
+        while backlogged_rounds < ROUNDS_ALONE {
+            if tasks.is_empty() {
+                return true;
+            }
+            if stop() {
+                return false;
+            }
+            job.trace_tasks::<false>(worker, tasks, STEPS);
+            backlogged_rounds += usize::from(tasks.len() >= 2);
+        }
+        self.trace_with_crew(job, stop)
+    }
+
+    fn leader(&mut self) -> (&mut J::Worker, &mut Worklist<J::Task>) {
+        self.leader.leader()
+    }
+
+    fn release(&mut self, flush: &mut dyn FnMut(J::Worker, SharingCost)) {
+        let leader_cost = std::mem::take(&mut self.leader_cost);
+        self.leader.release(&mut |worker, _| flush(worker, leader_cost));
+        debug_assert!(!self.trays.any_stocked(), "tasks were left out after the trace");
+        for helper in &mut self.helpers {
+            let Helper { tasks, worker, cost } = helper.get_mut();
+            debug_assert!(tasks.is_empty(), "a helper kept tasks after the trace");
+            tasks.release();
+            if let Some(worker) = worker.take() {
+                flush(worker, std::mem::take(cost));
+            }
+        }
+    }
+}

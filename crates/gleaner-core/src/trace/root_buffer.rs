@@ -1,0 +1,132 @@
+//! The buffer through which an embedder reports slots.
+//!
+//! Reporting a slot is an inlined store, and the collector is called once a batch. Full-width slots
+//! fill the buffer from one end and compressed ones from the other, so neither needs a tag bit and
+//! both may be unaligned. Timing each flush tells the cost of finding roots from that of processing them.
+
+use std::time::{Duration, Instant};
+
+use crate::memory::Addr;
+
+const CAPACITY: usize = 1024;
+
+/// The memory for one batch, reused from one walk to the next.
+pub struct BatchStorage([Addr; CAPACITY]);
+
+impl Default for BatchStorage {
+    fn default() -> Self {
+        Self([Addr::NULL; CAPACITY])
+    }
+}
+
+/// Up to 1,024 slot addresses.
+#[derive(Clone, Copy, Debug)]
+pub struct Batch<'a> {
+    /// The 64-bit slots.
+    pub full: &'a [Addr],
+    /// The 32-bit slots.
+    pub compressed: &'a [Addr],
+}
+
+/// Takes the addresses of slots that may hold references.
+///
+/// The collector reads and updates them later, a batch at a time.
+pub struct Slots<'a> {
+    /// Invariant: `full_end < compressed_start <= CAPACITY` between calls.
+    full_end: usize,
+    compressed_start: usize,
+    storage: &'a mut BatchStorage,
+    process: &'a mut dyn FnMut(Batch<'_>),
+}
+
+impl Slots<'_> {
+    /// Reports a 64-bit slot.
+    ///
+    /// # Safety
+    /// The slot must be as the callback that was given this buffer requires.
+    #[inline(always)]
+    pub unsafe fn full(&mut self, slot: *mut u64) {
+        // The remainder changes nothing, by the invariant, but spares a bounds check.
+        self.storage.0[self.full_end % CAPACITY] = Addr::new(slot);
+        self.full_end += 1;
+        if self.full_end == self.compressed_start {
+            self.flush();
+        }
+    }
+
+    /// Reports a 32-bit slot.
+    ///
+    /// # Safety
+    /// The slot must be as the callback that was given this buffer requires.
+    #[inline(always)]
+    pub unsafe fn compressed(&mut self, slot: *mut u32) {
+        self.compressed_start -= 1;
+        self.storage.0[self.compressed_start % CAPACITY] = Addr::new(slot);
+        if self.full_end == self.compressed_start {
+            self.flush();
+        }
+    }
+
+    /// Processes the slots reported so far. Call it before releasing a lock that keeps them valid.
+    #[inline(never)]
+    pub fn flush(&mut self) {
+        let full = &self.storage.0[..std::mem::take(&mut self.full_end)];
+        let compressed = &self.storage.0[std::mem::replace(&mut self.compressed_start, CAPACITY)..];
+        if !full.is_empty() || !compressed.is_empty() {
+            (self.process)(Batch { full, compressed });
+        }
+    }
+}
+
+/// Runs `find`, and gives what it reports to `process`: whenever the buffer is full, and at the end.
+#[inline(always)]
+pub fn buffer_slots(
+    storage: &mut BatchStorage,
+    find: impl FnOnce(&mut Slots<'_>),
+    mut process: impl FnMut(Batch<'_>),
+) {
+    let mut slots = Slots { full_end: 0, compressed_start: CAPACITY, storage, process: &mut process };
+    find(&mut slots);
+    let Slots { full_end, compressed_start, .. } = slots;
+    if full_end > 0 || compressed_start < CAPACITY {
+        process(Batch { full: &storage.0[..full_end], compressed: &storage.0[compressed_start..] });
+    }
+}
+
+/// Where the time of a walk over the roots went.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RootTimes {
+    /// The number of slots reported.
+    pub slots: usize,
+    /// Time in the embedder's code, looking for slots.
+    pub finding: Duration,
+    /// Time in the collector's code, acting on them.
+    pub processing: Duration,
+}
+
+impl std::ops::AddAssign for RootTimes {
+    fn add_assign(&mut self, other: Self) {
+        self.slots += other.slots;
+        self.finding += other.finding;
+        self.processing += other.processing;
+    }
+}
+
+/// [`buffer_slots`], timed at two clock reads a batch.
+pub fn buffer_roots(
+    storage: &mut BatchStorage,
+    find: impl FnOnce(&mut Slots<'_>),
+    mut process: impl FnMut(Batch<'_>),
+) -> RootTimes {
+    let mut times = RootTimes::default();
+    let start = Instant::now();
+    buffer_slots(storage, find, |batch| {
+        let batch_start = Instant::now();
+        process(batch);
+        times.slots += batch.full.len() + batch.compressed.len();
+        times.processing += batch_start.elapsed();
+    });
+    times.finding = start.elapsed().saturating_sub(times.processing);
+    times
+}

@@ -1,0 +1,170 @@
+//! A stack in mapped memory, which can also give up its oldest entries.
+
+use std::ptr::{self, NonNull};
+
+use crate::fatal;
+use crate::memory::Bytes;
+use crate::os::Mapping;
+
+/// The first mapping's size. It outlives `release`, since mapping it again would cost more than a
+/// short pause does.
+const SMALLEST: Bytes = Bytes::kib(64);
+
+/// A growable stack that never calls `malloc`.
+///
+/// Invariant: `bottom <= top <= end`, all within `mapping` or all dangling, and the entries from
+/// `bottom` to `top` are initialised.
+#[derive(Debug)]
+pub struct Worklist<T> {
+    top: *mut T,
+    end: *mut T,
+    bottom: *mut T,
+    mapping: Option<Mapping>,
+}
+
+// SAFETY: the list owns its entries, like a `Vec`.
+unsafe impl<T: Send> Send for Worklist<T> {}
+
+impl<T: Copy> Worklist<T> {
+    /// An empty list, which maps nothing until the first push.
+    pub const fn new() -> Self {
+        const { assert!(size_of::<T>() > 0 && align_of::<T>() <= 4096) };
+        let nowhere = NonNull::dangling().as_ptr();
+        Self { top: nowhere, end: nowhere, bottom: nowhere, mapping: None }
+    }
+
+    /// The number of entries.
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        (self.top.addr() - self.bottom.addr()) / size_of::<T>()
+    }
+
+    /// Whether there are no entries.
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.top == self.bottom
+    }
+
+    /// Adds an entry. Aborts with a message if the system has no memory for it.
+    #[inline(always)]
+    pub fn push(&mut self, entry: T) {
+        if self.top == self.end {
+            self.make_room();
+        }
+        let top = self.top;
+        // SAFETY: `top` is now below `end`, so it is a place in the mapping.
+        unsafe {
+            top.write(entry);
+            self.top = top.add(1);
+        }
+    }
+
+    /// Takes the newest entry.
+    #[inline(always)]
+    pub fn pop(&mut self) -> Option<T> {
+        if self.is_empty() {
+            return None;
+        }
+        // SAFETY: the list is not empty, so the place below `top` is an initialised entry.
+        unsafe {
+            self.top = self.top.sub(1);
+            Some(self.top.read())
+        }
+    }
+
+    /// The entries, oldest first.
+    pub fn as_slice(&self) -> &[T] {
+        // SAFETY: by the invariant, these entries are initialised.
+        unsafe { std::slice::from_raw_parts(self.bottom, self.len()) }
+    }
+
+    /// Moves up to `count` of the oldest entries to `other`. In a depth-first trace they stand for
+    /// the most work.
+    pub fn give_oldest(&mut self, count: usize, other: &mut Self) {
+        let count = count.min(self.len());
+        self.as_slice()[..count].iter().for_each(|&entry| other.push(entry));
+        // SAFETY: `count` is at most the length, so `bottom` stays at or below `top`.
+        self.bottom = unsafe { self.bottom.add(count) };
+    }
+
+    /// Drops every entry.
+    pub fn clear(&mut self) {
+        if let Some(mapping) = &self.mapping {
+            self.bottom = mapping.start().as_ptr();
+        }
+        self.top = self.bottom;
+    }
+
+    /// Drops every entry, and gives back the memory if the list has grown.
+    pub fn release(&mut self) {
+        if self.mapped() > SMALLEST { *self = Self::new() } else { self.clear() }
+    }
+
+    /// The size of the memory behind the list.
+    pub fn mapped(&self) -> Bytes {
+        self.mapping.as_ref().map_or(Bytes::ZERO, Mapping::size)
+    }
+
+    /// Moves the entries to the start of the mapping, or of one twice as large if they fill half of it.
+    #[cold]
+    #[inline(never)]
+    fn make_room(&mut self) {
+        let len = self.len();
+        let needed = (Bytes::new(size_of::<T>()) * (2 * len).max(1)).max(SMALLEST);
+        let outgrown = self.mapping.take_if(|mapping| mapping.size() < needed);
+        let mapping = self.mapping.get_or_insert_with(|| {
+            Mapping::new(needed).unwrap_or_else(|error| {
+                fatal::abort(format_args!(
+                    "cannot grow a worklist: {error}. Raise the address-space limit or lower the heap limit."
+                ))
+            })
+        });
+        let start = mapping.start().as_ptr::<T>();
+        // SAFETY: the source is still mapped, by `mapping` or `outgrown`, and the destination has room
+        // for more than `len` entries. `copy` allows the two to overlap.
+        unsafe {
+            ptr::copy(self.bottom, start, len);
+            self.bottom = start;
+            self.top = start.add(len);
+            self.end = start.add(mapping.size().get() / size_of::<T>());
+        }
+        drop(outgrown);
+    }
+}
+
+impl<T: Copy> Default for Worklist<T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use super::*;
+
+    #[test]
+    fn agrees_with_a_deque_and_gives_memory_back() {
+        let mut random = fastrand::Rng::with_seed(2);
+        let (mut list, mut twin) = (Worklist::new(), VecDeque::new());
+        for entry in 0..400_000_u64 {
+            match random.u8(..20) {
+                0 => {
+                    let (mut taken, count) = (Worklist::new(), random.usize(..8).min(twin.len()));
+                    list.give_oldest(count, &mut taken);
+                    assert_eq!(taken.as_slice(), twin.drain(..count).collect::<Vec<_>>());
+                }
+                1..6 => assert_eq!(list.pop(), twin.pop_back()),
+                _ => {
+                    list.push(entry);
+                    twin.push_back(entry);
+                }
+            }
+        }
+        assert_eq!(list.as_slice(), twin.make_contiguous());
+        assert!(list.mapped() > SMALLEST);
+        list.release();
+        assert_eq!((list.len(), list.mapped()), (0, Bytes::ZERO));
+    }
+}

@@ -1,0 +1,203 @@
+//! Stopping threads at safepoints that they poll.
+//!
+//! A thread is *running* or *parked*. The world is stopped once one thread has asked for that and no
+//! other is running. Every change of state takes the one lock, which is what orders a thread's use of
+//! the heap before a pause, and the pause before the thread's next use.
+
+use std::ops::Deref;
+
+use crate::sync::{Arc, AtomicBool, Condvar, Mutex, MutexGuard, Ordering::Relaxed};
+
+/// An attached thread: its poll flag and the heap's data for it.
+pub struct Member<T> {
+    /// Relaxed: it only sends the thread to the lock.
+    poll: AtomicBool,
+    data: T,
+}
+
+impl<T> Member<T> {
+    /// The flag that asks this thread to come to a safepoint.
+    pub fn poll_flag(&self) -> &AtomicBool {
+        &self.poll
+    }
+}
+
+impl<T> Deref for Member<T> {
+    type Target = T;
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        &self.data
+    }
+}
+
+struct State<T> {
+    members: Vec<Arc<Member<T>>>,
+    running: usize,
+    /// Threads that will count as running the moment the world restarts.
+    waiting: usize,
+    restarts: u64,
+}
+
+/// The threads of one heap.
+///
+/// Collector threads that work beside the mutators run and park too, without being members.
+pub struct World<T> {
+    state: Mutex<State<T>>,
+    /// Written under the lock. Relaxed: outside it, it only sends a thread to the lock.
+    stopping: AtomicBool,
+    all_parked: Condvar,
+    restarted: Condvar,
+}
+
+impl<T> Default for World<T> {
+    fn default() -> Self {
+        Self {
+            state: Mutex::new(State { members: Vec::new(), running: 0, waiting: 0, restarts: 0 }),
+            stopping: AtomicBool::new(false),
+            all_parked: Condvar::default(),
+            restarted: Condvar::default(),
+        }
+    }
+}
+
+impl<T> World<T> {
+    /// Adds the calling thread, running, after any pause in progress.
+    pub fn attach(&self, data: T) -> Arc<Member<T>> {
+        let mut state = self.run(self.state.lock());
+        let member = Arc::new(Member { poll: AtomicBool::new(self.is_stopping()), data });
+        state.members.push(Arc::clone(&member));
+        member
+    }
+
+    /// Removes the calling thread, which is running.
+    pub fn detach(&self, member: &Arc<Member<T>>) {
+        let mut state = self.state.lock();
+        state.members.retain(|other| !Arc::ptr_eq(other, member));
+        self.stop_running(&mut state);
+    }
+
+    /// Lets pauses go on without the calling thread, which is running.
+    pub fn park(&self) {
+        self.stop_running(&mut self.state.lock());
+    }
+
+    /// Makes the calling thread, which is parked, run again after any pause in progress.
+    pub fn unpark(&self) {
+        drop(self.run(self.state.lock()));
+    }
+
+    /// Whether a thread is stopping the world or has stopped it.
+    #[inline]
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.load(Relaxed)
+    }
+
+    /// Lowers the poll flag of the calling thread, which is running, and sits out any pause that is
+    /// wanted. A later request raises the flag again.
+    pub fn safepoint(&self, member: &Member<T>) {
+        let mut state = self.state.lock();
+        member.poll.store(false, Relaxed);
+        if self.is_stopping() {
+            self.stop_running(&mut state);
+            drop(self.run(state));
+        }
+    }
+
+    /// Raises every member's poll flag.
+    pub fn summon(&self) {
+        self.state.lock().summon();
+    }
+
+    /// The number of members.
+    pub fn population(&self) -> usize {
+        self.state.lock().members.len()
+    }
+
+    /// Stops every thread but the caller, which is running. If another thread got there first, sits
+    /// out its pause instead and returns `None`.
+    pub fn stop(&self) -> Option<Stopped<'_, T>> {
+        let mut state = self.state.lock();
+        self.stop_running(&mut state);
+        if self.is_stopping() {
+            drop(self.run(state));
+            return None;
+        }
+        Some(self.lead(state))
+    }
+
+    /// Like [`stop`](Self::stop), but only if the caller is the one thread running, so it never waits.
+    pub fn stop_if_alone(&self) -> Option<Stopped<'_, T>> {
+        let mut state = self.state.lock();
+        (state.running == 1 && !self.is_stopping()).then(|| {
+            state.running = 0;
+            self.lead(state)
+        })
+    }
+
+    fn lead<'a>(&'a self, mut state: MutexGuard<'a, State<T>>) -> Stopped<'a, T> {
+        self.stopping.store(true, Relaxed);
+        if state.running > 0 {
+            state.summon();
+        }
+        while state.running > 0 {
+            state = self.all_parked.wait(state);
+        }
+        Stopped { world: self, members: state.members.clone() }
+    }
+
+    fn stop_running(&self, state: &mut State<T>) {
+        state.running -= 1;
+        if state.running == 0 && self.is_stopping() {
+            self.all_parked.notify_one();
+        }
+    }
+
+    fn run<'a>(&'a self, mut state: MutexGuard<'a, State<T>>) -> MutexGuard<'a, State<T>> {
+        if !self.is_stopping() {
+            state.running += 1;
+            return state;
+        }
+        state.waiting += 1;
+        let restarts = state.restarts;
+        while state.restarts == restarts {
+            state = self.restarted.wait(state);
+        }
+        state
+    }
+}
+
+impl<T> State<T> {
+    fn summon(&self) {
+        self.members.iter().for_each(|member| member.poll.store(true, Relaxed));
+    }
+}
+
+/// Proof that no other thread is running. Dropping it restarts the world.
+pub struct Stopped<'a, T> {
+    world: &'a World<T>,
+    members: Vec<Arc<Member<T>>>,
+}
+
+impl<T> Stopped<'_, T> {
+    /// Every attached thread.
+    pub fn members(&self) -> &[Arc<Member<T>>] {
+        &self.members
+    }
+}
+
+impl<T> Drop for Stopped<'_, T> {
+    fn drop(&mut self) {
+        // Members' data must not be dropped by us once they are free to detach.
+        self.members.clear();
+        let mut state = self.world.state.lock();
+        // Waiters count as running before they wake, so pauses in quick succession cannot starve them.
+        let waiting = std::mem::take(&mut state.waiting);
+        state.running = waiting + 1;
+        state.restarts += 1;
+        self.world.stopping.store(false, Relaxed);
+        drop(state);
+        if waiting > 0 {
+            self.world.restarted.notify_all();
+        }
+    }
+}
