@@ -28,6 +28,12 @@ impl Addr {
         Self(pointer.cast())
     }
 
+    /// The address `bits`, in memory that foreign code or a `Mapping` has exposed.
+    #[inline(always)]
+    pub fn exposed(bits: usize) -> Self {
+        Self(std::ptr::with_exposed_provenance_mut(bits))
+    }
+
     /// This address as a pointer.
     #[inline(always)]
     pub const fn as_ptr<T>(self) -> *mut T {

@@ -85,6 +85,13 @@ impl Mapping {
         unsafe { self.advise(offsets, advice) }
     }
 
+    /// Lets code in the mapping run, and says whether the system allowed it.
+    pub fn make_executable(&self) -> bool {
+        let protection = libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC;
+        // SAFETY: this value owns the range, which stays readable and writable.
+        unsafe { libc::mprotect(self.start.as_ptr(), self.size.get(), protection) == 0 }
+    }
+
     /// Gives the whole pages at these offsets back to the system. They read as zeros afterwards.
     ///
     /// # Safety

@@ -50,6 +50,13 @@ impl Crew {
         self.size
     }
 
+    /// Starts the helpers now, and says whether all of them started. If so, `run` never calls `malloc`.
+    pub fn start(&self) -> bool {
+        let mut threads = self.threads.lock();
+        self.hire(&mut threads);
+        threads.len() + 1 == self.size
+    }
+
     /// Runs `lead` here, and `help(index)` on each helper that wakes in time. Indices start at 1.
     pub fn run<T>(&self, help: Help<'_>, lead: impl FnOnce() -> T) -> T {
         let mut threads = self.threads.lock();

@@ -1,0 +1,103 @@
+//! The data of the program and its libraries, as the dynamic loader lists it.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::ops::{ControlFlow, Range};
+
+use super::thread_pointer;
+use crate::memory::{Addr, Bytes, Span};
+
+type Visit<'a> = &'a mut dyn FnMut(&libc::dl_phdr_info, &[libc::Elf64_Phdr]) -> ControlFlow<()>;
+
+fn for_each_object(mut visit: Visit<'_>) {
+    unsafe extern "C" fn each(object: *mut libc::dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid description with that many headers, and our own argument.
+        unsafe {
+            let headers = std::slice::from_raw_parts((*object).dlpi_phdr, (*object).dlpi_phnum.into());
+            (*visit.cast::<Visit<'_>>())(&*object, headers).is_break().into()
+        }
+    }
+    // SAFETY: `each` expects this argument, which outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(each), (&raw mut visit).cast()) };
+}
+
+/// Runs `work` while no library can come or go, and no other thread holds the lock on their list.
+pub fn with_libraries_fixed<T>(work: impl FnOnce() -> T) -> T {
+    let (mut work, mut result) = (Some(work), None);
+    for_each_object(&mut |_, _| {
+        result = work.take().map(|work| work());
+        ControlFlow::Break(())
+    });
+    result.expect("the program itself is always listed")
+}
+
+/// Calls `visit` with the file name and extent of each writable segment, less what only the loader writes.
+pub fn for_each_data_segment(mut visit: impl FnMut(&CStr, Span)) {
+    for_each_object(&mut |object, headers| {
+        let extent = |header: &libc::Elf64_Phdr| {
+            let start = object.dlpi_addr.wrapping_add(header.p_vaddr) as usize;
+            Span::new(Addr::exposed(start), Bytes::new(header.p_memsz as usize))
+        };
+        let constant = headers.iter().find(|header| header.p_type == libc::PT_GNU_RELRO).map(extent);
+        // SAFETY: the loader's names are C strings, empty for the program itself.
+        let name = unsafe { CStr::from_ptr(object.dlpi_name) };
+        for header in
+            headers.iter().filter(|each| each.p_type == libc::PT_LOAD && each.p_flags & libc::PF_W != 0)
+        {
+            let mut data = extent(header);
+            if let Some(constant) = constant.filter(|constant| constant.start <= data.start) {
+                data.start = data.start.max(constant.end);
+            }
+            if data.start < data.end {
+                visit(name, data);
+            }
+        }
+        ControlFlow::Continue(())
+    });
+}
+
+/// Where the thread-local variables of the program and its start-up libraries lie, as offsets from
+/// any thread's [`thread_pointer`].
+///
+/// The loader packs those blocks beside the thread pointer. A library loaded later has its block
+/// elsewhere, and is left out.
+pub fn static_thread_locals() -> Range<isize> {
+    /// More than the control block that AArch64 puts first.
+    const GAP: isize = 64;
+    let origin = thread_pointer().bits();
+    let mut packed = 0..0;
+    loop {
+        let before = packed.clone();
+        for_each_object(&mut |object, headers| {
+            if let Some(header) = headers.iter().find(|header| header.p_type == libc::PT_TLS) {
+                let start = object.dlpi_tls_data.addr().wrapping_sub(origin) as isize;
+                let (end, gap) = (start + header.p_memsz as isize, GAP + header.p_align as isize);
+                if start <= packed.end + gap && end >= packed.start - gap {
+                    packed = packed.start.min(start)..packed.end.max(end);
+                }
+            }
+            ControlFlow::Continue(())
+        });
+        if packed == before {
+            return packed;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sync::AtomicUsize;
+
+    #[test]
+    fn statics_and_thread_locals_are_found() {
+        static GLOBAL: AtomicUsize = AtomicUsize::new(0);
+        thread_local!(static LOCAL: AtomicUsize = const { AtomicUsize::new(0) });
+        let mut found = 0;
+        for_each_data_segment(|_, data| {
+            found += usize::from((data.start..data.end).contains(&Addr::new(GLOBAL.as_ptr())))
+        });
+        assert_eq!(found, 1);
+        let offset = LOCAL.with(|local| local.as_ptr().addr().wrapping_sub(thread_pointer().bits()));
+        assert!(static_thread_locals().contains(&(offset as isize)));
+    }
+}

@@ -1,0 +1,163 @@
+//! Living among a C program's threads: their identity, `errno`, cancellation, death and `fork`.
+
+use std::cell::UnsafeCell;
+use std::ffi::c_int;
+use std::mem::MaybeUninit;
+
+use crate::sync::{AtomicU32, Ordering::Relaxed};
+
+unsafe extern "C" {
+    fn pthread_attr_getdetachstate(attributes: *const libc::pthread_attr_t, state: *mut c_int) -> c_int;
+}
+
+unsafe extern "C-unwind" {
+    fn pthread_setcancelstate(state: c_int, previous: *mut c_int) -> c_int;
+}
+
+const PTHREAD_CANCEL_DISABLE: c_int = 1;
+
+/// A `pthread_t`. Never zero, and reused once its thread has been joined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct ThreadId(pub usize);
+
+impl ThreadId {
+    /// The calling thread's.
+    #[inline]
+    pub fn current() -> Self {
+        // SAFETY: `pthread_self` has no preconditions.
+        Self(unsafe { libc::pthread_self() } as usize)
+    }
+}
+
+/// Reads the calling thread's attributes, which calls `malloc`.
+pub(super) fn own_attributes<T>(read: impl FnOnce(&libc::pthread_attr_t) -> T) -> Option<T> {
+    let mut attributes = MaybeUninit::uninit();
+    // SAFETY: the attributes are read and destroyed only if the first call initialised them.
+    unsafe {
+        (libc::pthread_getattr_np(libc::pthread_self(), attributes.as_mut_ptr()) == 0).then(|| {
+            let result = read(attributes.assume_init_ref());
+            libc::pthread_attr_destroy(attributes.as_mut_ptr());
+            result
+        })
+    }
+}
+
+/// Whether nobody can join the calling thread.
+pub fn is_detached() -> bool {
+    let mut state = libc::PTHREAD_CREATE_JOINABLE;
+    // SAFETY: the attributes are initialised, and `state` is a valid place for the result.
+    own_attributes(|attributes| unsafe { pthread_attr_getdetachstate(attributes, &mut state) });
+    state == libc::PTHREAD_CREATE_DETACHED
+}
+
+/// Puts `errno` back when dropped.
+pub struct SavedErrno(*mut c_int, c_int);
+
+impl SavedErrno {
+    /// Saves the calling thread's `errno`.
+    #[expect(clippy::new_without_default, reason = "it acts")]
+    pub fn new() -> Self {
+        // SAFETY: the location is valid for as long as the thread lives.
+        unsafe { Self(libc::__errno_location(), *libc::__errno_location()) }
+    }
+}
+
+impl Drop for SavedErrno {
+    fn drop(&mut self) {
+        // SAFETY: the raw pointer keeps this value on the thread that owns the location.
+        unsafe { *self.0 = self.1 };
+    }
+}
+
+/// Holds off `pthread_cancel` until dropped.
+pub struct NoCancellation(c_int);
+
+impl NoCancellation {
+    /// Disables cancellation of the calling thread.
+    #[expect(clippy::new_without_default, reason = "it acts")]
+    pub fn new() -> Self {
+        let mut previous = 0;
+        // SAFETY: `previous` is a valid place for the result.
+        unsafe { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &mut previous) };
+        Self(previous)
+    }
+}
+
+impl Drop for NoCancellation {
+    fn drop(&mut self) {
+        // SAFETY: the state is one that the same function returned.
+        unsafe { pthread_setcancelstate(self.0, &mut 0) };
+    }
+}
+
+/// Has the C library call these around every `fork`.
+pub fn on_fork(before: extern "C" fn(), in_parent: extern "C" fn(), in_child: extern "C" fn()) {
+    // SAFETY: the three are safe functions.
+    let error = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+    assert_eq!(error, 0, "there is memory for fork handlers");
+}
+
+/// Lets other threads signal a thread, and learn that it has ended however it ended.
+///
+/// The thread holds a robust mutex, which the kernel releases at its death. Unlike a key destructor
+/// that comes after the last of the thread's own code. All zeros is a lifeline that nobody holds.
+pub struct Lifeline {
+    mutex: UnsafeCell<libc::pthread_mutex_t>,
+    /// Relaxed: written and read under the caller's lock.
+    kernel_id: AtomicU32,
+}
+
+// SAFETY: a pthread mutex is made for sharing, and `hold` has the rule for initialising it.
+unsafe impl Sync for Lifeline {}
+
+impl Lifeline {
+    /// Ties the lifeline to the calling thread.
+    ///
+    /// # Safety
+    /// No thread of this process may hold it or be using it.
+    pub unsafe fn hold(&'static self) {
+        let mut attributes = MaybeUninit::uninit();
+        // SAFETY: each object is initialised before it is used, and the mutex never moves.
+        unsafe {
+            libc::pthread_mutexattr_init(attributes.as_mut_ptr());
+            libc::pthread_mutexattr_setrobust(attributes.as_mut_ptr(), libc::PTHREAD_MUTEX_ROBUST);
+            libc::pthread_mutex_init(self.mutex.get(), attributes.as_ptr());
+            libc::pthread_mutex_lock(self.mutex.get());
+            self.kernel_id.store(libc::gettid() as u32, Relaxed);
+        }
+    }
+
+    /// Unties it, if the calling thread holds it.
+    pub fn let_go(&self) {
+        // SAFETY: a robust mutex refuses to be unlocked by any thread but its owner.
+        unsafe { libc::pthread_mutex_unlock(self.mutex.get()) };
+    }
+
+    /// Whether the thread that held it has ended.
+    pub fn is_cut(&'static self) -> bool {
+        // SAFETY: the mutex is valid and never moves. If taken here it is released at once.
+        unsafe {
+            let outcome = libc::pthread_mutex_trylock(self.mutex.get());
+            if outcome == libc::EOWNERDEAD {
+                libc::pthread_mutex_consistent(self.mutex.get());
+            }
+            if outcome != libc::EBUSY {
+                self.let_go();
+            }
+            outcome != libc::EBUSY
+        }
+    }
+
+    /// Sends the holder a signal, and returns false if there is no such thread.
+    pub fn signal(&self, signal: c_int) -> bool {
+        // SAFETY: the signal goes to a thread of this process only.
+        let sent = unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), self.kernel_id(), signal) };
+        sent == 0 || std::io::Error::last_os_error().raw_os_error() != Some(libc::ESRCH)
+    }
+
+    /// The holder's number, as debuggers and `/proc` show it.
+    pub fn kernel_id(&self) -> u32 {
+        self.kernel_id.load(Relaxed)
+    }
+}
