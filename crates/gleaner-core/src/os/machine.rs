@@ -1,7 +1,6 @@
 //! What the machine, the container and the process's limits allow.
 
 use std::fs;
-use std::mem::MaybeUninit;
 use std::path::Path;
 
 use super::page_size;
@@ -49,19 +48,22 @@ pub fn address_space_limit() -> Option<Bytes> {
 
 /// The process's resident memory now, if `/proc` is mounted.
 pub fn resident_memory() -> Option<Bytes> {
-    let pages: usize = fs::read_to_string("/proc/self/statm").ok()?.split(' ').nth(1)?.parse().ok()?;
-    Some(page_size() * pages)
+    status_size("VmRSS:")
 }
 
-/// The most resident memory that the process has had.
+/// The most resident memory that this program has had, or zero if `/proc` is not mounted.
+/// Unlike `ru_maxrss`, it does not include the peak of the program that started this one.
 pub fn peak_resident_memory() -> Bytes {
-    let mut usage = MaybeUninit::<libc::rusage>::zeroed();
-    // SAFETY: `usage` is a valid place for the result, and all zeros is a valid `rusage`.
-    let usage = unsafe {
-        libc::getrusage(libc::RUSAGE_SELF, usage.as_mut_ptr());
-        usage.assume_init()
-    };
-    Bytes::kib(usage.ru_maxrss as usize)
+    status_size("VmHWM:").unwrap_or_default()
+}
+
+fn status_size(field: &str) -> Option<Bytes> {
+    fs::read_to_string("/proc/self/status")
+        .ok()?
+        .lines()
+        .find_map(|line| line.strip_prefix(field))?
+        .parse()
+        .ok()
 }
 
 #[cfg(test)]

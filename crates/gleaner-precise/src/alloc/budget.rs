@@ -1,0 +1,70 @@
+//! What the last pause allowed the mutators, and what they have used of it.
+
+use std::time::Instant;
+
+use gleaner_core::memory::Bytes;
+use gleaner_core::observe::Cause;
+
+use crate::policy::{Allowance, Pace};
+
+pub(crate) struct Budget {
+    pub(crate) allowance: Allowance,
+    /// When the last pause ended.
+    pub(crate) since: Instant,
+    pub(crate) small: Bytes,
+    large_and_external: Bytes,
+    cards: usize,
+    /// Why a pause is wanted at the next safepoint.
+    pub(crate) due: Option<Cause>,
+    /// How fast concurrent work has to go, while there is any.
+    pub(crate) pace: Option<Pace>,
+    /// When the program counts as quiet, if no marking has started by then.
+    pub(crate) quiet_at: Instant,
+    /// Free memory above this is given back to the system.
+    pub(crate) resident_target: Bytes,
+}
+
+impl Budget {
+    pub(crate) fn new(allowance: Allowance, quiet_at: Instant, resident_target: Bytes) -> Self {
+        Self {
+            allowance,
+            since: Instant::now(),
+            small: Bytes::ZERO,
+            large_and_external: Bytes::ZERO,
+            cards: 0,
+            due: None,
+            pace: None,
+            quiet_at,
+            resident_target,
+        }
+    }
+
+    pub(crate) fn renew(&mut self, allowance: Allowance) {
+        *self = Self { pace: self.pace, ..Self::new(allowance, self.quiet_at, self.resident_target) };
+    }
+
+    pub(crate) fn spent(&self) -> Bytes {
+        self.small + self.large_and_external
+    }
+
+    pub(crate) fn charge_small(&mut self, size: Bytes) {
+        self.small += size;
+        self.check(Cause::Allocation);
+    }
+
+    pub(crate) fn charge_other(&mut self, size: Bytes, cause: Cause) {
+        self.large_and_external += size;
+        self.check(cause);
+    }
+
+    pub(crate) fn charge_cards(&mut self, count: usize) {
+        self.cards += count;
+        self.check(Cause::Allocation);
+    }
+
+    fn check(&mut self, cause: Cause) {
+        if self.spent() >= self.allowance.bytes || self.cards >= self.allowance.cards {
+            self.due.get_or_insert(cause);
+        }
+    }
+}

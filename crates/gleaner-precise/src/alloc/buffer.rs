@@ -1,0 +1,131 @@
+//! A thread's or worker's private stretch of young or old space.
+//!
+//! An old buffer is one hole at a time, from a piece of a region that it alone searches. The whole hole
+//! is made valid when it is taken, so placing an object costs no more than in a young buffer.
+
+use gleaner_core::memory::{Addr, Bytes, Span};
+
+use super::Space;
+use super::old::next_hole;
+use crate::object::fill;
+use crate::region::Memory;
+
+/// An object above this size does not make an old buffer pass over smaller holes.
+const LARGEST_IN_HOLES: Bytes = Bytes::new(512);
+
+/// What a buffer asks [`Space::take`] for.
+#[derive(Clone, Copy)]
+pub(crate) enum Want {
+    Young {
+        least: Bytes,
+        most: Bytes,
+    },
+    /// A piece of an old region, to search for holes.
+    OldPiece,
+    /// Exactly this much old space, already valid.
+    Old(Bytes),
+}
+
+#[derive(Default)]
+pub(crate) struct Buffer {
+    pub(crate) free: Span,
+    /// The part of an old buffer's piece that it has not searched.
+    piece: Span,
+    is_old: bool,
+    /// What was left unused at the ends.
+    pub(crate) waste: Bytes,
+}
+
+impl Buffer {
+    pub(crate) fn new(is_old: bool) -> Self {
+        Self { is_old, ..Self::default() }
+    }
+
+    pub(crate) fn is_old(&self) -> bool {
+        self.is_old
+    }
+
+    /// Room for a small object that does not fit in `free`.
+    #[inline]
+    pub(crate) fn refill_and_allocate(
+        &mut self,
+        memory: &Memory,
+        size: Bytes,
+        mut take: impl FnMut(Want) -> Option<Span>,
+    ) -> Option<Addr> {
+        let usual = memory.geometry.buffer();
+        if self.is_old && size > LARGEST_IN_HOLES {
+            return take(Want::Old(size)).map(|exact| exact.start);
+        } else if self.is_old {
+            let hole = loop {
+                match next_hole(memory, &mut self.piece, size) {
+                    Some(hole) => break hole,
+                    None => {
+                        self.close();
+                        self.piece = take(Want::OldPiece)?;
+                    }
+                }
+            };
+            self.close();
+            place_old(memory, hole);
+            self.free = hole;
+        } else if size > (usual / 8).max(LARGEST_IN_HOLES) {
+            return take(Want::Young { least: size, most: size }).map(|exact| exact.start);
+        } else {
+            let fresh = take(Want::Young { least: size, most: usual })?;
+            self.close();
+            self.free = fresh;
+        }
+        self.free.bump(size)
+    }
+
+    /// Takes back the allocation just made, and says whether the space can be used again.
+    pub(crate) fn undo(&mut self, last: Span) -> bool {
+        // A larger one may have come from elsewhere, even if it happens to end where `free` starts.
+        let reusable = last.size() <= LARGEST_IN_HOLES;
+        if reusable {
+            debug_assert_eq!(last.end, self.free.start);
+            self.free.start = last.start;
+        } else {
+            // SAFETY: the allocation is ours and was never published.
+            unsafe { fill(last) };
+        }
+        reusable
+    }
+
+    /// Gives back what is unused, and leaves the space that it came from parsable.
+    pub(crate) fn retire(&mut self, memory: &Memory, space: &mut Space) {
+        let unused = std::mem::take(&mut self.free);
+        if !self.is_old {
+            self.waste += space.return_young(unused);
+            return;
+        }
+        let mut piece = std::mem::take(&mut self.piece);
+        if !unused.is_empty() {
+            debug_assert_eq!(unused.end, piece.start);
+            memory.make_hole(unused);
+            if memory.is_marking() {
+                memory.remove_live(memory.map.region_of(unused.start), unused.size());
+            }
+            piece.start = unused.start;
+        }
+        space.old.give_back(memory, piece);
+    }
+
+    #[inline]
+    fn close(&mut self) {
+        let rest = std::mem::take(&mut self.free);
+        self.waste += rest.size();
+        // SAFETY: the rest of the buffer is ours.
+        unsafe { fill(rest) };
+    }
+}
+
+/// Makes a span of one small region old, and live if marking is under way.
+#[inline]
+pub(crate) fn place_old(memory: &Memory, span: Span) {
+    memory.make_old(span);
+    if memory.is_marking() {
+        memory.add_live(memory.map.region_of(span.start), span.size());
+    }
+}

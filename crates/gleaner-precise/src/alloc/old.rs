@@ -1,0 +1,162 @@
+//! The free space in old regions.
+//!
+//! Holes are never listed: they are the runs of zeros in the valid bitmap. What is listed is the
+//! stretches of regions that are worth searching, each owned by one searcher at a time. A fresh region
+//! is just a stretch with one big hole.
+
+use gleaner_core::memory::{Bytes, Span};
+
+use super::place_old;
+use crate::region::{Attributes, Memory, RegionId, RegionPool};
+
+/// Taking a smaller hole costs more than it gives.
+const SMALLEST_HOLE: Bytes = Bytes::new(48);
+/// What a buffer takes at a time.
+const PIECE: Bytes = Bytes::kib(64);
+/// The regions searched for a medium object before it takes a fresh one.
+const MEDIUM_TRIES: usize = 2;
+
+/// The next hole in `stretch` with room for `size`. The stretch then starts after it.
+#[inline]
+pub(super) fn next_hole(memory: &Memory, stretch: &mut Span, size: Bytes) -> Option<Span> {
+    if stretch.is_empty() {
+        return None;
+    }
+    let (map, valid, words) = (memory.map, memory.valid(), size.max(SMALLEST_HOLE).words());
+    let mut bits = map.bits(*stretch);
+    while let Some(start) = valid.first_clear(bits.clone()) {
+        bits.start = valid.first_set(start..bits.end).unwrap_or(bits.end);
+        if bits.start - start >= words {
+            stretch.start = map.address(bits.start);
+            return Some(Span { start: map.address(start), end: stretch.start });
+        }
+    }
+    stretch.start = stretch.end;
+    None
+}
+
+fn free_in(memory: &Memory, stretch: Span) -> Bytes {
+    stretch.size() - Bytes::WORD * memory.valid().count(memory.map.bits(stretch))
+}
+
+#[derive(Default)]
+pub(crate) struct OldSpace {
+    /// Whole regions, the next to use last.
+    unsearched: Vec<Span>,
+    /// Stretches for small objects only, which take these first.
+    leftovers: Vec<Span>,
+    /// The hole that medium objects are filling, and what follows it in its stretch.
+    medium_hole: Span,
+    medium_stretch: Span,
+    /// The free bytes in all of those.
+    holes: Bytes,
+    /// The bytes in objects, and in holes that were passed over.
+    used: Bytes,
+}
+
+impl OldSpace {
+    pub(crate) fn holes(&self) -> Bytes {
+        self.holes
+    }
+
+    pub(crate) fn used(&self) -> Bytes {
+        self.used
+    }
+
+    /// Takes on a region that holds `live` bytes of valid objects.
+    pub(crate) fn add(&mut self, memory: &Memory, region: RegionId, live: Bytes) {
+        let span = memory.map.span(region);
+        self.used += live;
+        if span.size() - live >= span.size() / 32 {
+            self.holes += span.size() - live;
+            self.unsearched.push(span);
+        }
+    }
+
+    /// Counts the bytes of a candidate, whose holes are not to be used.
+    pub(crate) fn add_candidate(&mut self, live: Bytes) {
+        self.used += live;
+    }
+
+    pub(crate) fn remove_candidate(&mut self, live: Bytes) {
+        self.used -= live;
+    }
+
+    /// A piece for a buffer to search, and the free bytes in it.
+    pub(super) fn take_piece(&mut self, memory: &Memory, pool: &mut RegionPool) -> Option<(Span, Bytes)> {
+        let listed = self.leftovers.pop().or_else(|| self.unsearched.pop());
+        let mut stretch = listed.or_else(|| self.fresh_region(memory, pool))?;
+        let piece = stretch.take_up_to(PIECE);
+        if !stretch.is_empty() {
+            self.leftovers.push(stretch);
+        }
+        let free = free_in(memory, piece);
+        self.holes -= free;
+        self.used += free;
+        Some((piece, free))
+    }
+
+    /// Takes back the end of a piece.
+    pub(super) fn give_back(&mut self, memory: &Memory, stretch: Span) {
+        if !stretch.is_empty() {
+            let free = free_in(memory, stretch);
+            self.holes += free;
+            self.used -= free;
+            self.leftovers.push(stretch);
+        }
+    }
+
+    /// Exactly `size`, made valid. Smaller holes that it passes are left to small objects.
+    pub(super) fn take_medium(
+        &mut self,
+        memory: &Memory,
+        pool: &mut RegionPool,
+        size: Bytes,
+    ) -> Option<Span> {
+        if self.medium_hole.size() < size {
+            let rest = std::mem::take(&mut self.medium_hole);
+            let rest = Span { start: rest.start, end: std::mem::take(&mut self.medium_stretch).end };
+            let mut passed = Vec::new();
+            let found = self.find_medium_hole(memory, pool, size, rest, &mut passed);
+            self.leftovers.append(&mut passed);
+            (self.medium_hole, self.medium_stretch) = found?;
+        }
+        let exact = self.medium_hole.take_up_to(size);
+        place_old(memory, exact);
+        self.holes -= size;
+        self.used += size;
+        Some(exact)
+    }
+
+    /// A hole for `size` and the rest of its stretch. What was searched in vain goes to `passed`.
+    fn find_medium_hole(
+        &mut self,
+        memory: &Memory,
+        pool: &mut RegionPool,
+        size: Bytes,
+        first: Span,
+        passed: &mut Vec<Span>,
+    ) -> Option<(Span, Span)> {
+        let mut search = |stretch: Span| {
+            let mut rest = stretch;
+            let hole = next_hole(memory, &mut rest, size);
+            let before = Span { start: stretch.start, end: hole.map_or(stretch.end, |hole| hole.start) };
+            passed.extend(Some(before).filter(|before| !before.is_empty()));
+            hole.map(|hole| (hole, rest))
+        };
+        let nearby = std::iter::from_fn(|| self.unsearched.pop()).take(MEDIUM_TRIES);
+        if let Some(found) = [first].into_iter().chain(nearby).find_map(&mut search) {
+            return Some(found);
+        }
+        if let Some(region) = self.fresh_region(memory, pool) {
+            return search(region);
+        }
+        std::iter::from_fn(|| self.unsearched.pop().or_else(|| self.leftovers.pop())).find_map(search)
+    }
+
+    fn fresh_region(&mut self, memory: &Memory, pool: &mut RegionPool) -> Option<Span> {
+        let span = memory.map.span(pool.take_small(Attributes::OLD)?);
+        self.holes += span.size();
+        Some(span)
+    }
+}

@@ -1,0 +1,273 @@
+//! All the heap's memory that no buffer holds, behind one lock.
+//!
+//! Invariant: every young region is parsable up to the young cursor, but for open buffers.
+
+use gleaner_core::memory::{Bytes, Span};
+use gleaner_core::observe::Cause;
+use gleaner_core::os::MapError;
+use gleaner_core::sync::Arc;
+
+use super::old::OldSpace;
+use super::{Budget, Want};
+use crate::object::fill;
+use crate::policy::Occupancy;
+use crate::region::{Attributes, LargeArea, Memory, RegionId, RegionPool};
+
+/// Memory that `reserve` has set aside for one mutator.
+#[derive(Default)]
+pub(crate) struct Reservation {
+    /// What the mutator may still allocate from it.
+    left: Bytes,
+    /// The whole regions that stand for that.
+    regions: Bytes,
+}
+
+/// Runs of the large area, each holding one object at its start.
+#[derive(Default)]
+pub(crate) struct LargeObjects {
+    pub(crate) runs: Vec<Span>,
+    size: Bytes,
+}
+
+impl LargeObjects {
+    fn push(&mut self, run: Span) {
+        self.runs.push(run);
+        self.size += run.size();
+    }
+}
+
+/// Everything that was young when a pause began.
+pub(crate) struct Young {
+    /// The used part of each region.
+    pub(crate) regions: Vec<Span>,
+    pub(crate) large: Vec<Span>,
+}
+
+pub(crate) struct Space {
+    memory: Arc<Memory>,
+    pub(crate) pool: RegionPool,
+    pub(crate) old: OldSpace,
+    pub(crate) budget: Budget,
+    large_area: LargeArea,
+    pub(crate) young_large: LargeObjects,
+    pub(crate) old_large: LargeObjects,
+    young_regions: Vec<RegionId>,
+    /// What is left of the last young region. Eden goes on from where the survivors end.
+    young_cursor: Span,
+    /// What one thread may allocate between safepoints, and the regions kept free for all of them.
+    headroom_each: Bytes,
+    headroom: Bytes,
+}
+
+impl Space {
+    pub(crate) fn new(
+        memory: &Arc<Memory>,
+        headroom: Option<Bytes>,
+        budget: Budget,
+    ) -> Result<Self, MapError> {
+        let mut space = Self {
+            memory: Arc::clone(memory),
+            pool: RegionPool::new(memory)?,
+            old: OldSpace::default(),
+            budget,
+            large_area: LargeArea::new(memory)?,
+            young_large: LargeObjects::default(),
+            old_large: LargeObjects::default(),
+            young_regions: Vec::new(),
+            young_cursor: Span::EMPTY,
+            headroom_each: headroom.unwrap_or(Bytes::mib(1).min(memory.geometry.limit / 8)),
+            headroom: Bytes::ZERO,
+        };
+        space.set_threads(1);
+        Ok(space)
+    }
+
+    /// Very many threads share an eighth of the heap as their headroom.
+    pub(crate) fn set_threads(&mut self, threads: usize) {
+        let most = self.headroom_each.max(self.memory.geometry.limit / 8);
+        self.headroom = self.regions_for((self.headroom_each * threads.max(1)).min(most));
+    }
+
+    pub(crate) fn headroom(&self) -> Bytes {
+        self.headroom
+    }
+
+    /// Whether the threads could run out before their next safepoints. Holes do not count, since they
+    /// may be too small.
+    pub(crate) fn is_short(&self) -> bool {
+        self.pool.free() < self.headroom
+    }
+
+    /// Enough whole regions for one object of `size`, or for small ones that add up to it.
+    fn regions_for(&self, size: Bytes) -> Bytes {
+        let geometry = self.memory.geometry;
+        (size + geometry.largest_small() + geometry.buffer()).round_up(geometry.region)
+    }
+
+    pub(crate) fn young_size(&self) -> Bytes {
+        self.memory.geometry.region * self.young_regions.len() - self.young_cursor.size()
+    }
+
+    pub(crate) fn has_young(&self) -> bool {
+        !self.young_regions.is_empty() || !self.young_large.runs.is_empty()
+    }
+
+    pub(crate) fn used(&self) -> Bytes {
+        self.young_size() + self.young_large.size + self.old.used() + self.old_large.size
+    }
+
+    pub(crate) fn occupancy(&self, external: Bytes) -> Occupancy {
+        let young_regions = self.memory.geometry.region * self.young_regions.len();
+        Occupancy {
+            committed: self.pool.used() - young_regions,
+            holes: self.old.holes(),
+            old: self.old.used() + self.old_large.size,
+            headroom: self.headroom,
+            external,
+        }
+    }
+
+    /// Memory for a buffer, and the number of free bytes in it.
+    pub(crate) fn take(&mut self, want: Want) -> Option<(Span, Bytes)> {
+        match want {
+            Want::OldPiece => self.old.take_piece(&self.memory, &mut self.pool),
+            Want::Old(size) => Some((self.old.take_medium(&self.memory, &mut self.pool, size)?, size)),
+            Want::Young { least, most } => {
+                if self.young_cursor.size() < least {
+                    let region = self.pool.take_small(Attributes::YOUNG | Attributes::TRACKED)?;
+                    self.young_regions.push(region);
+                    // SAFETY: nobody was given the rest of the last region.
+                    unsafe { fill(std::mem::replace(&mut self.young_cursor, self.memory.map.span(region))) };
+                }
+                let span = self.young_cursor.take_up_to(most);
+                Some((span, span.size()))
+            }
+        }
+    }
+
+    /// Takes back the end of a young buffer, and returns how much of it is wasted.
+    pub(super) fn return_young(&mut self, unused: Span) -> Bytes {
+        let map = self.memory.map;
+        let in_last_region = || self.young_regions.last() == Some(&map.region_of(unused.start));
+        if !unused.is_empty() && unused.end == self.young_cursor.start && in_last_region() {
+            self.young_cursor.start = unused.start;
+            return Bytes::ZERO;
+        }
+        // SAFETY: the buffer's owner has given it up.
+        unsafe { fill(unused) };
+        unused.size()
+    }
+
+    /// Room for a large object, which is young unless mutators are allocating directly in old space.
+    pub(crate) fn take_large(&mut self, size: Bytes) -> Option<Span> {
+        let run = self.large_area.take(size, &mut self.pool)?;
+        if self.memory.is_direct() {
+            self.memory.make_old(Span::new(run.start, size));
+            self.old_large.push(run);
+        } else {
+            let map = self.memory.map;
+            map.set(map.region_of(run.start), Attributes::LARGE | Attributes::TRACKED);
+            self.young_large.push(run);
+        }
+        self.budget.charge_other(run.size(), Cause::Allocation);
+        Some(run)
+    }
+
+    /// Sets `size` aside beyond the headroom, if there is that much.
+    pub(crate) fn reserve(&mut self, reservation: &mut Reservation, size: Bytes) -> bool {
+        self.cancel(reservation);
+        let regions = self.regions_for(size);
+        let is_large = size > self.memory.geometry.largest_small();
+        let fits = self.pool.free() >= regions + self.headroom
+            && (!is_large || self.large_area.has_room(size, &mut self.pool));
+        if fits {
+            self.pool.set_aside(regions);
+            *reservation = Reservation { left: size, regions };
+        }
+        fits
+    }
+
+    pub(crate) fn cancel(&mut self, reservation: &mut Reservation) {
+        self.pool.put_back(std::mem::take(reservation).regions);
+    }
+
+    /// Lets `take`, which returns what it took and its size, draw on a reservation.
+    #[inline]
+    pub(crate) fn drawing_on(
+        &mut self,
+        reservation: &mut Reservation,
+        take: impl FnOnce(&mut Self) -> Option<(Span, Bytes)>,
+    ) -> Option<Span> {
+        let left = reservation.left;
+        self.cancel(reservation);
+        let taken = take(self);
+        let left = left.saturating_sub(taken.map_or(Bytes::ZERO, |(_, size)| size));
+        if left > Bytes::ZERO {
+            *reservation = Reservation { left, regions: self.regions_for(left).min(self.pool.unused()) };
+            self.pool.set_aside(reservation.regions);
+        }
+        taken.map(|(span, _)| span)
+    }
+
+    /// The used part of each young region.
+    pub(crate) fn young_spans(&self) -> Vec<Span> {
+        let mut spans: Vec<Span> =
+            self.young_regions.iter().map(|&region| self.memory.map.span(region)).collect();
+        if let Some(last) = spans.last_mut() {
+            last.end = self.young_cursor.start;
+        }
+        spans
+    }
+
+    /// Hands everything young to a pause, which must free it or make it old.
+    pub(crate) fn take_young(&mut self) -> Young {
+        let regions = self.young_spans();
+        self.young_regions.clear();
+        self.young_cursor = Span::EMPTY;
+        Young { regions, large: std::mem::take(&mut self.young_large).runs }
+    }
+
+    /// Makes the large objects in `runs` old if they are valid, and frees the others.
+    ///
+    /// # Safety
+    /// Those others must be dead, with clean cards.
+    pub(crate) unsafe fn settle_large(&mut self, runs: Vec<Span>) {
+        let map = self.memory.map;
+        for run in runs {
+            map.set(map.region_of(run.start), Attributes::LARGE);
+            if self.memory.is_valid(run.start) {
+                self.old_large.push(run);
+            } else {
+                // SAFETY: the caller's promise.
+                unsafe { self.memory.poison(run) };
+                self.large_area.release(run, &mut self.pool);
+            }
+        }
+    }
+
+    /// Once marks have become the valid objects: frees the dead old large objects and the empty old
+    /// regions, forgets all holes, and returns the other old regions with their live bytes, for the
+    /// caller to add back to `old`.
+    ///
+    /// # Safety
+    /// Old objects that are not valid must be dead, with clean cards, and no buffer may be open.
+    pub(crate) unsafe fn free_dead(&mut self) -> Vec<(RegionId, Bytes)> {
+        debug_assert!(self.young_large.runs.is_empty(), "an evacuation settles young large objects first");
+        let runs = std::mem::take(&mut self.old_large).runs;
+        // SAFETY: the caller's promise.
+        unsafe { self.settle_large(runs) };
+        self.old = OldSpace::default();
+        let mut survivors = Vec::new();
+        for region in self.pool.small_regions() {
+            if self.memory.map.get(region).has(Attributes::OLD) {
+                // SAFETY: the caller's promise.
+                unsafe { self.memory.poison_holes(region) };
+                match self.memory.live(region) {
+                    Bytes::ZERO => self.pool.release(region),
+                    live => survivors.push((region, live)),
+                }
+            }
+        }
+        survivors
+    }
+}

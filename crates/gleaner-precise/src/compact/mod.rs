@@ -1,0 +1,147 @@
+//! Full compaction, in place and in parallel. It needs no free region.
+//!
+//! After marking, the sparse regions are dealt into chains, and each chain's objects slide towards its
+//! first region. New addresses follow from side tables alone, so one pass both moves objects and
+//! redirects their slots, and no worker depends on another.
+
+mod forwarding;
+
+use std::collections::HashSet;
+
+use forwarding::Forwarding;
+use gleaner_core::memory::Span;
+use gleaner_core::trace::{BatchStorage, Crew};
+
+use crate::mark::parts_of;
+use crate::object::{Edge, Header, LooseSlot, for_each_edge};
+use crate::region::{Attributes, Memory, RegionId};
+use crate::{Object, Runtime, Visit};
+
+/// Each chain ends in a part-filled region, so there is only one for this many regions.
+const REGIONS_PER_CHAIN: usize = 32;
+
+/// Calls its argument with every root.
+type RootWalk<'a> = &'a mut dyn FnMut(&mut dyn FnMut(LooseSlot));
+
+/// What refers to objects from outside them.
+pub(crate) struct Outside<'a> {
+    pub(crate) roots: RootWalk<'a>,
+    pub(crate) objects: &'a mut [Object],
+}
+
+/// Compacts the marked objects of `regions`. Afterwards the marks and live bytes describe their new
+/// places, the valid bitmap is garbage, and all the regions are old.
+///
+/// # Safety
+/// The world must be stopped and the marks complete, with every card clean and no object logged.
+/// `regions` must be all the small regions, and `large` all the marked large objects.
+pub(crate) unsafe fn compact<R: Runtime>(
+    memory: &Memory,
+    crew: &Crew,
+    regions: &[RegionId],
+    large: &[Object],
+    outside: Outside<'_>,
+) {
+    let (map, region_size) = (memory.map, memory.geometry.region);
+    let (dense, sparse): (Vec<RegionId>, Vec<_>) =
+        regions.iter().partition(|&&region| memory.live(region) >= region_size - region_size / 64);
+    dense.iter().for_each(|&region| map.set(region, Attributes::OLD));
+    sparse.iter().for_each(|&region| map.set(region, Attributes::CONDEMNED));
+    let count = (sparse.len() / REGIONS_PER_CHAIN).clamp(1, crew.size());
+    let chains: Vec<Vec<RegionId>> =
+        (0..count).map(|first| sparse.iter().copied().skip(first).step_by(count).collect()).collect();
+
+    let forwarding = Forwarding::new(memory);
+    // SAFETY: the caller's promise; each region is in one chain.
+    crew.for_each(count, |index| unsafe { forwarding.plan(&chains[index]) });
+
+    // A root that is reported twice must be redirected once.
+    let mut seen = HashSet::new();
+    (outside.roots)(&mut |root| {
+        // SAFETY: a root is valid while it is being reported.
+        unsafe {
+            let edge = Edge::Loose(root);
+            if edge.target::<R>(map).is_some_and(|target| forwarding.place_of(target) != target)
+                && seen.insert(root.address)
+            {
+                edge.redirect::<R>(map, |from| forwarding.place_of(from));
+            }
+        }
+    });
+    outside.objects.iter_mut().for_each(|object| *object = Object::at(forwarding.place_of(object.addr())));
+
+    // SAFETY: the objects are marked and stay in place.
+    let parts: Vec<_> = large
+        .iter()
+        .flat_map(|&object| unsafe { parts_of(memory, object) }.map(move |part| (object, part)))
+        .collect();
+    crew.for_each(count + dense.len() + parts.len(), |item| {
+        let batch = &mut BatchStorage::default();
+        // SAFETY: the plan is complete, and each marked object or part of one is in exactly one item.
+        unsafe {
+            if let Some(chain) = chains.get(item) {
+                chain.iter().for_each(|&region| slide::<R>(memory, &forwarding, region, batch));
+            } else if let Some(&region) = dense.get(item - count) {
+                slide::<R>(memory, &forwarding, region, batch);
+            } else {
+                let (object, elements) = parts[item - count - dense.len()].clone();
+                redirect_slots::<R>(memory, &forwarding, object, Visit { elements, in_pause: true }, batch);
+            }
+        }
+    });
+
+    crew.for_each(sparse.len(), |index| {
+        let (region, live) = (sparse[index], memory.live(sparse[index]));
+        memory.cards.clean(map.span(region));
+        memory.marks().clear_range::<false>(map.bits(map.span(region)));
+        memory.marks().set_range::<false>(map.bits(Span::new(map.span(region).start, live)));
+        map.set(region, Attributes::OLD);
+    });
+}
+
+/// Moves the marked objects of a region to their planned places, and redirects their slots.
+///
+/// # Safety
+/// The regions before it in its chain must have been done, by this thread.
+unsafe fn slide<R: Runtime>(
+    memory: &Memory,
+    forwarding: &Forwarding<'_>,
+    region: RegionId,
+    batch: &mut BatchStorage,
+) {
+    // SAFETY: the plan puts each object, hash word included, where it ends no later than it did, so a
+    // move overwrites only what has moved already.
+    unsafe {
+        for (object, header, size) in memory.objects(memory.marks(), region) {
+            let (from, to) = (object.addr(), forwarding.place_of(object.addr()));
+            let moved = Object::at(to);
+            if to != from {
+                to.as_ptr::<u8>().copy_from(from.as_ptr(), size.get());
+                if header.grows_when_moved() {
+                    (to + size).as_ptr::<u64>().write(memory.address_hash(from));
+                    moved.set_header(header.with(Header::CARRIES_HASH));
+                }
+            }
+            let whole = Visit { elements: 0..moved.element_count(header.type_info()), in_pause: true };
+            redirect_slots::<R>(memory, forwarding, moved, whole, batch);
+        }
+    }
+}
+
+/// # Safety
+/// `object` must be where it is to stay, and this part of it not yet redirected.
+#[inline(always)]
+unsafe fn redirect_slots<R: Runtime>(
+    memory: &Memory,
+    forwarding: &Forwarding<'_>,
+    object: Object,
+    part: Visit,
+    batch: &mut BatchStorage,
+) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        for_each_edge::<R>(object, object.type_info(), part, batch, |edge| {
+            edge.redirect::<R>(memory.map, |from| forwarding.place_of(from));
+        });
+    }
+}

@@ -1,0 +1,110 @@
+//! The errors that an embedder sees.
+
+use std::error::Error;
+use std::fmt;
+
+use gleaner_core::memory::Bytes;
+use gleaner_core::options::OptionError;
+
+const RAISE_THE_LIMIT: &str = "raise the `heap` option (as in GLEANER_OPTIONS=heap=2g)";
+
+/// A heap could not be made.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum HeapError {
+    /// An option is unknown or has a bad value.
+    Option(OptionError),
+    /// The system refused the heap's address space.
+    #[non_exhaustive]
+    AddressSpace {
+        /// The limit that the heap was to have.
+        limit: Bytes,
+        /// The least address space that would have done.
+        needed: Bytes,
+    },
+}
+
+impl From<OptionError> for HeapError {
+    fn from(error: OptionError) -> Self {
+        Self::Option(error)
+    }
+}
+
+impl fmt::Display for HeapError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Option(error) => error.fmt(f),
+            Self::AddressSpace { limit, needed } => write!(
+                f,
+                "a heap of {limit} needs {needed} of address space, which the system refused: lower the \
+                 `heap` option or raise the address-space limit (`ulimit -v`)"
+            ),
+        }
+    }
+}
+
+impl Error for HeapError {}
+
+/// An allocation that does not fit without a collection, or cannot fit at all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Full {
+    /// `None` if the size overflowed.
+    pub(crate) size: Option<Bytes>,
+    pub(crate) limit: Bytes,
+}
+
+impl Full {
+    /// Whether the request is larger than the heap, so that no collection can help.
+    pub fn is_too_large(&self) -> bool {
+        self.size.is_none_or(|size| size > self.limit)
+    }
+}
+
+impl fmt::Display for Full {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let limit = self.limit;
+        match self.size {
+            None => write!(f, "the size of the request overflows; the heap limit is {limit}"),
+            Some(size) if size > limit => write!(
+                f,
+                "a request for {size} is above the heap limit of {limit}: ask for less or {RAISE_THE_LIMIT}"
+            ),
+            Some(size) => write!(
+                f,
+                "the heap of {limit} has no room for {size} without a collection: call `safepoint` more \
+                 often, or `reserve` first, or {RAISE_THE_LIMIT}"
+            ),
+        }
+    }
+}
+
+impl Error for Full {}
+
+/// A full collection left too little room, or a request can never fit. The heap is still usable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OutOfMemory {
+    pub(crate) request: Full,
+    /// `None` if the request was refused without a collection.
+    pub(crate) live: Option<Bytes>,
+}
+
+impl From<Full> for OutOfMemory {
+    fn from(request: Full) -> Self {
+        Self { request, live: None }
+    }
+}
+
+impl fmt::Display for OutOfMemory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Some(live), Full { size: Some(size), limit }) = (self.live, self.request) else {
+            return write!(f, "out of memory: {}", self.request);
+        };
+        write!(
+            f,
+            "out of memory: after a full collection {live} is live, and the heap limit of {limit} leaves \
+             no room for {size} more: keep less data or {RAISE_THE_LIMIT}"
+        )
+    }
+}
+
+impl Error for OutOfMemory {}

@@ -1,0 +1,147 @@
+//! The regions and large objects that one pause evacuates: condemning them, and freeing them afterwards.
+
+use gleaner_core::memory::{Bytes, Span};
+use gleaner_core::sync::Ordering::Relaxed;
+use gleaner_core::trace::Worklist;
+
+use crate::Object;
+use crate::alloc::Space;
+use crate::destructor::Remains;
+use crate::object::Header;
+use crate::region::{Attributes, Memory, RegionId};
+use crate::remember::{Group, Queues};
+use crate::task::{Task, Work};
+
+pub(crate) struct CollectionSet {
+    /// The used part of each young region.
+    young: Vec<Span>,
+    young_large: Vec<Span>,
+    old: Group,
+}
+
+impl CollectionSet {
+    /// Condemns everything young, and the candidates in `old`. The world is stopped, with no buffer open.
+    pub(crate) fn condemn(memory: &Memory, space: &mut Space, old: Group) -> Self {
+        let (map, young) = (memory.map, space.take_young());
+        for (index, used) in young.regions.iter().enumerate() {
+            let region = map.region_of(used.start);
+            map.set(region, Attributes::CONDEMNED);
+            memory.region(region).index.store(index as u32, Relaxed);
+        }
+        // Cards of condemned objects would keep garbage alive, and those that live are scanned whole.
+        for &run in &young.large {
+            map.set(map.region_of(run.start), Attributes::LARGE | Attributes::CONDEMNED);
+            memory.cards.clean(run);
+        }
+        for &region in &old.regions {
+            map.set(region, Attributes::OLD | Attributes::CONDEMNED);
+            memory.cards.clean(map.span(region));
+            memory.valid().clear_range::<false>(map.bits(map.span(region)));
+        }
+        space.old.remove_candidate(old.live);
+        Self { young: young.regions, young_large: young.large, old }
+    }
+
+    pub(crate) fn young_regions(&self) -> usize {
+        self.young.len()
+    }
+
+    pub(crate) fn old_regions(&self) -> usize {
+        self.old.regions.len()
+    }
+
+    /// Queues the dirty cards, logged objects and remembered sets, and returns the number of slots in
+    /// those sets.
+    ///
+    /// # Safety
+    /// Nothing may have been copied yet.
+    pub(crate) unsafe fn queue_remembered(
+        &mut self,
+        memory: &Memory,
+        queues: &mut Queues,
+        tasks: &mut Worklist<Task>,
+    ) -> usize {
+        let referrers = std::mem::take(&mut self.old.referrers);
+        for referrer in &referrers {
+            let Work::Owner(owner) = referrer.task.work(memory.map) else {
+                tasks.push(referrer.task);
+                continue;
+            };
+            // Going through the log makes sure that only one worker visits each owner.
+            // SAFETY: a referrer that is not stale is a valid old object.
+            unsafe {
+                if !owner.header().has(Header::LOGGED) {
+                    owner.set_header(owner.header().with(Header::LOGGED));
+                    queues.logged.push(owner);
+                }
+            }
+        }
+        // SAFETY: nothing has moved, and dead objects left the log before they were freed.
+        for owner in unsafe { queues.unlog_all() } {
+            if memory.is_valid(owner.addr()) {
+                tasks.push(Task::owner(owner));
+            }
+        }
+        std::mem::take(&mut queues.cards).into_iter().for_each(|card| tasks.push(Task::card(card)));
+        referrers.len()
+    }
+
+    /// Follows the condemned objects with destructors to where they now are, and returns the dead ones.
+    ///
+    /// # Safety
+    /// The trace must be complete, and `release` not yet called.
+    pub(crate) unsafe fn sweep_destructibles(&mut self, memory: &Memory, queues: &mut Queues) -> Remains {
+        let mut remains = Remains::default();
+        let condemned = std::mem::take(&mut queues.young_destructibles);
+        for object in condemned.into_iter().chain(self.old.destructibles.drain(..)) {
+            // SAFETY: condemned memory is intact until `release`.
+            let moved = unsafe { object.header() }.destination(object.addr());
+            match moved.or(memory.is_valid(object.addr()).then_some(object.addr())) {
+                Some(place) if memory.map.at(place).has(Attributes::YOUNG) => {
+                    queues.young_destructibles.push(Object::at(place));
+                }
+                Some(place) => queues.old_destructibles.push(Object::at(place)),
+                // SAFETY: the trace did not reach it, and it was in one list only.
+                None => unsafe { remains.add(object) },
+            }
+        }
+        remains
+    }
+
+    /// Frees what was evacuated or never reached, and makes the rest old.
+    ///
+    /// # Safety
+    /// The trace must be complete.
+    pub(crate) unsafe fn release(self, memory: &Memory, space: &mut Space) {
+        let map = memory.map;
+        for used in self.young.into_iter().chain(self.old.regions.iter().map(|&region| map.span(region))) {
+            let region = map.region_of(used.start);
+            if memory.region(region).has_kept.swap(false, Relaxed) {
+                // SAFETY: the trace is complete.
+                unsafe { keep_region(memory, space, region) };
+            } else {
+                // SAFETY: everything that lived here was copied, and every reference redirected.
+                unsafe { memory.poison(used) };
+                space.pool.release(region);
+            }
+        }
+        // SAFETY: the trace made every one that it reached valid, and cleaned the cards of all.
+        unsafe { space.settle_large(self.young_large) };
+    }
+}
+
+/// # Safety
+/// The region's valid objects must be exactly those that a finished trace kept in place.
+unsafe fn keep_region(memory: &Memory, space: &mut Space, region: RegionId) {
+    let mut live = Bytes::ZERO;
+    // SAFETY: kept objects are not forwarded, and nothing refers to the others any more.
+    unsafe {
+        for (object, header, size) in memory.objects(memory.valid(), region) {
+            object.set_header(header.without(Header::KEPT));
+            live += size;
+        }
+        memory.poison_holes(region);
+    }
+    memory.map.set(region, Attributes::OLD);
+    space.old.add(memory, region, live);
+}

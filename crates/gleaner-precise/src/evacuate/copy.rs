@@ -1,0 +1,271 @@
+//! Moving one object: copy first, then claim the original's header, and take the copy back on losing.
+//!
+//! The claim is Relaxed. A loser uses only the copy's address, and the copy's slots reach other workers
+//! through a worklist or a card, which order them. A loser may copy a kept object while its slots are
+//! being redirected; that copy is never read.
+
+use std::mem::MaybeUninit;
+
+use gleaner_core::memory::{Addr, Bytes, Span};
+use gleaner_core::observe::Destination;
+use gleaner_core::sync::Ordering::Relaxed;
+
+use super::{Evacuator, Findings};
+use crate::alloc::{Buffer, Space, Want, place_old};
+use crate::object::Header;
+use crate::region::{Attributes, Memory, RegionMap};
+use crate::{Object, Runtime, TypeInfo};
+
+/// Where an object now is and, if this worker put it there and so must scan it, its type.
+type Outcome = (Addr, Option<&'static TypeInfo>);
+
+/// One worker's copy buffers and counts.
+pub(super) struct Copier {
+    pub(super) map: RegionMap,
+    /// The survivor buffer and the old one, indexed by "is old".
+    buffers: [Buffer; 2],
+    /// Drops to zero when survivor space is full.
+    threshold: u8,
+    /// Header bits that keep an object off the fast path: all, if every copy is to be watched.
+    unusual: u64,
+    copies_until_failure: usize,
+    pub(super) findings: Findings,
+}
+
+impl Copier {
+    pub(super) fn new<R: Runtime>(job: &Evacuator<R>) -> Self {
+        let watched = job.fail_every.is_some() || job.observers.wants_object_events();
+        Self {
+            map: job.memory.map,
+            buffers: [Buffer::new(false), Buffer::new(true)],
+            threshold: job.settings.threshold,
+            unusual: if watched { u64::MAX } else { Header::FORWARDED | Header::KEPT | Header::HASHED },
+            copies_until_failure: job.fail_every.map_or(0, |period| job.evacuations % period),
+            findings: Findings {
+                surviving_words: vec![0; job.settings.young_regions],
+                ..Findings::default()
+            },
+        }
+    }
+
+    pub(super) fn finish(mut self, memory: &Memory, space: &mut Space) -> Findings {
+        for buffer in &mut self.buffers {
+            buffer.retire(memory, space);
+            self.findings.report.waste += buffer.waste;
+        }
+        self.findings
+    }
+
+    /// # Safety
+    /// `object` must be an object in a condemned region with these `attributes`. The same goes for the
+    /// methods below.
+    #[inline(always)]
+    pub(super) unsafe fn evacuate<R: Runtime, const SHARED: bool>(
+        &mut self,
+        job: &Evacuator<R>,
+        object: Object,
+        attributes: Attributes,
+    ) -> Outcome {
+        // SAFETY: the caller's promise. The header is read once, and is used as a type only if that
+        // reading is not a forwarding address.
+        unsafe {
+            let header = object.header();
+            if !header.has(self.unusual) && attributes == Attributes::CONDEMNED {
+                let info = header.type_info();
+                let size = object.plain_size(info);
+                let is_old = header.age() >= self.threshold;
+                if let Some(copy) = self.buffers[usize::from(is_old)].free.bump(size) {
+                    copy_body(object.addr(), copy, size);
+                    Object::at(copy).set_header(if is_old { header } else { header.older() });
+                    if let Err(winner) = claim::<SHARED>(object, header, Header::forwarding(copy)) {
+                        self.undo(is_old, Span::new(copy, size));
+                        return (winner, None);
+                    }
+                    self.count_young(&job.memory, object, header, size);
+                    self.count_copy(is_old, size);
+                    return (copy, Some(info));
+                }
+            } else if let Some(place) = header.destination(object.addr()) {
+                return (place, None);
+            }
+            self.evacuate_slowly::<R, SHARED>(job, object, header, attributes)
+        }
+    }
+
+    /// `header` is not forwarded.
+    #[inline(never)]
+    unsafe fn evacuate_slowly<R: Runtime, const SHARED: bool>(
+        &mut self,
+        job: &Evacuator<R>,
+        object: Object,
+        header: Header,
+        attributes: Attributes,
+    ) -> Outcome {
+        let memory = &*job.memory;
+        // SAFETY: the header is the object's own.
+        let (info, size) = unsafe { (header.type_info(), object.size(header)) };
+        if attributes.has(Attributes::LARGE) {
+            return (object.addr(), promote_large(memory, Span::new(object.addr(), size)).then_some(info));
+        }
+        let was_young = attributes == Attributes::CONDEMNED;
+        let new_size = size + Bytes::WORD * usize::from(header.grows_when_moved());
+        let room = self.allocate(job, new_size, was_young && header.age() < self.threshold);
+        let room = room.filter(|&(copy, is_old)| {
+            let fails = self.should_fail(job.fail_every);
+            if fails {
+                self.undo(is_old, Span::new(copy, new_size));
+            }
+            !fails
+        });
+        let claimed = match room {
+            // SAFETY: the copy has room for the object and the hash word that it may gain.
+            Some((copy, is_old)) => unsafe {
+                copy_body(object.addr(), copy, size);
+                let mut new_header = if is_old { header } else { header.older() };
+                if header.grows_when_moved() {
+                    (copy + size).as_ptr::<u64>().write(memory.address_hash(object.addr()));
+                    new_header = new_header.with(Header::CARRIES_HASH);
+                }
+                Object::at(copy).set_header(new_header);
+                claim::<SHARED>(object, header, Header::forwarding(copy))
+            },
+            // SAFETY: the caller's promise.
+            None => unsafe { claim::<SHARED>(object, header, header.with(Header::KEPT)) },
+        };
+        if let Err(winner) = claimed {
+            room.inspect(|&(copy, is_old)| self.undo(is_old, Span::new(copy, new_size)));
+            return (winner, None);
+        }
+        if was_young {
+            self.count_young(memory, object, header, size);
+        }
+        let Some((copy, is_old)) = room else {
+            place_old(memory, Span::new(object.addr(), size));
+            memory.region(self.map.region_of(object.addr())).has_kept.store(true, Relaxed);
+            self.findings.report.failed += size;
+            job.observers.evacuation_failed(size);
+            return (object.addr(), Some(info));
+        };
+        self.count_copy(is_old, new_size);
+        job.observers.promoted(
+            new_size,
+            header.age(),
+            if is_old { Destination::Old } else { Destination::Survivor },
+        );
+        (copy, Some(info))
+    }
+
+    /// Room in survivor space if the object `stays_young` and that is not full, or else in old space.
+    /// The second result says whether it is old.
+    fn allocate<R: Runtime>(
+        &mut self,
+        job: &Evacuator<R>,
+        size: Bytes,
+        stays_young: bool,
+    ) -> Option<(Addr, bool)> {
+        let take = |want: Want| {
+            let mut space = job.space.lock();
+            let is_full =
+                matches!(want, Want::Young { .. }) && space.young_size() >= job.settings.survivor_limit;
+            if is_full { None } else { space.take(want).map(|(span, _)| span) }
+        };
+        let [survivor, old] = &mut self.buffers;
+        if stays_young {
+            match survivor.free.bump(size).or_else(|| survivor.refill_and_allocate(&job.memory, size, take)) {
+                Some(copy) => return Some((copy, false)),
+                None => self.threshold = 0,
+            }
+        }
+        let copy = old.free.bump(size).or_else(|| {
+            let worth_asking = size.get() < job.refused.load(Relaxed);
+            worth_asking.then(|| old.refill_and_allocate(&job.memory, size, take)).flatten()
+        });
+        if copy.is_none() {
+            job.refused.fetch_min(size.get(), Relaxed);
+        }
+        copy.map(|copy| (copy, true))
+    }
+
+    fn should_fail(&mut self, period: Option<usize>) -> bool {
+        let Some(period) = period else { return false };
+        self.copies_until_failure = self.copies_until_failure.checked_sub(1).unwrap_or(period - 1);
+        self.copies_until_failure == period - 1
+    }
+
+    #[cold]
+    fn undo(&mut self, is_old: bool, copy: Span) {
+        if !self.buffers[usize::from(is_old)].undo(copy) {
+            self.findings.report.undo_waste += copy.size();
+        }
+    }
+
+    #[inline(always)]
+    fn count_young(&mut self, memory: &Memory, original: Object, header: Header, size: Bytes) {
+        let index = memory.region(self.map.region_of(original.addr())).index.load(Relaxed);
+        self.findings.surviving_words[index as usize] += size.words();
+        self.findings.ages[usize::from(header.age())] += size;
+    }
+
+    #[inline(always)]
+    fn count_copy(&mut self, is_old: bool, size: Bytes) {
+        let report = &mut self.findings.report;
+        *(if is_old { &mut report.promoted } else { &mut report.survived }) += size;
+    }
+}
+
+/// Makes a young large object old in place, and says whether this call did.
+fn promote_large(memory: &Memory, object: Span) -> bool {
+    let bits = memory.map.bits(object);
+    let won = !memory.is_valid(object.start) && memory.valid().claim_range::<true>(bits.clone());
+    if won && memory.is_marking() {
+        memory.marks().set_range::<true>(bits);
+    }
+    won
+}
+
+/// Replaces the header `seen`, or returns where the worker that got there first has put the object.
+///
+/// # Safety
+/// `object` must be condemned, and without `SHARED` no other worker may be running.
+#[inline(always)]
+unsafe fn claim<const SHARED: bool>(object: Object, seen: Header, new: Header) -> Result<(), Addr> {
+    // SAFETY: condemned memory is intact until the trace ends.
+    let word = unsafe { object.header_word() };
+    if !SHARED {
+        word.store(new.0, Relaxed);
+        return Ok(());
+    }
+    word.compare_exchange(seen.0, new.0, Relaxed, Relaxed).map(drop).map_err(|winner| {
+        Header(winner).destination(object.addr()).expect("only a claim changes an unclaimed header")
+    })
+}
+
+/// Copies all but the header. Small bodies take two overlapping moves and no call.
+///
+/// # Safety
+/// Both ranges of `size` must be valid, word-aligned and apart.
+#[inline(always)]
+unsafe fn copy_body(from: Addr, to: Addr, size: Bytes) {
+    #[inline(always)]
+    unsafe fn both_ends<const WORDS: usize>(from: Addr, to: Addr, size: Bytes) {
+        for offset in [Bytes::WORD, size - Bytes::WORD * WORDS] {
+            // SAFETY: the body is at least `WORDS` long, so both blocks are inside it.
+            unsafe {
+                (to + offset)
+                    .as_ptr::<MaybeUninit<[u64; WORDS]>>()
+                    .copy_from_nonoverlapping((from + offset).as_ptr(), 1)
+            }
+        }
+    }
+    // SAFETY: the caller's promise, and each arm's range of sizes.
+    unsafe {
+        match size.get() {
+            24..=40 => both_ends::<2>(from, to, size),
+            16 => both_ends::<1>(from, to, size),
+            41..=72 => both_ends::<4>(from, to, size),
+            bytes => (to + Bytes::WORD)
+                .as_ptr::<u8>()
+                .copy_from_nonoverlapping((from + Bytes::WORD).as_ptr(), bytes - 8),
+        }
+    }
+}

@@ -1,0 +1,309 @@
+//! The evacuation job: slots, cards, logged objects and the scanning of copies.
+//!
+//! A slot may be queued twice, so doing one first checks that it still points into the collection set.
+
+use std::marker::PhantomData;
+
+use gleaner_core::memory::{Addr, Bytes};
+use gleaner_core::observe::{Observers, WorkerReport};
+use gleaner_core::os::prefetch;
+use gleaner_core::sync::{Arc, AtomicUsize, Mutex, Ordering::Relaxed};
+use gleaner_core::trace::{BatchStorage, Job, Worklist};
+
+use super::copy::Copier;
+use crate::alloc::Space;
+use crate::object::{Edge, Header, LooseSlot, for_each_edge, for_each_slot_in};
+use crate::region::{Attributes, Memory};
+use crate::remember::{Queues, Referrers};
+use crate::runtime::Word;
+use crate::task::{Chunk, Task, Work};
+use crate::{Object, Runtime, TypeInfo, Visit};
+
+/// What differs from one evacuation to the next.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Settings {
+    pub(crate) young_regions: usize,
+    pub(crate) threshold: u8,
+    pub(crate) survivor_limit: Bytes,
+}
+
+/// Invariant: it runs only while the world is stopped and a `CollectionSet` is condemned, on roots and
+/// tasks that name valid slots and objects.
+pub(crate) struct Evacuator<R> {
+    pub(super) memory: Arc<Memory>,
+    pub(super) space: Arc<Mutex<Space>>,
+    pub(super) observers: Arc<Observers>,
+    pub(super) settings: Settings,
+    pub(super) fail_every: Option<usize>,
+    /// Varies which copies `fail_every` hits.
+    pub(super) evacuations: usize,
+    /// The "old is full" latch: the smallest size that old space has refused in this pause.
+    /// Relaxed: a worker that misses it only asks once more.
+    pub(super) refused: AtomicUsize,
+    runtime: PhantomData<fn(R)>,
+}
+
+/// What a worker hands back at the end.
+#[derive(Default)]
+pub(crate) struct Findings {
+    pub(crate) report: WorkerReport,
+    pub(crate) ages: [Bytes; 16],
+    pub(crate) surviving_words: Vec<usize>,
+    pub(crate) queues: Queues,
+    pub(crate) referrers: Referrers,
+}
+
+pub(crate) struct Worker {
+    copier: Copier,
+    batch: Box<BatchStorage>,
+}
+
+impl<R: Runtime> Evacuator<R> {
+    pub(crate) fn new(
+        memory: &Arc<Memory>,
+        space: &Arc<Mutex<Space>>,
+        observers: &Arc<Observers>,
+        fail_every: Option<usize>,
+    ) -> Self {
+        Self {
+            memory: Arc::clone(memory),
+            space: Arc::clone(space),
+            observers: Arc::clone(observers),
+            settings: Settings::default(),
+            fail_every,
+            evacuations: 0,
+            refused: AtomicUsize::new(0),
+            runtime: PhantomData,
+        }
+    }
+
+    pub(crate) fn begin(&mut self, settings: Settings) {
+        self.settings = settings;
+        self.evacuations += 1;
+        self.refused = AtomicUsize::new(usize::MAX);
+    }
+
+    /// Retires a worker's buffers.
+    pub(crate) fn finish(&self, worker: Worker) -> Findings {
+        worker.copier.finish(&self.memory, &mut self.space.lock())
+    }
+
+    #[inline(always)]
+    fn do_slot<const SHARED: bool>(&self, slot: Addr, worker: &mut Worker, tasks: &mut Worklist<Task>) {
+        let map = worker.copier.map;
+        // SAFETY: a queued slot is valid. Relaxed, here and below: workers never follow a redirected slot.
+        let word = unsafe { R::Slot::load(slot, Relaxed) };
+        let Some(from) = map.target::<R, _>(word) else { return };
+        let attributes = map.at(from);
+        if !attributes.has(Attributes::CONDEMNED) {
+            return;
+        }
+        let to = self.relocate::<SHARED>(from, attributes, worker, tasks);
+        // SAFETY: as above.
+        unsafe { word.moved::<R>(from, to).store(slot, Relaxed) };
+        if map.at(to).has(Attributes::YOUNG) && !map.at(slot).has(Attributes::YOUNG) {
+            self.remember_young(slot, &mut worker.copier);
+        }
+    }
+
+    #[inline(always)]
+    fn relocate<const SHARED: bool>(
+        &self,
+        from: Addr,
+        attributes: Attributes,
+        worker: &mut Worker,
+        tasks: &mut Worklist<Task>,
+    ) -> Addr {
+        // SAFETY: `from` was in a slot, and is in a condemned region.
+        let (to, claimed) =
+            unsafe { worker.copier.evacuate::<R, SHARED>(self, Object::at(from), attributes) };
+        if let Some(info) = claimed {
+            self.scan(Object::at(to), info, worker, tasks);
+        }
+        to
+    }
+
+    /// Queues the slots of an object that this worker has just copied or kept.
+    #[inline(always)]
+    fn scan(&self, object: Object, info: &TypeInfo, worker: &mut Worker, tasks: &mut Worklist<Task>) {
+        if info.is_simple() {
+            for_each_slot_in::<R>(object.addr() + info.body_offset(), info.references(), |slot| {
+                self.scan_slot(slot, &mut worker.copier, tasks);
+            });
+        } else {
+            self.scan_complex(object, info, worker, tasks);
+        }
+    }
+
+    #[inline(always)]
+    fn scan_slot(&self, slot: Addr, copier: &mut Copier, tasks: &mut Worklist<Task>) {
+        // SAFETY: the slot is in an object that this worker is scanning.
+        let Some(target) = (unsafe { Edge::Fixed(slot).target::<R>(copier.map) }) else { return };
+        let attributes = copier.map.at(target);
+        if attributes.has(Attributes::CONDEMNED) {
+            prefetch(target);
+            tasks.push(Task::plain(slot));
+        } else if attributes.has(Attributes::TRACKED) {
+            self.remember(slot, target, copier);
+        }
+    }
+
+    /// Keeps track of a slot whose target stays where it is for now, in survivor space or a candidate.
+    #[inline(never)]
+    fn remember(&self, slot: Addr, target: Addr, copier: &mut Copier) {
+        if copier.map.at(slot).has(Attributes::YOUNG) {
+            return;
+        }
+        if copier.map.at(target).has(Attributes::CANDIDATE) {
+            copier.findings.referrers.add_slot(&self.memory, slot, target);
+        } else {
+            self.remember_young(slot, copier);
+        }
+    }
+
+    #[inline(never)]
+    fn remember_young(&self, slot: Addr, copier: &mut Copier) {
+        self.memory.cards.dirty(slot, &mut copier.findings.queues.cards);
+    }
+
+    #[inline(never)]
+    fn scan_complex(&self, object: Object, info: &TypeInfo, worker: &mut Worker, tasks: &mut Worklist<Task>) {
+        if info.is_logged() {
+            self.scan_owner(object, worker, tasks);
+        } else {
+            self.scan_chunk(Chunk::whole(object), worker, tasks);
+        }
+    }
+
+    fn scan_chunk(&self, chunk: Chunk, worker: &mut Worker, tasks: &mut Worklist<Task>) {
+        let (Worker { copier, batch }, array) = (worker, chunk.array);
+        // SAFETY: the object is a copy or kept, so its header names its type, and each chunk of it goes
+        // to one worker.
+        unsafe {
+            let info = array.type_info();
+            let set_aside = |half| tasks.push(Task::chunk(half, copier.map));
+            let elements = chunk.split(array.element_count(info), info.element_size(), set_aside);
+            for_each_edge::<R>(array, info, Visit { elements, in_pause: true }, batch, |edge| {
+                self.scan_slot(edge.address(), copier, tasks);
+            });
+        }
+    }
+
+    /// Returns the number of slots. Whether a target will stay young is not known yet, so an old owner
+    /// is logged again if it may: at worst, the next pause scans it for nothing.
+    fn scan_owner(&self, owner: Object, worker: &mut Worker, tasks: &mut Worklist<Task>) -> usize {
+        let Worker { copier, batch } = worker;
+        let (map, mut slots, mut had_condemned, mut groups) = (copier.map, 0, false, 0);
+        // SAFETY: as in `scan_chunk`. The slots stay valid until the world restarts.
+        unsafe {
+            let info = owner.type_info();
+            let whole = Visit { elements: 0..owner.element_count(info), in_pause: true };
+            for_each_edge::<R>(owner, info, whole, batch, |edge| {
+                slots += 1;
+                let Edge::Loose(slot) = edge else { return self.scan_slot(edge.address(), copier, tasks) };
+                let Some(target) = edge.target::<R>(map) else { return };
+                if map.at(target).has(Attributes::CONDEMNED) {
+                    had_condemned = true;
+                    tasks.push(Task::loose(slot));
+                } else if map.at(target).has(Attributes::CANDIDATE) {
+                    groups |= Referrers::group_set(&self.memory, target);
+                }
+            });
+        }
+        if !map.at(owner.addr()).has(Attributes::YOUNG) {
+            copier.findings.referrers.add_owner(&self.memory, owner, groups);
+            if had_condemned && self.settings.threshold > 0 {
+                // SAFETY: only the worker that scans an owner changes its header.
+                unsafe { owner.set_header(owner.header().with(Header::LOGGED)) };
+                copier.findings.queues.logged.push(owner);
+            }
+        }
+        slots
+    }
+
+    fn do_loose<const SHARED: bool>(&self, slot: LooseSlot, worker: &mut Worker, tasks: &mut Worklist<Task>) {
+        let map = worker.copier.map;
+        let new_place = |from| match map.at(from) {
+            attributes if attributes.has(Attributes::CONDEMNED) => {
+                self.relocate::<SHARED>(from, attributes, worker, tasks)
+            }
+            _ => from,
+        };
+        // SAFETY: a root or a queued slot is valid.
+        unsafe { Edge::Loose(slot).redirect::<R>(map, new_place) }
+    }
+
+    /// Returns the number of steps that it counts for.
+    #[inline(never)]
+    fn do_other<const SHARED: bool>(
+        &self,
+        task: Task,
+        worker: &mut Worker,
+        tasks: &mut Worklist<Task>,
+    ) -> usize {
+        match task.work(worker.copier.map) {
+            Work::Plain => unreachable!("the loop does plain slots itself"),
+            Work::Loose(slot) => self.do_loose::<SHARED>(slot, worker, tasks),
+            Work::Owner(owner) => {
+                worker.copier.findings.report.remembered_slots += self.scan_owner(owner, worker, tasks)
+            }
+            Work::Chunk(chunk) => {
+                self.scan_chunk(chunk, worker, tasks);
+                return 16;
+            }
+            Work::Card(card) => self.do_cards(card, &mut worker.copier, tasks),
+        }
+        1
+    }
+
+    /// Does a run of cards together, so that the cache misses on their slots overlap.
+    fn do_cards(&self, first: usize, copier: &mut Copier, tasks: &mut Worklist<Task>) {
+        const RUN: usize = 16;
+        let (mut run, mut count) = ([first; RUN], 1);
+        while let Some(Work::Card(card)) =
+            tasks.as_slice().last().filter(|_| count < RUN).map(|task| task.work(copier.map))
+        {
+            tasks.pop();
+            self.memory.cards.prefetch(card);
+            run[count] = card;
+            count += 1;
+        }
+        run[..count].iter().for_each(|&card| self.memory.cards.prefetch_first_slot(card));
+        copier.findings.report.cards += count;
+        for slot in run[..count].iter().flat_map(|&card| self.memory.cards.take(card)) {
+            copier.findings.report.remembered_slots += 1;
+            self.scan_slot(slot, copier, tasks);
+        }
+    }
+}
+
+impl<R: Runtime> Job for Evacuator<R> {
+    type Root = LooseSlot;
+    type Task = Task;
+    type Worker = Worker;
+
+    fn new_worker(&self, _index: usize) -> Worker {
+        Worker { copier: Copier::new(self), batch: Box::default() }
+    }
+
+    fn trace_root(&self, root: LooseSlot, worker: &mut Worker, tasks: &mut Worklist<Task>) {
+        self.do_loose::<false>(root, worker, tasks);
+    }
+
+    fn trace_tasks<const SHARED: bool>(&self, worker: &mut Worker, tasks: &mut Worklist<Task>, steps: usize) {
+        let mut done = 0;
+        while done < steps {
+            let Some(task) = tasks.pop() else { return };
+            match task.as_plain() {
+                Some(slot) => {
+                    debug_assert!(
+                        worker.copier.map.at(slot) != Attributes::FREE && worker.copier.map.contains(slot)
+                    );
+                    self.do_slot::<SHARED>(slot, worker, tasks);
+                    done += 1;
+                }
+                None => done += self.do_other::<SHARED>(task, worker, tasks),
+            }
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! A heap: what all its threads share, and its life from `new` to drop.
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use gleaner_core::memory::Bytes;
+use gleaner_core::observe::{Observers, Statistics};
+use gleaner_core::options::{Options, Settings};
+use gleaner_core::sync::{Arc, AtomicBool, AtomicU64, Mutex};
+use gleaner_core::trace::Crew;
+use gleaner_core::world::World;
+
+use crate::alloc::{Budget, Space};
+use crate::destructor::DestructorQueue;
+use crate::external::ExternalTotal;
+use crate::mark::{Background, Cycle};
+use crate::mutator::Thread;
+use crate::pause::Collector;
+use crate::policy::{Capacity, Occupancy, Policy, Situation};
+use crate::region::{Geometry, Memory};
+use crate::remember::Queues;
+use crate::{HeapError, Mutator, Runtime};
+
+const DEFAULT_PAUSE_GOAL: Duration = Duration::from_millis(10);
+
+/// Lock order: `collector`, then `queues`, then `space`, then the cycle's locks.
+pub(crate) struct Shared<R: Runtime> {
+    pub(crate) runtime: R,
+    pub(crate) settings: Settings,
+    pub(crate) pause_goal: Duration,
+    pub(crate) memory: Arc<Memory>,
+    pub(crate) space: Arc<Mutex<Space>>,
+    pub(crate) world: World<Thread<R>>,
+    /// What the last pause left for the next, and what threads have handed over since.
+    pub(crate) queues: Mutex<Queues>,
+    pub(crate) cycle: Cycle<R>,
+    pub(crate) collector: Mutex<Collector<R>>,
+    pub(crate) crew: Arc<Crew>,
+    pub(crate) background: Background,
+    pub(crate) destructors: DestructorQueue,
+    pub(crate) external: Arc<ExternalTotal>,
+    pub(crate) observers: Arc<Observers>,
+    /// Whether a mutator has run since marking last started. If not, marking again would find the same.
+    /// Relaxed, like the two below: they only steer policy.
+    pub(crate) stirred: AtomicBool,
+    /// Whether a test is stepping the cycle, so that nothing else may.
+    pub(crate) held: AtomicBool,
+    /// The nanoseconds that mutators have spent helping.
+    pub(crate) assisted: AtomicU64,
+}
+
+/// A garbage-collected heap. Clones are handles to the same one.
+///
+/// When the last handle and the last [`Mutator`] have gone, the heap joins its threads, runs the
+/// remaining destructors and gives its memory back.
+pub struct Heap<R: Runtime>(Arc<Owner<R>>);
+
+/// Counts the embedder's handles apart from the background threads' ones.
+struct Owner<R: Runtime>(Arc<Shared<R>>);
+
+impl<R: Runtime> Heap<R> {
+    /// Makes a heap. It reserves address space, and takes memory and starts threads only as it grows.
+    pub fn new(runtime: R, options: Options) -> Result<Self, HeapError> {
+        let options = options.resolve()?;
+        let settings = options.settings().clone();
+        let memory = Arc::new(Memory::reserve(
+            &Geometry::choices::<R>(&settings)?,
+            settings.poison || settings.verify,
+        )?);
+        let geometry = memory.geometry;
+        let refused = |_| geometry.refused();
+
+        let pause_goal = settings.pause_goal.unwrap_or(DEFAULT_PAUSE_GOAL);
+        let capacity = Capacity::new(geometry.limit, geometry.region, settings.heap.is_none());
+        let empty = Occupancy::default();
+        let mut policy = Policy::new(capacity, pause_goal, settings.eden, empty);
+        let allowance = policy.allow(empty, Situation::default());
+        let budget = Budget::new(allowance, Instant::now() + policy.quiet_interval(empty), geometry.limit);
+        let space = Arc::new(Mutex::new(Space::new(&memory, settings.headroom, budget).map_err(refused)?));
+
+        let crew = Arc::new(Crew::new(settings.worker_count()));
+        let observers = Arc::new(Observers::new(&options));
+        let collector =
+            Collector::new(&memory, &space, &observers, &crew, &settings, policy).map_err(refused)?;
+        Ok(Self(Arc::new(Owner(Arc::new(Shared {
+            runtime,
+            settings,
+            pause_goal,
+            cycle: Cycle::new(&memory),
+            memory,
+            space,
+            world: World::default(),
+            queues: Mutex::default(),
+            collector: Mutex::new(collector),
+            background: Background::new(crew.size()),
+            crew,
+            destructors: DestructorQueue::default(),
+            external: Arc::default(),
+            observers,
+            stirred: AtomicBool::new(false),
+            held: AtomicBool::new(false),
+            assisted: AtomicU64::new(0),
+        })))))
+    }
+
+    /// Attaches the calling thread, with its roots, until the mutator is dropped. It waits for any pause
+    /// in progress.
+    ///
+    /// A thread must not have two mutators of one heap running at once: a pause started by one would wait
+    /// for the other for ever.
+    pub fn attach(&self, roots: R::ThreadRoots) -> Mutator<R> {
+        Mutator::attach(self.clone(), roots)
+    }
+
+    /// The runtime given to [`new`](Self::new).
+    pub fn runtime(&self) -> &R {
+        &self.shared().runtime
+    }
+
+    /// What the heap has done so far.
+    pub fn statistics(&self) -> Statistics {
+        self.shared().observers.statistics()
+    }
+
+    /// The most memory that objects can take.
+    pub fn limit(&self) -> Bytes {
+        self.shared().memory.geometry.limit
+    }
+
+    /// The address that compressed references count from. It never changes, and no object is there.
+    pub fn base(&self) -> usize {
+        self.shared().memory.map.base().bits()
+    }
+
+    #[inline(always)]
+    pub(crate) fn shared(&self) -> &Arc<Shared<R>> {
+        &self.0.0
+    }
+}
+
+impl<R: Runtime> Clone for Heap<R> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<R: Runtime> fmt::Debug for Heap<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Heap").field("limit", &self.limit()).finish_non_exhaustive()
+    }
+}
+
+impl<R: Runtime> Drop for Owner<R> {
+    fn drop(&mut self) {
+        let heap = &self.0;
+        heap.background.dismiss();
+        let queues = std::mem::take(&mut *heap.queues.lock());
+        let in_candidates = heap.cycle.candidates.lock().give_up(&heap.memory, usize::MAX).destructibles;
+        heap.destructors.run::<R>();
+        for object in
+            [queues.young_destructibles, queues.old_destructibles, in_candidates].into_iter().flatten()
+        {
+            // SAFETY: with no mutator left every object is dead, and each is in one list.
+            unsafe { R::destroy(object) };
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Gleaner's precise heap, for runtimes that own their object layout.
+//!
+//! It is generational and made of regions. Young objects are evacuated in parallel pauses; old ones are
+//! marked beside the running program. A runtime describes its objects with [`TypeInfo`], says how it
+//! encodes references and where its roots are by implementing [`Runtime`], and gives each thread a
+//! [`Mutator`]. The `gleaner` crate wraps all this in a safe API.
+//!
+//! # The rules
+//!
+//! 1. Objects move in every method that takes `&mut Mutator`. Across such a call, keep references only
+//!    in roots and in the heap.
+//! 2. Initialise a new object with plain stores before the next such call. After that, change its slots
+//!    only through [`Mutator::store`] and its kin, or after [`Mutator::log_object`].
+//! 3. Call [`Mutator::safepoint`] often, and wait for other threads only inside [`Mutator::blocking`].
+//!
+//! The `verify` option reports most breaches. `examples/embedding.rs` is a complete runtime.
+
+mod alloc;
+mod compact;
+mod destructor;
+mod error;
+mod evacuate;
+mod external;
+mod heap;
+mod mark;
+mod mutator;
+mod object;
+mod pause;
+mod policy;
+mod region;
+mod remember;
+mod runtime;
+mod task;
+mod verify;
+
+pub use error::{Full, HeapError, OutOfMemory};
+pub use external::External;
+pub use gleaner_core::memory::Bytes;
+pub use gleaner_core::options::{OptionError, Options};
+pub use gleaner_core::trace::Slots;
+pub use heap::Heap;
+#[doc(hidden)]
+pub use mutator::CyclePoint;
+pub use mutator::{Mutator, Request};
+pub use object::{Object, TypeInfo};
+pub use runtime::{Runtime, Slot, Visit};
+
+/// Events and statistics.
+pub mod observe {
+    pub use gleaner_core::observe::{
+        Cause, Collection, Destination, Evacuation, Event, Kind, Listener, Overrun, Phase, PhaseTimes,
+        Statistics, WorkerReport,
+    };
+    pub use gleaner_core::trace::RootTimes;
+}

@@ -1,0 +1,108 @@
+//! The work that a remark leaves for later, in pieces of about a region.
+
+use std::ops::Range;
+
+use gleaner_core::memory::Bytes;
+use gleaner_core::trace::BatchStorage;
+
+use crate::object::{Edge, Header, for_each_edge};
+use crate::region::{Attributes, Memory, RegionId};
+use crate::remember::Referrers;
+use crate::{Object, Runtime, Visit};
+
+pub(crate) enum Chore {
+    /// Clears a region's part of the bitmap that the next marking will use.
+    ClearMarks(RegionId),
+    /// Finds what refers to candidates from an old region, or from part of a large object.
+    SearchRegion(RegionId, Bytes),
+    SearchLarge(Object, Range<usize>),
+}
+
+/// Splits a large object's elements into parts of about a region, or none if it has no slots.
+///
+/// # Safety
+/// `object` must be valid.
+pub(crate) unsafe fn parts_of(memory: &Memory, object: Object) -> impl Iterator<Item = Range<usize>> + use<> {
+    // SAFETY: the caller's promise.
+    let (info, length) = unsafe { (object.type_info(), object.element_count(object.type_info())) };
+    let step = match memory.geometry.region.get().checked_div(info.element_size().get()) {
+        Some(step) if !info.is_logged() && !info.is_simple() => step.max(1),
+        _ => length.max(1),
+    };
+    let end = if info.is_simple() && info.references() == 0 { 0 } else { length.max(1) };
+    (0..end).step_by(step).map(move |start| start..length.min(start.saturating_add(step)))
+}
+
+impl Chore {
+    /// How long it takes, as bytes of marking.
+    pub(crate) fn weight(&self, memory: &Memory) -> Bytes {
+        match self {
+            Self::ClearMarks(_) => memory.geometry.region / 128,
+            Self::SearchRegion(_, live) => *live,
+            Self::SearchLarge(..) => memory.geometry.region,
+        }
+    }
+
+    /// # Safety
+    /// The caller must count as running, or have stopped the world. For a search, the candidates that it
+    /// was made for must still stand: then no old object dies or moves, and no mutator has an old buffer.
+    pub(crate) unsafe fn run<R: Runtime>(self, memory: &Memory, found: &mut Referrers) {
+        // SAFETY: the caller's promise. Valid objects refer only to valid and young ones.
+        unsafe {
+            match self {
+                Self::ClearMarks(region) => memory.clear_marks(region),
+                Self::SearchLarge(object, part) => {
+                    search::<R>(memory, object, part, &mut BatchStorage::default(), found)
+                }
+                Self::SearchRegion(region, _) => {
+                    let batch = &mut BatchStorage::default();
+                    for (object, header, _) in memory.objects(memory.valid(), region) {
+                        search::<R>(
+                            memory,
+                            object,
+                            0..object.element_count(header.type_info()),
+                            batch,
+                            found,
+                        );
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// What mutators store meanwhile, the barrier remembers.
+///
+/// # Safety
+/// `object` must be valid, and `elements` within it.
+#[inline(always)]
+unsafe fn search<R: Runtime>(
+    memory: &Memory,
+    object: Object,
+    elements: Range<usize>,
+    batch: &mut BatchStorage,
+    found: &mut Referrers,
+) {
+    let (map, part) = (memory.map, Visit { elements, in_pause: false });
+    // SAFETY: the caller's promise. A logged type is traced only while it is held and not logged, which
+    // is when no writer is past the barrier; if it is logged, the next pause scans it.
+    unsafe {
+        let info = object.type_info();
+        let candidate =
+            |edge: Edge| edge.target::<R>(map).filter(|&target| map.at(target).has(Attributes::CANDIDATE));
+        if !info.is_logged() {
+            return for_each_edge::<R>(object, info, part, batch, |edge| {
+                candidate(edge).inspect(|&target| found.add_slot(memory, edge.address(), target));
+            });
+        }
+        let mut groups = 0;
+        object.exclusively(|header| {
+            if !header.has(Header::LOGGED) {
+                for_each_edge::<R>(object, info, part, batch, |edge| {
+                    groups |= candidate(edge).map_or(0, |target| Referrers::group_set(memory, target));
+                });
+            }
+        });
+        found.add_owner(memory, object, groups);
+    }
+}

@@ -1,0 +1,194 @@
+//! The marking job, for a concurrent cycle and for a full collection.
+//!
+//! An object is queued unseen, prefetched a few steps before its turn, and marked only as it is scanned.
+//! For a logged object the mark is also the claim: whoever sets it, marker or writer, does so holding
+//! the header's busy bit and traces the object there and then, so nobody reads a vector that is growing.
+
+use std::marker::PhantomData;
+
+use gleaner_core::memory::{Addr, Bytes, Span};
+use gleaner_core::os::prefetch;
+use gleaner_core::sync::Arc;
+use gleaner_core::trace::{BatchStorage, Job, Worklist};
+
+use crate::object::{Edge, Header, LooseSlot, for_each_edge, for_each_slot_in};
+use crate::region::{Memory, RegionId, RegionMap};
+use crate::task::{Chunk, Task, Work};
+use crate::{Object, Runtime, Visit};
+
+/// The objects whose cache misses are in flight at once.
+const PREFETCH_DISTANCE: usize = 16;
+const CACHED_REGIONS: usize = 256;
+
+/// Marks old objects while mutators run or, with `FULL`, all objects while they are stopped.
+///
+/// Invariant: its roots are valid slots, and its tasks name objects that stay where they are.
+pub(crate) struct Marker<R, const FULL: bool> {
+    memory: Arc<Memory>,
+    runtime: PhantomData<fn(R)>,
+}
+
+pub(crate) struct Worker {
+    /// Live bytes not yet added to their regions, by region number modulo the length.
+    live: [(RegionId, Bytes); CACHED_REGIONS],
+    marked: Bytes,
+    batch: BatchStorage,
+}
+
+impl<R: Runtime, const FULL: bool> Marker<R, FULL> {
+    pub(crate) fn new(memory: &Arc<Memory>) -> Self {
+        Self { memory: Arc::clone(memory), runtime: PhantomData }
+    }
+
+    /// Adds a worker's counts to the regions, and returns the bytes that it marked.
+    pub(crate) fn finish(&self, worker: &Worker) -> Bytes {
+        let counted = worker.live.iter().filter(|(_, size)| *size > Bytes::ZERO);
+        counted.clone().for_each(|&(region, size)| self.memory.add_live(region, size));
+        worker.marked + counted.map(|&(_, size)| size).sum()
+    }
+
+    /// # Safety
+    /// The slot must be valid.
+    #[inline(always)]
+    unsafe fn grey(&self, edge: Edge, map: RegionMap, tasks: &mut Worklist<Task>) {
+        // SAFETY: the caller's promise.
+        if let Some(target) = unsafe { edge.target::<R>(map) }
+            && (FULL || self.memory.is_old(target))
+        {
+            tasks.push(Task::plain(target));
+        }
+    }
+
+    #[inline(always)]
+    fn count(&self, worker: &mut Worker, region: RegionId, size: Bytes) {
+        let entry = &mut worker.live[region.0 % CACHED_REGIONS];
+        if entry.0 != region {
+            let (evicted, counted) = std::mem::replace(entry, (region, Bytes::ZERO));
+            self.memory.add_live(evicted, counted);
+            worker.marked += counted;
+        }
+        entry.1 += size;
+    }
+
+    #[inline(never)]
+    fn visit_complex(&self, object: Object, size: Bytes, worker: &mut Worker, tasks: &mut Worklist<Task>) {
+        let (memory, map) = (&*self.memory, self.memory.map);
+        // SAFETY: a queued object is valid, and is held exclusively while it is claimed.
+        let claimed = unsafe {
+            if object.type_info().is_logged() {
+                let grey = |edge| self.grey(edge, map, tasks);
+                object
+                    .exclusively(|header| claim_owner::<R>(memory, object, header, &mut worker.batch, grey))
+                    .is_some()
+            } else if memory.marks().claim_range::<true>(map.bits(Span::new(object.addr(), size))) {
+                self.scan_chunk(Chunk::whole(object), worker, tasks);
+                true
+            } else {
+                false
+            }
+        };
+        if claimed {
+            self.count(worker, map.region_of(object.addr()), size);
+        }
+    }
+
+    #[inline(never)]
+    fn scan_chunk(&self, chunk: Chunk, worker: &mut Worker, tasks: &mut Worklist<Task>) {
+        let (map, array) = (self.memory.map, chunk.array);
+        // SAFETY: the object is valid and not of a logged type, so its slots stay where they are.
+        unsafe {
+            let info = array.type_info();
+            let set_aside = |half| tasks.push(Task::chunk(half, map));
+            let elements = chunk.split(array.element_count(info), info.element_size(), set_aside);
+            let part = Visit { elements, in_pause: false };
+            for_each_edge::<R>(array, info, part, &mut worker.batch, |edge| self.grey(edge, map, tasks));
+        }
+    }
+}
+
+/// Marks a logged object and visits its slots, and returns its size; or `None` if it was marked already.
+///
+/// # Safety
+/// `owner` must be a valid object with this `header`, held with `Object::exclusively`.
+pub(crate) unsafe fn claim_owner<R: Runtime>(
+    memory: &Memory,
+    owner: Object,
+    header: Header,
+    batch: &mut BatchStorage,
+    visit: impl FnMut(Edge),
+) -> Option<Bytes> {
+    // SAFETY: the caller's promise. It was unmarked, so no writer has got past the barrier.
+    unsafe {
+        let (info, size) = (header.type_info(), owner.size(header));
+        memory.marks().claim_range::<true>(memory.map.bits(Span::new(owner.addr(), size))).then(|| {
+            let whole = Visit { elements: 0..owner.element_count(info), in_pause: false };
+            for_each_edge::<R>(owner, info, whole, batch, visit);
+            size
+        })
+    }
+}
+
+impl<R: Runtime, const FULL: bool> Job for Marker<R, FULL> {
+    type Root = LooseSlot;
+    type Task = Task;
+    type Worker = Worker;
+
+    fn new_worker(&self, _index: usize) -> Worker {
+        Worker {
+            live: [(RegionId(0), Bytes::ZERO); CACHED_REGIONS],
+            marked: Bytes::ZERO,
+            batch: BatchStorage::default(),
+        }
+    }
+
+    fn trace_root(&self, root: LooseSlot, _worker: &mut Worker, tasks: &mut Worklist<Task>) {
+        // SAFETY: a root is valid.
+        unsafe { self.grey(Edge::Loose(root), self.memory.map, tasks) }
+    }
+
+    fn trace_tasks<const SHARED: bool>(&self, worker: &mut Worker, tasks: &mut Worklist<Task>, steps: usize) {
+        let (map, marks) = (self.memory.map, self.memory.marks());
+        let mut ring = [Addr::NULL; PREFETCH_DISTANCE];
+        let (mut taken, mut visited, mut steps) = (0, 0, steps);
+        loop {
+            while taken - visited < PREFETCH_DISTANCE && taken < steps {
+                let Some(task) = tasks.pop() else { break };
+                if let Some(object) = task.as_plain() {
+                    prefetch(object);
+                    prefetch(marks.word_address(map.bit(object)));
+                    ring[taken % PREFETCH_DISTANCE] = object;
+                    taken += 1;
+                } else if let Work::Chunk(chunk) = task.work(map) {
+                    self.scan_chunk(chunk, worker, tasks);
+                    steps = steps.saturating_sub(16);
+                }
+            }
+            if visited == taken {
+                return;
+            }
+            let object = Object::at(ring[visited % PREFETCH_DISTANCE]);
+            visited += 1;
+            // The bit comes first: an object placed during marking may still be being built.
+            let bit = map.bit(object.addr());
+            if marks.get(bit) {
+                continue;
+            }
+            // SAFETY: an unmarked object was complete when marking began, and has not moved.
+            let (info, size) = unsafe { (object.type_info(), object.size(object.header())) };
+            let bits = bit..bit + size.words();
+            if !info.is_simple() {
+                self.visit_complex(object, size, worker, tasks);
+            } else if if SHARED || !FULL {
+                marks.claim_range::<true>(bits)
+            } else {
+                marks.claim_range::<false>(bits)
+            } {
+                self.count(worker, map.region_of(object.addr()), size);
+                for_each_slot_in::<R>(object.addr() + info.body_offset(), info.references(), |slot| {
+                    // SAFETY: the bitmap names slots of this object.
+                    unsafe { self.grey(Edge::Fixed(slot), map, tasks) }
+                });
+            }
+        }
+    }
+}

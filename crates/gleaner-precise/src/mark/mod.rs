@@ -1,0 +1,19 @@
+//! Marking old objects beside the running program, from a snapshot taken when it starts.
+//!
+//! The starting pause makes every object old and greys the roots. From then on the barrier queues each
+//! reference that it overwrites in an old object, so everything that was reachable at the start gets
+//! marked; and whatever becomes old later is marked as it is placed. Young objects play no part.
+//! A remark pause finishes what the barrier queued and frees the dead. Chores follow: clearing the spare
+//! bitmap, and finding what refers to candidates.
+//!
+//! All of this work is done in short slices, by background threads or by mutators that outrun them.
+
+mod background;
+mod chores;
+mod cycle;
+mod job;
+
+pub(crate) use background::Background;
+pub(crate) use chores::{Chore, parts_of};
+pub(crate) use cycle::{Cycle, Progress, Stage};
+pub(crate) use job::{Marker, claim_owner};

@@ -1,0 +1,232 @@
+//! Allocation: an inlined bump, with all accounting at refill.
+
+use gleaner_core::memory::{Addr, Bytes, Span};
+use gleaner_core::observe::Cause;
+use gleaner_core::sync::Ordering::Relaxed;
+
+use super::{Debt, Mutator};
+use crate::alloc::{Budget, Reservation, Space};
+use crate::object::{Header, fill};
+use crate::policy::Lag;
+use crate::runtime::Word;
+use crate::{External, Full, Object, OutOfMemory, Runtime, TypeInfo};
+
+/// External growth is charged in lumps of this size, to spare the lock.
+const EXTERNAL_LUMP: Bytes = Bytes::kib(64);
+
+impl<R: Runtime> Mutator<R> {
+    /// Allocates an object with `length` elements, with all else zero. It may collect first.
+    ///
+    /// `length` is ignored if the type has no elements.
+    #[inline]
+    pub fn allocate(&mut self, info: &'static TypeInfo, length: usize) -> Result<Object, OutOfMemory> {
+        let size = info.size_for(length).ok_or_else(|| self.full(None))?;
+        self.reserve(size)?;
+        // SAFETY: the object is zeroed at once, and zero is no reference.
+        unsafe {
+            let object = self.try_allocate_uninit(info, length)?;
+            (object.addr() + info.body_offset())
+                .as_ptr::<u8>()
+                .write_bytes(0, (size - info.body_offset()).get());
+            Ok(object)
+        }
+    }
+
+    /// Allocates an object with only its header and length set. It never collects or waits for a pause:
+    /// past its budget it makes [`should_yield`](Self::should_yield) true and goes on up to the limit.
+    ///
+    /// `length` is ignored if the type has no elements.
+    ///
+    /// # Safety
+    /// Before the next call that takes `&mut self`, and before another thread can see the object, it must
+    /// be initialised or [abandoned](Self::abandon). Initialising stores need no barrier.
+    #[inline(always)]
+    pub unsafe fn try_allocate_uninit(&self, info: &'static TypeInfo, length: usize) -> Result<Object, Full> {
+        debug_assert!(
+            info.fits_slots_of(R::Slot::SIZE),
+            "a bitmap of `{}` names a slot outside it",
+            info.name()
+        );
+        let Some(size) = info.size_for(length) else { return Err(self.full(None)) };
+        let mut window = Span { start: self.cursor.get(), end: self.limit.get() };
+        let object = match window.bump(size) {
+            Some(start) => {
+                self.cursor.set(window.start);
+                Object::at(start)
+            }
+            None => self.refill_and_allocate(size).ok_or_else(|| self.full(Some(size)))?,
+        };
+        // SAFETY: the memory is ours, and has room for the header and, with elements, the length.
+        unsafe {
+            object.addr().as_ptr::<u64>().write(Header::new(info).0);
+            if info.has_elements() {
+                (object.addr() + Bytes::WORD).as_ptr::<usize>().write(length);
+            }
+        }
+        if info.has_destructor() {
+            self.register_destructor(object);
+        }
+        Ok(object)
+    }
+
+    /// Gives up a half-built object. Its destructor does not run.
+    ///
+    /// # Safety
+    /// This thread must have allocated it since its last call that takes `&mut self`, and nothing may
+    /// refer to it.
+    pub unsafe fn abandon(&self, object: Object) {
+        // SAFETY: the header and length are set, and the object is ours alone.
+        unsafe {
+            let header = object.header();
+            if header.type_info().has_destructor() {
+                self.with_destructibles(|list| {
+                    list.iter().rposition(|&each| each == object).map(|at| list.remove(at))
+                });
+            }
+            fill(Span::new(object.addr(), object.size(header)));
+        }
+    }
+
+    /// A number for the object that stays the same however it moves. Two objects seldom share one.
+    ///
+    /// # Safety
+    /// The object must not be stale.
+    #[inline]
+    pub unsafe fn identity_hash(&self, object: Object) -> u64 {
+        // SAFETY: the caller's promise. Relaxed: only a pause acts on the flag.
+        unsafe {
+            let header = object.header();
+            if header.has(Header::CARRIES_HASH) {
+                return (object.addr() + object.plain_size(header.type_info())).as_ptr::<u64>().read();
+            }
+            if !header.has(Header::HASHED) {
+                object.header_word().fetch_or(Header::HASHED, Relaxed);
+            }
+        }
+        self.shared().memory.address_hash(object.addr())
+    }
+
+    /// Starts counting `size` of memory that an object owns outside the heap.
+    pub fn track_external(&self, size: Bytes) -> External {
+        let mut external = External::new(&self.shared().external);
+        self.resize_external(&mut external, size);
+        external
+    }
+
+    /// Changes what `external` counts.
+    pub fn resize_external(&self, external: &mut External, size: Bytes) {
+        self.with_local(|local| {
+            local.external += external.resize(size);
+            if local.external >= EXTERNAL_LUMP {
+                let grown = std::mem::take(&mut local.external);
+                self.charge(&mut local.debt, |budget| budget.charge_other(grown, Cause::External));
+            }
+        });
+    }
+
+    #[inline(always)]
+    pub(super) fn full(&self, size: Option<Bytes>) -> Full {
+        Full { size, limit: self.heap.limit() }
+    }
+
+    #[inline(never)]
+    fn register_destructor(&self, object: Object) {
+        self.with_destructibles(|list| list.push(object));
+    }
+
+    fn with_destructibles<T>(&self, work: impl FnOnce(&mut Vec<Object>) -> T) -> T {
+        self.with_local(|local| match local.buffer.is_old() {
+            true => work(&mut local.queues.old_destructibles),
+            false => work(&mut local.queues.young_destructibles),
+        })
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn refill_and_allocate(&self, size: Bytes) -> Option<Object> {
+        let heap = self.shared();
+        let geometry = heap.memory.geometry;
+        self.with_local(|local| {
+            if let Some(period) = heap.settings.stress {
+                local.allocations += 1;
+                if local.allocations >= period {
+                    self.raise_flag();
+                }
+            }
+            let (reservation, debt) = (&mut local.reservation, &mut local.debt);
+            if size > geometry.largest_small() {
+                let large = |space: &mut Space| Some((space.take_large(size)?, size));
+                return (size <= geometry.limit)
+                    .then(|| self.take(reservation, debt, large))
+                    .flatten()
+                    .map(|run| run.start);
+            }
+            local.buffer.free.start = self.cursor.get();
+            let start: Option<Addr> = local.buffer.free.bump(size).or_else(|| {
+                local.buffer.refill_and_allocate(&heap.memory, size, |want| {
+                    self.take(reservation, debt, |space| {
+                        space.take(want).inspect(|&(_, free)| space.budget.charge_small(free))
+                    })
+                })
+            });
+            self.open_window(local);
+            start
+        })
+        .map(Object::at)
+    }
+
+    fn take(
+        &self,
+        reservation: &mut Reservation,
+        debt: &mut Debt,
+        take: impl FnOnce(&mut Space) -> Option<(Span, Bytes)>,
+    ) -> Option<Span> {
+        self.with_space(debt, |space| {
+            let taken = space.drawing_on(reservation, take);
+            if taken.is_none() || space.is_short() {
+                space.budget.due.get_or_insert(Cause::Limit);
+            }
+            taken
+        })
+    }
+
+    pub(super) fn charge(&self, debt: &mut Debt, charge: impl FnOnce(&mut Budget)) {
+        self.with_space(debt, |space| charge(&mut space.budget));
+    }
+
+    /// Runs `spend` under the space's lock, and then asks for whatever that has made necessary: a pause,
+    /// or this thread's help with concurrent work.
+    fn with_space<T>(&self, debt: &mut Debt, spend: impl FnOnce(&mut Space) -> T) -> T {
+        let heap = self.shared();
+        let mut space = heap.space.lock();
+        let (was_due, spent) = (space.budget.due.is_some(), space.budget.spent());
+        let result = spend(&mut space);
+        let budget = &space.budget;
+        let is_due = budget.due.is_some();
+        debt.lag = budget.pace.map_or(Lag::None, |pace| {
+            let pending = budget.spent().scale(budget.allowance.promotion);
+            pace.lag(
+                budget.allowance.capacity,
+                space.occupancy(heap.external.get()),
+                pending,
+                heap.cycle.done(),
+            )
+        });
+        debt.allocated =
+            if debt.lag == Lag::None { Bytes::ZERO } else { debt.allocated + (budget.spent() - spent) };
+        let is_unattended = !heap.background.is_running();
+        let (has_work, is_big) = (budget.pace.is_some(), is_unattended && heap.is_worth_shrinking(&space));
+        drop(space);
+
+        if is_due && !was_due {
+            heap.world.summon();
+        } else if is_due || debt.lag != Lag::None || is_unattended && (has_work || is_big) {
+            // With no background thread, this one looks at the clock at its next safepoint.
+            self.raise_flag();
+        }
+        if is_big && heap.background.is_allowed() {
+            heap.background.wake(heap);
+        }
+        result
+    }
+}

@@ -1,0 +1,176 @@
+//! The write barrier.
+//!
+//! A store into a young object costs one test. Otherwise, while marking, the overwritten reference is
+//! saved; and a reference to something young or in a candidate dirties the slot's card. No safepoint falls
+//! between a barrier and its store, and only pauses read what it records, so it needs no fence.
+
+use gleaner_core::memory::Addr;
+use gleaner_core::sync::Ordering::{Acquire, Release};
+use gleaner_core::trace::BatchStorage;
+
+use super::{Local, Mutator};
+use crate::mark::claim_owner;
+use crate::object::{Edge, Header};
+use crate::region::Attributes;
+use crate::runtime::Word;
+use crate::task::Task;
+use crate::{Object, Runtime};
+
+/// Saved references go to the marker this many at a time.
+const SAVED_BATCH: usize = 512;
+/// Dirty cards are charged to the budget this many at a time.
+const CARD_BATCH: usize = 1024;
+
+impl<R: Runtime> Mutator<R> {
+    /// Stores `value` in `slot`, with the barrier. It is a release store, so a thread that reads the slot
+    /// with an acquire load sees the object that it refers to complete.
+    ///
+    /// # Safety
+    /// `slot` must be valid and aligned: a slot of a current object, or any word outside the heap, for
+    /// which this is a plain store. Other threads may access it only atomically. If `value` is a
+    /// reference, it must not be stale.
+    #[inline(always)]
+    pub unsafe fn store(&self, slot: *mut R::Slot, value: R::Slot) {
+        let slot = Addr::new(slot);
+        // SAFETY: the caller's promise. Two racing stores may both save the same old value and neither
+        // the other's new one, which is sound: only the value that was there at the snapshot matters.
+        unsafe {
+            if !self.map.at(slot).has(Attributes::YOUNG) {
+                let old = if self.is_marking { R::Slot::load(slot, Acquire) } else { R::Slot::default() };
+                self.note_store(slot, old, value);
+            }
+            value.store(slot, Release);
+        }
+    }
+
+    /// Atomically replaces what `slot` holds, with the barrier, and returns it.
+    ///
+    /// # Safety
+    /// As for [`store`](Self::store).
+    #[inline(always)]
+    pub unsafe fn swap(&self, slot: *mut R::Slot, value: R::Slot) -> R::Slot {
+        let slot = Addr::new(slot);
+        // SAFETY: the caller's promise.
+        let old = unsafe { value.swap(slot) };
+        self.note_exchange(slot, old, value);
+        old
+    }
+
+    /// Atomically stores `new`, with the barrier, if `slot` holds `current`. Returns what it held.
+    ///
+    /// # Safety
+    /// As for [`store`](Self::store).
+    #[inline(always)]
+    pub unsafe fn compare_exchange(
+        &self,
+        slot: *mut R::Slot,
+        current: R::Slot,
+        new: R::Slot,
+    ) -> Result<R::Slot, R::Slot> {
+        let slot = Addr::new(slot);
+        // SAFETY: the caller's promise.
+        unsafe { new.replace_if(slot, current) }.inspect(|&old| self.note_exchange(slot, old, new))
+    }
+
+    /// Lets this thread change, add and remove the slots of an object whose type was made
+    /// [`with_logged_trace`](crate::TypeInfo::with_logged_trace), until its next call that takes `&mut self`.
+    /// For other types it does nothing. It may call [`Runtime::trace_object`] on the object.
+    ///
+    /// # Safety
+    /// The object must be initialised and not stale.
+    #[inline(always)]
+    pub unsafe fn log_object(&self, object: Object) {
+        // SAFETY: the caller's promise. Acquire pairs with the Release in `log_old`: whoever logged the
+        // object has finished tracing it.
+        unsafe {
+            let is_logged = || Header(object.header_word().load(Acquire)).has(Header::LOGGED);
+            if !self.map.at(object.addr()).has(Attributes::YOUNG) && !is_logged() {
+                self.log_old(object);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn note_exchange(&self, slot: Addr, old: R::Slot, new: R::Slot) {
+        if !self.map.at(slot).has(Attributes::YOUNG) {
+            self.note_store(slot, if self.is_marking { old } else { R::Slot::default() }, new);
+        }
+    }
+
+    /// `old` is zero unless marking is under way.
+    #[inline(always)]
+    fn note_store(&self, slot: Addr, old: R::Slot, new: R::Slot) {
+        if old != R::Slot::default() {
+            self.save(slot, old);
+        }
+        if self.map.target::<R, _>(new).is_some_and(|target| self.map.at(target).has(Attributes::TRACKED)) {
+            self.remember(slot);
+        }
+    }
+
+    #[inline(never)]
+    fn save(&self, slot: Addr, old: R::Slot) {
+        if let Some(target) = self.map.target::<R, _>(old).filter(|_| self.map.contains(slot)) {
+            self.with_local(|local| self.grey(local, target));
+        }
+    }
+
+    #[inline(always)]
+    fn grey(&self, local: &mut Local, target: Addr) {
+        let heap = self.shared();
+        if heap.memory.is_old(target) && !heap.memory.is_marked(target) {
+            local.saved.push(Task::plain(target));
+            if local.saved.len() >= SAVED_BATCH {
+                heap.cycle.add_grey(&mut local.saved);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn remember(&self, slot: Addr) {
+        let cards = &self.shared().memory.cards;
+        if self.map.contains(slot) && !cards.is_dirty(slot) {
+            self.with_local(|local| {
+                let queued = local.queues.cards.len();
+                cards.dirty(slot, &mut local.queues.cards);
+                if local.queues.cards.len() > queued && local.queues.cards.len().is_multiple_of(CARD_BATCH) {
+                    self.charge(&mut local.debt, |budget| budget.charge_cards(CARD_BATCH));
+                }
+            });
+        }
+    }
+
+    /// # Safety
+    /// As for `log_object`.
+    #[inline(never)]
+    unsafe fn log_old(&self, object: Object) {
+        let heap = self.shared();
+        let memory = &*heap.memory;
+        // SAFETY: the caller's promise.
+        if !unsafe { object.type_info() }.is_logged() || !memory.is_old(object.addr()) {
+            return;
+        }
+        let log = |local: &mut Local, header: Header| {
+            if header.has(Header::LOGGED) {
+                return;
+            }
+            if self.is_marking && !memory.is_marked(object.addr()) {
+                // SAFETY: the object is held, and its slots are valid while it is traced.
+                let claimed = gleaner_core::fatal::abort_on_panic("marking", || unsafe {
+                    claim_owner::<R>(memory, object, header, &mut BatchStorage::default(), |edge: Edge| {
+                        edge.target::<R>(self.map).inspect(|&target| self.grey(local, target));
+                    })
+                });
+                if let Some(size) = claimed {
+                    memory.add_live(self.map.region_of(object.addr()), size);
+                    heap.cycle.add_done(size);
+                }
+            }
+            local.queues.logged.push(object);
+            // SAFETY: the caller's promise.
+            unsafe { object.header_word() }.fetch_or(Header::LOGGED, Release);
+        };
+        // SAFETY: the caller's promise.
+        self.with_local(|local| unsafe { object.exclusively(|header| log(local, header)) });
+    }
+}

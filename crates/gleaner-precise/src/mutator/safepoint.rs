@@ -1,0 +1,239 @@
+//! Safepoints: where a thread stops for pauses, starts them, helps concurrent work and runs destructors.
+
+use std::time::{Duration, Instant};
+
+use gleaner_core::memory::Bytes;
+use gleaner_core::observe::{Cause, Kind};
+use gleaner_core::sync::{Ordering::Relaxed, yield_now};
+
+use super::Mutator;
+use crate::alloc::Space;
+use crate::mark::{Progress, Stage};
+use crate::pause::Order;
+use crate::policy::Lag;
+use crate::{OutOfMemory, Runtime};
+
+/// A young pause, a remark and a mixed pause, after which only a full collection can help.
+const PARTIAL_REMEDIES: usize = 3;
+
+impl<R: Runtime> Mutator<R> {
+    /// Whether the heap wants this thread at a [`safepoint`](Self::safepoint).
+    #[inline(always)]
+    pub fn should_yield(&self) -> bool {
+        self.thread.poll_flag().load(Relaxed)
+    }
+
+    /// Lets the heap collect if it wants to, and runs waiting destructors, whose panics leave by here.
+    ///
+    /// After `Ok`, the `headroom` option's worth can be allocated. An error comes only after a full
+    /// collection, and comes again at every safepoint until enough has been dropped.
+    #[inline(always)]
+    pub fn safepoint(&mut self) -> Result<(), OutOfMemory> {
+        if self.should_yield() { self.yield_to_heap(None) } else { Ok(()) }
+    }
+
+    /// A safepoint that also sets `size` aside for this thread, collecting until it fits, so that one
+    /// object of that size, or small ones that add up to it, can then be allocated. `size` counts headers.
+    ///
+    /// It lasts until it is used, until the next `reserve`, or until the heap runs short. A request above
+    /// the limit is refused without a collection.
+    #[inline(always)]
+    pub fn reserve(&mut self, size: Bytes) -> Result<(), OutOfMemory> {
+        let is_in_hand = size <= self.limit.get() - self.cursor.get();
+        if is_in_hand && !self.should_yield() { Ok(()) } else { self.yield_to_heap(Some(size)) }
+    }
+
+    /// Runs `wait` while pauses go on without this thread. Use it around anything that may take long:
+    /// locks, joins, sleep and I/O. `wait` must not touch objects or this thread's roots.
+    pub fn blocking<T>(&mut self, wait: impl FnOnce() -> T) -> T {
+        struct Parked<'a, R: Runtime>(&'a mut Mutator<R>);
+        impl<R: Runtime> Drop for Parked<'_, R> {
+            fn drop(&mut self) {
+                self.0.shared().world.unpark();
+                self.0.resume();
+                self.0.poll_if_needed();
+            }
+        }
+        self.suspend();
+        self.shared().world.park();
+        let _parked = Parked(self);
+        wait()
+    }
+
+    pub(super) fn raise_flag(&self) {
+        self.thread.poll_flag().store(true, Relaxed);
+    }
+
+    /// Raises the flag for whatever came up while this thread was away.
+    pub(super) fn poll_if_needed(&self) {
+        let heap = self.shared();
+        let space = heap.space.lock();
+        let is_unattended =
+            !heap.background.is_running() && (space.budget.pace.is_some() || heap.is_worth_shrinking(&space));
+        if is_unattended || space.budget.due.is_some() || space.is_short() || heap.destructors.is_waiting() {
+            self.raise_flag();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn yield_to_heap(&mut self, request: Option<Bytes>) -> Result<(), OutOfMemory> {
+        if request.is_some_and(|size| size > self.heap.limit()) {
+            return Err(self.full(request).into());
+        }
+        if self.should_yield() {
+            self.sit_out_pause();
+            self.help();
+            let stress = self.shared().settings.stress;
+            if self.with_local(|local| stress.is_some_and(|period| local.allocations >= period)) {
+                self.with_local(|local| local.allocations = 0);
+                self.pause(Order::Ordinary, Cause::Stress);
+            }
+            let due = self.shared().space.lock().budget.due;
+            due.and_then(|cause| self.try_pause(Order::Ordinary, cause, |_, _| ()));
+        }
+        let room = self.make_room(request);
+        if room.is_err() {
+            self.raise_flag();
+        }
+        self.run_destructors();
+        room
+    }
+
+    pub(super) fn sit_out_pause(&mut self) {
+        self.suspend();
+        self.shared().world.safepoint(&self.thread);
+        self.resume();
+    }
+
+    pub(super) fn run_destructors(&mut self) {
+        /// After a panic in one, the next safepoint goes on with the rest.
+        struct PollAfterPanic<'a, R: Runtime>(&'a Mutator<R>);
+        impl<R: Runtime> Drop for PollAfterPanic<'_, R> {
+            fn drop(&mut self) {
+                self.0.raise_flag();
+            }
+        }
+        let guard = PollAfterPanic(self);
+        self.shared().destructors.run::<R>();
+        std::mem::forget(guard);
+    }
+
+    /// Collects, ever harder, until the headroom and `request` are free.
+    fn make_room(&mut self, request: Option<Bytes>) -> Result<(), OutOfMemory> {
+        let has_room = |mutator: &Self, space: &mut Space| {
+            mutator.with_local(|local| match request {
+                Some(size) => space.reserve(&mut local.reservation, size),
+                None if space.is_short() => {
+                    space.cancel(&mut local.reservation);
+                    !space.is_short()
+                }
+                None => true,
+            })
+        };
+        let mut remedies = 0;
+        while !has_room(self, &mut self.shared().space.lock()) {
+            let heap = self.shared();
+            let is_mid_cycle = !heap.held.load(Relaxed)
+                && (heap.memory.is_marking() || !heap.cycle.candidates.lock().is_empty());
+            let is_partial = remedies < PARTIAL_REMEDIES
+                && (is_mid_cycle || remedies == 0 && heap.space.lock().has_young());
+            if is_partial && is_mid_cycle {
+                self.work_for(Duration::MAX);
+            }
+            // Asking before the world restarts keeps other threads from taking what this pause freed.
+            let order = if is_partial { Order::Ordinary } else { Order::Full(None) };
+            let outcome = self.try_pause(order, Cause::Limit, |mutator, space| {
+                (has_room(mutator, space), space.used(), space.headroom())
+            });
+            match outcome {
+                Some((_, (true, ..))) => break,
+                Some((Kind::Full, (false, live, headroom))) => {
+                    return Err(OutOfMemory {
+                        request: self.full(request.or(Some(headroom))),
+                        live: Some(live),
+                    });
+                }
+                Some(_) => remedies += 1,
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// Leads a pause, and calls `inspect` before the world restarts; unless another thread is leading
+    /// one, in which case it sits that out and returns `None`.
+    pub(super) fn try_pause<T>(
+        &mut self,
+        order: Order<'_>,
+        cause: Cause,
+        inspect: impl FnOnce(&Self, &mut Space) -> T,
+    ) -> Option<(Kind, T)> {
+        self.suspend();
+        let (heap, began) = (self.shared(), Instant::now());
+        let outcome = heap.world.stop().map(|stopped| {
+            let kind = heap.collect(&stopped, order, cause, began);
+            (kind, inspect(self, &mut heap.space.lock()))
+        });
+        self.resume();
+        outcome
+    }
+
+    /// Leads a pause, after sitting out those of other threads.
+    pub(super) fn pause(&mut self, mut order: Order<'_>, cause: Cause) -> Kind {
+        loop {
+            if let Some((kind, ())) = self.try_pause(order.reborrow(), cause, |_, _| ()) {
+                return kind;
+            }
+        }
+    }
+
+    /// Does this thread's share of concurrent work: what it owes for outrunning it, or all of it a slice
+    /// at a time if there is no background thread.
+    fn help(&mut self) {
+        let heap = self.shared();
+        let is_unattended = !heap.background.is_running();
+        let slice = self.with_local(|local| {
+            let owed = std::mem::take(&mut local.debt.lag).slice(local.debt.allocated, heap.pause_goal);
+            let share = || Lag::slice_when_alone(local.debt.last_paid.elapsed(), heap.pause_goal);
+            if is_unattended { owed.max(share()) } else { owed }
+        });
+        if slice.is_zero() {
+            return;
+        }
+        self.work_for(slice);
+        self.with_local(|local| {
+            local.debt.allocated = Bytes::ZERO;
+            local.debt.last_paid = Instant::now();
+        });
+        self.shared().request_overdue_pause();
+    }
+
+    /// Does concurrent work, or waits for it if it cannot be shared, until `time` is up or none is left.
+    pub(super) fn work_for(&mut self, time: Duration) {
+        /// Short, so that progress is reported.
+        const STEP: Duration = Duration::from_millis(1);
+        let start = Instant::now();
+        let mut spent = Duration::ZERO;
+        self.with_local(|local| self.shared().cycle.add_grey(&mut local.saved));
+        while let Some(left) = time.checked_sub(spent).filter(|left| !left.is_zero()) {
+            let heap = self.shared();
+            match heap.work_slice(start + spent + left.min(STEP), || heap.world.is_stopping()) {
+                Progress::Finished => break,
+                Progress::Waiting => yield_now(),
+                Progress::Worked => {}
+            }
+            if heap.world.is_stopping() {
+                self.sit_out_pause();
+            }
+            spent = start.elapsed();
+        }
+        let heap = self.shared();
+        heap.assisted.fetch_add(spent.as_nanos() as u64, Relaxed);
+        heap.observers.count(|totals| totals.total_assist += spent);
+    }
+
+    pub(super) fn stage(&self) -> Stage {
+        self.shared().cycle.stage()
+    }
+}

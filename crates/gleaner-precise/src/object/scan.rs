@@ -1,0 +1,151 @@
+//! Finding the slots of an object.
+
+use std::ops::Range;
+
+use gleaner_core::memory::Addr;
+use gleaner_core::sync::Ordering::{self, Acquire, Relaxed};
+use gleaner_core::trace::{Batch, BatchStorage, buffer_slots};
+
+use super::{Object, TypeInfo};
+use crate::region::RegionMap;
+use crate::runtime::Word;
+use crate::{Runtime, Visit};
+
+/// A place that may hold a reference.
+#[derive(Clone, Copy)]
+pub(crate) enum Edge {
+    /// An aligned `Runtime::Slot` in the heap, which a card can remember.
+    Fixed(Addr),
+    /// A root, or a slot that is remembered by logging its owner.
+    Loose(LooseSlot),
+}
+
+impl Edge {
+    #[inline(always)]
+    pub(crate) fn address(self) -> Addr {
+        match self {
+            Self::Fixed(address) | Self::Loose(LooseSlot { address, .. }) => address,
+        }
+    }
+
+    /// The object that it refers to, if any.
+    ///
+    /// # Safety
+    /// The slot must be valid. The same goes for `redirect`.
+    #[inline(always)]
+    pub(crate) unsafe fn target<R: Runtime>(self, map: RegionMap) -> Option<Addr> {
+        // SAFETY: the caller's promise. Acquire pairs with the Release of `Mutator::store`, so that a
+        // concurrent tracer sees the target as its maker left it.
+        unsafe {
+            match self {
+                Self::Fixed(slot) => map.target::<R, _>(R::Slot::load(slot, Acquire)),
+                Self::Loose(LooseSlot { address, compressed: true }) => {
+                    map.target::<R, u32>(read(address, Acquire))
+                }
+                Self::Loose(LooseSlot { address, .. }) => map.target::<R, u64>(read(address, Acquire)),
+            }
+        }
+    }
+
+    /// If the slot refers to an object, points it where `new_place` says that the object has gone.
+    /// Only in a pause; another worker may be making the same change.
+    #[inline(always)]
+    pub(crate) unsafe fn redirect<R: Runtime>(self, map: RegionMap, new_place: impl FnOnce(Addr) -> Addr) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self {
+                Self::Fixed(slot) => redirect::<R, R::Slot>(slot, map, new_place),
+                Self::Loose(LooseSlot { address, compressed: true }) => {
+                    redirect::<R, u32>(address, map, new_place)
+                }
+                Self::Loose(LooseSlot { address, .. }) => redirect::<R, u64>(address, map, new_place),
+            }
+        }
+    }
+}
+
+/// A slot of either width, anywhere in memory and perhaps unaligned.
+#[derive(Clone, Copy)]
+pub(crate) struct LooseSlot {
+    pub(crate) address: Addr,
+    pub(crate) compressed: bool,
+}
+
+/// # Safety
+/// `slot` must be valid, and if it is unaligned no other thread may be writing it.
+#[inline(always)]
+unsafe fn read<W: Word>(slot: Addr, order: Ordering) -> W {
+    let pointer = slot.as_ptr::<W>();
+    // SAFETY: the caller's promise.
+    unsafe { if pointer.is_aligned() { W::load(slot, order) } else { pointer.read_unaligned() } }
+}
+
+/// # Safety
+/// As for `read`.
+#[inline(always)]
+unsafe fn redirect<R: Runtime, W: Word>(slot: Addr, map: RegionMap, new_place: impl FnOnce(Addr) -> Addr) {
+    // SAFETY: the caller's promise. Relaxed, here and below: workers never follow a redirected slot.
+    let word: W = unsafe { read(slot, Relaxed) };
+    let Some(from) = map.target::<R, W>(word) else { return };
+    let to = new_place(from);
+    if to != from {
+        let (word, pointer) = (word.moved::<R>(from, to), slot.as_ptr::<W>());
+        // SAFETY: the caller's promise.
+        unsafe {
+            if pointer.is_aligned() { word.store(slot, Relaxed) } else { pointer.write_unaligned(word) }
+        }
+    }
+}
+
+#[inline(always)]
+pub(crate) fn for_each_loose_slot(batch: Batch<'_>, mut visit: impl FnMut(LooseSlot)) {
+    batch.full.iter().for_each(|&address| visit(LooseSlot { address, compressed: false }));
+    batch.compressed.iter().for_each(|&address| visit(LooseSlot { address, compressed: true }));
+}
+
+/// Visits the slots that `bitmap` names, counting from `start`. It goes backwards, so that what is
+/// pushed pops in order and objects are copied in the order in which programs read them.
+#[inline(always)]
+pub(crate) fn for_each_slot_in<R: Runtime>(start: Addr, mut bitmap: u64, mut visit: impl FnMut(Addr)) {
+    while let Some(index) = bitmap.checked_ilog2() {
+        bitmap ^= 1 << index;
+        visit(start + R::Slot::SIZE * index as usize);
+    }
+}
+
+/// Visits the slots in the part of `object` that `part` names.
+///
+/// # Safety
+/// `object` must be initialised and of type `info`, `part` must be true of the caller and within the
+/// object, and a logged object must be claimed or the world stopped.
+#[inline(always)]
+pub(crate) unsafe fn for_each_edge<R: Runtime>(
+    object: Object,
+    info: &TypeInfo,
+    part: Visit,
+    storage: &mut BatchStorage,
+    mut visit: impl FnMut(Edge),
+) {
+    let Range { start, end } = part.elements;
+    if info.element_references() != 0 {
+        let (first, size, bitmap) =
+            (object.addr() + info.fixed_size(), info.element_size(), info.element_references());
+        for index in (start..end).rev() {
+            for_each_slot_in::<R>(first + size * index, bitmap, |slot| visit(Edge::Fixed(slot)));
+        }
+    }
+    if start == 0 {
+        let body = object.addr() + info.body_offset();
+        for_each_slot_in::<R>(body, info.references(), |slot| visit(Edge::Fixed(slot)));
+    }
+    if info.is_custom() {
+        let logged = info.is_logged();
+        // SAFETY: the object is initialised, and its type asks for this.
+        let report = |slots: &mut crate::Slots<'_>| unsafe { R::trace_object(object, part, slots) };
+        buffer_slots(storage, report, |batch| {
+            for_each_loose_slot(batch, |slot| {
+                visit(if logged { Edge::Loose(slot) } else { Edge::Fixed(slot.address) })
+            });
+        });
+    }
+}

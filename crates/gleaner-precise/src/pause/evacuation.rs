@@ -1,0 +1,111 @@
+//! The young or mixed part of a pause.
+
+use gleaner_core::memory::Bytes;
+use gleaner_core::observe::{Cause, Kind, Phase};
+
+use super::Pause;
+use crate::Runtime;
+use crate::evacuate::{CollectionSet, Settings};
+use crate::policy::{PauseSample, copying_work};
+use crate::remember::Group;
+
+impl<R: Runtime> Pause<'_, R> {
+    /// Evacuates everything young and, if `mixed`, the candidates that there is time for.
+    pub(super) fn evacuate(&mut self, threshold: u8, mixed: bool) {
+        let (heap, memory) = (self.heap, &*self.heap.memory);
+        let old = if mixed { self.pick_candidates() } else { Group::default() };
+        let mut set = CollectionSet::condemn(memory, &mut heap.space.lock(), old);
+        let collector = &mut *self.collector;
+        let (young_regions, survivor_limit) = (set.young_regions(), collector.policy.survivor_limit());
+        collector.evacuator.begin(Settings { young_regions, threshold, survivor_limit });
+        let (job, tracer) = (&collector.evacuator, &mut *collector.evacuation_tracer);
+        let mut queues = heap.queues.lock();
+
+        tracer.prepare(job);
+        // SAFETY: nothing has been copied yet.
+        let referrers = unsafe { set.queue_remembered(memory, &mut queues, tracer.leader().1) };
+        self.report.phases.charge(Phase::Evacuate, &mut self.clock);
+        self.report.roots += self.roots.feed(tracer, job);
+        self.report.phases.charge(Phase::Roots, &mut self.clock);
+        tracer.trace_all(job);
+        debug_assert!(tracer.leader().1.is_empty(), "the trace left tasks undone");
+
+        let totals = &mut self.report.evacuation;
+        totals.tenuring_threshold = threshold;
+        totals.old_regions = set.old_regions();
+        totals.surviving_words = vec![0; young_regions];
+        tracer.release(&mut |worker, cost| {
+            let mut findings = job.finish(worker);
+            queues.append(&mut findings.queues);
+            heap.cycle.candidates.lock().file(&mut findings.referrers);
+            totals.ages.iter_mut().zip(findings.ages).for_each(|(total, size)| *total += size);
+            totals
+                .surviving_words
+                .iter_mut()
+                .zip(findings.surviving_words)
+                .for_each(|(total, words)| *total += words);
+            findings.report.steals = cost.steals;
+            findings.report.termination = cost.termination;
+            totals.workers.push(findings.report);
+        });
+        totals.workers[0].remembered_slots += referrers;
+        self.charge(Phase::Evacuate);
+
+        // SAFETY: the trace is complete.
+        unsafe {
+            heap.destructors.push(set.sweep_destructibles(memory, &mut queues));
+            set.release(memory, &mut heap.space.lock());
+        }
+        drop(queues);
+        self.charge(Phase::Reclaim);
+        self.learn();
+    }
+
+    /// A shortage takes all the candidates; otherwise the goal decides.
+    fn pick_candidates(&mut self) -> Group {
+        let heap = self.heap;
+        let (mut queues, mut space) = (heap.queues.lock(), heap.space.lock());
+        let mut candidates = heap.cycle.candidates.lock();
+        while !candidates.is_empty() {
+            let work = candidates.remaining().map(|group| copying_work(group.live, group.referrers.len()));
+            let affordable = self.collector.policy.groups_to_collect(space.young_size(), work);
+            let count = match self.report.cause {
+                Cause::Limit => Some(usize::MAX),
+                Cause::Stress => Some(2),
+                _ => affordable,
+            };
+            if let Some(count) = count {
+                self.report.kind = Kind::Mixed;
+                return candidates.take_to_collect(count);
+            }
+            Self::reinstate(heap, candidates.give_up(&heap.memory, 1), &mut queues, &mut space);
+        }
+        Group::default()
+    }
+
+    fn learn(&mut self) {
+        let (heap, report) = (self.heap, &self.report);
+        let (since, allocated) = {
+            let budget = &heap.space.lock().budget;
+            (budget.since, budget.small)
+        };
+        let elapsed = self.began.saturating_duration_since(since);
+        let copied: Bytes =
+            report.evacuation.total(|worker| worker.survived + worker.promoted + worker.failed);
+        let sample = PauseSample {
+            // Several threads may have helped at once, so their time can exceed the interval.
+            mutator_time: elapsed
+                .saturating_sub(heap.assist_time() - self.collector.assisted)
+                .max(elapsed / 4),
+            allocated,
+            ages: report.evacuation.ages,
+            threshold: report.evacuation.tenuring_threshold,
+            work: copying_work(copied, report.evacuation.total(|worker| worker.remembered_slots)),
+            copy_time: report.phases.get(Phase::Evacuate),
+            fixed_time: report.phases.get(Phase::Roots),
+            was_mixed: report.kind == Kind::Mixed,
+        };
+        let occupancy = self.occupancy();
+        self.collector.policy.record_pause(&sample, occupancy);
+    }
+}

@@ -1,0 +1,186 @@
+//! The pauses at either end of concurrent marking.
+
+use std::time::Instant;
+
+use gleaner_core::memory::Bytes;
+use gleaner_core::observe::{Cause, Kind, Phase};
+use gleaner_core::sync::Ordering::Relaxed;
+
+use super::Pause;
+use crate::alloc::Space;
+use crate::destructor::Remains;
+use crate::heap::Shared;
+use crate::mark::{Chore, parts_of};
+use crate::region::{Attributes, RegionId};
+use crate::remember::{Candidates, Group, Queues};
+use crate::{Object, Runtime};
+
+impl<R: Runtime> Pause<'_, R> {
+    /// Takes the snapshot. Nothing is young or a candidate, and the marks are clear.
+    pub(super) fn start_marking(&mut self) {
+        let heap = self.heap;
+        debug_assert!(!heap.space.lock().has_young() && heap.cycle.candidates.lock().is_empty());
+        // Each owner's next writer must come by the barrier's slow path, to claim it.
+        // SAFETY: the world is stopped, and logged objects are old.
+        unsafe { heap.queues.lock().unlog_all() };
+        heap.cycle.start_marking();
+        let (job, tracer) = (&heap.cycle.marker, &mut *self.collector.remark_tracer);
+        tracer.prepare(job);
+        self.report.roots += self.roots.feed(tracer, job);
+        heap.cycle.swap_grey(tracer.leader().1);
+        tracer.release(&mut |_, _| {});
+
+        self.report.kind = Kind::MarkStart;
+        self.collector.marking_began = (Instant::now(), self.report.cause, heap.assist_time());
+        let pace = self.collector.policy.marking_pace(self.occupancy());
+        heap.space.lock().budget.pace = Some(pace);
+        self.restart_quiet_timer();
+        self.charge(Phase::Roots);
+    }
+
+    pub(super) fn restart_quiet_timer(&mut self) {
+        let quiet_at = Instant::now() + self.collector.policy.quiet_interval(self.occupancy());
+        self.heap.space.lock().budget.quiet_at = quiet_at;
+        self.heap.stirred.store(false, Relaxed);
+    }
+
+    /// Finishes marking and frees the dead. If what the barrier saved turns out to lead to much more,
+    /// that is left to the concurrent marker and a later remark.
+    pub(super) fn remark(&mut self) {
+        let heap = self.heap;
+        let (job, tracer) = (&heap.cycle.marker, &mut *self.collector.remark_tracer);
+        let deadline = Instant::now() + heap.pause_goal / 5;
+        let is_hurried = self.report.cause != Cause::Limit;
+        tracer.prepare(job);
+        heap.cycle.swap_grey(tracer.leader().1);
+        // Some work is done however short the goal, or a stream of saved references could hold us off.
+        let mut rounds = 0;
+        let finished = tracer.trace_until(job, &mut || {
+            rounds += 1;
+            is_hurried && rounds > 16 && Instant::now() >= deadline
+        });
+        heap.cycle.swap_grey(tracer.leader().1);
+        tracer.release(&mut |worker, _| heap.cycle.add_done(job.finish(&worker)));
+        self.charge(Phase::Mark);
+        if !finished {
+            return;
+        }
+        if let Some(verifier) = &mut self.collector.verifier {
+            verifier.check_marks(heap, &self.roots, self.report.number);
+            self.charge(Phase::Verify);
+        }
+        self.report.kind = Kind::Remark;
+        self.reclaim();
+        self.charge(Phase::Reclaim);
+    }
+
+    fn reclaim(&mut self) {
+        let (heap, memory) = (self.heap, &*self.heap.memory);
+        let (mut queues, mut space) = (heap.queues.lock(), heap.space.lock());
+        // Entries that lie in dead objects go before anything is freed.
+        queues.cards.retain(|&card| memory.cards.retain(card, |slot| memory.is_marked(slot)));
+        queues.logged.retain(|owner| memory.is_marked(owner.addr()));
+        // SAFETY: marking is complete, and nothing has been freed yet.
+        unsafe { Self::queue_unmarked(heap, &mut queues.old_destructibles) };
+
+        let is_old = |region: &RegionId| !memory.map.get(*region).has(Attributes::YOUNG);
+        let mut chores: Vec<Chore> =
+            space.pool.all_regions().into_iter().filter(is_old).map(Chore::ClearMarks).collect();
+        memory.swap_bitmaps();
+        // SAFETY: what was not marked is dead, and its cards were just cleaned.
+        let regions = unsafe { space.free_dead() };
+
+        let (began, cause, assisted) = self.collector.marking_began;
+        let time = (cause != Cause::Idle).then(|| began.elapsed() + (heap.assist_time() - assisted));
+        let policy = &mut self.collector.policy;
+        let mut occupancy = space.occupancy(heap.external.get());
+        occupancy.old += regions.iter().map(|&(_, live)| live).sum();
+        policy.record_marking(heap.cycle.done(), time, occupancy.old);
+        let eager = heap.settings.stress.is_some() || heap.held.load(Relaxed);
+        let groups = policy.choose_candidates(&regions, occupancy, cause == Cause::Idle, eager);
+        let candidates = Candidates::new(memory, groups, &mut queues.old_destructibles);
+        // Highest first, so that the lowest is filled first and the top of the heap can empty.
+        for &(region, live) in regions.iter().rev() {
+            match memory.map.get(region).has(Attributes::CANDIDATE) {
+                true => space.old.add_candidate(live),
+                false => space.old.add(memory, region, live),
+            }
+        }
+        if !candidates.is_empty() {
+            chores.extend(regions.iter().map(|&(region, live)| Chore::SearchRegion(region, live)));
+            for object in space.old_large.runs.iter().map(|run| Object::at(run.start)) {
+                // SAFETY: a large object that was abandoned half built is a filler, and is skipped.
+                if unsafe { object.header() }.filler_size().is_none() {
+                    // SAFETY: it is valid.
+                    chores.extend(
+                        unsafe { parts_of(memory, object) }.map(|part| Chore::SearchLarge(object, part)),
+                    );
+                }
+            }
+        }
+        *heap.cycle.candidates.lock() = candidates;
+        let work: Bytes = chores.iter().map(|chore| chore.weight(memory)).sum();
+        heap.cycle.end_marking(chores);
+        space.budget.pace = Some(policy.sweeping_pace(space.occupancy(heap.external.get()), work));
+        drop((queues, space));
+        self.settle(cause == Cause::Idle);
+    }
+
+    /// Queues the destructors of the unmarked `objects`, and takes them off the list.
+    ///
+    /// # Safety
+    /// Those must be dead, and not yet freed.
+    pub(super) unsafe fn queue_unmarked(heap: &Shared<R>, objects: &mut Vec<Object>) {
+        let mut remains = Remains::default();
+        for object in objects.extract_if(.., |object| !heap.memory.is_marked(object.addr())) {
+            // SAFETY: the caller's promise; each object is listed once.
+            unsafe { remains.add(object) };
+        }
+        objects.shrink_to(objects.len() * 2);
+        heap.destructors.push(remains);
+    }
+
+    /// Gives up the candidates and any marking, and leaves the marks clear for a new trace.
+    pub(super) fn finish_cycle_now(&mut self) {
+        let (heap, memory) = (self.heap, &*self.heap.memory);
+        let (mut queues, mut space) = (heap.queues.lock(), heap.space.lock());
+        Self::reinstate(
+            heap,
+            heap.cycle.candidates.lock().give_up(memory, usize::MAX),
+            &mut queues,
+            &mut space,
+        );
+        let dirty: Vec<RegionId> = if memory.is_marking() {
+            space.pool.all_regions()
+        } else {
+            let chores = heap.cycle.take_chores().into_iter();
+            chores
+                .filter_map(|chore| if let Chore::ClearMarks(region) = chore { Some(region) } else { None })
+                .collect()
+        };
+        heap.cycle.end_marking(Vec::new());
+        space.budget.pace = None;
+        self.clear_marks(&dirty);
+    }
+
+    pub(super) fn clear_marks(&self, regions: &[RegionId]) {
+        let (memory, batches) = (&*self.heap.memory, regions.chunks(64).collect::<Vec<_>>());
+        self.heap.crew.for_each(batches.len(), |index| {
+            batches[index].iter().for_each(|&region| memory.clear_marks(region))
+        });
+    }
+
+    /// Returns candidates that were given up to old space.
+    pub(super) fn reinstate(heap: &Shared<R>, mut group: Group, queues: &mut Queues, space: &mut Space) {
+        let memory = &*heap.memory;
+        queues.old_destructibles.append(&mut group.destructibles);
+        space.old.remove_candidate(group.live);
+        for region in group.regions {
+            space.old.add(
+                memory,
+                region,
+                Bytes::WORD * memory.valid().count(memory.map.bits(memory.map.span(region))),
+            );
+        }
+    }
+}

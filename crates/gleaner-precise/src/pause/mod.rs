@@ -1,0 +1,279 @@
+//! What happens while the world is stopped.
+//!
+//! Every pause but a full collection begins with an evacuation, which may be of nothing, and may go on
+//! to start or finish marking. Each ends by setting the mutators' next budget.
+
+mod evacuation;
+mod full;
+mod marking;
+mod schedule;
+
+use std::time::{Duration, Instant};
+
+use gleaner_core::fatal;
+use gleaner_core::observe::{Cause, Collection, Kind, Observers, Phase};
+use gleaner_core::options::Settings;
+use gleaner_core::os::MapError;
+use gleaner_core::sync::{Arc, Mutex, Ordering::Relaxed};
+use gleaner_core::trace::{Batch, BatchStorage, Crew, RootTimes, Tracer, buffer_roots, tracer_for};
+use gleaner_core::world::Stopped;
+
+use crate::Runtime;
+use crate::alloc::Space;
+use crate::evacuate::Evacuator;
+use crate::heap::Shared;
+use crate::mark::{Marker, Stage};
+use crate::mutator::Thread;
+use crate::object::for_each_loose_slot;
+use crate::policy::{Occupancy, Policy, Situation, explain_overrun};
+use crate::region::Memory;
+use crate::verify::Verifier;
+
+/// What a pause is asked to do.
+pub(crate) enum Order<'a> {
+    /// Whatever is due.
+    Ordinary,
+    /// Start marking, unless it is under way.
+    StartMarking,
+    /// Take the next step of the cycle, although a test holds it.
+    Step,
+    /// A full collection, given up if there is a callback and it returns true during marking.
+    Full(Option<&'a mut dyn FnMut() -> bool>),
+}
+
+impl Order<'_> {
+    pub(crate) fn reborrow(&mut self) -> Order<'_> {
+        match self {
+            Self::Ordinary => Order::Ordinary,
+            Self::StartMarking => Order::StartMarking,
+            Self::Step => Order::Step,
+            Self::Full(None) => Order::Full(None),
+            Self::Full(Some(abandon)) => Order::Full(Some(&mut **abandon)),
+        }
+    }
+}
+
+/// What only pauses use.
+pub(crate) struct Collector<R: Runtime> {
+    policy: Policy,
+    evacuator: Evacuator<R>,
+    evacuation_tracer: Box<dyn Tracer<Evacuator<R>> + Send>,
+    remark_tracer: Box<dyn Tracer<Marker<R, false>> + Send>,
+    full_tracer: Box<dyn Tracer<Marker<R, true>> + Send>,
+    verifier: Option<Verifier>,
+    /// When and why the present marking began, and how long mutators had helped by then.
+    marking_began: (Instant, Cause, Duration),
+    /// How long mutators had helped by the last pause.
+    assisted: Duration,
+    stress_pauses: u64,
+}
+
+impl<R: Runtime> Collector<R> {
+    pub(crate) fn new(
+        memory: &Arc<Memory>,
+        space: &Arc<Mutex<Space>>,
+        observers: &Arc<Observers>,
+        crew: &Arc<Crew>,
+        settings: &Settings,
+        policy: Policy,
+    ) -> Result<Self, MapError> {
+        Ok(Self {
+            policy,
+            evacuator: Evacuator::new(memory, space, observers, settings.fail_evacuation),
+            evacuation_tracer: tracer_for(crew),
+            remark_tracer: tracer_for(crew),
+            full_tracer: tracer_for(crew),
+            verifier: settings.verify.then(|| Verifier::new(memory)).transpose()?,
+            marking_began: (Instant::now(), Cause::Marking, Duration::ZERO),
+            assisted: Duration::ZERO,
+            stress_pauses: 0,
+        })
+    }
+}
+
+/// The roots of a stopped world.
+pub(crate) struct Roots<'a, R: Runtime> {
+    runtime: &'a R,
+    stopped: &'a Stopped<'a, Thread<R>>,
+}
+
+impl<R: Runtime> Roots<'_, R> {
+    /// Has the runtime report every root. A batch's slots are valid only while it is being processed.
+    pub(crate) fn walk(&self, process: impl FnMut(Batch<'_>)) -> RootTimes {
+        let report = |slots: &mut crate::Slots<'_>| {
+            for thread in self.stopped.members() {
+                // SAFETY: the world is stopped, so the thread is not using its roots.
+                self.runtime.trace_thread_roots(unsafe { thread.roots() }, slots);
+                slots.flush();
+            }
+            self.runtime.trace_global_roots(slots);
+        };
+        buffer_roots(&mut BatchStorage::default(), report, process)
+    }
+
+    /// Processes every root with `tracer`, and leaves the tasks that this makes.
+    fn feed<J>(&self, tracer: &mut dyn Tracer<J>, job: &J) -> RootTimes
+    where
+        J: gleaner_core::trace::Job<Root = crate::object::LooseSlot>,
+    {
+        self.walk(|batch| {
+            for_each_loose_slot(batch, |root| tracer.add_root(root));
+            tracer.trace_roots_only(job);
+        })
+    }
+}
+
+/// One pause in progress.
+struct Pause<'a, R: Runtime> {
+    heap: &'a Shared<R>,
+    collector: &'a mut Collector<R>,
+    roots: Roots<'a, R>,
+    report: Collection,
+    began: Instant,
+    /// When the present phase began.
+    clock: Instant,
+}
+
+impl<R: Runtime> Shared<R> {
+    /// Runs a pause. The world was asked to stop at `began`.
+    pub(crate) fn collect(
+        self: &Arc<Self>,
+        stopped: &Stopped<'_, Thread<R>>,
+        order: Order<'_>,
+        cause: Cause,
+        began: Instant,
+    ) -> Kind {
+        let kind = fatal::abort_on_panic("a collection", || {
+            let collector = &mut *self.collector.lock();
+            let (roots, report) = (Roots { runtime: &self.runtime, stopped }, self.observers.begin(cause));
+            Pause { heap: self, collector, roots, report, began, clock: began }.run(order)
+        });
+        if kind != Kind::Young && self.has_concurrent_work() {
+            self.background.wake(self);
+        }
+        kind
+    }
+
+    fn assist_time(&self) -> Duration {
+        Duration::from_nanos(self.assisted.load(Relaxed))
+    }
+}
+
+impl<R: Runtime> Pause<'_, R> {
+    fn run(mut self, order: Order<'_>) -> Kind {
+        self.gather(matches!(order, Order::Full(_)));
+        self.charge(Phase::Stop);
+        self.verify("before");
+        match if self.report.cause == Cause::Stress { self.next_stress() } else { order } {
+            Order::Full(abandon) => self.collect_fully(abandon),
+            order => self.collect_partly(&order),
+        }
+        self.verify("after");
+        self.set_budget();
+        self.charge(Phase::Reclaim);
+
+        let Self { heap, mut report, .. } = self;
+        report.pause = self.clock - self.began;
+        report.overrun = explain_overrun(&report, heap.pause_goal, heap.crew.size());
+        heap.observers.end(&report);
+        report.kind
+    }
+
+    /// Retires every thread's buffer and takes over its queues.
+    fn gather(&mut self, cancel_reservations: bool) {
+        let heap = self.heap;
+        let (mut queues, mut space) = (heap.queues.lock(), heap.space.lock());
+        for thread in self.roots.stopped.members() {
+            // SAFETY: the world is stopped.
+            let local = unsafe { thread.local() };
+            local.hand_over(heap, &mut queues, &mut space);
+            if cancel_reservations {
+                space.cancel(&mut local.reservation);
+            }
+        }
+        self.report.used_before = space.used();
+    }
+
+    fn collect_partly(&mut self, order: &Order<'_>) {
+        let (heap, cause) = (self.heap, self.report.cause);
+        let may_advance = matches!(order, Order::Step) || !heap.held.load(Relaxed);
+        let is_asked = matches!(order, Order::StartMarking) || cause == Cause::Idle;
+        if is_asked && !heap.memory.is_marking() {
+            self.finish_cycle_now();
+        }
+        let stage = heap.cycle.stage();
+        let has_candidates = !heap.cycle.candidates.lock().is_empty();
+        // Marking would be undone by the full collection that is likely to follow a shortage.
+        let may_start = stage == Stage::Idle && !has_candidates && may_advance && cause != Cause::Limit;
+        let is_due = |pause: &Self| may_start && pause.collector.policy.marking_is_due(pause.occupancy());
+        let starts = is_asked && stage == Stage::Idle || is_due(self);
+
+        let threshold = if starts { 0 } else { self.collector.policy.tenuring_threshold() };
+        self.evacuate(threshold, stage == Stage::Idle && has_candidates && may_advance);
+
+        if starts || is_due(self) && !heap.space.lock().has_young() {
+            self.start_marking();
+        } else if may_advance
+            && (stage == Stage::Drained || stage == Stage::Marking && cause == Cause::Marking)
+        {
+            self.remark();
+        }
+    }
+
+    /// Under `stress`, pauses go through every kind of collection and both ways of allocating.
+    fn next_stress<'o>(&mut self) -> Order<'o> {
+        self.collector.stress_pauses += 1;
+        let count = self.collector.stress_pauses;
+        self.collector.policy.try_direct(count % 23 >= 20);
+        let is_between_cycles =
+            self.heap.cycle.stage() == Stage::Idle && self.heap.cycle.candidates.lock().is_empty();
+        if count.is_multiple_of(61) {
+            Order::Full(None)
+        } else if count % 16 == 5 && is_between_cycles {
+            Order::StartMarking
+        } else {
+            Order::Ordinary
+        }
+    }
+
+    fn set_budget(&mut self) {
+        let heap = self.heap;
+        let occupancy = self.occupancy();
+        let mut space = heap.space.lock();
+        let situation = Situation {
+            has_survivors: space.has_young(),
+            has_candidates: !heap.cycle.candidates.lock().is_empty(),
+            is_marking: heap.memory.is_marking(),
+        };
+        let allowance = self.collector.policy.allow(occupancy, situation);
+        space.budget.renew(allowance);
+        heap.memory.set_direct(allowance.direct);
+        self.collector.assisted = heap.assist_time();
+        self.report.used_after = space.used();
+        self.report.capacity = allowance.capacity.size();
+    }
+
+    fn verify(&mut self, when: &str) {
+        if let Some(verifier) = &mut self.collector.verifier {
+            verifier.check_heap(self.heap, &self.roots, when, self.report.number);
+            self.charge(Phase::Verify);
+        }
+    }
+
+    fn occupancy(&self) -> Occupancy {
+        self.heap.space.lock().occupancy(self.heap.external.get())
+    }
+
+    /// Charges the time since the last call to `phase`.
+    fn charge(&mut self, phase: Phase) {
+        self.report.phases.charge(phase, &mut self.clock);
+    }
+
+    /// Tells policy what a finished marking has left, and sets how much memory stays resident.
+    fn settle(&mut self, is_quiet: bool) {
+        let occupancy = self.occupancy();
+        let policy = &mut self.collector.policy;
+        policy.record_reclaimed(occupancy);
+        self.heap.space.lock().budget.resident_target = policy.resident_target(occupancy, is_quiet);
+    }
+}

@@ -1,0 +1,266 @@
+//! Decisions, as plain functions of measurements. Nothing here touches a heap or reads a clock.
+
+mod candidates;
+mod eden;
+mod marking;
+mod pace;
+mod predictor;
+mod supply;
+mod tenuring;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use eden::{DirectAllocation, EdenSizer};
+use gleaner_core::memory::Bytes;
+use marking::MarkingModel;
+pub(crate) use pace::{Lag, Pace};
+use predictor::{Average, PausePredictor};
+pub(crate) use predictor::{copying_work, explain_overrun};
+pub(crate) use supply::{Capacity, Occupancy};
+use tenuring::Tenuring;
+
+/// The share of the goal that predictions aim for, since they are often wrong.
+const AIM: f64 = 0.7;
+/// A card is at most 64 slots, and seldom more than a few.
+const SLOTS_PER_CARD: usize = 8;
+
+/// What mutators may do before the next pause.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Allowance {
+    pub(crate) bytes: Bytes,
+    pub(crate) cards: usize,
+    /// Whether they allocate in old space. Then nothing is young, and there are no candidates.
+    pub(crate) direct: bool,
+    pub(crate) capacity: Capacity,
+    /// The share of what is allocated young that is expected to become old.
+    pub(crate) promotion: f64,
+}
+
+/// What was measured in one young or mixed pause, and since the one before.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PauseSample {
+    /// Time since the last pause, less what mutators spent helping.
+    pub(crate) mutator_time: Duration,
+    /// Bytes of small objects allocated.
+    pub(crate) allocated: Bytes,
+    pub(crate) ages: [Bytes; 16],
+    pub(crate) threshold: u8,
+    /// See [`copying_work`].
+    pub(crate) work: Bytes,
+    pub(crate) copy_time: Duration,
+    /// Time that does not depend on the size of eden.
+    pub(crate) fixed_time: Duration,
+    pub(crate) was_mixed: bool,
+}
+
+/// What rules out direct allocation or a new cycle, at the end of a pause.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Situation {
+    pub(crate) has_survivors: bool,
+    pub(crate) has_candidates: bool,
+    pub(crate) is_marking: bool,
+}
+
+pub(crate) struct Policy {
+    goal: Duration,
+    fixed_eden: Option<Bytes>,
+    capacity: Capacity,
+    predictor: PausePredictor,
+    eden: EdenSizer,
+    direct: DirectAllocation,
+    tenuring: Tenuring,
+    marking: MarkingModel,
+    /// Bytes per second.
+    allocation_rate: Average,
+    /// Copying work per byte allocated.
+    work_ratio: Average,
+    last: Allowance,
+}
+
+impl Policy {
+    pub(crate) fn new(
+        capacity: Capacity,
+        goal: Duration,
+        fixed_eden: Option<Bytes>,
+        empty: Occupancy,
+    ) -> Self {
+        let last = Allowance { bytes: Bytes::ZERO, cards: 0, direct: false, capacity, promotion: 0.0 };
+        Self {
+            goal,
+            fixed_eden,
+            capacity,
+            predictor: PausePredictor::default(),
+            eden: EdenSizer::default(),
+            direct: DirectAllocation::default(),
+            tenuring: Tenuring::default(),
+            marking: MarkingModel::new(empty),
+            allocation_rate: Average::guessing(1e9),
+            work_ratio: Average::guessing(1.0),
+            last,
+        }
+    }
+
+    /// Objects of this age go to old space in the coming pause.
+    pub(crate) fn tenuring_threshold(&self) -> u8 {
+        if self.direct.is_wanted() { 0 } else { self.tenuring.threshold() }
+    }
+
+    /// The most that the coming pause keeps young.
+    pub(crate) fn survivor_limit(&self) -> Bytes {
+        (self.last.bytes / 2).max(self.capacity.small_eden() / 2)
+    }
+
+    /// Learns from an evacuation that has left `occupancy`.
+    pub(crate) fn record_pause(&mut self, sample: &PauseSample, occupancy: Occupancy) {
+        self.predictor.record(sample.work, sample.copy_time, sample.fixed_time);
+        self.marking.record_interval(sample.mutator_time, occupancy);
+        if self.last.direct {
+            return self.direct.record_direct(sample.allocated);
+        }
+        self.tenuring.record(&sample.ages, sample.threshold);
+        // A pause that came early sees objects that have had no time to die.
+        if sample.allocated >= self.last.bytes / 2 {
+            let survival = sample.ages[0].fraction_of(sample.allocated);
+            self.allocation_rate
+                .add(sample.allocated.get() as f64 / sample.mutator_time.as_secs_f64().max(1e-6));
+            if !sample.was_mixed {
+                self.work_ratio.add(sample.work.fraction_of(sample.allocated));
+            }
+            if self.fixed_eden.is_none() {
+                self.direct.record_young(survival);
+                self.eden.record(self.last.bytes, survival);
+            }
+        }
+    }
+
+    /// Whether marking should start now.
+    pub(crate) fn marking_is_due(&self, occupancy: Occupancy) -> bool {
+        self.marking.distance(self.capacity, occupancy, self.next_promotion()) == Bytes::ZERO
+    }
+
+    /// How long after a cycle starts, with no other due, the program counts as quiet.
+    pub(crate) fn quiet_interval(&self, occupancy: Occupancy) -> Duration {
+        self.marking.quiet_interval(occupancy)
+    }
+
+    /// The pace for marking that starts now.
+    pub(crate) fn marking_pace(&self, occupancy: Occupancy) -> Pace {
+        Pace::new(self.capacity, occupancy, 1.0, self.marking.expected_live(occupancy), occupancy.old)
+    }
+
+    /// The pace for `work` that follows a remark, which must leave time for the next marking.
+    pub(crate) fn sweeping_pace(&self, occupancy: Occupancy, work: Bytes) -> Pace {
+        Pace::new(self.capacity, occupancy, 0.3, work, work)
+    }
+
+    /// Learns from a finished marking that found `live` bytes, in `time` if it was concurrent.
+    pub(crate) fn record_marking(&mut self, live: Bytes, time: Option<Duration>, old: Bytes) {
+        self.capacity.follow(live, old);
+        self.marking.record_cycle(live, time);
+    }
+
+    /// Takes note of what a remark, mixed pause or full collection has left.
+    pub(crate) fn record_reclaimed(&mut self, occupancy: Occupancy) {
+        self.marking.rebase(occupancy);
+    }
+
+    /// The memory to keep resident after a marking. A quiet program keeps little beyond what it uses.
+    pub(crate) fn resident_target(&self, occupancy: Occupancy, is_quiet: bool) -> Bytes {
+        let soon_needed = self.eden.size() * 2 + self.marking.consumption_in(self.quiet_interval(occupancy));
+        let capacity = self.capacity.size();
+        if is_quiet { capacity.min(occupancy.committed + soon_needed) } else { capacity }
+    }
+
+    /// Groups of sparse regions to evacuate, from `regions` and their live bytes, if whole regions are
+    /// short, or if a quiet program has far more than it needs. `eager` asks for some regardless.
+    pub(crate) fn choose_candidates<T: Copy>(
+        &self,
+        regions: &[(T, Bytes)],
+        occupancy: Occupancy,
+        is_quiet: bool,
+        eager: bool,
+    ) -> Vec<Vec<T>> {
+        let region = self.capacity.region();
+        if eager {
+            return candidates::choose(regions, region, region * 8, Bytes::new(1), 1.0);
+        }
+        let short =
+            self.capacity.region_deficit(occupancy, self.marking.regions_needed(self.capacity, occupancy));
+        let sprawl = occupancy.committed.saturating_sub(occupancy.old * 2 + eden::STARTING_EDEN * 2);
+        let wanted = if is_quiet { short.max(sprawl) } else { short };
+        let group = self.predictor.work_in(self.goal / 5).min(self.capacity.size() / 64);
+        candidates::choose(regions, region, wanted, group, candidates::DENSEST)
+    }
+
+    /// How many of the groups, whose copying work is `groups`, to take along with `allocated` young
+    /// bytes. `None` if the first would take so long that it is better given up.
+    pub(crate) fn groups_to_collect(
+        &self,
+        allocated: Bytes,
+        groups: impl Iterator<Item = Bytes>,
+    ) -> Option<usize> {
+        let room = self.work_within_goal().saturating_sub(allocated.scale(self.work_ratio.mean()));
+        candidates::affordable(
+            groups,
+            room,
+            self.predictor.work_in(self.goal * 4).max(self.capacity.region() * 8),
+        )
+    }
+
+    /// What mutators may do until the next pause.
+    pub(crate) fn allow(&mut self, occupancy: Occupancy, situation: Situation) -> Allowance {
+        let supply = self.capacity.supply(occupancy);
+        let eden_room = self.capacity.eden_room(occupancy, self.work_ratio.high().min(1.0));
+        let cramped = eden_room < self.capacity.small_eden() && occupancy.holes > eden_room * 4;
+        let possible = !situation.has_survivors && !situation.has_candidates && self.fixed_eden.is_none();
+        self.direct.set_forced(cramped && self.fixed_eden.is_none() && !situation.has_candidates);
+        let direct = possible && self.direct.is_wanted();
+        let bytes = if direct {
+            let until_marking = self.marking.distance(self.capacity, occupancy, Bytes::ZERO);
+            let until_decision = if situation.is_marking { supply.all } else { until_marking };
+            self.direct
+                .interval()
+                .min(until_decision)
+                .min(self.capacity.size() / 8)
+                .max(self.capacity.small_eden() / 2)
+        } else {
+            self.eden_size(situation).min(eden_room).max(self.capacity.region() / 16)
+        };
+        let slots = self.work_within_goal().get() / copying_work(Bytes::ZERO, 1).get();
+        let promotion = if direct { 0.0 } else { self.work_ratio.mean().min(1.0) };
+        let cards = (slots / SLOTS_PER_CARD).max(16 << 10);
+        self.last = Allowance {
+            bytes: self.fixed_eden.unwrap_or(bytes),
+            cards,
+            direct,
+            capacity: self.capacity,
+            promotion,
+        };
+        self.last
+    }
+
+    /// Has the next allowances be direct, whatever survives. For the `stress` option.
+    pub(crate) fn try_direct(&mut self, wanted: bool) {
+        self.direct.set_trying(wanted && self.fixed_eden.is_none());
+    }
+
+    fn eden_size(&self, situation: Situation) -> Bytes {
+        eden::within_goal(&eden::Costs {
+            preferred: if situation.has_candidates { self.capacity.small_eden() } else { self.eden.size() },
+            goal: self.goal.mul_f64(AIM),
+            predictor: &self.predictor,
+            work_ratio: self.work_ratio.high(),
+            allocation_rate: self.allocation_rate.mean(),
+        })
+    }
+
+    fn work_within_goal(&self) -> Bytes {
+        self.predictor.work_in(self.goal.mul_f64(AIM).saturating_sub(self.predictor.fixed()))
+    }
+
+    fn next_promotion(&self) -> Bytes {
+        self.last.bytes.scale(self.last.promotion)
+    }
+}

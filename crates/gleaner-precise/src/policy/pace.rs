@@ -1,0 +1,91 @@
+//! Whether concurrent work is keeping up with the mutators.
+
+use std::time::Duration;
+
+use gleaner_core::memory::Bytes;
+
+use super::marking::external_runway;
+use super::supply::Supply;
+use super::{Capacity, Occupancy};
+
+/// The work may stand still for this share of the runway, while its thread wakes.
+const GRACE: f64 = 0.2;
+/// It should be finished by this share.
+const FINISH: f64 = 0.9;
+/// The shortest slice, and what a mutator that is behind owes for each `DEBT_UNIT` that it allocates.
+const SLICE: Duration = Duration::from_micros(250);
+const DEBT_UNIT: Bytes = Bytes::kib(64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Default)]
+pub(crate) enum Lag {
+    #[default]
+    None,
+    Behind,
+    /// The runway is used up.
+    Overdrawn,
+}
+
+impl Lag {
+    /// How long a mutator helps, after allocating `allocated` since it last did.
+    pub(crate) fn slice(self, allocated: Bytes, goal: Duration) -> Duration {
+        let owed = SLICE.mul_f64(allocated.fraction_of(DEBT_UNIT).clamp(1.0, 1e6));
+        match self {
+            Self::None => Duration::ZERO,
+            Self::Behind => owed.min(goal / 4),
+            Self::Overdrawn => owed * 2,
+        }
+    }
+
+    /// How long a mutator works when no thread does so for it, and it last did `since` ago: a quarter
+    /// of its time.
+    pub(crate) fn slice_when_alone(since: Duration, goal: Duration) -> Duration {
+        if since < SLICE * 3 { Duration::ZERO } else { (since / 3).min(goal / 2) }
+    }
+}
+
+/// A plan to do some work while mutators use up a runway.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pace {
+    start: Supply,
+    start_external: Bytes,
+    /// The share of the supply that is the runway.
+    share: f64,
+    expected: Bytes,
+    at_most: Bytes,
+}
+
+impl Pace {
+    pub(super) fn new(
+        capacity: Capacity,
+        now: Occupancy,
+        share: f64,
+        expected: Bytes,
+        at_most: Bytes,
+    ) -> Self {
+        Self { start: capacity.supply(now), start_external: now.external, share, expected, at_most }
+    }
+
+    /// How the work stands with `done` of it done. `pending` young bytes are expected to become old.
+    pub(crate) fn lag(&self, capacity: Capacity, now: Occupancy, pending: Bytes, done: Bytes) -> Lag {
+        let supply = capacity.supply(now);
+        // A runway of nothing would stall mutators at once. They may dip into the reserve instead.
+        let shortest = capacity.small_eden();
+        let used = |start: Bytes, now: Bytes| start.saturating_sub(now).fraction_of(start.max(shortest));
+        let heap =
+            (self.start.all.saturating_sub(supply.all) + pending).fraction_of(self.start.all.max(shortest));
+        let external = now
+            .external
+            .saturating_sub(self.start_external)
+            .fraction_of(external_runway(self.start_external));
+        let exhausted = supply.all == Bytes::ZERO && self.start.all > Bytes::ZERO;
+        let used = heap.max(used(self.start.regions, supply.regions)).max(external);
+        let total = if done < self.expected { self.expected } else { self.at_most.max(done + done / 8) };
+        if exhausted || used > 1.0 {
+            Lag::Overdrawn
+        } else if done.fraction_of(total) < (used / self.share - GRACE) / (FINISH - GRACE) {
+            Lag::Behind
+        } else {
+            Lag::None
+        }
+    }
+}

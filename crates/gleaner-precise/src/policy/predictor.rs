@@ -1,0 +1,108 @@
+//! Predicting a pause, and explaining one that missed the goal.
+
+use std::time::Duration;
+
+use gleaner_core::memory::Bytes;
+use gleaner_core::observe::{Collection, Kind, Overrun, Phase};
+
+/// A decaying mean and deviation. The first sample replaces the guess, which would otherwise take
+/// dozens of pauses to wash out.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Average {
+    mean: f64,
+    deviation: f64,
+    measured: bool,
+}
+
+impl Average {
+    pub(super) fn guessing(mean: f64) -> Self {
+        Self { mean, deviation: 0.0, measured: false }
+    }
+
+    pub(super) fn add(&mut self, sample: f64) {
+        self.add_weighted(sample, 0.3);
+    }
+
+    pub(super) fn add_weighted(&mut self, sample: f64, weight: f64) {
+        if std::mem::replace(&mut self.measured, true) {
+            self.deviation += weight * ((sample - self.mean).abs() - self.deviation);
+            self.mean += weight * (sample - self.mean);
+        } else {
+            self.mean = sample;
+        }
+    }
+
+    pub(super) fn mean(self) -> f64 {
+        self.mean
+    }
+
+    /// A value that samples seldom exceed.
+    pub(super) fn high(self) -> f64 {
+        self.mean + self.deviation
+    }
+}
+
+/// One measure for all that an evacuation does. A remembered slot is a cache miss, and costs about as
+/// much as copying this many bytes.
+pub(crate) fn copying_work(copied: Bytes, remembered_slots: usize) -> Bytes {
+    copied + Bytes::new(48) * remembered_slots
+}
+
+/// A pause takes a fixed time, mostly for roots, plus a time per byte of copying work.
+pub(super) struct PausePredictor {
+    seconds_per_byte: Average,
+    fixed_seconds: Average,
+}
+
+impl Default for PausePredictor {
+    fn default() -> Self {
+        Self { seconds_per_byte: Average::guessing(0.5e-9), fixed_seconds: Average::guessing(20e-6) }
+    }
+}
+
+impl PausePredictor {
+    /// Less work than this says more about cold caches than about its rate.
+    const SMALLEST_SAMPLE: Bytes = Bytes::kib(128);
+
+    pub(super) fn record(&mut self, work: Bytes, copy_time: Duration, fixed_time: Duration) {
+        self.fixed_seconds.add(fixed_time.as_secs_f64());
+        if work >= Self::SMALLEST_SAMPLE {
+            // One pause that lost its processor must not shrink eden for long.
+            let sample = copy_time.as_secs_f64() / work.get() as f64;
+            let cap =
+                if self.seconds_per_byte.measured { self.seconds_per_byte.mean * 3.0 } else { f64::MAX };
+            self.seconds_per_byte.add(sample.min(cap));
+        }
+    }
+
+    pub(super) fn fixed(&self) -> Duration {
+        Duration::from_secs_f64(self.fixed_seconds.mean())
+    }
+
+    /// The copying work that fits in `time`.
+    pub(super) fn work_in(&self, time: Duration) -> Bytes {
+        Bytes::new((time.as_secs_f64() / self.seconds_per_byte.high().max(1e-12)) as usize)
+    }
+}
+
+/// Why a pause with this many `workers` took longer than `goal`, if it did.
+pub(crate) fn explain_overrun(pause: &Collection, goal: Duration, workers: usize) -> Option<Overrun> {
+    if pause.pause <= goal {
+        return None;
+    }
+    let evacuation = &pause.evacuation;
+    let copied =
+        |worker: &gleaner_core::observe::WorkerReport| worker.survived + worker.promoted + worker.failed;
+    let (total, busiest) = (evacuation.total(copied), evacuation.workers.iter().map(copied).max());
+    let remembered = copying_work(Bytes::ZERO, evacuation.total(|worker| worker.remembered_slots));
+    Some(match Phase::ALL.iter().max_by_key(|&&phase| pause.phases.get(phase))? {
+        Phase::Verify => Overrun::Verifying,
+        _ if matches!(pause.kind, Kind::Full | Kind::Abandoned) => Overrun::FullCollection,
+        Phase::Stop => Overrun::SlowSafepoint,
+        Phase::Roots => Overrun::Roots,
+        Phase::Evacuate if remembered > total => Overrun::Remembered,
+        Phase::Evacuate if workers > 1 && busiest > Some(total.scale(0.9)) => Overrun::SerialCopy,
+        Phase::Evacuate => Overrun::Survivors,
+        _ => Overrun::Reclaiming,
+    })
+}

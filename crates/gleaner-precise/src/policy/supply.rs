@@ -1,0 +1,100 @@
+//! How big the heap means to be, and how much of that is left.
+
+use gleaner_core::memory::Bytes;
+
+/// With no `heap` option, the capacity is this many times the live size, plus `SPARE`.
+const GROWTH: f64 = 2.2;
+const SPARE: Bytes = Bytes::mib(16);
+
+/// How full the heap is. Young regions count as free, since the next pause frees them.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Occupancy {
+    /// The regions that hold old and large objects.
+    pub(crate) committed: Bytes,
+    /// The space in them that can still be filled.
+    pub(crate) holes: Bytes,
+    /// The old objects, live or not.
+    pub(crate) old: Bytes,
+    /// The regions that must stay free for allocation between safepoints.
+    pub(crate) headroom: Bytes,
+    /// Memory that objects own outside the heap.
+    pub(crate) external: Bytes,
+}
+
+/// What old space can still take, beyond the headroom and a small eden.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Supply {
+    /// In holes and whole regions.
+    pub(super) all: Bytes,
+    /// In whole regions, which is all that large objects can use.
+    pub(super) regions: Bytes,
+}
+
+/// The size that the heap means to stay within: its limit, or less if it follows the live size.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Capacity {
+    size: Bytes,
+    limit: Bytes,
+    region: Bytes,
+    follows_live: bool,
+}
+
+impl Capacity {
+    pub(crate) fn new(limit: Bytes, region: Bytes, follows_live: bool) -> Self {
+        let mut capacity = Self { size: limit, limit, region, follows_live };
+        capacity.follow(Bytes::ZERO, Bytes::ZERO);
+        capacity
+    }
+
+    pub(crate) fn size(self) -> Bytes {
+        self.size
+    }
+
+    pub(super) fn region(self) -> Bytes {
+        self.region
+    }
+
+    /// Adapts to a marking that found `live` bytes and has left `old`, which includes what was allocated
+    /// while it ran.
+    pub(super) fn follow(&mut self, live: Bytes, old: Bytes) {
+        if self.follows_live {
+            let wanted = live.scale(GROWTH).max(old + live / 8) + SPARE;
+            self.size = (wanted + self.region * 4).min(self.limit);
+        }
+    }
+
+    /// The eden that there is always meant to be room for.
+    pub(super) fn small_eden(self) -> Bytes {
+        (self.size / 64).max(self.region).min(Bytes::mib(2))
+    }
+
+    /// The free regions that old objects are not meant to take.
+    fn reserve(self, occupancy: Occupancy) -> Bytes {
+        occupancy.headroom + self.small_eden() * 2
+    }
+
+    pub(super) fn supply(self, occupancy: Occupancy) -> Supply {
+        let taken = occupancy.committed + self.reserve(occupancy);
+        Supply {
+            all: (self.size + occupancy.holes).saturating_sub(taken),
+            regions: self.size.saturating_sub(taken),
+        }
+    }
+
+    /// The largest eden that fits beside its own survivors, if this share of it survives.
+    pub(super) fn eden_room(self, occupancy: Occupancy, survival: f64) -> Bytes {
+        let taken = occupancy.committed + occupancy.headroom;
+        // A capacity below the limit is a wish, and not worth starving the program for.
+        let regions =
+            self.size.saturating_sub(taken).max(self.small_eden() * 2).min(self.limit.saturating_sub(taken));
+        let regions = regions.saturating_sub(self.region / 2);
+        regions.min((regions + occupancy.holes / 2).scale(1.0 / (1.0 + survival.max(0.25))))
+    }
+
+    /// The whole regions to win by evacuating sparse ones, given that `needed` are wanted for large
+    /// objects. Zero unless regions are short: otherwise filling holes is cheaper.
+    pub(super) fn region_deficit(self, occupancy: Occupancy, needed: Bytes) -> Bytes {
+        let least = occupancy.committed + occupancy.headroom + self.small_eden() + needed;
+        if least <= self.size { Bytes::ZERO } else { least - self.size + self.small_eden() + self.size / 32 }
+    }
+}

@@ -1,0 +1,255 @@
+//! The heap's address space and side tables.
+//!
+//! Two bitmaps have a bit for every word of an object. **Valid** holds the old objects: those that the
+//! last finished marking found, and all placed in old space since. Its runs of zeros are the holes, and
+//! its runs of ones can be parsed. **Marks** is the present cycle's, and takes its place at remark.
+//!
+//! Invariant: a free region has no valid bit and no dirty card.
+
+use gleaner_core::memory::{Addr, Bitmap, Bytes, Span, Table, Zeroable};
+use gleaner_core::os::{HUGE_PAGE, MapError, Mapping};
+use gleaner_core::sync::{AtomicBool, AtomicU8, AtomicU32, Ordering::Relaxed};
+
+use super::{Attributes, Geometry, RegionId, RegionMap};
+use crate::remember::Cards;
+use crate::{HeapError, Object, object};
+
+/// A small program stays on small pages: the first huge one would add 2 MiB at a stroke.
+const SMALL_PAGES: Bytes = Bytes::mib(2);
+/// What `poison` writes. Read as a header or as a reference, it is invalid.
+const POISON: u8 = 0xDB;
+
+/// Relaxed throughout: each field changes in a pause or under the space lock, or is a counter that is
+/// read in a later pause.
+pub(crate) struct RegionData {
+    /// How often the region was freed, so that identity hashes differ when an address is used again.
+    reuses: AtomicU32,
+    /// The words marked in this cycle. It means nothing in a large region.
+    live_words: AtomicU32,
+    /// A condemned young region's place in the collection set, or a candidate's group.
+    pub(crate) index: AtomicU32,
+    /// Whether this pause left an object in place here.
+    pub(crate) has_kept: AtomicBool,
+}
+
+// SAFETY: integers and `false`.
+unsafe impl Zeroable for RegionData {}
+
+pub(crate) struct Memory {
+    pub(crate) map: RegionMap,
+    pub(crate) geometry: Geometry,
+    pub(crate) cards: Cards,
+    bitmaps: [Bitmap; 2],
+    /// This and the next two change only in pauses, so Relaxed does.
+    swapped: AtomicBool,
+    marking: AtomicBool,
+    direct: AtomicBool,
+    poisons: bool,
+    regions: Table<RegionData>,
+    _attributes: Table<AtomicU8>,
+    reservation: Mapping,
+}
+
+impl Memory {
+    /// Reserves the first of `choices` that the system allows.
+    pub(crate) fn reserve(choices: &[Geometry], poisons: bool) -> Result<Self, HeapError> {
+        let attempts =
+            choices.iter().flat_map(|&geometry| geometry.reservations().map(|size| (geometry, size)));
+        attempts
+            .into_iter()
+            .find_map(|(geometry, size)| Self::map(geometry, size, poisons).ok())
+            .ok_or_else(|| choices[choices.len() - 1].refused())
+    }
+
+    fn map(geometry: Geometry, size: Bytes, poisons: bool) -> Result<Self, MapError> {
+        let reservation = Mapping::aligned(size, HUGE_PAGE)?;
+        reservation.use_huge_pages(Bytes::ZERO..SMALL_PAGES, false);
+        reservation.use_huge_pages(SMALL_PAGES..size, true);
+        let count = size.get() / geometry.region.get();
+        let attributes = Table::new(count.next_power_of_two())?;
+        let map = RegionMap::new(Span::new(reservation.start(), size), geometry.region, &attributes);
+        Ok(Self {
+            map,
+            geometry,
+            cards: Cards::new(reservation.start(), size, geometry.slot)?,
+            bitmaps: [Bitmap::new(size.words())?, Bitmap::new(size.words())?],
+            swapped: AtomicBool::new(false),
+            marking: AtomicBool::new(false),
+            direct: AtomicBool::new(false),
+            poisons,
+            regions: Table::new(count)?,
+            _attributes: attributes,
+            reservation,
+        })
+    }
+
+    /// The regions in the reservation, which is more than the limit allows in use.
+    pub(crate) fn region_count(&self) -> usize {
+        self.regions.len()
+    }
+
+    #[inline(always)]
+    pub(crate) fn region(&self, region: RegionId) -> &RegionData {
+        &self.regions[region.0]
+    }
+
+    #[inline(always)]
+    pub(crate) fn valid(&self) -> &Bitmap {
+        &self.bitmaps[usize::from(self.swapped.load(Relaxed))]
+    }
+
+    #[inline(always)]
+    pub(crate) fn marks(&self) -> &Bitmap {
+        &self.bitmaps[usize::from(!self.swapped.load(Relaxed))]
+    }
+
+    /// Makes the finished marks the valid objects. The new marks are dirty until `clear_marks`.
+    pub(crate) fn swap_bitmaps(&self) {
+        self.swapped.fetch_xor(true, Relaxed);
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_marking(&self) -> bool {
+        self.marking.load(Relaxed)
+    }
+
+    pub(crate) fn set_marking(&self, marking: bool) {
+        self.marking.store(marking, Relaxed);
+    }
+
+    /// Whether mutators allocate in old space. While they do, nothing is young or a candidate.
+    pub(crate) fn is_direct(&self) -> bool {
+        self.direct.load(Relaxed)
+    }
+
+    pub(crate) fn set_direct(&self, direct: bool) {
+        self.direct.store(direct, Relaxed);
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_valid(&self, object: Addr) -> bool {
+        self.valid().get(self.map.bit(object))
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_marked(&self, object: Addr) -> bool {
+        self.marks().get(self.map.bit(object))
+    }
+
+    /// Whether the object at this address in the heap is old.
+    #[inline(always)]
+    pub(crate) fn is_old(&self, object: Addr) -> bool {
+        let attributes = self.map.at(object);
+        attributes.has(Attributes::OLD) || attributes.has(Attributes::LARGE) && self.is_valid(object)
+    }
+
+    /// Records that `span` holds old objects from now on. While marking they count as marked, and the
+    /// caller adds them to their region's live bytes.
+    #[inline]
+    pub(crate) fn make_old(&self, span: Span) {
+        if self.is_marking() {
+            self.marks().set_range::<true>(self.map.bits(span));
+        }
+        self.valid().set_range::<true>(self.map.bits(span));
+    }
+
+    /// Undoes `make_old`, for a part that was never used.
+    pub(crate) fn make_hole(&self, span: Span) {
+        if self.is_marking() {
+            self.marks().clear_range::<true>(self.map.bits(span));
+        }
+        self.valid().clear_range::<true>(self.map.bits(span));
+    }
+
+    pub(crate) fn live(&self, region: RegionId) -> Bytes {
+        Bytes::WORD * self.region(region).live_words.load(Relaxed) as usize
+    }
+
+    pub(crate) fn add_live(&self, region: RegionId, size: Bytes) {
+        self.region(region).live_words.fetch_add(size.words() as u32, Relaxed);
+    }
+
+    pub(crate) fn remove_live(&self, region: RegionId, size: Bytes) {
+        self.region(region).live_words.fetch_sub(size.words() as u32, Relaxed);
+    }
+
+    pub(crate) fn clear_marks(&self, region: RegionId) {
+        self.marks().clear_range::<false>(self.map.bits(self.map.span(region)));
+        self.region(region).live_words.store(0, Relaxed);
+    }
+
+    /// The runs of set bits of `bitmap` in `within`.
+    pub(crate) fn runs<'a>(&'a self, bitmap: &'a Bitmap, within: Span) -> impl Iterator<Item = Span> + 'a {
+        let mut bits = self.map.bits(within);
+        std::iter::from_fn(move || {
+            let start = bitmap.first_set(bits.clone())?;
+            bits.start = bitmap.first_clear(start..bits.end).unwrap_or(bits.end);
+            Some(Span { start: self.map.address(start), end: self.map.address(bits.start) })
+        })
+    }
+
+    /// The objects of a small region that `bitmap` holds.
+    ///
+    /// # Safety
+    /// No thread may hold a buffer in the region, and those objects must not be forwarded.
+    pub(crate) unsafe fn objects<'a>(
+        &'a self,
+        bitmap: &'a Bitmap,
+        region: RegionId,
+    ) -> impl Iterator<Item = (Object, object::Header, Bytes)> + 'a {
+        // SAFETY: with no buffer open, a run of set bits is whole objects and fillers.
+        self.runs(bitmap, self.map.span(region)).flat_map(|run| unsafe { object::objects_in(run) })
+    }
+
+    /// The identity hash of an object that has not moved since it was first asked for one.
+    pub(crate) fn address_hash(&self, object: Addr) -> u64 {
+        // A large object's region may be freed only when it is, so its count is as stable as any other.
+        let reuses = self.region(self.map.region_of(object)).reuses.load(Relaxed);
+        let seed = self.map.bit(object) as u64 ^ u64::from(reuses) << 38;
+        let product = u128::from(seed) * 0x9E37_79B9_7F4A_7C15;
+        (product as u64 ^ (product >> 64) as u64).wrapping_mul(0xBF58_476D_1CE4_E5B9).rotate_left(32)
+    }
+
+    pub(super) fn mark_free(&self, region: RegionId) {
+        self.map.set(region, Attributes::FREE);
+        self.region(region).reuses.fetch_add(1, Relaxed);
+    }
+
+    /// Overwrites `dead` if the `poison` option is on.
+    ///
+    /// # Safety
+    /// Nothing may use `dead` until it is allocated again.
+    pub(crate) unsafe fn poison(&self, dead: Span) {
+        if self.poisons {
+            // SAFETY: the caller's promise.
+            unsafe { dead.start.as_ptr::<u8>().write_bytes(POISON, dead.size().get()) }
+        }
+    }
+
+    /// Overwrites the holes of an old region if the `poison` option is on.
+    ///
+    /// # Safety
+    /// Nothing may use an object that is not valid there.
+    pub(crate) unsafe fn poison_holes(&self, region: RegionId) {
+        if self.poisons {
+            let mut rest = self.map.span(region);
+            for run in self.runs(self.valid(), rest).chain([Span::new(rest.end, Bytes::ZERO)]) {
+                // SAFETY: the caller's promise.
+                unsafe { self.poison(Span { start: rest.start, end: run.start }) };
+                rest.start = run.end;
+            }
+        }
+    }
+
+    /// Gives `free` and its part of the side tables back to the system.
+    ///
+    /// # Safety
+    /// `free` must be whole free regions, and stay free during the call.
+    pub(super) unsafe fn discard(&self, free: Span) {
+        let base = self.reservation.start();
+        // SAFETY: free regions hold nothing.
+        unsafe { self.reservation.discard(free.start - base..free.end - base) };
+        self.bitmaps.iter().for_each(|bitmap| bitmap.discard(self.map.bits(free)));
+        self.cards.discard(free);
+    }
+}

@@ -1,0 +1,13 @@
+//! The reservation, its regions and the side tables that describe them.
+
+mod geometry;
+mod large;
+mod map;
+mod memory;
+mod pool;
+
+pub(crate) use geometry::Geometry;
+pub(crate) use large::LargeArea;
+pub(crate) use map::{Attributes, RegionId, RegionMap};
+pub(crate) use memory::Memory;
+pub(crate) use pool::RegionPool;

@@ -1,0 +1,149 @@
+//! Sparse old regions that mixed pauses are to evacuate, and what refers to them.
+//!
+//! Regions that are collected together form a group with one remembered set. The sets exist only from a
+//! remark until the next marking starts, and in that time the only old objects that die or move are
+//! those in candidates. So an entry is stale exactly when the group that it lies in has been collected.
+
+use gleaner_core::memory::{Addr, Bytes};
+use gleaner_core::sync::Ordering::Relaxed;
+
+use crate::Object;
+use crate::region::{Attributes, Memory, RegionId};
+use crate::task::Task;
+
+/// A set of groups fits in a word.
+pub(crate) const MOST_GROUPS: usize = 64;
+
+/// A slot or a logged object that refers into a group.
+#[derive(Clone, Copy)]
+pub(crate) struct Referrer {
+    pub(crate) task: Task,
+    /// The group that the referrer itself lies in, if any.
+    lies_in: Option<u8>,
+    refers_to: u8,
+}
+
+/// Referrers that one thread has found and not yet filed.
+#[derive(Default)]
+pub(crate) struct Referrers(Vec<Referrer>);
+
+impl Referrers {
+    /// Notes that the old `slot` refers to `target`, which is in a candidate.
+    #[inline]
+    pub(crate) fn add_slot(&mut self, memory: &Memory, slot: Addr, target: Addr) {
+        self.add(memory, Task::plain(slot), slot, group_index(memory, target));
+    }
+
+    /// The set of groups that holds just that of `target`, which is in a candidate.
+    #[inline]
+    pub(crate) fn group_set(memory: &Memory, target: Addr) -> u64 {
+        1 << group_index(memory, target)
+    }
+
+    /// Notes that the old, logged `owner` refers into each of `groups`.
+    pub(crate) fn add_owner(&mut self, memory: &Memory, owner: Object, groups: u64) {
+        for group in gleaner_core::memory::ones(groups) {
+            self.add(memory, Task::owner(owner), owner.addr(), group as u8);
+        }
+    }
+
+    #[inline]
+    fn add(&mut self, memory: &Memory, task: Task, place: Addr, refers_to: u8) {
+        let lies_in = memory.map.at(place).has(Attributes::CANDIDATE).then(|| group_index(memory, place));
+        // A reference within a group is found when its holder is copied.
+        if lies_in != Some(refers_to) {
+            self.0.push(Referrer { task, lies_in, refers_to });
+        }
+    }
+}
+
+#[inline]
+fn group_index(memory: &Memory, address: Addr) -> u8 {
+    memory.region(memory.map.region_of(address)).index.load(Relaxed) as u8
+}
+
+#[derive(Default)]
+pub(crate) struct Group {
+    pub(crate) regions: Vec<RegionId>,
+    pub(crate) live: Bytes,
+    pub(crate) referrers: Vec<Referrer>,
+    /// The objects with destructors in these regions.
+    pub(crate) destructibles: Vec<Object>,
+}
+
+#[derive(Default)]
+pub(crate) struct Candidates {
+    /// Best yield first. `None` once collected or given up.
+    groups: Vec<Option<Group>>,
+    collected: u64,
+}
+
+impl Candidates {
+    /// Makes candidates of `groups`, and moves their objects out of `destructibles`.
+    pub(crate) fn new(memory: &Memory, groups: Vec<Vec<RegionId>>, destructibles: &mut Vec<Object>) -> Self {
+        assert!(groups.len() <= MOST_GROUPS);
+        let mut groups: Vec<Group> =
+            groups.into_iter().map(|regions| Group { regions, ..Group::default() }).collect();
+        for (index, group) in groups.iter_mut().enumerate() {
+            for &region in &group.regions {
+                memory.map.set(region, Attributes::OLD | Attributes::CANDIDATE | Attributes::TRACKED);
+                memory.region(region).index.store(index as u32, Relaxed);
+                group.live += memory.live(region);
+            }
+        }
+        if !groups.is_empty() {
+            let in_candidate = |object: &mut Object| memory.map.at(object.addr()).has(Attributes::CANDIDATE);
+            for object in destructibles.extract_if(.., in_candidate) {
+                groups[usize::from(group_index(memory, object.addr()))].destructibles.push(object);
+            }
+        }
+        Self { groups: groups.into_iter().map(Some).collect(), collected: 0 }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.remaining().next().is_none()
+    }
+
+    /// The groups still to be collected, best first.
+    pub(crate) fn remaining(&self) -> impl Iterator<Item = &Group> {
+        self.groups.iter().flatten()
+    }
+
+    pub(crate) fn file(&mut self, found: &mut Referrers) {
+        for referrer in found.0.drain(..) {
+            let group = self.groups[usize::from(referrer.refers_to)].as_mut();
+            group.expect("only a candidate's referrers are noted").referrers.push(referrer);
+        }
+    }
+
+    /// Takes the best `count` groups for evacuation, merged into one with no stale referrer.
+    pub(crate) fn take_to_collect(&mut self, count: usize) -> Group {
+        let (mut merged, taken) = self.take(count);
+        self.collected |= taken;
+        merged
+            .referrers
+            .retain(|referrer| referrer.lies_in.is_none_or(|group| self.collected >> group & 1 == 0));
+        merged
+    }
+
+    /// Takes the best `count` groups, which become ordinary old regions again, merged into one.
+    pub(crate) fn give_up(&mut self, memory: &Memory, count: usize) -> Group {
+        let (merged, _) = self.take(count);
+        merged.regions.iter().for_each(|&region| memory.map.set(region, Attributes::OLD));
+        merged
+    }
+
+    fn take(&mut self, count: usize) -> (Group, u64) {
+        let (mut merged, mut taken) = (Group::default(), 0);
+        let remaining =
+            self.groups.iter_mut().enumerate().filter_map(|(index, group)| Some((index, group.take()?)));
+        for (index, mut group) in remaining.take(count) {
+            taken |= 1 << index;
+            merged.regions.append(&mut group.regions);
+            merged.live += group.live;
+            merged.referrers.append(&mut group.referrers);
+            merged.destructibles.append(&mut group.destructibles);
+        }
+        (merged, taken)
+    }
+}

@@ -1,0 +1,46 @@
+//! How a pause finds the references from old objects into what it evacuates.
+//!
+//! A store into an old object dirties that slot's bit in a card, or logs the whole object. A pause
+//! visits those, remembers again what still refers to a survivor, and files what refers to a candidate
+//! in that candidate's set.
+
+mod candidates;
+mod cards;
+
+pub(crate) use candidates::{Candidates, Group, MOST_GROUPS, Referrers};
+pub(crate) use cards::Cards;
+
+use crate::Object;
+
+/// What a thread or worker gathers for the next pause.
+#[derive(Default)]
+pub(crate) struct Queues {
+    /// The dirty card queue. A card may be in it twice, or be clean again.
+    pub(crate) cards: Vec<usize>,
+    /// The objects whose header says logged, each once.
+    pub(crate) logged: Vec<Object>,
+    /// Objects with destructors.
+    pub(crate) young_destructibles: Vec<Object>,
+    pub(crate) old_destructibles: Vec<Object>,
+}
+
+impl Queues {
+    pub(crate) fn append(&mut self, other: &mut Self) {
+        self.cards.append(&mut other.cards);
+        self.logged.append(&mut other.logged);
+        self.young_destructibles.append(&mut other.young_destructibles);
+        self.old_destructibles.append(&mut other.old_destructibles);
+    }
+
+    /// Empties the log, and returns what was in it.
+    ///
+    /// # Safety
+    /// The world must be stopped, and no logged object may have been freed or moved.
+    pub(crate) unsafe fn unlog_all(&mut self) -> Vec<Object> {
+        for object in &self.logged {
+            // SAFETY: the caller's promise.
+            unsafe { object.set_header(object.header().without(crate::object::Header::LOGGED)) }
+        }
+        std::mem::take(&mut self.logged)
+    }
+}

@@ -1,0 +1,196 @@
+//! What a runtime tells the heap, and the two widths of slot.
+
+use std::ops::Range;
+
+use gleaner_core::memory::{Addr, Bytes};
+use gleaner_core::sync::{AtomicU32, AtomicU64, Ordering};
+use gleaner_core::trace::Slots;
+
+use crate::{Object, TypeInfo};
+
+/// How a runtime encodes references and finds its roots. The collector is compiled once for each.
+///
+/// A reference is the address of an object's header plus any tag bits. To move it, the collector adds
+/// the distance to the word, which keeps the tags.
+///
+/// # Safety
+/// - One rule must tell references from other bits in every slot: [`decode`](Self::decode), or
+///   [`untag_compressed`](Self::untag_compressed) for 32-bit slots. Zero is never a reference.
+/// - Every reference in a root or an object must name an object of this heap.
+/// - Every root must be reported in every call, and stay valid until the callback returns or calls
+///   [`Slots::flush`]. Roots may be unaligned, of either width, and reported twice.
+/// - Callbacks must not use the heap or read other objects, which may be half moved. They may run on any
+///   thread, and a panic in one aborts the process.
+pub unsafe trait Runtime: Send + Sync + Sized + 'static {
+    /// The slots inside objects: `u64`, or `u32` for compressed references.
+    type Slot: Slot;
+
+    /// The roots that belong to one [`Mutator`](crate::Mutator), such as an interpreter's stack.
+    type ThreadRoots: Send;
+
+    /// A compressed reference is the object's offset from [`Heap::base`](crate::Heap::base), shifted
+    /// right by this much: from 0 to 3. It limits the heap to 4 GiB shifted left by as much.
+    const COMPRESSED_SHIFT: u32 = 3;
+
+    /// The address in a 64-bit word, without its tags. For a word that is not a reference, anything
+    /// outside the heap, such as 0. The heap never lies below 2 MiB or above 2^48.
+    fn decode(word: u64) -> usize;
+
+    /// A 32-bit word without its tags, or 0 if it is not a reference.
+    #[inline(always)]
+    fn untag_compressed(word: u32) -> u32 {
+        word
+    }
+
+    /// Reports one thread's roots. That thread is at a safepoint or in `blocking`.
+    fn trace_thread_roots(&self, roots: &mut Self::ThreadRoots, slots: &mut Slots<'_>);
+
+    /// Reports the roots that belong to no thread.
+    fn trace_global_roots(&self, _slots: &mut Slots<'_>) {}
+
+    /// Reports each slot of an object once, if its type was made [`with_custom_trace`] or
+    /// [`with_logged_trace`]. The collector may use the slots after this returns.
+    ///
+    /// # Safety
+    /// `object` must be an initialised object of such a type.
+    ///
+    /// [`with_custom_trace`]: TypeInfo::with_custom_trace
+    /// [`with_logged_trace`]: TypeInfo::with_logged_trace
+    unsafe fn trace_object(object: Object, _visit: Visit, _slots: &mut Slots<'_>) {
+        // SAFETY: the caller passes an object.
+        let name = Self::type_name(unsafe { object.type_info() });
+        panic!("type `{name}` asks to be traced by `Runtime::trace_object`, which is not implemented");
+    }
+
+    /// Releases what a dead object owned, if its type was made
+    /// [`with_destructor`](TypeInfo::with_destructor). It runs once, on a mutator's thread after the
+    /// pause, or when the heap is dropped.
+    ///
+    /// # Safety
+    /// `object` must be such an object or a copy of its bytes. Its references may dangle.
+    unsafe fn destroy(object: Object) {
+        // SAFETY: the caller passes an object.
+        let name = Self::type_name(unsafe { object.type_info() });
+        panic!("type `{name}` asks for `Runtime::destroy`, which is not implemented");
+    }
+
+    /// A type's name, for reports.
+    fn type_name(info: &'static TypeInfo) -> &'static str {
+        info.name()
+    }
+}
+
+/// The part of an object that [`Runtime::trace_object`] is to report.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Visit {
+    /// The elements to report. The body belongs to the visit whose range starts at 0.
+    pub elements: Range<usize>,
+    /// Whether the slots may be rewritten. If so, no mutator is running and no other thread visits this
+    /// part; if not, mutators may be reading the object and storing to its slots.
+    pub in_pause: bool,
+}
+
+/// The type of a slot: `u64` or `u32`.
+pub trait Slot: Word {
+    /// Reports a slot of this type, with [`Slots::full`] or [`Slots::compressed`].
+    ///
+    /// # Safety
+    /// As for those.
+    unsafe fn report(slot: *mut Self, slots: &mut Slots<'_>);
+}
+
+impl Slot for u64 {
+    #[inline(always)]
+    unsafe fn report(slot: *mut Self, slots: &mut Slots<'_>) {
+        // SAFETY: the caller's promise.
+        unsafe { slots.full(slot) }
+    }
+}
+
+impl Slot for u32 {
+    #[inline(always)]
+    unsafe fn report(slot: *mut Self, slots: &mut Slots<'_>) {
+        // SAFETY: the caller's promise.
+        unsafe { slots.compressed(slot) }
+    }
+}
+
+pub(crate) use sealed::Word;
+
+mod sealed {
+    use super::*;
+
+    /// Every `unsafe` method here needs `slot` to be valid and aligned, and accessed only atomically
+    /// by other threads meanwhile.
+    pub trait Word: Copy + Eq + Default + Send + Sync + 'static {
+        const SIZE: Bytes = Bytes::new(size_of::<Self>());
+
+        /// How far from `base` the word points. At least the heap's size if it is no reference, except
+        /// that a compressed null gives 0, where no object ever is.
+        fn offset<R: Runtime>(self, base: Addr) -> usize;
+        /// The word after its object has moved.
+        fn moved<R: Runtime>(self, from: Addr, to: Addr) -> Self;
+        unsafe fn load(slot: Addr, order: Ordering) -> Self;
+        unsafe fn store(self, slot: Addr, order: Ordering);
+        unsafe fn swap(self, slot: Addr) -> Self;
+        unsafe fn replace_if(self, slot: Addr, current: Self) -> Result<Self, Self>;
+    }
+
+    macro_rules! atomic_access {
+        ($atomic:ty) => {
+            #[inline(always)]
+            unsafe fn load(slot: Addr, order: Ordering) -> Self {
+                // SAFETY: the trait's contract is that of `from_ptr`.
+                unsafe { <$atomic>::from_ptr(slot.as_ptr()) }.load(order)
+            }
+
+            #[inline(always)]
+            unsafe fn store(self, slot: Addr, order: Ordering) {
+                // SAFETY: as in `load`.
+                unsafe { <$atomic>::from_ptr(slot.as_ptr()) }.store(self, order)
+            }
+
+            #[inline(always)]
+            unsafe fn swap(self, slot: Addr) -> Self {
+                // SAFETY: as in `load`. AcqRel publishes our object and acquires the one we get.
+                unsafe { <$atomic>::from_ptr(slot.as_ptr()) }.swap(self, Ordering::AcqRel)
+            }
+
+            #[inline(always)]
+            unsafe fn replace_if(self, slot: Addr, current: Self) -> Result<Self, Self> {
+                // SAFETY: as in `load`. The orderings are those of `swap`.
+                let slot = unsafe { <$atomic>::from_ptr(slot.as_ptr()) };
+                slot.compare_exchange(current, self, Ordering::AcqRel, Ordering::Acquire)
+            }
+        };
+    }
+
+    impl Word for u64 {
+        #[inline(always)]
+        fn offset<R: Runtime>(self, base: Addr) -> usize {
+            R::decode(self).wrapping_sub(base.bits())
+        }
+
+        #[inline(always)]
+        fn moved<R: Runtime>(self, from: Addr, to: Addr) -> Self {
+            self.wrapping_add(to.bits().wrapping_sub(from.bits()) as u64)
+        }
+
+        atomic_access!(AtomicU64);
+    }
+
+    impl Word for u32 {
+        #[inline(always)]
+        fn offset<R: Runtime>(self, _base: Addr) -> usize {
+            (R::untag_compressed(self) as usize) << R::COMPRESSED_SHIFT
+        }
+
+        #[inline(always)]
+        fn moved<R: Runtime>(self, from: Addr, to: Addr) -> Self {
+            self.wrapping_add((to.bits().wrapping_sub(from.bits()) >> R::COMPRESSED_SHIFT) as u32)
+        }
+
+        atomic_access!(AtomicU32);
+    }
+}
