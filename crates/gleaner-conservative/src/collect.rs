@@ -1,0 +1,138 @@
+//! One collection, step by step.
+
+use std::time::Instant;
+
+use gleaner_core::memory::Addr;
+use gleaner_core::observe::{Cause, Collection, Kind, Phase};
+use gleaner_core::sync::Ordering::Relaxed;
+use gleaner_core::world::StackTop;
+use gleaner_core::{fatal, os};
+
+use crate::mark::Marker;
+use crate::{Heap, Locked, Notice, Tuning};
+
+type Stop<'a> = &'a mut dyn FnMut() -> bool;
+
+impl Heap {
+    /// Collects, and runs the finalizers that are due. Returns false if collection is disabled, or `stop`
+    /// returned true; nothing is lost then. With `shrink`, all free memory goes back to the system.
+    pub fn collect(&'static self, stop: Stop<'_>, shrink: bool) -> bool {
+        let _errno = os::SavedErrno::new();
+        let heap = self.lock();
+        let finished = heap.collect(Cause::Request, stop);
+        if finished && shrink {
+            let in_slabs = heap.pool.borrow().in_slabs();
+            heap.sizing.borrow_mut().shrink_to(in_slabs);
+            heap.pool.borrow_mut().trim(&self.space, in_slabs);
+            heap.publish_size();
+        }
+        drop(heap);
+        self.attend_to_finalizers();
+        finished
+    }
+}
+
+impl Locked {
+    pub(crate) fn collect(&self, cause: Cause, stop: Stop<'_>) -> bool {
+        let (thread, tuning) = (self.heap.thread(), self.heap.host.tuning());
+        let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
+        if tuning.disabled || self.busy.get() || stop() {
+            return false;
+        }
+        self.busy.set(true);
+        self.retire_runs(thread);
+        os::wipe_stack();
+        let finished = os::with_registers_on_stack(|top| {
+            let blocked_at = thread.stoppable.top();
+            thread.stoppable.set_top(StackTop::at(top));
+            let finished =
+                fatal::abort_on_panic("a collection", || self.run_collection(cause, &tuning, stop));
+            thread.stoppable.set_top(blocked_at);
+            finished
+        });
+        os::wipe_stack();
+        self.busy.set(false);
+        finished
+    }
+
+    fn run_collection(&self, cause: Cause, tuning: &Tuning, stop: Stop<'_>) -> bool {
+        let host = self.heap.host;
+        Heap::set_padding(tuning.interior_pointers);
+        host.notice(Notice::Started);
+        self.update_toggles();
+        self.prepare_markers();
+        host.notice(Notice::Stopping);
+        let mut report = os::with_libraries_fixed(|| self.pause(cause, tuning, stop));
+        host.notice(Notice::Restarted);
+        if report.kind == Kind::Abandoned {
+            self.markers.borrow_mut().end();
+            self.reach_everything();
+            self.heap.observers.end(&report);
+            return false;
+        }
+
+        let mut clock = Instant::now();
+        host.notice(Notice::ReclaimStarted);
+        self.queue_finalizers();
+        self.markers.borrow_mut().end();
+        self.disclaim();
+        self.clear_long_links();
+        self.check_guards();
+        if tuning.find_leaks {
+            self.report_leaks();
+        }
+        self.reclaim(cause, tuning, &mut report);
+        host.notice(Notice::ReclaimEnded);
+        report.phases.charge(Phase::Reclaim, &mut clock);
+        self.heap.observers.end(&report);
+        host.notice(Notice::Ended(&report));
+        true
+    }
+
+    /// All that happens with the world stopped. Nothing here may call `malloc`.
+    fn pause(&self, cause: Cause, tuning: &Tuning, stop: Stop<'_>) -> Collection {
+        let host = self.heap.host;
+        self.list_segments(tuning.scan_libraries);
+        let start = Instant::now();
+        let mut clock = start;
+        self.stop_world();
+        let mut report = self.heap.observers.begin(cause);
+        report.phases.charge(Phase::Stop, &mut clock);
+        host.notice(Notice::Stopped);
+
+        host.notice(Notice::MarkStarted);
+        self.markers.borrow_mut().begin(Marker::new(self.heap, tuning.interior_pointers));
+        self.condemn();
+        self.push_static_roots();
+        self.push_weak_table_roots();
+        host.push_roots();
+        report.roots = self.markers.borrow().root_times;
+        report.phases.charge(Phase::Roots, &mut clock);
+
+        let finished = !stop() && self.markers.borrow_mut().trace(stop);
+        report.kind = if finished { Kind::Full } else { Kind::Abandoned };
+        if finished {
+            // Before the restart, so that even a thread that reads a link without the lock revives nothing.
+            self.clear_short_links();
+            self.heap.counters.collections.fetch_add(1, Relaxed);
+        }
+        report.phases.charge(Phase::Mark, &mut clock);
+        if finished && self.heap.options.settings().verify {
+            self.verify_marks(tuning);
+            report.phases.charge(Phase::Verify, &mut clock);
+        }
+        if finished {
+            host.notice(Notice::MarkEnded);
+        }
+        host.notice(Notice::Restarting);
+        self.restart_world();
+        report.pause = start.elapsed();
+        report
+    }
+
+    fn push_weak_table_roots(&self) {
+        let mut markers = self.markers.borrow_mut();
+        self.finalizers.borrow().for_each_root(|root: Addr| markers.mark(root));
+        self.links.borrow().for_each_root(|root| markers.mark(root));
+    }
+}

@@ -1,0 +1,149 @@
+//! Looking at the heap: lookups, marks, walks, dumps and the `verify` option.
+
+use std::fmt;
+
+use gleaner_core::fatal;
+use gleaner_core::memory::{Addr, Bytes};
+use gleaner_core::sync::Ordering::Relaxed;
+
+use crate::block::{BLOCK, Class};
+use crate::{Heap, Kind, Locked, Object, Strength, Thread, Tuning};
+
+type Print<'a> = &'a dyn Fn(fmt::Arguments<'_>);
+
+impl Heap {
+    /// The object that holds `address`.
+    #[inline]
+    pub fn object_at(&self, address: Addr) -> Option<Object> {
+        self.space.object_at(address)
+    }
+
+    /// The cell that holds `address`, even if it is free.
+    #[inline]
+    pub fn cell_at(&self, address: Addr) -> Option<Object> {
+        self.space.cell_at(address)
+    }
+
+    /// Whether `address` is in a slab.
+    #[inline]
+    pub fn contains(&self, address: Addr) -> bool {
+        self.space.block_at(address).is_some_and(|block| block.slab.load(Relaxed) != 0)
+    }
+
+    /// Whether a pointer to `address`, found in an object, would keep the object there alive.
+    pub fn is_recognised(&self, address: Addr, interior_pointers: bool) -> bool {
+        let offset = self.cell_at(address).map(|cell| address - cell.start);
+        offset.is_some_and(|offset| interior_pointers || self.kinds.is_displacement(offset.get()))
+    }
+
+    /// Whether the object at `address` has been reached. Between collections every object has.
+    pub fn is_marked(&self, address: Addr) -> bool {
+        self.object_at(address).is_some_and(|object| !self.space.unreached.get(object.bit))
+    }
+
+    /// Marks the object at `address` without scanning it, or unmarks it.
+    ///
+    /// # Safety
+    /// During a collection, whatever is still needed must end up marked, and the caller must be
+    /// the collecting thread or a mark procedure.
+    pub unsafe fn set_marked(&self, address: Addr, marked: bool) {
+        let unreached = &self.space.unreached;
+        match self.object_at(address) {
+            Some(object) if marked => unreached.clear_range::<true>(object.bits()),
+            Some(object) => unreached.set_range::<true>(object.bits()),
+            None => {}
+        }
+    }
+}
+
+impl Locked {
+    /// Visits every marked object.
+    pub fn for_each_marked(&self, mut visit: impl FnMut(Object)) {
+        let (heap, space) = (self.heap, &self.heap.space);
+        for id in space.slabs() {
+            heap.for_each_cell(id, &space.allocated, |object| {
+                if !space.unreached.get(object.bit) && !heap.is_in_a_run(object) {
+                    visit(object);
+                }
+            });
+        }
+    }
+
+    /// Aborts if a marked object of the normal kind refers to one that is about to be reclaimed.
+    pub(crate) fn verify_marks(&self, tuning: &Tuning) {
+        let heap = self.heap;
+        self.for_each_marked(|holder| {
+            for offset in (0..holder.size.words()).filter(|_| holder.kind == Kind::NORMAL).map(|word| Bytes::WORD * word) {
+                // SAFETY: the word is in an allocated object.
+                let target = unsafe { (holder.start + offset).as_ptr::<Addr>().read_volatile() };
+                let is_lost = heap.object_at(target).is_some() && !heap.is_marked(target);
+                if is_lost && heap.is_recognised(target, tuning.interior_pointers) {
+                    fatal::abort(format_args!(
+                        "the marked object at {:?} refers, at offset {}, to {target:?}, which was not marked. Either \
+                         the program set its mark without pushing its contents, or the collector is at fault.",
+                        holder.start,
+                        offset.get()
+                    ));
+                }
+            }
+        });
+    }
+
+    /// Prints the heap's size and its static roots.
+    pub fn dump_summary(&self, print: Print<'_>) {
+        let usage = self.heap.usage();
+        print(format_args!(
+            "capacity {}, in slabs {}, allocated since the last collection {}",
+            usage.capacity, usage.in_slabs, usage.allocated
+        ));
+        let roots = self.roots.borrow();
+        roots
+            .segments()
+            .iter()
+            .for_each(|span| print(format_args!("library data {:?} to {:?}", span.start, span.end)));
+        roots.added().for_each(|span| print(format_args!("added roots {:?} to {:?}", span.start, span.end)));
+    }
+
+    /// Prints a line for each slab.
+    pub fn dump_slabs(&self, print: Print<'_>) {
+        let space = &self.heap.space;
+        for id in space.slabs() {
+            let (slab, used) = (space.slab(id), space.allocated.count(space.bits_of(id)));
+            let (start, size, kind) = (space.start_of(id), BLOCK * slab.blocks(), space.kind_of(id).index());
+            print(format_args!(
+                "slab {start:?} of {size}: kind {kind}, {used} of {} cells of {} bytes",
+                slab.cells(),
+                slab.cell_size().get()
+            ));
+        }
+    }
+
+    /// Prints a line for each link and each finalizer that is not yet due.
+    pub fn dump_weak(&self, print: Print<'_>) {
+        for (strength, name) in [(Strength::Short, "short"), (Strength::Long, "long")] {
+            let links = self.links.borrow();
+            links
+                .all(strength)
+                .iter()
+                .for_each(|(place, object)| print(format_args!("{name} link at {place:?} to {object:?}")));
+        }
+        self.finalizers
+            .borrow()
+            .waiting
+            .keys()
+            .for_each(|object| print(format_args!("finalizer on {object:?}")));
+    }
+
+    /// Prints the cells of one kind and size that the calling thread will hand out next.
+    pub fn dump_run(&self, kind: Kind, cell: Bytes, print: Print<'_>) {
+        if let (Some(thread), Some(class)) = (Thread::current(), Class::of(cell)) {
+            let unused = thread.run(kind, class).unused();
+            print(format_args!(
+                "free cells of {} bytes from {:?} to {:?}",
+                class.cell().get(),
+                unused.start,
+                unused.end
+            ));
+        }
+    }
+}

@@ -1,0 +1,220 @@
+//! Kinds of object: how each is scanned, cleared and reclaimed.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::mem::transmute;
+
+use gleaner_core::memory::{Bytes, Table, Zeroable};
+use gleaner_core::os::MapError;
+use gleaner_core::sync::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use crate::mark::{CLIENT_PROCS, RESERVED_PROCS};
+use crate::{Descriptor, Heap, Locked, MarkContext};
+
+pub(crate) const MOST_KINDS: usize = 1024;
+/// Displacements are below this.
+pub(crate) const DISPLACEMENTS: usize = 4096;
+
+/// Marks what an object refers to, given the object, a context, an opaque limit and an environment.
+pub type MarkProc =
+    unsafe extern "C" fn(*mut c_void, *mut MarkContext, *mut MarkContext, usize) -> *mut MarkContext;
+/// Hears that an object is about to be reclaimed, and returns non-zero to keep it.
+pub type DisclaimProc = unsafe extern "C-unwind" fn(*mut c_void) -> c_int;
+/// Writes a name of under 40 bytes for an object's type.
+pub type DescribeProc = unsafe extern "C-unwind" fn(*mut c_void, *mut c_char);
+
+/// A kind of object. The first four have the numbers that programs have built in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kind(pub(crate) u16);
+
+impl Kind {
+    /// Holds no pointers, and is not cleared.
+    pub const LEAF: Self = Self(0);
+    /// Any word may be a pointer.
+    pub const NORMAL: Self = Self(1);
+    /// A root until it is freed.
+    pub const UNCOLLECTABLE: Self = Self(2);
+    /// Holds no pointers, and lasts until it is freed.
+    pub const UNCOLLECTABLE_LEAF: Self = Self(3);
+    /// Has its descriptor in its last word.
+    pub(crate) const TYPED: Self = Self(4);
+
+    /// Its number.
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+
+    /// Whether its objects last until they are freed.
+    pub fn is_uncollectable(self) -> bool {
+        self == Self::UNCOLLECTABLE || self == Self::UNCOLLECTABLE_LEAF
+    }
+}
+
+/// Relaxed, all: written under the lock, before the program can name the kind or a collection start.
+pub(crate) struct Traits {
+    descriptor: AtomicUsize,
+    adds_size: AtomicBool,
+    cleared: AtomicBool,
+    keeps_referents: AtomicBool,
+    disclaim: AtomicUsize,
+    describe: AtomicUsize,
+}
+
+// SAFETY: it holds only atomic integers and flags.
+unsafe impl Zeroable for Traits {}
+
+impl Traits {
+    pub(crate) fn descriptor(&self, size: Bytes) -> Descriptor {
+        let extra = if self.adds_size.load(Relaxed) { size.get() } else { 0 };
+        Descriptor(self.descriptor.load(Relaxed).wrapping_add(extra))
+    }
+
+    #[inline]
+    pub(crate) fn is_cleared(&self) -> bool {
+        self.cleared.load(Relaxed)
+    }
+
+    /// Whether what its objects refer to stays alive even when they are unreachable.
+    pub(crate) fn keeps_referents(&self) -> bool {
+        self.keeps_referents.load(Relaxed)
+    }
+
+    pub(crate) fn disclaim(&self) -> Option<DisclaimProc> {
+        // SAFETY: the word is zero or a function of this type.
+        unsafe { transmute(self.disclaim.load(Relaxed) as *const ()) }
+    }
+
+    pub(crate) fn describe(&self) -> Option<DescribeProc> {
+        // SAFETY: the word is zero or a function of this type.
+        unsafe { transmute(self.describe.load(Relaxed) as *const ()) }
+    }
+}
+
+/// Relaxed, all: as for `Traits`.
+pub(crate) struct Kinds {
+    traits: Table<Traits>,
+    count: AtomicUsize,
+    procs: [AtomicUsize; CLIENT_PROCS],
+    next_proc: AtomicUsize,
+    displacements: [AtomicUsize; DISPLACEMENTS / 64],
+}
+
+impl Kinds {
+    pub(crate) fn new() -> Result<Self, MapError> {
+        let kinds = Self {
+            traits: Table::new(MOST_KINDS)?,
+            count: AtomicUsize::new(0),
+            procs: std::array::from_fn(|_| AtomicUsize::new(0)),
+            next_proc: AtomicUsize::new(RESERVED_PROCS),
+            displacements: std::array::from_fn(|word| AtomicUsize::new((word == 0).into())),
+        };
+        for scanned in [false, true, true, false] {
+            kinds.add(Descriptor::NOTHING, scanned, scanned);
+        }
+        kinds.add(Descriptor::IN_LAST_WORD, true, true);
+        kinds.get(Kind::UNCOLLECTABLE).keeps_referents.store(true, Relaxed);
+        Ok(kinds)
+    }
+
+    fn add(&self, descriptor: Descriptor, adds_size: bool, cleared: bool) -> Option<Kind> {
+        let index = self.count();
+        let traits = self.traits.get(index)?;
+        traits.descriptor.store(descriptor.0, Relaxed);
+        traits.adds_size.store(adds_size, Relaxed);
+        // Stale bytes must not be taken for a descriptor, or be shown to a mark procedure.
+        traits.cleared.store(cleared || adds_size || descriptor != Descriptor::NOTHING, Relaxed);
+        self.count.store(index + 1, Relaxed);
+        Some(Kind(index as u16))
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.count.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, kind: Kind) -> &Traits {
+        &self.traits[kind.index()]
+    }
+
+    pub(crate) fn proc(&self, index: usize) -> Option<MarkProc> {
+        // SAFETY: the word is zero or a function of this type.
+        unsafe { transmute(self.procs[index].load(Relaxed) as *const ()) }
+    }
+
+    pub(crate) fn has_procs(&self) -> bool {
+        (0..CLIENT_PROCS).any(|index| self.proc(index).is_some())
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_displacement(&self, offset: usize) -> bool {
+        self.displacements.get(offset / 64).is_some_and(|word| word.load(Relaxed) >> (offset % 64) & 1 != 0)
+    }
+}
+
+impl Heap {
+    /// The kind with this number. Aborts if there is none.
+    #[inline]
+    pub fn kind(&self, index: usize) -> Kind {
+        if index >= self.kinds.count() {
+            self.host
+                .abort(format_args!("there is no object kind {}: make it before using it", index as isize));
+        }
+        Kind(index as u16)
+    }
+}
+
+impl Locked {
+    /// Adds a kind whose objects are scanned by `descriptor`, plus their size if `adds_size`.
+    ///
+    /// # Safety
+    /// The descriptor must suit every object of the kind, also when it is all zeros.
+    pub unsafe fn new_kind(&self, descriptor: Descriptor, adds_size: bool, cleared: bool) -> Kind {
+        self.heap.kinds.add(descriptor, adds_size, cleared).unwrap_or_else(|| {
+            self.heap.host.abort(format_args!("a program can have at most {MOST_KINDS} kinds of object"))
+        })
+    }
+
+    /// Installs a mark procedure at `index`, or at the next unused one, and returns the index.
+    ///
+    /// # Safety
+    /// It must be safe to call on any thread, with the world stopped, for each object that names it.
+    pub unsafe fn set_mark_proc(&self, index: Option<usize>, proc: MarkProc) -> usize {
+        let kinds = &self.heap.kinds;
+        let index = index.unwrap_or_else(|| kinds.next_proc.fetch_add(1, Relaxed));
+        let Some(place) = kinds.procs.get(index) else {
+            self.heap.host.abort(format_args!(
+                "descriptors can name only {CLIENT_PROCS} mark procedures: share one, and tell its uses apart \
+                 by their environment"
+            ));
+        };
+        place.store(proc as usize, Relaxed);
+        index
+    }
+
+    /// Has `proc` asked before each object of `kind` is reclaimed.
+    ///
+    /// # Safety
+    /// It must be safe to call under the lock, on any object of the kind.
+    pub unsafe fn set_disclaim(&self, kind: Kind, proc: DisclaimProc, keeps_referents: bool) {
+        let traits = self.heap.kinds.get(kind);
+        traits.disclaim.store(proc as usize, Relaxed);
+        traits.keeps_referents.store(keeps_referents || kind == Kind::UNCOLLECTABLE, Relaxed);
+    }
+
+    /// Has `proc` name objects of `kind` in reports.
+    ///
+    /// # Safety
+    /// As for [`set_disclaim`](Self::set_disclaim).
+    pub unsafe fn set_describe(&self, kind: Kind, proc: Option<DescribeProc>) {
+        self.heap.kinds.get(kind).describe.store(proc.map_or(0, |proc| proc as usize), Relaxed);
+    }
+
+    /// Lets a pointer `offset` bytes into an object keep it alive even without interior pointers.
+    pub fn add_displacement(&self, offset: usize) {
+        let Some(word) = self.heap.kinds.displacements.get(offset / 64) else {
+            self.heap.host.abort(format_args!(
+                "a displacement must be below {DISPLACEMENTS}, not {offset}: turn on interior pointers instead"
+            ));
+        };
+        word.fetch_or(1 << (offset % 64), Relaxed);
+    }
+}

@@ -1,0 +1,48 @@
+//! Hash tables in mappings of their own. They never wait for `malloc`, whose lock a stopped thread may
+//! hold, and what they give up goes straight back to the system.
+
+use std::alloc::Layout;
+use std::ptr::NonNull;
+
+use allocator_api2::alloc::{AllocError, Allocator};
+use gleaner_core::memory::{Addr, Bytes};
+use gleaner_core::os::{self, Mapping};
+use hashbrown::{DefaultHashBuilder, HashMap};
+
+/// Tables of up to this many entries are not worth shrinking.
+const SMALL: usize = 1024;
+
+pub(crate) type AddrMap<V> = HashMap<Addr, V, DefaultHashBuilder, Mapped>;
+
+pub(crate) fn shrink_if_sparse<V>(map: &mut AddrMap<V>) {
+    let room = map.allocation_size() / (size_of::<(Addr, V)>() + 1);
+    if room > SMALL.max(8 * map.len()) {
+        map.shrink_to(2 * map.len());
+    }
+}
+
+/// Keeps each allocation's `Mapping` in a header just before it.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Mapped;
+
+const HEADER: Bytes = Bytes::new(64);
+
+// SAFETY: each allocation lies in its own mapping, which lasts until it is deallocated, and starts
+// `HEADER` bytes into a page, which suits every alignment that is accepted.
+unsafe impl Allocator for Mapped {
+    fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
+        assert!(layout.align() <= HEADER.get() && size_of::<Mapping>() <= HEADER.get());
+        let _errno = os::SavedErrno::new();
+        let mapping = Mapping::new(HEADER + Bytes::new(layout.size())).map_err(|_| AllocError)?;
+        let start = mapping.start();
+        // SAFETY: the header is aligned, large enough and unused.
+        unsafe { start.as_ptr::<Mapping>().write(mapping) };
+        let memory = NonNull::new((start + HEADER).as_ptr()).ok_or(AllocError)?;
+        Ok(NonNull::slice_from_raw_parts(memory, layout.size()))
+    }
+
+    unsafe fn deallocate(&self, memory: NonNull<u8>, _: Layout) {
+        // SAFETY: `allocate` wrote the header, and the caller deallocates once.
+        drop(unsafe { (Addr::new(memory.as_ptr()) - HEADER).as_ptr::<Mapping>().read() });
+    }
+}

@@ -1,0 +1,201 @@
+//! The marking loop.
+//!
+//! A candidate word costs one range test, one table load, one multiplication and one bit test. The object
+//! itself is not touched until it has waited in a short queue behind its prefetch.
+
+use gleaner_core::memory::{Addr, Bytes, Span};
+use gleaner_core::os;
+use gleaner_core::sync::{AtomicU64, Ordering::Relaxed};
+use gleaner_core::trace::{Job, Worklist};
+
+use crate::block::{BITS_PER_BLOCK, BLOCK, Block, LOOK_UP, SlabId};
+use crate::{Descriptor, Heap, Object};
+
+/// Prefetches in flight.
+const QUEUE: usize = 16;
+/// Longer ranges are split, which bounds the worklist and lets other workers take a share.
+pub(super) const LONGEST_SCAN: Bytes = Bytes::new(1024);
+
+/// Memory to scan. Invariant: it stays readable, as its descriptor needs, until the trace ends.
+#[derive(Clone, Copy)]
+pub(crate) struct Task {
+    pub(super) start: Addr,
+    pub(super) descriptor: Descriptor,
+}
+
+impl Task {
+    /// Scans the aligned words that lie wholly in `span`.
+    ///
+    /// # Safety
+    /// `span` must stay readable until the trace ends.
+    pub(super) unsafe fn words_in(span: Span) -> Self {
+        let start = span.start.round_up(Bytes::WORD);
+        Self { start, descriptor: Descriptor::length(span.end.max(start) - start) }
+    }
+}
+
+/// One collection's view of the heap.
+#[derive(Clone, Copy)]
+pub(crate) struct Marker {
+    pub(super) heap: &'static Heap,
+    base: Addr,
+    /// Invariant: `blocks` and `unreached` cover this many bytes from `base`.
+    extent: usize,
+    blocks: &'static [Block],
+    unreached: &'static [AtomicU64],
+    pub(super) interior_pointers: bool,
+}
+
+/// Reads a word that may be padding, or be written by a thread that we do not know.
+///
+/// # Safety
+/// `address` must be aligned and readable.
+#[inline(always)]
+pub(super) unsafe fn read_word(address: Addr) -> usize {
+    // SAFETY: the caller's promise. The read is volatile, so the compiler assumes nothing about the value.
+    unsafe { address.as_ptr::<usize>().read_volatile() }
+}
+
+impl Marker {
+    pub(crate) fn new(heap: &'static Heap, interior_pointers: bool) -> Self {
+        let (space, frontier) = (&heap.space, heap.space.frontier());
+        let (blocks, unreached) = (&space.blocks[..frontier], &space.unreached.words()[..]);
+        Self {
+            heap,
+            base: space.memory.start(),
+            extent: frontier * BLOCK.get(),
+            blocks,
+            unreached,
+            interior_pointers,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_candidate(&self, word: usize) -> bool {
+        word.wrapping_sub(self.base.bits()) < self.extent
+    }
+
+    /// Marks the object that `word` refers to, if any, and queues it if it is new and may hold pointers.
+    #[inline(always)]
+    pub(crate) fn mark<const SHARED: bool>(&self, word: usize, interior: bool, tasks: &mut Worklist<Task>) {
+        let offset = word.wrapping_sub(self.base.bits());
+        if offset >= self.extent {
+            return;
+        }
+        // SAFETY: the offset is within the extent.
+        let block = unsafe { self.blocks.get_unchecked(offset / BLOCK.get()) };
+        let slab = block.slab.load(Relaxed) as usize;
+        let within = offset - slab * BLOCK.get();
+        let index = (within * block.reciprocal.load(Relaxed) as usize) >> 32;
+        let bit = slab * BITS_PER_BLOCK + index;
+        // SAFETY: a cell is at least a granule, so `bit` is at most the number of the granule at `offset`.
+        // Entries change only under the lock, which the collecting thread holds.
+        let bits = unsafe { self.unreached.get_unchecked(bit / 64) };
+        // Relaxed: the bit only decides who scans the object, which was written before the world stopped.
+        let (old, mask) = (bits.load(Relaxed), 1 << (bit % 64));
+        if old & mask == 0 {
+            return;
+        }
+        let displacement = within - index * usize::from(block.cell.load(Relaxed));
+        if !interior && !self.heap.kinds.is_displacement(displacement) {
+            return;
+        }
+        if !SHARED {
+            bits.store(old & !mask, Relaxed);
+        } else if bits.fetch_and(!mask, Relaxed) & mask == 0 {
+            return;
+        }
+        match block.scan.load(Relaxed) {
+            0 => {}
+            LOOK_UP => self.push_cell(SlabId(slab as u32), bit, tasks),
+            length => {
+                let start = self.base.with_bits(word - displacement);
+                tasks.push(Task { start, descriptor: Descriptor(length as usize) });
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn push_cell(&self, slab: SlabId, bit: usize, tasks: &mut Worklist<Task>) {
+        self.push_contents(self.heap.space.cell(slab, bit), tasks);
+    }
+
+    /// Queues an allocated object for scanning, whether or not it is marked.
+    pub(crate) fn push_contents(&self, object: Object, tasks: &mut Worklist<Task>) {
+        let descriptor = self.heap.kinds.get(object.kind).descriptor(object.size);
+        let descriptor =
+            descriptor.as_length().map_or(descriptor, |length| Descriptor::length(length.min(object.size)));
+        if descriptor != Descriptor::NOTHING {
+            tasks.push(Task { start: object.start, descriptor });
+        }
+    }
+
+    /// Like [`push_contents`](Self::push_contents) for an unreached object, but its own pointers to
+    /// itself do not count. No other worker is running.
+    pub(crate) fn push_contents_but_itself(
+        &self,
+        object: Object,
+        scratch: &mut Worklist<Task>,
+        tasks: &mut Worklist<Task>,
+    ) {
+        let unreached = &self.heap.space.unreached;
+        unreached.clear_range::<true>(object.bits());
+        self.push_contents(object, scratch);
+        while let Some(task) = scratch.pop() {
+            if (object.start..object.span().end).contains(&task.start) {
+                self.scan::<false>(task, scratch);
+            } else {
+                tasks.push(task);
+            }
+        }
+        unreached.set_range::<true>(object.bits());
+    }
+
+    #[inline(always)]
+    fn scan<const SHARED: bool>(&self, task: Task, tasks: &mut Worklist<Task>) {
+        match task.descriptor.as_length().filter(|&length| length <= LONGEST_SCAN) {
+            Some(length) => {
+                let (mut at, end) = (task.start, task.start + length);
+                while at < end {
+                    // SAFETY: by the invariant of `Task` the word is readable.
+                    self.mark::<SHARED>(unsafe { read_word(at) }, self.interior_pointers, tasks);
+                    at = at + Bytes::WORD;
+                }
+            }
+            None => self.scan_described::<SHARED>(task, tasks),
+        }
+    }
+}
+
+impl Job for Marker {
+    type Root = Task;
+    type Task = Task;
+    type Worker = ();
+
+    fn new_worker(&self, _: usize) {}
+
+    fn trace_root(&self, root: Task, (): &mut (), tasks: &mut Worklist<Task>) {
+        tasks.push(root);
+    }
+
+    fn trace_tasks<const SHARED: bool>(&self, (): &mut (), tasks: &mut Worklist<Task>, steps: usize) {
+        // A copy, so that its fields can stay in registers.
+        let marker = *self;
+        let mut queue = [Task { start: Addr::NULL, descriptor: Descriptor::NOTHING }; QUEUE];
+        let (mut queued, mut done) = (0, 0);
+        while done < steps {
+            while queued - done < QUEUE {
+                let Some(task) = tasks.pop() else { break };
+                os::prefetch(task.start);
+                queue[queued % QUEUE] = task;
+                queued += 1;
+            }
+            if queued == done {
+                return;
+            }
+            marker.scan::<SHARED>(queue[done % QUEUE], tasks);
+            done += 1;
+        }
+        (done..queued).rev().for_each(|waiting| tasks.push(queue[waiting % QUEUE]));
+    }
+}

@@ -1,0 +1,203 @@
+//! The threads that mark, and the trace that is under way.
+//!
+//! A program that has threads gets helpers that stand by. One that has none gets them for the length of
+//! a collection, because some system calls fail in a process with threads.
+
+use std::cell::RefMut;
+
+use gleaner_core::memory::{Addr, Bytes, Span};
+use gleaner_core::os;
+use gleaner_core::sync::Arc;
+use gleaner_core::trace::{
+    BatchStorage, Crew, ParallelTracer, RootTimes, SerialTracer, Tracer, Worklist, buffer_roots,
+};
+
+use super::marker::read_word;
+use super::{Marker, Task};
+use crate::{Locked, Notice, Object};
+
+/// Starting and joining a helper takes about as long as marking a twentieth of this.
+const WORTH_A_THREAD: Bytes = Bytes::mib(2);
+/// More than this mostly contend for memory.
+const MOST_BY_DEFAULT: usize = 16;
+
+#[derive(Default)]
+pub(crate) struct Markers {
+    /// `None` until it is set or first needed.
+    pub(crate) count: Option<usize>,
+    serial: SerialTracer<Marker>,
+    parallel: Option<ParallelTracer<Marker>>,
+    standing: bool,
+    /// Set while a trace is under way.
+    marker: Option<Marker>,
+    batch: Option<Box<BatchStorage>>,
+    scratch: Worklist<Task>,
+    pub(crate) root_times: RootTimes,
+    pub(crate) root_bytes: Bytes,
+}
+
+impl Markers {
+    fn count(&mut self) -> usize {
+        *self.count.get_or_insert_with(|| os::usable_cpus().min(MOST_BY_DEFAULT))
+    }
+
+    /// Helpers start now or not at all: starting a thread takes locks that a stopped thread may hold.
+    fn hire(&mut self) {
+        if self.parallel.is_none() && self.count() > 1 {
+            let crew = Crew::new(self.count());
+            self.parallel = crew.start().then(|| ParallelTracer::new(Arc::new(crew)));
+        }
+    }
+
+    /// In a forked child the helpers do not exist, and their locks may be held.
+    pub(crate) fn forget_helpers(&mut self) {
+        std::mem::forget(self.parallel.take());
+        self.standing = false;
+    }
+
+    fn tracer(&mut self) -> &mut dyn Tracer<Marker> {
+        match &mut self.parallel {
+            Some(parallel) => parallel,
+            None => &mut self.serial,
+        }
+    }
+
+    fn marker(&self) -> Marker {
+        self.marker.expect("a trace is under way")
+    }
+
+    /// Begins the trace, with the world stopped.
+    pub(crate) fn begin(&mut self, marker: Marker) {
+        (self.marker, self.root_times, self.root_bytes) = (Some(marker), RootTimes::default(), Bytes::ZERO);
+        self.tracer().prepare(&marker);
+    }
+
+    /// Marks until nothing is left, and returns true, or until `stop` returns true.
+    pub(crate) fn trace(&mut self, stop: &mut dyn FnMut() -> bool) -> bool {
+        let marker = self.marker();
+        self.tracer().trace_until(&marker, stop)
+    }
+
+    /// Ends the trace, with the world running.
+    pub(crate) fn end(&mut self) {
+        self.tracer().release(&mut |(), _| {});
+        self.scratch.release();
+        self.marker = None;
+        if !self.standing {
+            self.parallel = None;
+        }
+    }
+
+    /// Marks the object that holds `address`, if any.
+    pub(crate) fn mark(&mut self, address: Addr) {
+        self.marker().mark::<true>(address.bits(), true, self.tracer().leader().1);
+    }
+
+    pub(crate) fn push_contents(&mut self, object: Object) {
+        self.marker().push_contents(object, self.tracer().leader().1);
+    }
+
+    pub(crate) fn push_contents_but_itself(&mut self, object: Object) {
+        let mut scratch = std::mem::take(&mut self.scratch);
+        self.marker().push_contents_but_itself(object, &mut scratch, self.tracer().leader().1);
+        self.scratch = scratch;
+    }
+
+    /// Has `span` scanned as an object would be, later and by any worker.
+    ///
+    /// # Safety
+    /// It must stay readable until the trace ends.
+    pub(crate) unsafe fn push_later(&mut self, span: Span) {
+        self.root_bytes += span.size();
+        // SAFETY: the caller's promise.
+        self.tracer().add_root(unsafe { Task::words_in(span) });
+    }
+
+    /// Scans `span` now, as a stack: a pointer to any byte of an object counts.
+    ///
+    /// # Safety
+    /// It must be readable.
+    pub(crate) unsafe fn push_now(&mut self, span: Span) {
+        let (marker, mut batch) = (self.marker(), self.batch.take().expect("made before the world stopped"));
+        let tasks = self.tracer().leader().1;
+        let first = span.start.round_up(Bytes::WORD);
+        let words = (0..(span.end.max(first) - first).words()).map(|word| first + Bytes::WORD * word);
+        let times = buffer_roots(
+            &mut batch,
+            // SAFETY: the words are aligned and in `span`, and are processed before this call returns.
+            |slots| unsafe {
+                words.filter(|&at| marker.is_candidate(read_word(at))).for_each(|at| slots.full(at.as_ptr()))
+            },
+            |found| {
+                for &slot in found.full {
+                    // SAFETY: it is one of the slots reported above.
+                    marker.mark::<false>(unsafe { read_word(slot) }, true, tasks);
+                }
+            },
+        );
+        self.root_times += times;
+        self.root_bytes += span.size();
+        self.batch = Some(batch);
+    }
+}
+
+impl Locked {
+    /// Has helpers stand by from now on, unless there is to be one marker.
+    pub fn start_markers(&self) {
+        let helpers = {
+            let Ok(mut markers) = self.markers.try_borrow_mut() else { return };
+            if markers.standing || self.busy.get() {
+                return;
+            }
+            let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
+            markers.standing = true;
+            markers.hire();
+            if markers.parallel.is_some() { markers.count() - 1 } else { 0 }
+        };
+        self.heap.host.notice(Notice::Helpers(helpers));
+    }
+
+    /// Does whatever the coming trace needs `malloc` for.
+    pub(crate) fn prepare_markers(&self) {
+        let mut markers = self.markers.borrow_mut();
+        markers.batch.get_or_insert_default();
+        let guess = || Bytes::new(self.pool.borrow().in_slabs().get() / 4);
+        let work = self.sizing.borrow().live().map_or_else(guess, |live| live.scanned + live.roots);
+        // A program without threads need not have made its mark procedures fit for them.
+        if !markers.standing && work >= WORTH_A_THREAD && !self.heap.kinds.has_procs() {
+            markers.hire();
+        }
+    }
+
+    /// The trace, if one is under way.
+    pub(super) fn trace(&self) -> Option<RefMut<'_, Markers>> {
+        let Ok(markers) = self.markers.try_borrow_mut() else {
+            self.heap
+                .host
+                .abort(format_args!("a mark procedure or stop function pushed roots: use GC_MARK_AND_PUSH"));
+        };
+        markers.marker.is_some().then_some(markers)
+    }
+
+    /// During a collection, has `span` scanned as static data is.
+    ///
+    /// # Safety
+    /// It must stay readable until the collection ends.
+    pub unsafe fn push_range(&self, span: Span) {
+        if let Some(mut trace) = self.trace().filter(|_| span.start < span.end) {
+            // SAFETY: the caller's promise.
+            unsafe { trace.push_later(span) }
+        }
+    }
+
+    /// During a collection, scans `span` at once, as a stack.
+    ///
+    /// # Safety
+    /// It must be readable.
+    pub unsafe fn push_stack_range(&self, span: Span) {
+        if let Some(mut trace) = self.trace().filter(|_| span.start < span.end) {
+            // SAFETY: the caller's promise.
+            unsafe { trace.push_now(span) }
+        }
+    }
+}

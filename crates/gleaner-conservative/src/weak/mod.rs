@@ -1,0 +1,9 @@
+//! References that do not keep their objects alive, and what happens when those die.
+
+mod finalizers;
+mod links;
+
+pub(crate) use finalizers::Finalizers;
+pub use finalizers::{Finalizer, FinalizerProc, Order};
+pub(crate) use links::Links;
+pub use links::{LinkError, Strength};

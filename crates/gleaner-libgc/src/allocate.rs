@@ -1,0 +1,231 @@
+//! Allocating, resizing and freeing.
+
+use std::ffi::{CStr, c_char, c_int};
+
+use gleaner_conservative::{Heap, Kind, Object, allocate_quickly};
+use gleaner_core::memory::{Addr, Bytes};
+use gleaner_core::sync::{AtomicUsize, Ordering::Relaxed};
+
+use crate::callbacks::GC_oom_fn;
+use crate::settings::GC_non_gc_bytes;
+use crate::start::{heap, joined_heap};
+
+/// The program's out-of-memory function may throw or `longjmp`, so callers hold nothing that needs dropping.
+#[cold]
+pub(crate) fn out_of_memory(size: Bytes) -> Addr {
+    GC_oom_fn.get().map_or(Addr::NULL, |handle| handle(size))
+}
+
+/// What to give the program for a request of `size` bytes.
+#[inline]
+pub(crate) fn deliver(object: Option<Addr>, kind: Kind, size: Bytes) -> Addr {
+    let Some(object) = object else { return out_of_memory(size) };
+    if kind.is_uncollectable() {
+        GC_non_gc_bytes.fetch_add(size_of_cell(object).get(), Relaxed);
+    }
+    object
+}
+
+#[inline(always)]
+pub(crate) fn allocate(kind: Kind, size: Bytes) -> Addr {
+    allocate_quickly(kind, size).unwrap_or_else(|| allocate_slowly(size, kind))
+}
+
+/// Has the callers' calling convention, so that they can jump to it.
+#[inline(never)]
+#[expect(improper_ctypes_definitions, reason = "only Rust calls it")]
+extern "C-unwind" fn allocate_slowly(size: Bytes, kind: Kind) -> Addr {
+    deliver(joined_heap().allocate(kind, size), kind, size)
+}
+
+#[inline]
+pub(crate) fn kind(index: c_int) -> Kind {
+    heap().kind(index as usize)
+}
+
+fn size_of_cell(address: Addr) -> Bytes {
+    heap().cell_at(address).map_or(Bytes::ZERO, |cell| cell.size)
+}
+
+macro_rules! allocators {
+    ($($allocate:expr => $($name:ident),+;)*) => {$($(
+        #[unsafe(no_mangle)]
+        extern "C-unwind" fn $name(size: Bytes) -> Addr {
+            $allocate(size)
+        }
+    )+)*};
+}
+
+allocators! {
+    |size| allocate(Kind::NORMAL, size) => GC_malloc, GC_malloc_ignore_off_page, GC_malloc_stubborn;
+    |size| allocate(Kind::LEAF, size) => GC_malloc_atomic, GC_malloc_atomic_ignore_off_page;
+    |size| allocate_slowly(size, Kind::UNCOLLECTABLE) => GC_malloc_uncollectable;
+    |size| allocate_slowly(size, Kind::UNCOLLECTABLE_LEAF) => GC_malloc_atomic_uncollectable;
+}
+
+macro_rules! allocators_of_any_kind {
+    ($($name:ident),*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C-unwind" fn $name(size: Bytes, index: c_int) -> Addr {
+            match kind(index) {
+                kind if kind.is_uncollectable() => allocate_slowly(size, kind),
+                kind => allocate(kind, size),
+            }
+        }
+    )*};
+}
+
+allocators_of_any_kind!(
+    GC_generic_malloc,
+    GC_generic_malloc_ignore_off_page,
+    GC_generic_malloc_uncollectable,
+    GC_generic_or_special_malloc,
+    GC_malloc_kind,
+    GC_malloc_kind_global
+);
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn GC_generic_malloc_many(cell: Bytes, index: c_int, list: &AtomicUsize) {
+    joined_heap().allocate_list(kind(index), cell, list);
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn GC_malloc_many(size: Bytes) -> Addr {
+    let (heap, list) = (joined_heap(), AtomicUsize::new(0));
+    heap.allocate_list(Kind::NORMAL, Heap::padded(Kind::NORMAL, size), &list);
+    Addr::exposed(list.into_inner())
+}
+
+fn allocate_aligned(alignment: Bytes, size: Bytes) -> Addr {
+    let alignment = alignment.get().checked_next_power_of_two().map(Bytes::new);
+    let object =
+        alignment.and_then(|alignment| joined_heap().allocate_aligned(Kind::NORMAL, size, alignment));
+    deliver(object, Kind::NORMAL, size)
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn GC_memalign(alignment: Bytes, size: Bytes) -> Addr {
+    allocate_aligned(alignment, size)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn GC_posix_memalign(result: *mut Addr, alignment: Bytes, size: Bytes) -> c_int {
+    if alignment < Bytes::WORD || !alignment.get().is_power_of_two() {
+        return libc::EINVAL;
+    }
+    let object = allocate_aligned(alignment, size);
+    // SAFETY: by the header, `result` is a valid place.
+    unsafe { result.write(object) };
+    if object == Addr::NULL { libc::ENOMEM } else { 0 }
+}
+
+/// Copies at most `longest` bytes of a string, and a zero, into what `allocate` returns.
+///
+/// # Safety
+/// `text` must be null, or readable up to its first zero or for `longest` bytes.
+pub(crate) unsafe fn copy_string(
+    text: *const c_char,
+    longest: usize,
+    allocate: impl FnOnce(Bytes) -> Addr,
+) -> Addr {
+    if text.is_null() {
+        return Addr::NULL;
+    }
+    // SAFETY: the caller's promise covers the reads, and the copy is a byte longer than the text.
+    unsafe {
+        let length = if longest == usize::MAX {
+            CStr::from_ptr(text).count_bytes()
+        } else {
+            libc::strnlen(text, longest)
+        };
+        let copy = allocate(Bytes::new(length + 1));
+        if copy == Addr::NULL {
+            *libc::__errno_location() = libc::ENOMEM;
+        } else {
+            copy.as_ptr::<c_char>().copy_from_nonoverlapping(text, length);
+            copy.as_ptr::<c_char>().add(length).write(0);
+        }
+        copy
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn GC_strdup(text: *const c_char) -> Addr {
+    // SAFETY: the header.
+    unsafe { copy_string(text, usize::MAX, |size| allocate(Kind::LEAF, size)) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn GC_strndup(text: *const c_char, longest: usize) -> Addr {
+    // SAFETY: the header.
+    unsafe { copy_string(text, longest, |size| allocate(Kind::LEAF, size)) }
+}
+
+/// # Safety
+/// As for [`Heap::free`].
+#[inline]
+pub(crate) unsafe fn free_object(object: Object) {
+    if object.kind.is_uncollectable() {
+        GC_non_gc_bytes.fetch_sub(object.size.get(), Relaxed);
+    }
+    // SAFETY: the caller's promise.
+    unsafe { heap().free(object) }
+}
+
+/// # Safety
+/// If there is an object at `address`, it must never be used again.
+#[inline]
+pub(crate) unsafe fn free(address: Addr) {
+    if address != Addr::NULL
+        && let Some(object) = heap().object_to_change(address, "GC_free")
+    {
+        // SAFETY: the caller's promise.
+        unsafe { free_object(object) }
+    }
+}
+
+/// # Safety
+/// If the object at `address` moves, the old address must never be used again.
+pub(crate) unsafe fn resize(address: Addr, size: Bytes) -> Addr {
+    if address == Addr::NULL {
+        return allocate(Kind::NORMAL, size);
+    }
+    let heap = heap();
+    let Some(object) = heap.object_to_change(address, "GC_realloc") else { return Addr::NULL };
+    // SAFETY: the caller's promise, and an object from the out-of-memory function has the size asked for.
+    unsafe {
+        if size == Bytes::ZERO {
+            free_object(object);
+            return Addr::NULL;
+        }
+        let Some(resized) = heap.resize(object, size) else {
+            let substitute = out_of_memory(size);
+            if substitute != Addr::NULL {
+                substitute.as_ptr::<u8>().copy_from(address.as_ptr(), size.min(object.size).get());
+                free_object(object);
+            }
+            return substitute;
+        };
+        if object.kind.is_uncollectable() {
+            GC_non_gc_bytes.fetch_add(size_of_cell(resized).get().wrapping_sub(object.size.get()), Relaxed);
+        }
+        resized
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn GC_free(address: Addr) {
+    // SAFETY: the header.
+    unsafe { free(address) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn GC_realloc(address: Addr, size: Bytes) -> Addr {
+    // SAFETY: the header.
+    unsafe { resize(address, size) }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_size(address: Addr) -> Bytes {
+    size_of_cell(address)
+}

@@ -1,0 +1,130 @@
+//! Asking for collections, holding them off, and the incremental mode that there is not.
+
+use std::ffi::c_int;
+use std::hint::black_box;
+
+use gleaner_conservative::{Guard, Host, lock};
+use gleaner_core::memory::{Addr, Bytes};
+use gleaner_core::os;
+use gleaner_core::sync::Ordering::Relaxed;
+
+use crate::host::Program;
+use crate::settings::{GC_dont_gc, SHRINK_ON_REQUEST, is_on};
+use crate::start::{joined_heap, started_heap};
+
+/// A function of the program, with its argument.
+pub(crate) type Work = extern "C-unwind" fn(Addr) -> Addr;
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn GC_gcollect() {
+    os::wipe_stack();
+    joined_heap().collect(&mut || Program.should_abandon(), is_on(&SHRINK_ON_REQUEST));
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn GC_gcollect_and_unmap() {
+    os::wipe_stack();
+    joined_heap().collect(&mut || false, true);
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn GC_try_to_collect(stop: extern "C-unwind" fn() -> c_int) -> c_int {
+    os::wipe_stack();
+    joined_heap().collect(&mut || stop() != 0, is_on(&SHRINK_ON_REQUEST)).into()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_expand_hp(size: Bytes) -> c_int {
+    started_heap().lock().expand(size).into()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_disable() {
+    let _lock = lock();
+    GC_dont_gc.fetch_add(1, Relaxed);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_enable() {
+    let _lock = lock();
+    GC_dont_gc.fetch_sub(1, Relaxed);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_is_disabled() -> c_int {
+    is_on(&GC_dont_gc).into()
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn GC_call_with_alloc_lock(work: Work, argument: Addr) -> Addr {
+    let _lock = lock();
+    work(argument)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_alloc_lock() {
+    std::mem::forget(lock());
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn GC_alloc_unlock() {
+    // SAFETY: by the header, this pairs with `GC_alloc_lock`.
+    drop(unsafe { Guard::recover() });
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_clear_stack(result: Addr) -> Addr {
+    os::wipe_stack();
+    result
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_noop1(word: usize) {
+    black_box(word);
+}
+
+// What follows is what the header specifies for when incremental mode is off, as it always is.
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_enable_incremental() {
+    started_heap();
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_is_incremental_mode() -> c_int {
+    0
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_incremental_protection_needs() -> c_int {
+    0
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_start_incremental_collection() {}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_collect_a_little() -> c_int {
+    0
+}
+
+macro_rules! write_barriers {
+    ($($name:ident),*; $($store:ident),*) => {
+        $(
+            #[unsafe(no_mangle)]
+            extern "C" fn $name(_object: Addr) {}
+        )*
+        $(
+            #[unsafe(no_mangle)]
+            unsafe extern "C" fn $store(place: *mut Addr, value: Addr) {
+                // SAFETY: the header.
+                unsafe { place.write(value) }
+            }
+        )*
+    };
+}
+
+write_barriers!(
+    GC_change_stubborn, GC_end_stubborn_change, GC_debug_change_stubborn, GC_debug_end_stubborn_change;
+    GC_ptr_store_and_dirty, GC_debug_ptr_store_and_dirty
+);

@@ -1,0 +1,208 @@
+//! Kinds and mark procedures, and the typed, gcj and finalized allocators.
+
+use std::ffi::{c_int, c_uint, c_void};
+use std::sync::OnceLock;
+
+use gleaner_conservative::{
+    DEBUG_HEADER, DescribeProc, Descriptor, DisclaimProc, FinalizerProc, Kind, MarkContext, MarkProc,
+};
+use gleaner_core::memory::{Addr, Bytes};
+use gleaner_core::sync::Ordering::Relaxed;
+
+use crate::allocate::{allocate, deliver, kind};
+use crate::messages::abort;
+use crate::settings::{GC_find_leak, GC_gcj_debug_kind, GC_gcj_kind, is_on};
+use crate::start::{heap, joined_heap, started_heap};
+
+/// Programs may index a kind's free lists by granules, up to this many. They stay empty.
+const FREE_LISTS: usize = 129;
+/// Set in the first word of a finalized object, which otherwise points to its closure.
+const HAS_CLOSURE: usize = 1;
+
+/// Defines each function under two names, since the lock is reentrant.
+macro_rules! with_or_without_lock {
+    ($(fn $name:ident, $inner:ident $parameters:tt -> $result:ty $body:block)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name $parameters -> $result $body
+
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $inner $parameters -> $result $body
+    )*};
+}
+
+with_or_without_lock! {
+    fn GC_new_free_list, GC_new_free_list_inner() -> *mut Addr {
+        vec![Addr::NULL; FREE_LISTS].leak().as_mut_ptr()
+    }
+
+    fn GC_new_kind, GC_new_kind_inner(_lists: Addr, descriptor: Descriptor, adds_size: c_int, cleared: c_int) -> c_uint {
+        // SAFETY: the header.
+        unsafe { heap().lock().new_kind(descriptor, adds_size != 0, cleared != 0) }.index() as c_uint
+    }
+
+    fn GC_new_proc, GC_new_proc_inner(proc: MarkProc) -> c_uint {
+        // SAFETY: the header.
+        unsafe { heap().lock().set_mark_proc(None, proc) as c_uint }
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn GC_mark_and_push(
+    word: usize,
+    context: *mut MarkContext,
+    _limit: Addr,
+    _source: Addr,
+) -> *mut MarkContext {
+    // SAFETY: by the header, the caller is a mark procedure that passes on what it was given.
+    unsafe { (*context).mark(word) };
+    context
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_get_kind_and_size(address: Addr, size: Option<&mut Bytes>) -> c_int {
+    let Some(cell) = heap().cell_at(address) else {
+        abort(format_args!("GC_get_kind_and_size was given {address:?}, which is not in the heap"));
+    };
+    if let Some(size) = size {
+        *size = cell.size;
+    }
+    cell.kind.index() as c_int
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn GC_register_describe_type_fn(index: c_int, proc: Option<DescribeProc>) {
+    // SAFETY: the header.
+    unsafe { heap().lock().set_describe(kind(index), proc) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn GC_make_descriptor(bitmap: *const usize, words: usize) -> Descriptor {
+    if words == 0 {
+        return Descriptor::NOTHING;
+    }
+    // SAFETY: by the header, the bitmap has a bit for each word.
+    Descriptor::from_bitmap(unsafe { std::slice::from_raw_parts(bitmap, words.div_ceil(64)) }, words)
+}
+
+macro_rules! typed_allocators {
+    ($($name:ident),*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn $name(size: Bytes, descriptor: Descriptor) -> Addr {
+            // SAFETY: the header.
+            deliver(unsafe { joined_heap().allocate_typed(size, descriptor) }, Kind::NORMAL, size)
+        }
+    )*};
+}
+typed_allocators!(GC_malloc_explicitly_typed, GC_malloc_explicitly_typed_ignore_off_page);
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn GC_calloc_explicitly_typed(
+    count: usize,
+    stride: Bytes,
+    element: Descriptor,
+) -> Addr {
+    // SAFETY: the header.
+    let array = unsafe { joined_heap().allocate_array(count, stride, element) };
+    deliver(array, Kind::NORMAL, Bytes::new(count.saturating_mul(stride.get())))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn GC_init_gcj_malloc(index: c_int, proc: Option<MarkProc>) {
+    let heap = started_heap().lock();
+    if is_on(&GC_gcj_kind) {
+        return;
+    }
+    // SAFETY: by the header, a type's descriptor is its second word, and the procedure takes debug objects.
+    let (plain, debug) = unsafe {
+        proc.inspect(|&proc| _ = heap.set_mark_proc(Some(index as usize), proc));
+        let debug = Descriptor::procedure(index as usize, 1);
+        (heap.new_kind(Descriptor::in_type(Bytes::WORD), false, true), heap.new_kind(debug, false, true))
+    };
+    GC_gcj_debug_kind.store(debug.index() as c_int, Relaxed);
+    GC_gcj_kind.store(plain.index() as c_int, Relaxed);
+}
+
+/// Allocates an object of one of the two gcj kinds, and stores its type in its first word.
+pub(crate) fn allocate_with_type(index: c_int, of_type: Addr, allocate: impl FnOnce(Kind) -> Addr) -> Addr {
+    if index == 0 {
+        abort(format_args!("call GC_init_gcj_malloc before allocating gcj objects"));
+    }
+    let object = allocate(kind(index));
+    if object != Addr::NULL {
+        // SAFETY: the object is new, and no object is shorter than a word.
+        unsafe { object.as_ptr::<Addr>().write(of_type) };
+    }
+    object
+}
+
+macro_rules! gcj_allocators {
+    ($($name:ident),*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C-unwind" fn $name(size: Bytes, of_type: Addr) -> Addr {
+            allocate_with_type(GC_gcj_kind.load(Relaxed), of_type, |kind| allocate(kind, size))
+        }
+    )*};
+}
+gcj_allocators!(GC_gcj_malloc, GC_gcj_malloc_ignore_off_page);
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn GC_register_disclaim_proc(index: c_int, proc: DisclaimProc, keeps_referents: c_int) {
+    if !is_on(&GC_find_leak) {
+        // SAFETY: the header.
+        unsafe { heap().lock().set_disclaim(kind(index), proc, keeps_referents != 0) }
+    }
+}
+
+#[repr(C)]
+struct Closure {
+    proc: FinalizerProc,
+    data: *mut c_void,
+}
+
+unsafe extern "C-unwind" fn run_closure(cell: *mut c_void) -> c_int {
+    // SAFETY: the first word is zero or what `GC_finalized_malloc` stored, and the kind keeps the closure alive.
+    unsafe {
+        let word = cell.cast::<usize>().read();
+        if word & HAS_CLOSURE != 0 {
+            let closure = Addr::exposed(word & !HAS_CLOSURE).as_ptr::<Closure>().read();
+            (closure.proc)(cell.byte_add(Bytes::WORD.get()), closure.data);
+        }
+    }
+    0
+}
+
+fn finalized_kind() -> Kind {
+    static KIND: OnceLock<Kind> = OnceLock::new();
+    KIND.get().copied().unwrap_or_else(|| {
+        let heap = started_heap().lock();
+        *KIND.get_or_init(|| {
+            for offset in [Bytes::WORD.get(), HAS_CLOSURE, DEBUG_HEADER.get() + HAS_CLOSURE] {
+                heap.add_displacement(offset);
+            }
+            // SAFETY: scanning every word suits any object, and `run_closure` suits those of this kind.
+            unsafe {
+                let kind = heap.new_kind(Descriptor::NOTHING, true, true);
+                if !is_on(&GC_find_leak) {
+                    heap.set_disclaim(kind, run_closure, true);
+                }
+                kind
+            }
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_init_finalized_malloc() {
+    finalized_kind();
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn GC_finalized_malloc(size: Bytes, closure: Addr) -> Addr {
+    let cell = allocate(finalized_kind(), Bytes::new(size.get().saturating_add(Bytes::WORD.get())));
+    if cell == Addr::NULL {
+        return cell;
+    }
+    // SAFETY: the cell is new, and a word longer than what the program gets.
+    unsafe { cell.as_ptr::<usize>().write(closure.bits() | HAS_CLOSURE) };
+    cell + Bytes::WORD
+}

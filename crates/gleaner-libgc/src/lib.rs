@@ -1,0 +1,22 @@
+//! `libgc.so.1`: the interface of libgc 8.2.2, translated to Gleaner's conservative heap.
+//!
+//! libgc's headers specify each function and variable, and what their callers must ensure. Where a
+//! `SAFETY` comment here says "the header", it means that contract. `docs/libgc.md` lists the differences.
+//!
+//! Functions that can call back into the program are `C-unwind`, because C++ exceptions and thread
+//! cancellation pass through them. No exported function calls another, which would go through the PLT.
+
+mod allocate;
+mod callbacks;
+mod checks;
+mod collect;
+mod debug;
+mod host;
+mod kinds;
+mod messages;
+mod roots;
+mod settings;
+mod start;
+mod statistics;
+mod threads;
+mod weak;

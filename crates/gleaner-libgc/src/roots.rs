@@ -1,0 +1,95 @@
+//! Roots and marks.
+
+use std::ffi::c_int;
+
+use gleaner_core::memory::{Addr, Bytes, Span};
+
+use crate::start::{heap, started_heap};
+
+pub(crate) extern "C-unwind" fn push_stacks() {
+    heap().lock().push_stacks();
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn GC_add_roots(start: Addr, end: Addr) {
+    // SAFETY: the header.
+    unsafe { started_heap().lock().add_roots(Span { start, end }) }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_remove_roots(start: Addr, end: Addr) {
+    heap().lock().remove_roots(Span { start, end });
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_clear_roots() {
+    started_heap().lock().clear_roots();
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_exclude_static_roots(start: Addr, end: Addr) {
+    heap().lock().exclude_roots(Span { start, end });
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_clear_exclusion_table() {
+    heap().lock().clear_exclusions();
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_is_tmp_root(address: Addr) -> c_int {
+    heap().lock().is_library_data(address).into()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_register_displacement(offset: usize) {
+    heap().lock().add_displacement(offset);
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn GC_push_all(start: Addr, end: Addr) {
+    // SAFETY: the header.
+    unsafe { heap().lock().push_range(Span { start, end }) }
+}
+
+/// Without incremental mode every page counts as dirty.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn GC_push_conditional(start: Addr, end: Addr, _all: c_int) {
+    // SAFETY: the header.
+    unsafe { heap().lock().push_range(Span { start, end }) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn GC_push_all_eager(start: Addr, end: Addr) {
+    // SAFETY: the header.
+    unsafe { heap().lock().push_stack_range(Span { start, end }) }
+}
+
+/// Every collection has pushed them before it calls the program.
+#[unsafe(no_mangle)]
+extern "C" fn GC_push_finalizer_structures() {}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_is_marked(address: Addr) -> c_int {
+    heap().is_marked(address).into()
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn GC_set_mark_bit(address: Addr) {
+    // SAFETY: the header.
+    unsafe { heap().set_marked(address, true) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn GC_clear_mark_bit(address: Addr) {
+    // SAFETY: the header.
+    unsafe { heap().set_marked(address, false) }
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn GC_enumerate_reachable_objects_inner(
+    visit: extern "C-unwind" fn(Addr, Bytes, Addr),
+    data: Addr,
+) {
+    heap().lock().for_each_marked(|object| visit(object.start, object.size, data));
+}

@@ -1,0 +1,179 @@
+//! Figures and dumps. Getters of single figures take no lock, since programs call them from callbacks.
+
+use std::ffi::{CStr, c_char, c_int, c_ulong};
+use std::fmt;
+
+use gleaner_conservative::{Heap, Usage, lock};
+use gleaner_core::memory::Bytes;
+use gleaner_core::observe::{Collection, Phase};
+use gleaner_core::sync::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use crate::allocate::kind;
+use crate::messages::{log, print_line};
+use crate::settings::{GC_gc_no, GC_non_gc_bytes, GC_parallel};
+use crate::start::{existing_heap, heap};
+
+/// Relaxed, all: they guard nothing.
+pub(crate) static PRINT: AtomicBool = AtomicBool::new(false);
+static IS_TIMING: AtomicBool = AtomicBool::new(false);
+static NANOSECONDS: AtomicU64 = AtomicU64::new(0);
+
+pub(crate) fn record(collection: &Collection) {
+    if IS_TIMING.load(Relaxed) {
+        NANOSECONDS
+            .fetch_add((collection.pause + collection.phases.get(Phase::Reclaim)).as_nanos() as u64, Relaxed);
+    }
+    if PRINT.load(Relaxed) {
+        log(format_args!("[gleaner] {collection}"));
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_start_performance_measurement() {
+    IS_TIMING.store(true, Relaxed);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_get_full_gc_total_time() -> c_ulong {
+    NANOSECONDS.load(Relaxed) / 1_000_000
+}
+
+fn usage() -> Usage {
+    existing_heap().map(Heap::usage).unwrap_or_default()
+}
+
+fn free(usage: &Usage) -> Bytes {
+    usage.capacity.saturating_sub(usage.in_slabs)
+}
+
+macro_rules! figures {
+    ($($name:ident: |$usage:ident| $figure:expr;)*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name() -> Bytes {
+            let $usage = usage();
+            $figure
+        }
+    )*};
+}
+
+figures! {
+    GC_get_heap_size: |usage| usage.capacity;
+    GC_get_free_bytes: |usage| free(&usage);
+    GC_get_unmapped_bytes: |usage| usage.returned;
+    GC_get_bytes_since_gc: |usage| usage.allocated;
+    GC_get_expl_freed_bytes_since_gc: |usage| usage.freed;
+    GC_get_total_bytes: |usage| usage.allocated_earlier + usage.allocated;
+    GC_get_obtained_from_os_bytes: |usage| usage.capacity + usage.returned;
+    GC_get_memory_use: |usage| usage.in_slabs;
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn GC_get_heap_usage_safe(
+    size: *mut Bytes,
+    unused: *mut Bytes,
+    unmapped: *mut Bytes,
+    recent: *mut Bytes,
+    total: *mut Bytes,
+) {
+    let (_lock, usage) = (lock(), usage());
+    let figures = [
+        usage.capacity,
+        free(&usage),
+        usage.returned,
+        usage.allocated,
+        usage.allocated_earlier + usage.allocated,
+    ];
+    for (place, figure) in
+        [size, unused, unmapped, recent, total].into_iter().zip(figures).filter(|(place, _)| !place.is_null())
+    {
+        // SAFETY: the header.
+        unsafe { place.write(figure) };
+    }
+}
+
+/// Fills in a `GC_prof_stats_s` of any version.
+///
+/// # Safety
+/// `place` must have room for `size` bytes.
+unsafe fn write_profile(place: *mut u8, size: usize) -> usize {
+    let usage = usage();
+    let fields = [
+        (usage.capacity + usage.returned).get(),
+        (free(&usage) + usage.returned).get(),
+        usage.returned.get(),
+        usage.allocated.get(),
+        usage.allocated_earlier.get(),
+        GC_non_gc_bytes.load(Relaxed),
+        GC_gc_no.load(Relaxed),
+        GC_parallel.load(Relaxed) as usize,
+        usage.reclaimed.get(),
+        usage.reclaimed_earlier.get(),
+        usage.freed.get(),
+        (usage.capacity + usage.returned).get(),
+    ];
+    let known = size.min(size_of_val(&fields));
+    // SAFETY: the caller's promise.
+    unsafe {
+        place.write_bytes(0xff, size);
+        place.copy_from_nonoverlapping(fields.as_ptr().cast(), known);
+    }
+    known
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn GC_get_prof_stats(place: *mut u8, size: usize) -> usize {
+    let _lock = lock();
+    // SAFETY: the header.
+    unsafe { write_profile(place, size) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn GC_get_prof_stats_unsafe(place: *mut u8, size: usize) -> usize {
+    // SAFETY: the header.
+    unsafe { write_profile(place, size) }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_get_size_map_at(request: c_int) -> usize {
+    usize::try_from(request).ok().map(Bytes::new).and_then(Heap::cell_size).map_or(usize::MAX, Bytes::get)
+}
+
+fn print(line: fmt::Arguments<'_>) {
+    print_line(libc::STDOUT_FILENO, line);
+}
+
+fn dump(name: fmt::Arguments<'_>) {
+    let heap = heap().lock();
+    print(format_args!("heap dump: {name}"));
+    heap.dump_summary(&print);
+    heap.dump_slabs(&print);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_dump() {
+    dump(format_args!("collection {}", GC_gc_no.load(Relaxed)));
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn GC_dump_named(name: *const c_char) {
+    if name.is_null() {
+        return dump(format_args!("collection {}", GC_gc_no.load(Relaxed)));
+    }
+    // SAFETY: the header.
+    dump(format_args!("{}", unsafe { CStr::from_ptr(name) }.to_string_lossy()));
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_dump_regions() {
+    heap().lock().dump_slabs(&print);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_dump_finalization() {
+    heap().lock().dump_weak(&print);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_print_free_list(index: c_int, granules: usize) {
+    heap().lock().dump_run(kind(index), Bytes::new(granules.saturating_mul(16)), &print);
+}

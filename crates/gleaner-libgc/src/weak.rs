@@ -1,0 +1,145 @@
+//! Finalizers, links and toggle references.
+
+use std::ffi::c_int;
+
+use gleaner_conservative::{Finalizer, FinalizerProc, Heap, LinkError, Order, Strength, Toggle};
+use gleaner_core::memory::Addr;
+
+use crate::callbacks::TOGGLE;
+use crate::checks::base;
+use crate::messages::abort;
+use crate::settings::{GC_find_leak, is_on};
+use crate::start::{existing_heap, heap};
+
+pub(crate) const SUCCESS: c_int = 0;
+pub(crate) const DUPLICATE: c_int = 1;
+const NO_MEMORY: c_int = 2;
+pub(crate) const UNIMPLEMENTED: c_int = 3;
+const NOT_FOUND: c_int = 4;
+
+/// The debugging forms are the same, since a finalizer may be set through any address in its object.
+macro_rules! finalizer_setters {
+    ($($order:ident: $($name:ident),+;)*) => {$($(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(object: Addr, proc: Option<FinalizerProc>, data: Addr, old_proc: *mut Option<FinalizerProc>, old_data: *mut Addr) {
+            let finalizer = proc.map(|proc| Finalizer { proc, object, data, order: Order::$order });
+            // SAFETY: the header.
+            unsafe { set_finalizer(object, finalizer, old_proc, old_data) }
+        }
+    )+)*};
+}
+
+finalizer_setters! {
+    Topological: GC_register_finalizer, GC_debug_register_finalizer;
+    IgnoringSelf: GC_register_finalizer_ignore_self, GC_debug_register_finalizer_ignore_self;
+    Unordered: GC_register_finalizer_no_order, GC_debug_register_finalizer_no_order;
+    Last: GC_register_finalizer_unreachable, GC_debug_register_finalizer_unreachable;
+}
+
+/// # Safety
+/// As for `Locked::set_finalizer`, and the last two must be null or valid places.
+unsafe fn set_finalizer(
+    address: Addr,
+    finalizer: Option<Finalizer>,
+    old_proc: *mut Option<FinalizerProc>,
+    old_data: *mut Addr,
+) {
+    let (object, heap) = (heap().object_at(address).filter(|_| !is_on(&GC_find_leak)), heap().lock());
+    // SAFETY: the caller's promise. The old data is stored under the lock, so it is never without a root.
+    unsafe {
+        let old = object.and_then(|object| heap.set_finalizer(object, finalizer));
+        if !old_proc.is_null() {
+            old_proc.write(old.map(|old| old.proc));
+        }
+        if !old_data.is_null() {
+            old_data.write(old.map_or(Addr::NULL, |old| old.data));
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_should_invoke_finalizers() -> c_int {
+    existing_heap().is_some_and(Heap::has_due_finalizers).into()
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn GC_invoke_finalizers() -> c_int {
+    existing_heap().map_or(0, Heap::run_finalizers) as c_int
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn GC_finalize_all() {
+    while heap().lock().make_all_finalizers_due() {
+        heap().run_finalizers();
+    }
+}
+
+fn code(outcome: Result<(), LinkError>) -> c_int {
+    match outcome {
+        Ok(()) => SUCCESS,
+        Err(LinkError::Duplicate) => DUPLICATE,
+        Err(LinkError::NoMemory) => NO_MEMORY,
+        Err(LinkError::NotFound) => NOT_FOUND,
+    }
+}
+
+fn checked(place: Addr) -> Addr {
+    if place == Addr::NULL || !place.as_ptr::<usize>().is_aligned() {
+        abort(format_args!("a disappearing link must be an aligned word, which {place:?} is not"));
+    }
+    place
+}
+
+/// # Safety
+/// As for `Locked::add_link`.
+unsafe fn add_link(strength: Strength, place: Addr, object: Addr) -> c_int {
+    if is_on(&GC_find_leak) {
+        return UNIMPLEMENTED;
+    }
+    // SAFETY: the caller's promise.
+    code(unsafe { heap().lock().add_link(strength, checked(place), object) })
+}
+
+macro_rules! links {
+    ($($strength:ident: $add:ident, $move:ident, $remove:ident;)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $add(place: Addr, object: Addr) -> c_int {
+            // SAFETY: the header.
+            unsafe { add_link(Strength::$strength, place, object) }
+        }
+
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $move(from: Addr, to: Addr) -> c_int {
+            // SAFETY: the header.
+            code(unsafe { heap().lock().move_link(Strength::$strength, from, checked(to)) })
+        }
+
+        #[unsafe(no_mangle)]
+        extern "C" fn $remove(place: Addr) -> c_int {
+            heap().lock().remove_link(Strength::$strength, place).into()
+        }
+    )*};
+}
+
+links! {
+    Short: GC_general_register_disappearing_link, GC_move_disappearing_link, GC_unregister_disappearing_link;
+    Long: GC_register_long_link, GC_move_long_link, GC_unregister_long_link;
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn GC_register_disappearing_link(place: Addr) -> c_int {
+    let Some(holder) = base(place) else {
+        abort(format_args!("GC_register_disappearing_link was given {place:?}, which is not in an object"));
+    };
+    // SAFETY: the header.
+    unsafe { add_link(Strength::Short, place, holder) }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_toggleref_add(object: Addr, is_strong: c_int) -> c_int {
+    let heap = heap().lock();
+    if TOGGLE.get().is_some() {
+        heap.add_toggle(object, if is_strong != 0 { Toggle::Strong } else { Toggle::Weak });
+    }
+    SUCCESS
+}
