@@ -47,9 +47,10 @@ impl Budget {
         self.small + self.large_and_external
     }
 
+    /// A buffer counts only when the next is taken, so that even the smallest allowance lets one be used.
     pub(crate) fn charge_small(&mut self, size: Bytes) {
-        self.small += size;
         self.check(Cause::Allocation);
+        self.small += size;
     }
 
     pub(crate) fn charge_other(&mut self, size: Bytes, cause: Cause) {

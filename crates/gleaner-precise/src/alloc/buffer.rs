@@ -20,8 +20,8 @@ pub(crate) enum Want {
         least: Bytes,
         most: Bytes,
     },
-    /// A piece of an old region, to search for holes.
-    OldPiece,
+    /// Up to this much of an old region, to search for holes.
+    OldPiece(Bytes),
     /// Exactly this much old space, already valid.
     Old(Bytes),
 }
@@ -32,6 +32,8 @@ pub(crate) struct Buffer {
     /// The part of an old buffer's piece that it has not searched.
     piece: Span,
     is_old: bool,
+    /// Refills since it was last retired, halved then.
+    refills: u32,
     /// What was left unused at the ends.
     pub(crate) waste: Bytes,
 }
@@ -62,7 +64,7 @@ impl Buffer {
                     Some(hole) => break hole,
                     None => {
                         self.close();
-                        self.piece = take(Want::OldPiece)?;
+                        self.piece = take(Want::OldPiece((self.next_size(usual) * 2).max(size)))?;
                     }
                 }
             };
@@ -72,7 +74,7 @@ impl Buffer {
         } else if size > (usual / 8).max(LARGEST_IN_HOLES) {
             return take(Want::Young { least: size, most: size }).map(|exact| exact.start);
         } else {
-            let fresh = take(Want::Young { least: size, most: usual })?;
+            let fresh = take(Want::Young { least: size, most: self.next_size(usual).max(size) })?;
             self.close();
             self.free = fresh;
         }
@@ -96,6 +98,7 @@ impl Buffer {
     /// Gives back what is unused, and leaves the space that it came from parsable.
     pub(crate) fn retire(&mut self, memory: &Memory, space: &mut Space) {
         let unused = std::mem::take(&mut self.free);
+        self.refills /= 2;
         if !self.is_old {
             self.waste += space.return_young(unused);
             return;
@@ -110,6 +113,14 @@ impl Buffer {
             piece.start = unused.start;
         }
         space.old.give_back(memory, piece);
+    }
+
+    /// A buffer starts small and doubles up to `usual`, so that many threads that allocate little do not
+    /// use up the budget with space that they never touch.
+    fn next_size(&mut self, usual: Bytes) -> Bytes {
+        const DOUBLINGS: u32 = 4;
+        self.refills = (self.refills + 1).min(DOUBLINGS * 2);
+        (usual / (1 << DOUBLINGS.saturating_sub(self.refills))).max(LARGEST_IN_HOLES)
     }
 
     #[inline]

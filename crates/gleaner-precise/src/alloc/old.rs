@@ -11,8 +11,6 @@ use crate::region::{Attributes, Memory, RegionId, RegionPool};
 
 /// Taking a smaller hole costs more than it gives.
 const SMALLEST_HOLE: Bytes = Bytes::new(48);
-/// What a buffer takes at a time.
-const PIECE: Bytes = Bytes::kib(64);
 /// The regions searched for a medium object before it takes a fresh one.
 const MEDIUM_TRIES: usize = 2;
 
@@ -83,10 +81,15 @@ impl OldSpace {
     }
 
     /// A piece for a buffer to search, and the free bytes in it.
-    pub(super) fn take_piece(&mut self, memory: &Memory, pool: &mut RegionPool) -> Option<(Span, Bytes)> {
+    pub(super) fn take_piece(
+        &mut self,
+        memory: &Memory,
+        pool: &mut RegionPool,
+        most: Bytes,
+    ) -> Option<(Span, Bytes)> {
         let listed = self.leftovers.pop().or_else(|| self.unsearched.pop());
         let mut stretch = listed.or_else(|| self.fresh_region(memory, pool))?;
-        let piece = stretch.take_up_to(PIECE);
+        let piece = stretch.take_up_to(most);
         if !stretch.is_empty() {
             self.leftovers.push(stretch);
         }

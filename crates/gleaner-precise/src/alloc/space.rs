@@ -130,7 +130,7 @@ impl Space {
     /// Memory for a buffer, and the number of free bytes in it.
     pub(crate) fn take(&mut self, want: Want) -> Option<(Span, Bytes)> {
         match want {
-            Want::OldPiece => self.old.take_piece(&self.memory, &mut self.pool),
+            Want::OldPiece(most) => self.old.take_piece(&self.memory, &mut self.pool, most),
             Want::Old(size) => Some((self.old.take_medium(&self.memory, &mut self.pool, size)?, size)),
             Want::Young { least, most } => {
                 if self.young_cursor.size() < least {

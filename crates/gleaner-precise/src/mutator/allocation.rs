@@ -20,11 +20,18 @@ impl<R: Runtime> Mutator<R> {
     /// `length` is ignored if the type has no elements.
     #[inline]
     pub fn allocate(&mut self, info: &'static TypeInfo, length: usize) -> Result<Object, OutOfMemory> {
-        let size = info.size_for(length).ok_or_else(|| self.full(None))?;
-        self.reserve(size)?;
+        let size = info.size_for(length).filter(|&size| size <= self.heap.limit());
+        let size = size.ok_or_else(|| self.full(info.size_for(length)))?;
+        self.safepoint()?;
         // SAFETY: the object is zeroed at once, and zero is no reference.
         unsafe {
-            let object = self.try_allocate_uninit(info, length)?;
+            let object = match self.try_allocate_uninit(info, length) {
+                Ok(object) => object,
+                Err(_) => {
+                    self.reserve(size)?;
+                    self.try_allocate_uninit(info, length)?
+                }
+            };
             (object.addr() + info.body_offset())
                 .as_ptr::<u8>()
                 .write_bytes(0, (size - info.body_offset()).get());

@@ -1,0 +1,6 @@
+//! The foundation's public behaviour, without a heap.
+
+mod options;
+mod root_buffer;
+mod tracers;
+mod world;

@@ -1,0 +1,63 @@
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
+
+use gleaner_core::world::World;
+
+#[test]
+fn no_thread_runs_while_the_world_is_stopped() {
+    let world = World::<AtomicUsize>::default();
+    let pauses = AtomicUsize::new(0);
+    thread::scope(|scope| {
+        for seed in 0..6 {
+            let (world, pauses) = (&world, &pauses);
+            scope.spawn(move || {
+                let mut random = fastrand::Rng::with_seed(seed);
+                for _ in 0..20 {
+                    // Odd while the thread is between safepoints.
+                    let me = world.attach(AtomicUsize::new(0));
+                    for _ in 0..100 {
+                        me.fetch_add(1, Relaxed);
+                        thread::yield_now();
+                        me.fetch_add(1, Relaxed);
+                        match random.u8(..10) {
+                            0 => {
+                                world.park();
+                                thread::yield_now();
+                                world.unpark();
+                            }
+                            1 => {
+                                let Some(stopped) = world.stop() else { continue };
+                                let counts = || {
+                                    stopped
+                                        .members()
+                                        .iter()
+                                        .map(|each| each.load(Relaxed))
+                                        .collect::<Vec<_>>()
+                                };
+                                let before = counts();
+                                thread::yield_now();
+                                assert!(before.iter().all(|count| count % 2 == 0) && before == counts());
+                                pauses.fetch_add(1, Relaxed);
+                            }
+                            _ if me.poll_flag().load(Relaxed) => world.safepoint(&me),
+                            _ => {}
+                        }
+                    }
+                    world.detach(&me);
+                }
+            });
+        }
+    });
+    assert!(pauses.load(Relaxed) > 100);
+    assert_eq!(world.population(), 0);
+}
+
+#[test]
+fn stopping_if_alone_never_waits() {
+    let world = World::default();
+    let _other = world.attach(());
+    world.unpark();
+    assert!(world.stop_if_alone().is_none());
+    world.park();
+    assert_eq!(world.stop_if_alone().map(|stopped| stopped.members().len()), Some(1));
+}
