@@ -72,7 +72,7 @@ impl Header {
 
     #[inline(always)]
     pub(crate) fn filler_size(self) -> Option<Bytes> {
-        self.has(FILLER).then_some(Bytes::new((self.0 ^ FILLER) as usize))
+        self.has(FILLER).then_some(Bytes::new((self.0 & TYPE) as usize))
     }
 
     /// Whether moving the object adds a word, to carry the hash of its present address.

@@ -1,0 +1,44 @@
+//! The heap through its low-level API, with full-width and compressed slots.
+
+mod cycle;
+mod evacuation;
+mod limits;
+mod process;
+mod runtime;
+mod shadow;
+mod verifier;
+
+use std::process::{Command, Output};
+
+/// Runs `body` in a process of its own, for tests that abort or that measure the whole process.
+/// Returns that process's output, or `None` inside it.
+fn in_child(body: impl FnOnce()) -> Option<Output> {
+    const MARK: &str = "GLEANER_TEST_CHILD";
+    if std::env::var_os(MARK).is_some() {
+        body();
+        return None;
+    }
+    let test = std::thread::current().name().expect("the harness names a thread after its test").to_owned();
+    // No core files from the children that are meant to abort.
+    let mut shell = Command::new("sh");
+    shell.args(["-c", r#"ulimit -c 0; exec "$@""#, "sh"]).arg(std::env::current_exe().unwrap());
+    Some(shell.args([&test, "--exact", "--nocapture"]).env(MARK, "1").output().unwrap())
+}
+
+fn passes_alone(body: impl FnOnce()) {
+    if let Some(output) = in_child(body) {
+        let (stdout, stderr) =
+            (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
+        assert!(output.status.success() && stdout.contains("1 passed"), "{stdout}{stderr}");
+    }
+}
+
+fn aborts_saying(expected: &[&str], body: impl FnOnce()) {
+    if let Some(output) = in_child(body) {
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        assert!(
+            output.status.code().is_none() && expected.iter().all(|part| stderr.contains(part)),
+            "{stderr}"
+        );
+    }
+}

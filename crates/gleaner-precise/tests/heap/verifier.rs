@@ -1,0 +1,101 @@
+//! Proof that `verify` can fail: each test breaks a rule on purpose.
+
+use gleaner_precise::{CyclePoint, Mutator, Request};
+
+use crate::aborts_saying;
+use crate::runtime::{Owned, Program, Shape, Test, options, start};
+
+/// Root 0 is an old object of `shape` with two slots.
+fn with_old(shape: Shape) -> Mutator<Test<u64>> {
+    let (mut m, _) = start(options("heap=8m,workers=1,verify"), 2);
+    m.set_root(0, Some(m.make(shape, 2, 1)));
+    m.collect(Request::Full);
+    m
+}
+
+#[test]
+fn a_missed_barrier_names_the_holder_and_the_offset() {
+    aborts_saying(&["missed write barrier", "before collection 2", "old `Node`", "at offset 24"], || {
+        let mut m = with_old(Shape::Node);
+        // SAFETY: it is not, on purpose; the verifier ends the process before any harm is done.
+        unsafe { m.slot(m.root(0).unwrap(), 1).write(m.pack(Some(m.make(Shape::Node, 0, 2)))) };
+        m.collect(Request::Young);
+    });
+}
+
+#[test]
+fn a_vector_changed_without_logging_is_reported() {
+    aborts_saying(&["missed write barrier", "old `Owner`", "a slot that it owns"], || {
+        let mut m = with_old(Shape::Owner);
+        let young = m.pack(Some(m.make(Shape::Node, 0, 2)));
+        // SAFETY: as above.
+        unsafe { (*m.root(0).unwrap().body().cast::<Owned>()).references.push(young) };
+        m.collect(Request::Young);
+    });
+}
+
+#[test]
+fn a_missed_root_is_reported_where_it_turns_up() {
+    aborts_saying(&["dangling reference", "`Array`", "at offset 32"], || {
+        let mut m = with_old(Shape::Array);
+        let unrooted = m.make(Shape::Node, 0, 2);
+        m.collect(Request::Young);
+        m.set(m.root(0).unwrap(), 1, Some(unrooted));
+        m.collect(Request::Young);
+    });
+}
+
+#[test]
+fn a_root_into_the_middle_of_an_object_is_reported() {
+    aborts_saying(&["dangling reference", "a root refers to"], || {
+        let mut m = with_old(Shape::Node);
+        m.roots_mut()[1] = m.roots()[0] + 8;
+        m.collect(Request::Young);
+    });
+}
+
+#[test]
+fn a_write_past_an_object_is_reported() {
+    aborts_saying(&["corrupt header"], || {
+        let mut m = with_old(Shape::Node);
+        let leaf = m.make(Shape::Leaf, 8, 2);
+        m.make(Shape::Node, 0, 3);
+        // SAFETY: as above.
+        unsafe { leaf.elements().write_bytes(0xFF, 16) };
+        m.collect(Request::Young);
+    });
+}
+
+#[test]
+fn a_deletion_that_escapes_the_marker_is_caught_by_the_stopped_trace() {
+    aborts_saying(&["concurrent marking missed an object", "a root refers to"], || {
+        let mut m = with_old(Shape::Node);
+        m.set(m.root(0).unwrap(), 0, Some(m.make(Shape::Node, 0, 2)));
+        m.hold_cycle_at(CyclePoint::MarkingStarted);
+        m.set_root(1, m.get(m.root(0).unwrap(), 0));
+        // SAFETY: as above.
+        unsafe { m.slot(m.root(0).unwrap(), 0).write(0) };
+        m.hold_cycle_at(CyclePoint::Finished);
+    });
+}
+
+#[test]
+fn an_unremembered_reference_to_a_candidate_is_reported() {
+    aborts_saying(&["missed write barrier", "movable old object"], || {
+        let mut m = with_old(Shape::Node);
+        m.set_root(1, Some(m.make(Shape::Array, 50_000, 2)));
+        m.hold_cycle_at(CyclePoint::BeforeMixed);
+        // SAFETY: as above.
+        unsafe { m.slot(m.root(1).unwrap(), 7).write(m.roots()[0]) };
+        m.hold_cycle_at(CyclePoint::Finished);
+    });
+}
+
+#[test]
+fn a_panic_in_a_listener_aborts_with_a_message() {
+    aborts_saying(&["a panic during a collection"], || {
+        let (mut m, _) =
+            start::<u64>(options("").listener(|_: &gleaner_precise::observe::Event<'_>| panic!()), 0);
+        m.collect(Request::Young);
+    });
+}
