@@ -54,6 +54,11 @@ pub struct Full {
 }
 
 impl Full {
+    /// The size of the object with its header, to pass to `reserve`; the largest size if it overflowed.
+    pub fn requested(&self) -> Bytes {
+        self.size.unwrap_or(Bytes::new(usize::MAX))
+    }
+
     /// Whether the request is larger than the heap, so that no collection can help.
     pub fn is_too_large(&self) -> bool {
         self.size.is_none_or(|size| size > self.limit)

@@ -8,6 +8,7 @@ use std::mem::MaybeUninit;
 
 use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::observe::Destination;
+use gleaner_core::os::prefetch;
 use gleaner_core::sync::Ordering::Relaxed;
 
 use super::{Evacuator, Findings};
@@ -15,6 +16,10 @@ use crate::alloc::{Buffer, Space, Want, place_old};
 use crate::object::Header;
 use crate::region::{Attributes, Memory, RegionMap};
 use crate::{Object, Runtime, TypeInfo};
+
+/// Objects that were allocated together are mostly reached together, but in an order too jumpy for the
+/// processor to guess. So each copy asks for the memory this far beyond its original.
+const READ_AHEAD: Bytes = Bytes::kib(4);
 
 /// Where an object now is and, if this worker put it there and so must scan it, its type.
 type Outcome = (Addr, Option<&'static TypeInfo>);
@@ -75,6 +80,7 @@ impl Copier {
                 let size = object.plain_size(info);
                 let is_old = header.age() >= self.threshold;
                 if let Some(copy) = self.buffers[usize::from(is_old)].free.bump(size) {
+                    prefetch(object.addr() + READ_AHEAD);
                     copy_body(object.addr(), copy, size);
                     Object::at(copy).set_header(if is_old { header } else { header.older() });
                     if let Err(winner) = claim::<SHARED>(object, header, Header::forwarding(copy)) {
