@@ -34,10 +34,11 @@ pub(crate) struct Guarded {
 }
 
 impl Guarded {
+    /// Programs rely on owning the rest of their last word.
     fn guards(self, cell: Addr) -> [(Span, &'static str); 2] {
         [
             (Span::new(cell, DEBUG_HEADER), "before"),
-            (Span::new(cell + DEBUG_HEADER + self.size, TRAILER), "after"),
+            (Span::new(cell + DEBUG_HEADER + self.size.round_up(Bytes::WORD), TRAILER), "after"),
         ]
     }
 

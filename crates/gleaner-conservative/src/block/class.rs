@@ -7,7 +7,8 @@ use super::{BLOCK, GRANULE};
 const TINY_CLASSES: usize = 32;
 const STEPS: usize = 8;
 const MOST_BLOCKS: usize = 8;
-pub(crate) const CLASSES: usize = TINY_CLASSES + 6 * STEPS;
+/// The last is 40 KiB, beyond which whole blocks waste little.
+pub(crate) const CLASSES: usize = TINY_CLASSES + 6 * STEPS + 2;
 /// Up to this size the class is the number of granules.
 pub(crate) const LARGEST_TINY: Bytes = Bytes::new(TINY_CLASSES * GRANULE.get());
 pub(crate) const LARGEST_CELL: Bytes = Bytes::new(SHAPES[CLASSES - 1].cell as usize);

@@ -1,0 +1,110 @@
+#include "test.h"
+
+enum { LENGTH, BITMAP, PROCEDURE, PER_OBJECT };
+
+/* Checks that, of two words in the objects that `make` makes, only the first is scanned. */
+static void check_layout(void *(*make)(void), size_t scanned, size_t ignored) {
+    static void **holders[BATCH];
+    Batch *strong = new_batch(), *weak = new_batch();
+    REPEAT(i, BATCH) {
+        holders[i] = make();
+        holders[i][scanned] = watch(strong, i, GC_malloc(16));
+        holders[i][ignored] = watch(weak, i, GC_malloc(16));
+    }
+    CHECK(all_survive(strong) && most_die(weak));
+    KEEP(holders);
+}
+
+static word descriptor;
+static size_t words;
+static int kind;
+
+static void *typed(void) { return GC_malloc_explicitly_typed(words * 8, descriptor); }
+static void *array(void) { return GC_calloc_explicitly_typed(words / 3, 24, descriptor); }
+static void *of_kind(void) { return GC_generic_malloc(words * 8, kind); }
+
+TEST(typed_objects_and_arrays_are_scanned_by_their_bitmaps) {
+    descriptor = GC_make_descriptor((word[]){5}, words = 3);
+    check_layout(typed, 2, 1);
+    for (words = 6; words < 10000; words *= 30) check_layout(array, words - 1, words - 2);
+    descriptor = GC_make_descriptor((word[]){1, 0, 2}, words = 140);
+    check_layout(typed, 129, 128);
+}
+
+static void *with_own_descriptor(void) {
+    word *object = of_kind();
+    object[1] = descriptor;
+    return object;
+}
+
+static void *with_type(void) {
+    static word type[2];
+    type[1] = descriptor;
+    return GC_gcj_malloc(32, type);
+}
+
+static struct GC_ms_entry *mark_one(word *object, struct GC_ms_entry *top, struct GC_ms_entry *limit, word index) {
+    return GC_mark_and_push((void *)object[index], top, limit, (void **)&object[index]);
+}
+
+static int new_kind(word template) { return GC_new_kind(GC_new_free_list(), template, 0, 1); }
+
+TEST(every_form_of_descriptor_is_obeyed) {
+    GC_init_gcj_malloc(0, mark_one);
+    descriptor = 1UL << 61 | BITMAP;
+    const word forms[] = {24 | LENGTH, descriptor, (2 << 6 | GC_new_proc(mark_one)) << 2 | PROCEDURE, 8 | PER_OBJECT};
+    REPEAT(form, 4) {
+        kind = new_kind(forms[form]);
+        for (words = 4; words < 10000; words *= 2000) check_layout(with_own_descriptor, 2, 3);
+    }
+    check_layout(with_type, 2, 3);
+}
+
+BETTER(sixty_kinds) {
+    words = 62;
+    REPEAT(i, 60) {
+        kind = new_kind(1UL << (63 - i) | BITMAP);
+        check_layout(of_kind, i, i + 1);
+    }
+}
+
+static size_t closures_run;
+
+static void count_closure(void *object, void *data) {
+    CHECK(data == &closures_run && **(int **)object == 42);
+    closures_run++;
+}
+
+TEST(finalized_objects_run_their_closure_with_referents_intact) {
+    static const struct GC_finalizer_closure closure = {count_closure, &closures_run};
+    GC_init_finalized_malloc();
+    REPEAT(i, 1000) {
+        int *referent = GC_malloc_atomic(sizeof *referent);
+        *referent = 42;
+        *(int **)GC_finalized_malloc(8, &closure) = referent;
+    }
+    REPEAT(i, 3) collect();
+    CHECK(closures_run > 900 && closures_run <= 1000);
+}
+
+static bool keeping = true;
+static size_t let_go;
+
+/* libgc also shows it free cells, whose first word is even. */
+static int keep_for_now(void *object) {
+    if (*(word *)object != 77) return 0;
+    if (!keeping) *(word *)object = 0, let_go++;
+    return keeping;
+}
+
+TEST(a_disclaim_procedure_can_keep_an_object) {
+    GC_init();
+    kind = new_kind(LENGTH), words = 2;
+    GC_register_disclaim_proc(kind, keep_for_now, 0);
+    REPEAT(i, 1000) *(word *)of_kind() = 77;
+    collect();
+    REPEAT(i, 5000) CHECK(*(word *)of_kind() == 0);
+    keeping = false;
+    REPEAT(i, 2) collect();
+    CHECK(let_go > 900 && let_go <= 1000);
+}

@@ -1,0 +1,143 @@
+/* Usage: suite                 lists the tests as "FILE NAME WHAT-IT-DOES-ON-LIBGC"
+ *        suite LIBRARY NAME    runs one, having checked that LIBRARY is the libgc in use */
+#include "test.h"
+
+#include <dlfcn.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+enum { MOST_TESTS = 200, SECONDS_ALLOWED = 100, WRONG_USE = 99 };
+
+static struct {
+    const char *file, *name, *on_libgc;
+    action *body;
+} tests[MOST_TESTS];
+static size_t test_count;
+
+void enrol(const char *file, const char *name, const char *on_libgc, action *body) {
+    CHECK(test_count < MOST_TESTS);
+    tests[test_count++] = (typeof(*tests)){basename(file), name, on_libgc, body};
+}
+
+static int diverted = -1, original, diversion;
+
+void fail(const char *file, int line, const char *condition) {
+    if (diverted >= 0) fputs(captured(), stderr);
+    fprintf(stderr, "%s:%d: failed: %s\n", file, line, condition);
+    _exit(1);
+}
+
+Batch *new_batch(void) { return calloc(1, sizeof(Batch)); }
+
+void *watch(Batch *batch, size_t index, void *object) {
+    CHECK(object);
+    batch->links[index] = batch;
+    CHECK(GC_general_register_disappearing_link(&batch->links[index], GC_base(object)) == 0);
+    return object;
+}
+
+NOINLINE Batch *fill(void **places, size_t size, size_t offset) {
+    Batch *batch = new_batch();
+    REPEAT(i, BATCH) places[i] = (char *)watch(batch, i, GC_malloc(size)) + offset;
+    return batch;
+}
+
+static size_t survivors(const Batch *batch) {
+    size_t count = 0;
+    collect();
+    REPEAT(i, BATCH) count += batch->links[i] != NULL;
+    return count;
+}
+
+bool all_survive(const Batch *batch) { return survivors(batch) == BATCH; }
+bool most_die(const Batch *batch) { return survivors(batch) < BATCH / 10; }
+
+static NOINLINE void wipe_stack(void) {
+    char area[16 * KIB] = {0};
+    KEEP(area);
+}
+
+void collect(void) {
+    wipe_stack();
+    GC_gcollect();
+}
+
+NOINLINE void churn(size_t bytes) {
+    for (size_t size = 8, done = 0; done < bytes; done += size, size = size % 256 + 8)
+        memset(size % 16 ? GC_malloc(size) : GC_malloc_atomic(size), 0x55, size);
+}
+
+static size_t status_figure(const char *format) {
+    char line[256];
+    size_t figure = 0;
+    FILE *status = fopen("/proc/self/status", "r");
+    while (fgets(line, sizeof line, status) && sscanf(line, format, &figure) != 1) {}
+    fclose(status);
+    CHECK(figure > 0);
+    return figure;
+}
+
+size_t resident(void) { return status_figure("VmRSS: %zu") * KIB; }
+size_t thread_count(void) { return status_figure("Threads: %zu"); }
+
+void *map(size_t size) {
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(memory != MAP_FAILED);
+    return memory;
+}
+
+pthread_t spawn(routine *body, void *argument) {
+    pthread_t thread;
+    CHECK(GC_pthread_create(&thread, NULL, body, argument) == 0);
+    return thread;
+}
+
+void await(atomic_int *flag, int value) {
+    while (*flag < value) usleep(200);
+}
+
+void capture(int descriptor) {
+    original = dup(diverted = descriptor);
+    dup2(diversion = memfd_create("captured", 0), descriptor);
+}
+
+const char *captured(void) {
+    char *text = calloc(1, MIB);
+    dup2(original, diverted);
+    diverted = -1;
+    CHECK(pread(diversion, text, MIB - 1, 0) >= 0);
+    return text;
+}
+
+size_t occurrences(const char *text, const char *part) {
+    size_t count = 0;
+    for (; (text = strstr(text, part)); text++) count++;
+    return count;
+}
+
+static bool is_running_on(const char *library) {
+    Dl_info found;
+    struct stat expected, actual;
+    return dladdr(dlsym(RTLD_NEXT, "GC_malloc"), &found) && !stat(found.dli_fname, &actual) &&
+           !stat(library, &expected) && actual.st_dev == expected.st_dev && actual.st_ino == expected.st_ino;
+}
+
+int main(int count, char **arguments) {
+    if (count == 1) {
+        REPEAT(i, test_count) printf("%s %s %s\n", tests[i].file, tests[i].name, tests[i].on_libgc);
+        return 0;
+    }
+    if (count != 3 || !is_running_on(arguments[1])) {
+        fprintf(stderr, "not running on %s\n", arguments[1]);
+        return WRONG_USE;
+    }
+    alarm(SECONDS_ALLOWED);
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    REPEAT(i, test_count) {
+        if (strcmp(tests[i].name, arguments[2])) continue;
+        tests[i].body();
+        return 0;
+    }
+    fprintf(stderr, "no test is called %s\n", arguments[2]);
+    return WRONG_USE;
+}

@@ -1,0 +1,152 @@
+#include "test.h"
+
+#include <setjmp.h>
+#include <sys/resource.h>
+
+static void **chain;
+
+/* Keeps up to `total` bytes in objects of `size`, and returns how much it got. */
+static NOINLINE size_t hoard(size_t total, size_t size) {
+    size_t got = 0;
+    for (void **link; got < total && (link = GC_malloc(size)); got += size) {
+        memset(link, 1, size);
+        *link = chain;
+        chain = link;
+    }
+    return got;
+}
+
+/* Unlinks each, so that one stale word cannot keep them all. */
+static NOINLINE void let_go(void) {
+    while (chain) {
+        void **next = *chain;
+        *chain = NULL;
+        chain = next;
+    }
+}
+
+static void limit_to(size_t limit) {
+    GC_init();
+    GC_set_warn_proc(GC_ignore_warn_proc);
+    GC_set_max_heap_size(limit);
+}
+
+TEST(the_limit_holds_and_the_heap_recovers) {
+    limit_to(32 * MIB);
+    size_t got = hoard(64 * MIB, 1000);
+    CHECK(got > 24 * MIB && got <= 32 * MIB && GC_get_heap_size() <= 32 * MIB);
+    let_go();
+    collect();
+    CHECK(hoard(16 * MIB, 1000) >= 16 * MIB);
+}
+
+BETTER(at_the_limit_it_collects_before_it_fails) {
+    limit_to(32 * MIB);
+    CHECK(hoard(28 * MIB, 1000) >= 28 * MIB);
+    REPEAT(i, 50000) CHECK(GC_malloc(1000));
+}
+
+BETTER(the_limit_counts_memory_in_use) {
+    static void *pins[24];
+    void **holes = malloc(24 * sizeof *holes);
+    limit_to(32 * MIB);
+    GC_disable();
+    REPEAT(i, 24) CHECK((holes[i] = GC_malloc_atomic(MIB)) && (pins[i] = GC_malloc_atomic(40 * KIB)));
+    REPEAT(i, 24) GC_free(holes[i]);
+    GC_enable();
+    CHECK(GC_malloc_atomic(24 * MIB));
+    KEEP(pins);
+}
+
+static jmp_buf escape;
+static size_t refused;
+
+static void *leave_by_longjmp(size_t size) {
+    refused = size;
+    collect();
+    longjmp(escape, 1);
+}
+
+static void *leave_by_unwinding(size_t size) { pthread_exit((void *)size); }
+static void *ask_too_much(void *volatile size) { return GC_malloc((size_t)size); }
+
+TEST(the_out_of_memory_function_need_not_return) {
+    limit_to(8 * MIB);
+    CHECK(!ask_too_much((void *)-1) && !ask_too_much((void *)(SIZE_MAX / 2)));
+    GC_set_oom_fn(leave_by_longjmp);
+    if (!setjmp(escape)) KEEP(GC_malloc(9 * MIB));
+    CHECK(refused == 9 * MIB);
+    GC_set_oom_fn(leave_by_unwinding);
+    void *result;
+    GC_pthread_join(spawn(ask_too_much, (void *)(10 * MIB)), &result);
+    CHECK(result == (void *)(10 * MIB) && GC_malloc(MIB));
+}
+
+TEST(expanded_room_is_untouched_and_used_before_collecting) {
+    GC_init();
+    size_t before = resident();
+    word collections = GC_get_gc_no();
+    CHECK(GC_expand_hp(256 * MIB) && GC_get_heap_size() >= 256 * MIB && resident() < before + 8 * MIB);
+    churn(100 * MIB);
+    CHECK(GC_get_gc_no() == collections);
+}
+
+BETTER(page_sized_objects_do_not_take_double) {
+    for (size_t size = 2 * KIB; size <= 32 * KIB; size *= 2) {
+        hoard(16 * MIB, size);
+        GC_gcollect_and_unmap();
+        CHECK(GC_get_heap_size() - GC_get_free_bytes() < 22 * MIB);
+        let_go();
+    }
+}
+
+BETTER(an_untouched_huge_object_is_not_resident) {
+    GC_init();
+    size_t before = resident();
+    char *huge = GC_malloc(512 * MIB);
+    REPEAT(i, 128) huge[i * 4 * MIB] = 1;
+    collect();
+    CHECK(resident() < before + 16 * MIB);
+    KEEP(huge);
+}
+
+BETTER(a_freed_huge_object_goes_back_at_once) {
+    GC_init();
+    size_t before = resident();
+    GC_free(memset(GC_malloc_atomic(128 * MIB), 1, 128 * MIB));
+    CHECK(resident() < before + 8 * MIB);
+}
+
+BETTER(a_dropped_spike_goes_back_within_three_collections) {
+    GC_init();
+    size_t before = resident();
+    hoard(200 * MIB, 200);
+    let_go();
+    REPEAT(i, 3) collect();
+    CHECK(resident() < before + 16 * MIB);
+}
+
+static void ignore(void *object, void *data) { KEEP(object == data); }
+
+BETTER(tables_shrink_after_millions_of_finalizers_and_links) {
+    enum { COUNT = 2000000 };
+    void **links = map(COUNT * sizeof *links);
+    GC_init();
+    size_t before = resident();
+    GC_disable();
+    REPEAT(i, COUNT) {
+        void *object = GC_malloc(8);
+        GC_register_finalizer_no_order(object, ignore, NULL, NULL, NULL);
+        GC_general_register_disappearing_link(&links[i], object);
+    }
+    GC_enable();
+    REPEAT(i, 4) GC_gcollect_and_unmap();
+    madvise(links, COUNT * sizeof *links, MADV_DONTNEED);
+    CHECK(resident() < before + 12 * MIB);
+}
+
+TEST(it_fits_in_a_small_address_space) {
+    CHECK(!setrlimit(RLIMIT_AS, &(struct rlimit){256 * MIB, 256 * MIB}));
+    CHECK(hoard(40 * MIB, 500) >= 40 * MIB);
+    churn(100 * MIB);
+}

@@ -1,0 +1,122 @@
+#include "test.h"
+
+#include <dlfcn.h>
+
+void **plugin_statics(void), **plugin_thread_locals(void);
+
+enum { PLACES = BATCH * sizeof(void *) };
+
+TEST(every_loaded_library_is_a_root_until_it_is_unloaded) {
+    CHECK(all_survive(fill(plugin_statics(), 32, 0)));
+    void *library = dlopen("libplugin-late.so", RTLD_NOW);
+    CHECK(library);
+    void **(*statics)(void) = dlsym(library, "plugin_statics");
+    CHECK(statics() != plugin_statics());
+    Batch *batch = fill(statics(), 32, 0);
+    CHECK(all_survive(batch));
+    dlclose(library);
+    CHECK(most_die(batch));
+}
+
+/* Naming the variables gives this program copy relocations. */
+TEST(stores_to_exported_variables_take_effect) {
+    static void *places[BATCH];
+    Batch *batch = fill(places, 32, 0);
+    CHECK(places[0] >= GC_least_plausible_heap_addr && places[0] <= GC_greatest_plausible_heap_addr);
+    word collections = GC_gc_no;
+    GC_dont_gc = 1;
+    collect();
+    CHECK(GC_is_disabled() && GC_gc_no == collections);
+    GC_dont_gc = 0;
+    CHECK(all_survive(batch) && GC_gc_no == collections + 1);
+    GC_no_dls = 1;
+    GC_clear_roots();
+    CHECK(most_die(batch));
+}
+
+TEST(added_roots_count_until_removed_and_exclusions_never) {
+    static void *excluded[BATCH];
+    char *range = map(PLACES);
+    GC_add_roots(range, range + PLACES);
+    Batch *batch = fill((void **)range, 32, 0);
+    GC_remove_roots(range + 8, range + PLACES);
+    CHECK(all_survive(batch));
+    GC_remove_roots(range, range + PLACES);
+    munmap(range, PLACES);
+    CHECK(most_die(batch));
+    GC_exclude_static_roots(excluded, excluded + BATCH);
+    CHECK(most_die(fill(excluded, 32, 0)));
+}
+
+BETTER(a_hundred_thousand_root_ranges) {
+    enum { RANGES = 100000 };
+    void **words = map(2 * RANGES * sizeof *words);
+    Batch *kept = new_batch(), *between = new_batch();
+    REPEAT(i, RANGES) GC_add_roots(&words[2 * i], &words[2 * i + 1]);
+    REPEAT(i, BATCH) {
+        words[2000 * i] = watch(kept, i, GC_malloc(16));
+        words[2000 * i + 1] = watch(between, i, GC_malloc(16));
+    }
+    CHECK(all_survive(kept) && most_die(between));
+    REPEAT(i, RANGES) GC_remove_roots(&words[2 * i], &words[2 * i + 1]);
+    CHECK(most_die(kept));
+}
+
+BETTER(thousands_of_overlapping_exclusions) {
+    static void *words[5000][8];
+    Batch *kept = new_batch(), *excluded = new_batch();
+    REPEAT(i, 5000) GC_exclude_static_roots(&words[i][2], &words[i][6]);
+    REPEAT(i, 5000) GC_exclude_static_roots(&words[i][0], &words[i][4]);
+    REPEAT(i, BATCH) {
+        words[50 * i][i % 6] = watch(excluded, i, GC_malloc(16));
+        words[50 * i][6 + i % 2] = watch(kept, i, GC_malloc(16));
+    }
+    CHECK(all_survive(kept) && most_die(excluded));
+    KEEP(words);
+}
+
+static void *keep_in_thread_locals(void *unused) {
+    static __thread void *own[BATCH];
+    Batch *batch = fill(own, 32, 0);
+    CHECK(all_survive(batch) && all_survive(fill(plugin_thread_locals(), 32, 0)));
+    memset(own, 0, sizeof own);
+    KEEP(own);
+    CHECK(most_die(batch));
+    return unused;
+}
+
+BETTER(thread_local_variables_are_roots) {
+    keep_in_thread_locals(NULL);
+    GC_pthread_join(spawn(keep_in_thread_locals, NULL), NULL);
+}
+
+BETTER(an_unreadable_page_in_static_data_is_skipped) {
+    enum { PAGE = 64 * 1024 };
+    static char pages[3][PAGE] __attribute__((aligned(PAGE)));
+    CHECK(!mprotect(pages[1], PAGE, PROT_NONE));
+    Batch *below = fill((void **)(pages[1] - PLACES), 32, 0), *above = fill((void **)pages[2], 32, 0);
+    CHECK(all_survive(below) && all_survive(above));
+}
+
+static action *previous_pusher;
+static void **pushed_later, **pushed_now, ***marked_only;
+
+static void push_more(void) {
+    GC_set_mark_bit(*marked_only);
+    GC_push_all(pushed_later, pushed_later + BATCH);
+    GC_push_all_eager(pushed_now, pushed_now + BATCH);
+    previous_pusher();
+}
+
+TEST(a_callback_can_push_ranges_and_set_marks) {
+    void *on_stack[BATCH];
+    pushed_later = map(PLACES), pushed_now = map(PLACES), marked_only = map(8);
+    *marked_only = GC_malloc(PLACES);
+    previous_pusher = GC_push_other_roots;
+    GC_push_other_roots = push_more;
+    CHECK(all_survive(fill(pushed_later, 32, 0)) && all_survive(fill(pushed_now, 32, 8)));
+    CHECK(all_survive(fill(on_stack, 32, 0)) && most_die(fill(*marked_only, 32, 0)));
+    churn(4 * MIB);
+    CHECK(GC_base(*marked_only) == *marked_only);
+    KEEP(on_stack);
+}

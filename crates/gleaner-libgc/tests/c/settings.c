@@ -1,0 +1,124 @@
+#include "test.h"
+
+TEST(defaults_and_knobs) {
+    GC_init();
+    CHECK(GC_get_version() == 0x080202 && GC_get_gc_no() == 1 && GC_get_free_space_divisor() == 3);
+    CHECK(GC_get_suspend_signal() == SIGPWR && GC_get_full_freq() == 19);
+    GC_set_full_freq(5);
+    GC_disable(), GC_disable(), GC_enable();
+    collect();
+    CHECK(GC_get_full_freq() == 5 && GC_get_gc_no() == 1);
+    GC_enable();
+    collect();
+    CHECK(GC_get_gc_no() == 2);
+}
+
+OURS(incremental_mode_is_unavailable) {
+    GC_enable_incremental();
+    CHECK(!GC_is_incremental_mode());
+}
+
+TEST(the_environment_sets_sizes_and_counts) {
+    setenv("GC_INITIAL_HEAP_SIZE", "20480k", 1);
+    setenv("GC_MAXIMUM_HEAP_SIZE", "40M", 1);
+    setenv("GC_FREE_SPACE_DIVISOR", "7", 1);
+    setenv("GC_NPROCS", "4", 1);
+    setenv("GC_DONT_GC", "1", 1);
+    unsetenv("GC_MARKERS");
+    GC_init();
+    GC_allow_register_threads();
+    GC_set_warn_proc(GC_ignore_warn_proc);
+    CHECK(GC_get_heap_size() == 20 * MIB && GC_get_free_space_divisor() == 7 && GC_get_parallel() == 3);
+    CHECK(GC_is_disabled() && !GC_malloc(41 * MIB));
+}
+
+OURS(typed_values_are_understood_or_named) {
+    setenv("GC_INITIAL_HEAP_SIZE", " 24 MiB\r\n", 1);
+    setenv("GC_MARKERS", "many", 1);
+    setenv("GC_PRINT_STATS", "1", 1);
+    capture(2);
+    collect();
+    const char *text = captured();
+    CHECK(GC_get_heap_size() == 24 * MIB && strstr(text, "ignored GC_MARKERS=many") && strstr(text, "full (request)"));
+}
+
+OURS(gleaner_options_override_the_program) {
+    setenv("GLEANER_OPTIONS", "heap=16m,workers=3,stress=100", 1);
+    GC_set_warn_proc(GC_ignore_warn_proc);
+    GC_set_max_heap_size(100 * MIB);
+    GC_allow_register_threads();
+    REPEAT(i, 1000) KEEP(GC_malloc(8));
+    CHECK(GC_get_gc_no() == 11 && GC_get_parallel() == 2 && GC_get_heap_size() == 16 * MIB && !GC_malloc(17 * MIB));
+}
+
+/* Runs `body` in a child, and returns its status. */
+static int status_of(action *body) {
+    int status;
+    if (fork() == 0) body(), _exit(0);
+    wait(&status);
+    return status;
+}
+
+OURS(a_bad_option_ends_the_program_with_its_name) {
+    setenv("GLEANER_OPTIONS", "heap=lots", 1);
+    capture(2);
+    int status = status_of(GC_init);
+    CHECK(WEXITSTATUS(status) == 2 && strstr(captured(), "heap=lots"));
+}
+
+static void ***mismarked;
+static action *push_stacks;
+
+static void mark_without_scanning(void) {
+    GC_set_mark_bit(*mismarked);
+    push_stacks();
+}
+
+static void lose_objects(void) {
+    *(mismarked = map(8)) = GC_malloc(BATCH * sizeof(void *));
+    fill(*mismarked, 32, 0);
+    push_stacks = GC_push_other_roots;
+    GC_push_other_roots = mark_without_scanning;
+    collect();
+}
+
+OURS(verify_catches_a_lost_object) {
+    setenv("GLEANER_OPTIONS", "verify", 1);
+    capture(2);
+    int status = status_of(lose_objects);
+    CHECK(WTERMSIG(status) == SIGABRT && strstr(captured(), "which was not marked"));
+}
+
+static size_t finalized, mismatches;
+static void check_debug_object(void *object, void *data) { finalized += *(void **)object == data; }
+static void count_mismatch(void *first, void *second) { mismatches += first != second; }
+
+TEST(the_debug_allocator_reports_overruns_by_their_source) {
+    capture(2);
+    char *fine = GC_debug_realloc(strcpy(GC_debug_malloc(8, "fine.c", 1), "intact"), 100, "fine.c", 2);
+    char *volatile overrun = GC_debug_malloc(40, "guilty.c", 17);
+    overrun[40] = 1;
+    REPEAT(i, BATCH) {
+        void **object = GC_debug_malloc(8, "fine.c", 3);
+        GC_debug_register_finalizer(object, check_debug_object, *object = &finalized, NULL, NULL);
+    }
+    collect();
+    CHECK(!strcmp(fine, "intact") && finalized > BATCH * 9 / 10);
+    GC_same_obj_print_proc = count_mismatch;
+    GC_same_obj(fine + 50, fine), GC_same_obj(overrun, fine);
+    GC_debug_free(fine);
+    const char *text = captured();
+    CHECK(strstr(text, "guilty.c:17") && !strstr(text, "fine.c") && mismatches == 1);
+}
+
+TEST(leak_finding_names_what_was_never_freed) {
+    GC_set_find_leak(1);
+    GC_init();
+    capture(2);
+    void *kept = GC_debug_malloc(8, "kept.c", 1);
+    REPEAT(i, 20) GC_debug_free(GC_debug_malloc(8, "freed.c", 1)), KEEP(GC_debug_malloc(24, "leaky.c", 9));
+    collect();
+    const char *text = captured();
+    CHECK(occurrences(text, "leaky.c:9") >= 15 && !strstr(text, "freed.c") && !strstr(text, "kept.c"));
+    GC_debug_free(kept);
+}

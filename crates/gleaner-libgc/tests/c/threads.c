@@ -1,0 +1,326 @@
+#include "test.h"
+
+#include <time.h>
+#include <ucontext.h>
+
+static atomic_int stage;
+static Batch *_Atomic shared;
+
+/* Holds a batch on this stack, and keeps running, until the main thread has looked. */
+static void *hold_a_batch(void *unused) {
+    void *places[BATCH];
+    shared = fill(places, 32, 0);
+    stage = 1;
+    await(&stage, 2);
+    KEEP(places);
+    return unused;
+}
+
+static void check_held_by(pthread_t thread) {
+    await(&stage, 1);
+    CHECK(all_survive(shared));
+    stage = 2;
+    CHECK(GC_pthread_join(thread, NULL) == 0);
+}
+
+static pthread_t spawn_foreign(routine *body) {
+    pthread_t thread;
+    GC_init();
+    GC_allow_register_threads();
+    CHECK(pthread_create(&thread, NULL, body, NULL) == 0);
+    return thread;
+}
+
+static void register_thread(void) {
+    struct GC_stack_base base;
+    CHECK(!GC_thread_is_registered() && GC_get_stack_base(&base) == 0);
+    CHECK(GC_register_my_thread(&base) == 0 && GC_register_my_thread(&base) == 1 && GC_thread_is_registered());
+}
+
+static void *hold_with_signals_blocked(void *unused) {
+    sigset_t all;
+    sigfillset(&all);
+    GC_pthread_sigmask(SIG_BLOCK, &all, NULL);
+    return hold_a_batch(unused);
+}
+
+TEST(a_created_thread_is_stopped_and_scanned) {
+    GC_init();
+    check_held_by(spawn(hold_with_signals_blocked, NULL));
+    CHECK(most_die(shared));
+}
+
+static void *hold_while_registered(void *unused) {
+    register_thread();
+    hold_a_batch(NULL);
+    CHECK(GC_unregister_my_thread() == 0 && !GC_thread_is_registered());
+    return unused;
+}
+
+TEST(a_foreign_thread_can_register) { check_held_by(spawn_foreign(hold_while_registered)); }
+
+static void *churn_and_hold(void *unused) {
+    churn(10 * MIB);
+    return hold_a_batch(unused);
+}
+
+BETTER(a_thread_may_allocate_without_registering) { check_held_by(spawn_foreign(churn_and_hold)); }
+
+static void *register_and_vanish(void *unused) {
+    register_thread();
+    churn(10 * KIB);
+    return unused;
+}
+
+BETTER(a_thread_may_end_without_unregistering) {
+    alarm(10);
+    REPEAT(i, 300) {
+        pthread_join(spawn_foreign(register_and_vanish), NULL);
+        if (i % 7 == 0) collect();
+    }
+    CHECK(resident() < 32 * MIB);
+}
+
+static pthread_key_t key;
+
+/* Puts itself back, so that it also runs in the last round of destructors. */
+static void destroy(void *value) {
+    void *places[BATCH];
+    CHECK(all_survive(fill(places, 32, 0)));
+    KEEP(places);
+    pthread_setspecific(key, value);
+    stage++;
+}
+
+static void *set_key(void *unused) {
+    pthread_setspecific(key, &key);
+    return unused;
+}
+
+BETTER(a_key_destructor_may_allocate) {
+    pthread_key_create(&key, destroy);
+    pthread_join(spawn_foreign(set_key), NULL);
+    GC_pthread_join(spawn(set_key, NULL), NULL);
+    collect();
+    CHECK(stage >= 8);
+}
+
+static void *exit_with_a_batch(void *by_returning) {
+    void **places = GC_malloc(BATCH * sizeof *places);
+    shared = fill(places, 32, 0);
+    if (!by_returning) GC_pthread_exit(places);
+    return places;
+}
+
+static void check_exit_value(void *by_returning) {
+    GC_init();
+    GC_allow_register_threads();
+    size_t threads = thread_count();
+    pthread_t thread = spawn(exit_with_a_batch, by_returning);
+    while (thread_count() > threads) usleep(200);
+    CHECK(all_survive(shared));
+    GC_pthread_join(thread, NULL);
+}
+
+TEST(a_returned_value_lives_until_the_join) { check_exit_value(&key); }
+
+BETTER(a_value_given_to_pthread_exit_lives_until_the_join) {
+    check_exit_value(NULL);
+    CHECK(most_die(shared));
+}
+
+static void *allocate_until_cancelled(void *unused) {
+    while (stage < 1) {}
+    word before = GC_get_gc_no();
+    churn(30 * MIB);
+    stage = GC_get_gc_no() > before ? 2 : 3;
+    pthread_testcancel();
+    return unused;
+}
+
+BETTER(a_pending_cancel_does_not_turn_collection_off) {
+    void *result;
+    GC_init();
+    pthread_t thread = spawn(allocate_until_cancelled, NULL);
+    GC_pthread_cancel(thread);
+    stage = 1;
+    GC_pthread_join(thread, &result);
+    CHECK(result == PTHREAD_CANCELED && stage == 2);
+    collect();
+}
+
+static void *sleep_undisturbed(void *unused) {
+    stage = 3;
+    while (stage < 4) CHECK(nanosleep(&(struct timespec){.tv_nsec = 2000000}, NULL) == 0);
+    return unused;
+}
+
+static void *wake_then_sleep(void *unused) { return sleep_undisturbed(GC_call_with_gc_active(hold_a_batch, unused)); }
+
+static void *block_holding(void *outer) {
+    void *places[BATCH];
+    *(Batch **)outer = fill(places, 32, 0);
+    GC_do_blocking(wake_then_sleep, NULL);
+    KEEP(places);
+    return NULL;
+}
+
+TEST(a_blocked_thread_is_scanned_but_not_signalled) {
+    Batch *outer;
+    GC_init();
+    pthread_t thread = spawn(block_holding, &outer);
+    await(&stage, 1);
+    CHECK(all_survive(shared) && all_survive(outer));
+    stage = 2;
+    await(&stage, 3);
+    REPEAT(i, 20) CHECK(all_survive(outer));
+    stage = 4;
+    GC_pthread_join(thread, NULL);
+}
+
+static void hold_in_handler(int signal) { hold_a_batch(&signal); }
+
+static void *hold_on_a_signal_stack(void *outer) {
+    void *places[BATCH];
+    *(Batch **)outer = fill(places, 32, 0);
+    sigaltstack(&(stack_t){.ss_sp = map(256 * KIB), .ss_size = 256 * KIB}, NULL);
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = hold_in_handler, .sa_flags = SA_ONSTACK}, NULL);
+    raise(SIGUSR1);
+    KEEP(places);
+    return NULL;
+}
+
+BETTER(a_thread_may_be_stopped_on_a_signal_stack) {
+    Batch *outer;
+    GC_init();
+    pthread_t thread = spawn(hold_on_a_signal_stack, &outer);
+    await(&stage, 1);
+    CHECK(all_survive(outer));
+    check_held_by(thread);
+}
+
+enum { COROUTINE_STACK = 256 * 1024 };
+
+static void collect_on_coroutine(void) {
+    void *places[BATCH];
+    CHECK(all_survive(fill(places, 32, 0)) && (!shared || all_survive(shared)));
+    KEEP(places);
+    stage++;
+}
+
+static void run_on(void *stack) {
+    ucontext_t caller, coroutine;
+    getcontext(&coroutine);
+    coroutine.uc_stack = (stack_t){.ss_sp = stack, .ss_size = COROUTINE_STACK};
+    coroutine.uc_link = &caller;
+    makecontext(&coroutine, collect_on_coroutine, 0);
+    swapcontext(&caller, &coroutine);
+}
+
+TEST(a_fiber_can_announce_its_stack_bottom) {
+    GC_init();
+    char *stack = map(COROUTINE_STACK), *own = GC_stackbottom;
+    GC_stackbottom = stack + COROUTINE_STACK;
+    run_on(stack);
+    GC_stackbottom = own;
+    CHECK(stage == 1);
+}
+
+static void *visit_coroutines(void *unused) {
+    void *places[BATCH];
+    char *rooted = map(COROUTINE_STACK);
+    GC_add_roots(rooted, rooted + COROUTINE_STACK);
+    void *stacks[] = {map(COROUTINE_STACK), malloc(COROUTINE_STACK), GC_malloc_atomic(COROUTINE_STACK), rooted};
+    shared = fill(places, 32, 0);
+    REPEAT(i, 4) run_on(stacks[i]);
+    KEEP(places);
+    return unused;
+}
+
+BETTER(a_thread_may_collect_on_a_coroutine_stack) {
+    visit_coroutines(NULL);
+    GC_pthread_join(spawn(visit_coroutines, NULL), NULL);
+    CHECK(stage == 8);
+}
+
+static atomic_long laps;
+
+static void *run_laps(void *unused) {
+    while (stage < 1) KEEP(GC_malloc(laps++ % 200));
+    return unused;
+}
+
+static bool is_running(void) {
+    long before = laps;
+    usleep(20000);
+    return laps != before;
+}
+
+TEST(the_program_can_stop_one_thread_or_all) {
+    GC_init();
+    pthread_t thread = spawn(run_laps, NULL);
+    GC_suspend_thread(thread);
+    collect();
+    CHECK(GC_is_thread_suspended(thread) && !is_running());
+    GC_resume_thread(thread);
+    while (!is_running()) {}
+    GC_stop_world_external();
+    CHECK(!is_running());
+    GC_start_world_external();
+    stage = 1;
+    GC_pthread_join(thread, NULL);
+}
+
+TEST(a_forked_child_can_collect_and_start_threads) {
+    void *places[BATCH];
+    Batch *batch = fill(places, 32, 0);
+    pthread_t thread = spawn(run_laps, NULL);
+    REPEAT(i, 10) {
+        int status;
+        if (fork() == 0) {
+            alarm(50);
+            churn(4 * MIB);
+            check_held_by(spawn(hold_a_batch, NULL));
+            _exit(!all_survive(batch));
+        }
+        while (wait(&status) < 0) {}
+        CHECK(status == 0);
+    }
+    stage = 1;
+    GC_pthread_join(thread, NULL);
+    KEEP(places);
+}
+
+static size_t most_threads;
+
+static void count_threads(void) {
+    if (thread_count() > most_threads) most_threads = thread_count();
+}
+
+static void count_threads_after_marking(GC_EventType event) {
+    enum { RECLAIM_START = 3 };
+    if ((int)event == RECLAIM_START) count_threads();
+}
+
+static void collect_a_big_heap(const char *markers) {
+    setenv("GC_MARKERS", markers, 1);
+    void **table = GC_malloc(200000 * sizeof *table);
+    REPEAT(i, 200000) table[i] = GC_malloc(40);
+    GC_set_on_collection_event(count_threads_after_marking);
+    REPEAT(i, 3) collect();
+    KEEP(table);
+}
+
+BETTER(a_program_without_threads_has_markers_only_while_it_collects) {
+    alarm(10);
+    collect_a_big_heap("3");
+    CHECK(most_threads >= 3 && GC_get_parallel() == 0);
+    while (thread_count() > 1) usleep(200);
+}
+
+TEST(one_marker_means_no_thread) {
+    collect_a_big_heap("1");
+    GC_allow_register_threads();
+    collect();
+    CHECK(most_threads == 1);
+}
