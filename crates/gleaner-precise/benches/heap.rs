@@ -86,6 +86,34 @@ fn fill() {
     }
 }
 
+/// One young pause over a chain of ephemerons, each of which is met before its key is known to be live.
+fn ephemerons() {
+    let (mut m, log) = start::<u64>(options("heap=512m,eden=256m"), 2);
+    let mut pauses = [Vec::new(), Vec::new()];
+    for _ in 0..10 {
+        for (links, pauses) in [100_000, 1_000_000].into_iter().zip(&mut pauses) {
+            let (table, mut key) = (m.make(Shape::Array, links, 0), m.make(Shape::Node, 0, 0));
+            m.set_root(0, Some(table));
+            m.set_root(1, Some(key));
+            for place in (0..links).rev() {
+                let value = m.make(Shape::Node, 0, 0);
+                m.set(table, place, Some(m.make_weak(Shape::Ephemeron, Some(key), Some(value), 0)));
+                key = value;
+            }
+            m.collect(Request::Young);
+            pauses.push(log.lock().unwrap().last().unwrap().pause);
+            assert!(m.get(m.get(m.root(0).unwrap(), 0).unwrap(), 1).is_some(), "the chain was cut");
+            m.roots_mut().fill(0);
+            m.collect(Request::Full);
+        }
+    }
+    let [short, long] = pauses.map(|pauses| median(pauses[1..].to_vec()));
+    println!(
+        "a chain of 100,000 ephemerons {short:.1?}, of a million {long:.1?}, {:.1} times",
+        long.div_duration_f64(short)
+    );
+}
+
 fn spike() {
     type Wait = fn(&mut Mutator<Test<u64>>);
     const TICK: Duration = Duration::from_millis(20);
@@ -112,11 +140,12 @@ fn spike() {
 }
 
 fn main() {
-    let all: [(&str, fn()); 5] = [
+    let all: [(&str, fn()); 6] = [
         ("startup", startup),
         ("parallel", parallel),
         ("old-size", old_size),
         ("fill", fill),
+        ("ephemerons", ephemerons),
         ("spike", spike),
     ];
     let wanted: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();

@@ -16,12 +16,15 @@ use crate::external::ExternalTotal;
 use crate::mark::{Background, Cycle};
 use crate::mutator::Thread;
 use crate::pause::Collector;
+use crate::pin::Pins;
 use crate::policy::{Capacity, Occupancy, Policy, Situation};
 use crate::region::{Geometry, Memory};
 use crate::remember::Queues;
-use crate::{HeapError, Mutator, Runtime};
+use crate::weak::QueueList;
+use crate::{FinalizationQueue, HeapError, Mutator, Runtime};
 
 const DEFAULT_PAUSE_GOAL: Duration = Duration::from_millis(10);
+const DEFAULT_SAFEPOINT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Lock order: `collector`, then `queues`, then `space`, then the cycle's locks.
 pub(crate) struct Shared<R: Runtime> {
@@ -38,6 +41,8 @@ pub(crate) struct Shared<R: Runtime> {
     pub(crate) crew: Arc<Crew>,
     pub(crate) background: Background,
     pub(crate) destructors: DestructorQueue,
+    pub(crate) finalization: Arc<QueueList>,
+    pub(crate) pins: Arc<Pins>,
     pub(crate) external: Arc<ExternalTotal>,
     pub(crate) observers: Arc<Observers>,
     /// Whether a mutator has run since marking last started. If not, marking again would find the same.
@@ -84,12 +89,14 @@ impl<R: Runtime> Heap<R> {
             Collector::new(&memory, &space, &observers, &crew, &settings, policy).map_err(refused)?;
         Ok(Self(Arc::new(Owner(Arc::new(Shared {
             runtime,
+            world: World::new(settings.safepoint_timeout.unwrap_or(DEFAULT_SAFEPOINT_TIMEOUT)),
             settings,
             pause_goal,
             cycle: Cycle::new(&memory),
+            finalization: Arc::default(),
+            pins: Arc::new(Pins::new(&memory)),
             memory,
             space,
-            world: World::default(),
             queues: Mutex::default(),
             collector: Mutex::new(collector),
             background: Background::new(crew.size()),
@@ -110,6 +117,11 @@ impl<R: Runtime> Heap<R> {
     /// for the other for ever.
     pub fn attach(&self, roots: R::ThreadRoots) -> Mutator<R> {
         Mutator::attach(self.clone(), roots)
+    }
+
+    /// A new queue for [`Mutator::register_finalizer`].
+    pub fn finalization_queue(&self) -> FinalizationQueue {
+        self.shared().finalization.add()
     }
 
     /// The runtime given to [`new`](Self::new).
@@ -155,10 +167,11 @@ impl<R: Runtime> Drop for Owner<R> {
         let heap = &self.0;
         heap.background.dismiss();
         let queues = std::mem::take(&mut *heap.queues.lock());
-        let in_candidates = heap.cycle.candidates.lock().give_up(&heap.memory, usize::MAX).destructibles;
+        let in_candidates =
+            heap.cycle.candidates.lock().give_up(&heap.memory, usize::MAX).watched.destructibles;
         heap.destructors.run::<R>();
         for object in
-            [queues.young_destructibles, queues.old_destructibles, in_candidates].into_iter().flatten()
+            [queues.young.destructibles, queues.old.destructibles, in_candidates].into_iter().flatten()
         {
             // SAFETY: with no mutator left every object is dead, and each is in one list.
             unsafe { R::destroy(object) };

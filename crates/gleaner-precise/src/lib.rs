@@ -21,17 +21,20 @@ mod destructor;
 mod error;
 mod evacuate;
 mod external;
+pub mod fast_path;
 mod heap;
 mod mark;
 mod mutator;
 mod object;
 mod pause;
+mod pin;
 mod policy;
 mod region;
 mod remember;
 mod runtime;
 mod task;
 mod verify;
+mod weak;
 
 pub use error::{Full, HeapError, OutOfMemory};
 pub use external::External;
@@ -43,7 +46,9 @@ pub use heap::Heap;
 pub use mutator::CyclePoint;
 pub use mutator::{Mutator, Request};
 pub use object::{Object, TypeInfo};
+pub use pin::{AmbiguousRoots, Pin};
 pub use runtime::{Runtime, Slot, Visit};
+pub use weak::FinalizationQueue;
 
 /// Events and statistics.
 pub mod observe {

@@ -6,7 +6,7 @@ use gleaner_core::memory::{Addr, Bytes};
 use gleaner_core::sync::{AtomicU32, AtomicU64, Ordering};
 use gleaner_core::trace::Slots;
 
-use crate::{Object, TypeInfo};
+use crate::{AmbiguousRoots, Object, TypeInfo};
 
 /// How a runtime encodes references and finds its roots. The collector is compiled once for each.
 ///
@@ -47,6 +47,15 @@ pub unsafe trait Runtime: Send + Sync + Sized + 'static {
 
     /// Reports the roots that belong to no thread.
     fn trace_global_roots(&self, _slots: &mut Slots<'_>) {}
+
+    /// Reports words of one thread that may or may not be references, such as those of a foreign stack.
+    /// For the thread's own stack, use [`scan_native_stack`](crate::Mutator::scan_native_stack).
+    fn trace_ambiguous_roots(&self, _roots: &mut Self::ThreadRoots, _words: &mut AmbiguousRoots<'_>) {}
+
+    /// Runs `fork` while holding any lock that the root callbacks take, so that it is free in the child.
+    fn around_fork<T>(&self, fork: impl FnOnce() -> T) -> T {
+        fork()
+    }
 
     /// Reports each slot of an object once, if its type was made [`with_custom_trace`] or
     /// [`with_logged_trace`]. The collector may use the slots after this returns.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use gleaner_core::memory::{Addr, Bytes};
 
 use crate::Object;
-use crate::object::LooseSlot;
+use crate::object::{Form, LooseSlot};
 use crate::region::RegionMap;
 
 const KIND_SHIFT: u32 = 60;
@@ -22,6 +22,8 @@ pub(crate) enum Work {
     Loose(LooseSlot),
     /// A logged object.
     Owner(Object),
+    /// A weak object to look at again.
+    Weak(Object),
     Card(usize),
     Chunk(Chunk),
 }
@@ -34,11 +36,15 @@ impl Task {
 
     #[inline(always)]
     pub(crate) fn loose(slot: LooseSlot) -> Self {
-        Self::tagged(1 + usize::from(slot.compressed), slot.address)
+        Self::tagged(1 + usize::from(slot.form == Form::Compressed), slot.address)
     }
 
     pub(crate) fn owner(object: Object) -> Self {
         Self::tagged(3, object.addr())
+    }
+
+    pub(crate) fn weak(object: Object) -> Self {
+        Self::tagged(6, object.addr())
     }
 
     pub(crate) fn card(index: usize) -> Self {
@@ -64,9 +70,11 @@ impl Task {
         let payload = self.0.with_bits(self.0.bits() & ((1 << KIND_SHIFT) - 1));
         match self.0.bits() >> KIND_SHIFT {
             0 => Work::Plain,
-            kind @ (1 | 2) => Work::Loose(LooseSlot { address: payload, compressed: kind == 2 }),
+            1 => Work::Loose(LooseSlot { address: payload, form: Form::Full }),
+            2 => Work::Loose(LooseSlot { address: payload, form: Form::Compressed }),
             3 => Work::Owner(Object::at(payload)),
             4 => Work::Card(payload.bits()),
+            6 => Work::Weak(Object::at(payload)),
             _ => Work::Chunk(Chunk {
                 array: Object::at(map.address(payload.bits() >> NODE_BITS)),
                 node: payload.bits() & ((1 << NODE_BITS) - 1),

@@ -14,7 +14,7 @@ use gleaner_core::trace::BatchStorage;
 
 use crate::heap::Shared;
 use crate::mark::Stage;
-use crate::object::{Edge, Header, for_each_edge, for_each_loose_slot};
+use crate::object::{Edge, Header, for_each_edge};
 use crate::pause::Roots;
 use crate::region::{Attributes, Memory};
 use crate::remember::{Candidates, Queues};
@@ -214,11 +214,9 @@ fn parse<R: Runtime>(heap: &Shared<R>, found: &str) -> Vec<Object> {
 }
 
 fn for_each_root_target<R: Runtime>(memory: &Memory, roots: &Roots<'_, R>, mut visit: impl FnMut(Addr)) {
-    roots.walk(|batch| {
-        for_each_loose_slot(batch, |root| {
-            // SAFETY: a root is valid while its batch is processed.
-            unsafe { Edge::Loose(root).target::<R>(memory.map) }.into_iter().for_each(&mut visit)
-        });
+    roots.for_each(|root| {
+        // SAFETY: a root is valid during its visit.
+        unsafe { Edge::Loose(root).target::<R>(memory.map) }.into_iter().for_each(&mut visit)
     });
 }
 

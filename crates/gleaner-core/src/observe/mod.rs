@@ -126,6 +126,12 @@ impl Observers {
         change(&mut self.totals.lock());
     }
 
+    /// Runs `fork` while no other thread holds a lock of ours.
+    pub fn around_fork<T>(&self, fork: impl FnOnce() -> T) -> T {
+        let _totals = self.totals.lock();
+        fork()
+    }
+
     /// The totals so far.
     pub fn statistics(&self) -> Statistics {
         self.totals.lock().clone()

@@ -32,6 +32,7 @@ pub struct Settings {
     pub workers: Option<usize>,
     pub pause_goal: Option<Duration>,
     pub headroom: Option<Bytes>,
+    pub safepoint_timeout: Option<Duration>,
     pub log: bool,
     pub verify: bool,
     pub stress: Option<usize>,
@@ -78,6 +79,13 @@ impl Options {
     /// reports that memory has run out. The default is 1 MiB, or an eighth of a smaller heap.
     pub fn headroom(mut self, size: impl Into<Bytes>) -> Self {
         self.0.headroom = Some(size.into());
+        self
+    }
+
+    /// How long a pause waits before it names, on standard error, the threads that have not reached a
+    /// safepoint. It then goes on waiting. The default is 10 s.
+    pub fn safepoint_timeout(mut self, timeout: Duration) -> Self {
+        self.0.safepoint_timeout = Some(timeout);
         self
     }
 

@@ -11,7 +11,7 @@ use crate::memory::Bytes;
 pub(super) const MOST_WORKERS: usize = 1024;
 const HEAP_SIZES: RangeInclusive<Bytes> = Bytes::mib(1)..=Bytes::gib(1024);
 const REGION_SIZES: RangeInclusive<Bytes> = Bytes::kib(4)..=Bytes::mib(1);
-const PAUSE_GOALS: RangeInclusive<Duration> = Duration::from_micros(10)..=Duration::from_secs(3600);
+const TIMES: RangeInclusive<Duration> = Duration::from_micros(10)..=Duration::from_secs(3600);
 
 type Setter = fn(&mut Settings, &str) -> Result<(), String>;
 
@@ -20,6 +20,9 @@ const OPTIONS: &[(&str, Setter)] = &[
     ("workers", |settings, text| set(&mut settings.workers, unless(text, "auto", count))),
     ("pause-goal", |settings, text| set(&mut settings.pause_goal, unless(text, "auto", duration))),
     ("headroom", |settings, text| set(&mut settings.headroom, unless(text, "auto", str::parse))),
+    ("safepoint-timeout", |settings, text| {
+        set(&mut settings.safepoint_timeout, unless(text, "auto", duration))
+    }),
     ("log", |settings, text| set(&mut settings.log, switch(text))),
     ("verify", |settings, text| set(&mut settings.verify, switch(text))),
     ("stress", |settings, text| set(&mut settings.stress, unless(text, "off", count))),
@@ -95,7 +98,8 @@ impl Settings {
     pub(super) fn check(&self) -> Result<(), OptionError> {
         within("heap", self.heap, HEAP_SIZES, Bytes::to_string)?;
         within("workers", self.workers, 1..=MOST_WORKERS, usize::to_string)?;
-        within("pause-goal", self.pause_goal, PAUSE_GOALS, |time| format!("{time:?}"))?;
+        within("pause-goal", self.pause_goal, TIMES, |time| format!("{time:?}"))?;
+        within("safepoint-timeout", self.safepoint_timeout, TIMES, |time| format!("{time:?}"))?;
         within("headroom", self.headroom, Bytes::kib(4)..=*HEAP_SIZES.end(), Bytes::to_string)?;
         within("stress", self.stress, 1..=u32::MAX as usize, usize::to_string)?;
         within("fail-evacuation", self.fail_evacuation, 1..=u32::MAX as usize, usize::to_string)?;

@@ -3,6 +3,7 @@
 //! The leader never waits for a helper to turn up, only for those that did to finish. So a crew whose
 //! threads are slow to wake, or could not be started at all, is slower but still correct.
 
+use std::io;
 use std::thread::JoinHandle;
 
 use crate::sync::{Arc, AtomicUsize, Condvar, Mutex, Ordering, spin_loop};
@@ -55,6 +56,16 @@ impl Crew {
         let mut threads = self.threads.lock();
         self.hire(&mut threads);
         threads.len() + 1 == self.size
+    }
+
+    /// Runs `fork` while no helper holds the lock. The child starts with no helper.
+    pub fn around_fork(&self, fork: impl FnOnce() -> io::Result<u32>) -> io::Result<u32> {
+        let (mut threads, _board) = (self.threads.lock(), self.shared.board.lock());
+        let child = fork();
+        if matches!(child, Ok(0)) {
+            std::mem::forget(std::mem::take(&mut *threads));
+        }
+        child
     }
 
     /// Runs `lead` here, and `help(index)` on each helper that wakes in time. Indices start at 1.

@@ -5,13 +5,18 @@
 //! the heap before a pause, and the pause before the thread's next use.
 
 use std::ops::Deref;
+use std::time::{Duration, Instant};
 
+use crate::os;
 use crate::sync::{Arc, AtomicBool, Condvar, Mutex, MutexGuard, Ordering::Relaxed};
 
 /// An attached thread: its poll flag and the heap's data for it.
 pub struct Member<T> {
     /// Relaxed: it only sends the thread to the lock.
     poll: AtomicBool,
+    /// Written under the world's lock.
+    is_parked: AtomicBool,
+    description: String,
     data: T,
 }
 
@@ -40,31 +45,35 @@ struct State<T> {
 
 /// The threads of one heap.
 ///
-/// Collector threads that work beside the mutators run and park too, without being members.
+/// Collector threads that work beside the mutators run and park too, and pass no `Member`.
 pub struct World<T> {
     state: Mutex<State<T>>,
     /// Written under the lock. Relaxed: outside it, it only sends a thread to the lock.
     stopping: AtomicBool,
     all_parked: Condvar,
     restarted: Condvar,
+    /// How long to wait for threads before naming those that have not stopped.
+    patience: Duration,
 }
 
-impl<T> Default for World<T> {
-    fn default() -> Self {
+impl<T> World<T> {
+    /// A world that names, on standard error, each thread that takes longer than `patience` to stop.
+    pub fn new(patience: Duration) -> Self {
         Self {
             state: Mutex::new(State { members: Vec::new(), running: 0, waiting: 0, restarts: 0 }),
             stopping: AtomicBool::new(false),
             all_parked: Condvar::default(),
             restarted: Condvar::default(),
+            patience,
         }
     }
-}
 
-impl<T> World<T> {
     /// Adds the calling thread, running, after any pause in progress.
     pub fn attach(&self, data: T) -> Arc<Member<T>> {
-        let mut state = self.run(self.state.lock());
-        let member = Arc::new(Member { poll: AtomicBool::new(self.is_stopping()), data });
+        let description = os::describe_thread();
+        let mut state = self.run(self.state.lock(), None);
+        let (poll, is_parked) = (AtomicBool::new(self.is_stopping()), AtomicBool::new(false));
+        let member = Arc::new(Member { poll, is_parked, description, data });
         state.members.push(Arc::clone(&member));
         member
     }
@@ -73,17 +82,17 @@ impl<T> World<T> {
     pub fn detach(&self, member: &Arc<Member<T>>) {
         let mut state = self.state.lock();
         state.members.retain(|other| !Arc::ptr_eq(other, member));
-        self.stop_running(&mut state);
+        self.stop_running(&mut state, None);
     }
 
     /// Lets pauses go on without the calling thread, which is running.
-    pub fn park(&self) {
-        self.stop_running(&mut self.state.lock());
+    pub fn park(&self, member: Option<&Member<T>>) {
+        self.stop_running(&mut self.state.lock(), member);
     }
 
     /// Makes the calling thread, which is parked, run again after any pause in progress.
-    pub fn unpark(&self) {
-        drop(self.run(self.state.lock()));
+    pub fn unpark(&self, member: Option<&Member<T>>) {
+        drop(self.run(self.state.lock(), member));
     }
 
     /// Whether a thread is stopping the world or has stopped it.
@@ -98,8 +107,8 @@ impl<T> World<T> {
         let mut state = self.state.lock();
         member.poll.store(false, Relaxed);
         if self.is_stopping() {
-            self.stop_running(&mut state);
-            drop(self.run(state));
+            self.stop_running(&mut state, Some(member));
+            drop(self.run(state, Some(member)));
         }
     }
 
@@ -115,14 +124,16 @@ impl<T> World<T> {
 
     /// Stops every thread but the caller, which is running. If another thread got there first, sits
     /// out its pause instead and returns `None`.
-    pub fn stop(&self) -> Option<Stopped<'_, T>> {
+    pub fn stop(&self, member: &Member<T>) -> Option<Stopped<'_, T>> {
         let mut state = self.state.lock();
-        self.stop_running(&mut state);
+        self.stop_running(&mut state, Some(member));
         if self.is_stopping() {
-            drop(self.run(state));
+            drop(self.run(state, Some(member)));
             return None;
         }
-        Some(self.lead(state))
+        let stopped = self.lead(state);
+        member.is_parked.store(false, Relaxed);
+        Some(stopped)
     }
 
     /// Like [`stop`](Self::stop), but only if the caller is the one thread running, so it never waits.
@@ -139,29 +150,48 @@ impl<T> World<T> {
         if state.running > 0 {
             state.summon();
         }
+        let mut complain_at = (state.running > 0).then(|| Instant::now() + self.patience);
         while state.running > 0 {
-            state = self.all_parked.wait(state);
+            state = match complain_at {
+                Some(time) => self.all_parked.wait_for(state, time.saturating_duration_since(Instant::now())),
+                None => self.all_parked.wait(state),
+            };
+            if complain_at.take_if(|time| Instant::now() >= *time).is_some() {
+                for late in state.members.iter().filter(|member| !member.is_parked.load(Relaxed)) {
+                    os::write_line(format_args!(
+                        "gleaner: thread {} has not reached a safepoint in {:?}, and a collection is waiting \
+                         for it. It must call `safepoint` often, and wait only inside `blocking`.",
+                        late.description, self.patience
+                    ));
+                }
+            }
         }
         Stopped { world: self, members: state.members.clone() }
     }
 
-    fn stop_running(&self, state: &mut State<T>) {
+    fn stop_running(&self, state: &mut State<T>, member: Option<&Member<T>>) {
+        member.inspect(|member| member.is_parked.store(true, Relaxed));
         state.running -= 1;
         if state.running == 0 && self.is_stopping() {
             self.all_parked.notify_one();
         }
     }
 
-    fn run<'a>(&'a self, mut state: MutexGuard<'a, State<T>>) -> MutexGuard<'a, State<T>> {
-        if !self.is_stopping() {
+    fn run<'a>(
+        &'a self,
+        mut state: MutexGuard<'a, State<T>>,
+        member: Option<&Member<T>>,
+    ) -> MutexGuard<'a, State<T>> {
+        if self.is_stopping() {
+            state.waiting += 1;
+            let restarts = state.restarts;
+            while state.restarts == restarts {
+                state = self.restarted.wait(state);
+            }
+        } else {
             state.running += 1;
-            return state;
         }
-        state.waiting += 1;
-        let restarts = state.restarts;
-        while state.restarts == restarts {
-            state = self.restarted.wait(state);
-        }
+        member.inspect(|member| member.is_parked.store(false, Relaxed));
         state
     }
 }
@@ -182,6 +212,20 @@ impl<T> Stopped<'_, T> {
     /// Every attached thread.
     pub fn members(&self) -> &[Arc<Member<T>>] {
         &self.members
+    }
+
+    /// Runs `fork` while no other thread holds the world's lock.
+    pub fn around_fork<F>(&self, fork: impl FnOnce() -> F) -> F {
+        let _state = self.world.state.lock();
+        fork()
+    }
+
+    /// In the child of a fork, removes and returns the threads that did not come along.
+    pub fn forget_all_but(&mut self, survivor: &Arc<Member<T>>) -> Vec<Arc<Member<T>>> {
+        let mut state = self.world.state.lock();
+        state.waiting = 0;
+        state.members.retain(|member| Arc::ptr_eq(member, survivor));
+        self.members.extract_if(.., |member| !Arc::ptr_eq(member, survivor)).collect()
     }
 }
 

@@ -1,11 +1,12 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
+use std::time::Duration;
 
 use gleaner_core::world::World;
 
 #[test]
 fn no_thread_runs_while_the_world_is_stopped() {
-    let world = World::<AtomicUsize>::default();
+    let world = World::<AtomicUsize>::new(Duration::from_secs(600));
     let pauses = AtomicUsize::new(0);
     thread::scope(|scope| {
         for seed in 0..6 {
@@ -21,12 +22,12 @@ fn no_thread_runs_while_the_world_is_stopped() {
                         me.fetch_add(1, Relaxed);
                         match random.u8(..10) {
                             0 => {
-                                world.park();
+                                world.park(None);
                                 thread::yield_now();
-                                world.unpark();
+                                world.unpark(None);
                             }
                             1 => {
-                                let Some(stopped) = world.stop() else { continue };
+                                let Some(stopped) = world.stop(&me) else { continue };
                                 let counts = || {
                                     stopped
                                         .members()
@@ -54,10 +55,10 @@ fn no_thread_runs_while_the_world_is_stopped() {
 
 #[test]
 fn stopping_if_alone_never_waits() {
-    let world = World::default();
+    let world = World::new(Duration::from_secs(600));
     let _other = world.attach(());
-    world.unpark();
+    world.unpark(None);
     assert!(world.stop_if_alone().is_none());
-    world.park();
+    world.park(None);
     assert_eq!(world.stop_if_alone().map(|stopped| stopped.members().len()), Some(1));
 }

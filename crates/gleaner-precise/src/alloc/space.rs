@@ -2,7 +2,7 @@
 //!
 //! Invariant: every young region is parsable up to the young cursor, but for open buffers.
 
-use gleaner_core::memory::{Bytes, Span};
+use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::observe::Cause;
 use gleaner_core::os::MapError;
 use gleaner_core::sync::Arc;
@@ -52,8 +52,12 @@ pub(crate) struct Space {
     pub(crate) young_large: LargeObjects,
     pub(crate) old_large: LargeObjects,
     young_regions: Vec<RegionId>,
-    /// What is left of the last young region. Eden goes on from where the survivors end.
+    /// The young space that is being handed out. Eden goes on from where the survivors end.
     young_cursor: Span,
+    /// More of it, between pinned objects. Each is a filler.
+    young_gaps: Vec<Span>,
+    /// Where each buffer began, so that finding an object means parsing one buffer and not a region.
+    young_starts: Vec<Addr>,
     /// What one thread may allocate between safepoints, and the regions kept free for all of them.
     headroom_each: Bytes,
     headroom: Bytes,
@@ -75,6 +79,8 @@ impl Space {
             old_large: LargeObjects::default(),
             young_regions: Vec::new(),
             young_cursor: Span::EMPTY,
+            young_gaps: Vec::new(),
+            young_starts: Vec::new(),
             headroom_each: headroom.unwrap_or(Bytes::mib(1).min(memory.geometry.limit / 8)),
             headroom: Bytes::ZERO,
         };
@@ -105,7 +111,9 @@ impl Space {
     }
 
     pub(crate) fn young_size(&self) -> Bytes {
-        self.memory.geometry.region * self.young_regions.len() - self.young_cursor.size()
+        self.memory.geometry.region * self.young_regions.len()
+            - self.young_cursor.size()
+            - self.young_gaps.iter().map(|gap| gap.size()).sum()
     }
 
     pub(crate) fn has_young(&self) -> bool {
@@ -133,13 +141,17 @@ impl Space {
             Want::OldPiece(most) => self.old.take_piece(&self.memory, &mut self.pool, most),
             Want::Old(size) => Some((self.old.take_medium(&self.memory, &mut self.pool, size)?, size)),
             Want::Young { least, most } => {
-                if self.young_cursor.size() < least {
-                    let region = self.pool.take_small(Attributes::YOUNG | Attributes::TRACKED)?;
-                    self.young_regions.push(region);
-                    // SAFETY: nobody was given the rest of the last region.
-                    unsafe { fill(std::mem::replace(&mut self.young_cursor, self.memory.map.span(region))) };
+                while self.young_cursor.size() < least {
+                    let next = self.young_gaps.pop().or_else(|| {
+                        let region = self.pool.take_small(Attributes::YOUNG | Attributes::TRACKED)?;
+                        self.young_regions.push(region);
+                        Some(self.memory.map.span(region))
+                    })?;
+                    // SAFETY: nobody was given the rest.
+                    unsafe { fill(std::mem::replace(&mut self.young_cursor, next)) };
                 }
                 let span = self.young_cursor.take_up_to(most);
+                self.young_starts.push(span.start);
                 Some((span, span.size()))
             }
         }
@@ -148,9 +160,11 @@ impl Space {
     /// Takes back the end of a young buffer, and returns how much of it is wasted.
     pub(super) fn return_young(&mut self, unused: Span) -> Bytes {
         let map = self.memory.map;
-        let in_last_region = || self.young_regions.last() == Some(&map.region_of(unused.start));
-        if !unused.is_empty() && unused.end == self.young_cursor.start && in_last_region() {
+        let is_same_region =
+            || map.region_of(unused.start) == map.region_of(self.young_cursor.end - Bytes::WORD);
+        if !unused.is_empty() && unused.end == self.young_cursor.start && is_same_region() {
             self.young_cursor.start = unused.start;
+            self.young_starts.pop_if(|start| *start == unused.start);
             return Bytes::ZERO;
         }
         // SAFETY: the buffer's owner has given it up.
@@ -209,20 +223,55 @@ impl Space {
         taken.map(|(span, _)| span)
     }
 
-    /// The used part of each young region.
+    /// The used part of each young region, which can be parsed. No buffer may be open.
     pub(crate) fn young_spans(&self) -> Vec<Span> {
-        let mut spans: Vec<Span> =
-            self.young_regions.iter().map(|&region| self.memory.map.span(region)).collect();
-        if let Some(last) = spans.last_mut() {
-            last.end = self.young_cursor.start;
+        // SAFETY: nobody has been given this space.
+        unsafe { fill(self.young_cursor) };
+        let used = |&region: &RegionId| match self.memory.map.span(region) {
+            span if span.end == self.young_cursor.end => Span { end: self.young_cursor.start, ..span },
+            span => span,
+        };
+        self.young_regions.iter().map(used).collect()
+    }
+
+    /// The same space, cut where each buffer began.
+    pub(crate) fn young_stretches(&mut self) -> Vec<Span> {
+        let mut starts = self.young_starts.clone();
+        starts.sort_unstable();
+        let mut stretches = Vec::new();
+        for mut rest in self.young_spans() {
+            for &start in &starts[starts.partition_point(|&start| start < rest.start)
+                ..starts.partition_point(|&start| start < rest.end)]
+            {
+                stretches.push(rest.take_up_to(start - rest.start));
+            }
+            stretches.push(rest);
         }
-        spans
+        stretches
+    }
+
+    /// Takes back a condemned region as a young one, whose gaps eden will fill.
+    ///
+    /// # Safety
+    /// Its valid bits must name the objects that were kept in it, and nothing else there may be in use.
+    pub(crate) unsafe fn keep_young(&mut self, region: RegionId) {
+        let (memory, whole) = (&*self.memory, self.memory.map.span(region));
+        for gap in memory.holes(region) {
+            // SAFETY: the caller's promise.
+            unsafe { fill(gap) };
+            self.young_gaps.push(gap);
+        }
+        memory.valid().clear_range::<false>(memory.map.bits(whole));
+        memory.map.set(region, Attributes::YOUNG | Attributes::TRACKED);
+        self.young_regions.push(region);
     }
 
     /// Hands everything young to a pause, which must free it or make it old.
     pub(crate) fn take_young(&mut self) -> Young {
         let regions = self.young_spans();
         self.young_regions.clear();
+        self.young_gaps.clear();
+        self.young_starts.clear();
         self.young_cursor = Span::EMPTY;
         Young { regions, large: std::mem::take(&mut self.young_large).runs }
     }

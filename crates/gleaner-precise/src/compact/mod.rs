@@ -26,7 +26,8 @@ type RootWalk<'a> = &'a mut dyn FnMut(&mut dyn FnMut(LooseSlot));
 /// What refers to objects from outside them.
 pub(crate) struct Outside<'a> {
     pub(crate) roots: RootWalk<'a>,
-    pub(crate) objects: &'a mut [Object],
+    pub(crate) objects: &'a mut dyn Iterator<Item = &'a mut Object>,
+    pub(crate) pinned: &'a [Object],
 }
 
 /// Compacts the marked objects of `regions`. Afterwards the marks and live bytes describe their new
@@ -43,8 +44,10 @@ pub(crate) unsafe fn compact<R: Runtime>(
     outside: Outside<'_>,
 ) {
     let (map, region_size) = (memory.map, memory.geometry.region);
-    let (dense, sparse): (Vec<RegionId>, Vec<_>) =
-        regions.iter().partition(|&&region| memory.live(region) >= region_size - region_size / 64);
+    let pinned: HashSet<usize> = outside.pinned.iter().map(|object| map.region_of(object.addr()).0).collect();
+    let (dense, sparse): (Vec<RegionId>, Vec<_>) = regions.iter().partition(|&&region| {
+        pinned.contains(&region.0) || memory.live(region) >= region_size - region_size / 64
+    });
     dense.iter().for_each(|&region| map.set(region, Attributes::OLD));
     sparse.iter().for_each(|&region| map.set(region, Attributes::CONDEMNED));
     let count = (sparse.len() / REGIONS_PER_CHAIN).clamp(1, crew.size());
@@ -68,7 +71,7 @@ pub(crate) unsafe fn compact<R: Runtime>(
             }
         }
     });
-    outside.objects.iter_mut().for_each(|object| *object = Object::at(forwarding.place_of(object.addr())));
+    outside.objects.for_each(|object| *object = Object::at(forwarding.place_of(object.addr())));
 
     // SAFETY: the objects are marked and stay in place.
     let parts: Vec<_> = large

@@ -11,6 +11,7 @@ use crate::object::Header;
 use crate::region::{Attributes, Memory, RegionId};
 use crate::remember::{Group, Queues};
 use crate::task::{Task, Work};
+use crate::weak::Registration;
 
 pub(crate) struct CollectionSet {
     /// The used part of each young region.
@@ -40,6 +41,50 @@ impl CollectionSet {
         }
         space.old.remove_candidate(old.live);
         Self { young: young.regions, young_large: young.large, old }
+    }
+
+    /// Lets the young regions of these pinned objects stay young. Making them old would take a region out
+    /// of eden for each word on a stack, at every pause.
+    ///
+    /// # Safety
+    /// They must be objects, and nothing may have been traced yet.
+    pub(crate) unsafe fn stay_young_around(&self, memory: &Memory, pinned: &[Object]) {
+        for object in pinned {
+            // SAFETY: the caller's promise.
+            let is_recent = unsafe { object.header() }.age() < Header::OLDEST;
+            if is_recent && memory.map.at(object.addr()) == Attributes::CONDEMNED {
+                memory
+                    .map
+                    .set(memory.map.region_of(object.addr()), Attributes::CONDEMNED | Attributes::YOUNG);
+            }
+        }
+    }
+
+    /// Takes the registrations for finalization that this pause may have to decide on.
+    pub(crate) fn take_finalizable(&mut self, queues: &mut Queues) -> Vec<Registration> {
+        let mut all = std::mem::take(&mut queues.young.finalizable);
+        all.append(&mut self.old.watched.finalizable);
+        all
+    }
+
+    /// Follows the survivors of `take_finalizable` to where they now are.
+    ///
+    /// # Safety
+    /// The trace must have reached each, and `release` must not have been called.
+    pub(crate) unsafe fn refile_finalizable(
+        &self,
+        memory: &Memory,
+        live: Vec<Registration>,
+        queues: &mut Queues,
+    ) {
+        for mut each in live {
+            // SAFETY: condemned memory is intact until `release`.
+            let place =
+                unsafe { each.object.header() }.destination(each.object.addr()).unwrap_or(each.object.addr());
+            each.object = Object::at(place);
+            let is_settled = !memory.map.at(place).has(Attributes::YOUNG | Attributes::CANDIDATE);
+            if is_settled { &mut queues.old } else { &mut queues.young }.finalizable.push(each);
+        }
     }
 
     pub(crate) fn young_regions(&self) -> usize {
@@ -92,15 +137,15 @@ impl CollectionSet {
     /// The trace must be complete, and `release` not yet called.
     pub(crate) unsafe fn sweep_destructibles(&mut self, memory: &Memory, queues: &mut Queues) -> Remains {
         let mut remains = Remains::default();
-        let condemned = std::mem::take(&mut queues.young_destructibles);
-        for object in condemned.into_iter().chain(self.old.destructibles.drain(..)) {
+        let condemned = std::mem::take(&mut queues.young.destructibles);
+        for object in condemned.into_iter().chain(self.old.watched.destructibles.drain(..)) {
             // SAFETY: condemned memory is intact until `release`.
             let moved = unsafe { object.header() }.destination(object.addr());
             match moved.or(memory.is_valid(object.addr()).then_some(object.addr())) {
                 Some(place) if memory.map.at(place).has(Attributes::YOUNG) => {
-                    queues.young_destructibles.push(Object::at(place));
+                    queues.young.destructibles.push(Object::at(place));
                 }
-                Some(place) => queues.old_destructibles.push(Object::at(place)),
+                Some(place) => queues.old.destructibles.push(Object::at(place)),
                 // SAFETY: the trace did not reach it, and it was in one list only.
                 None => unsafe { remains.add(object) },
             }
@@ -141,6 +186,9 @@ unsafe fn keep_region(memory: &Memory, space: &mut Space, region: RegionId) {
             live += size;
         }
         memory.poison_holes(region);
+        if memory.map.get(region).has(Attributes::YOUNG) {
+            return space.keep_young(region);
+        }
     }
     memory.map.set(region, Attributes::OLD);
     space.old.add(memory, region, live);

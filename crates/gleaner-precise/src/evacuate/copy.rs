@@ -15,11 +15,15 @@ use super::{Evacuator, Findings};
 use crate::alloc::{Buffer, Space, Want, place_old};
 use crate::object::Header;
 use crate::region::{Attributes, Memory, RegionMap};
+use crate::weak::Discovered;
 use crate::{Object, Runtime, TypeInfo};
 
 /// Objects that were allocated together are mostly reached together, but in an order too jumpy for the
 /// processor to guess. So each copy asks for the memory this far beyond its original.
 const READ_AHEAD: Bytes = Bytes::kib(4);
+
+const UNUSUAL: u64 = Header::FORWARDED | Header::KEPT | Header::HASHED | Header::AWAITED;
+const NOT_YOUNG: Attributes = Attributes::OLD.and(Attributes::LARGE);
 
 /// Where an object now is and, if this worker put it there and so must scan it, its type.
 type Outcome = (Addr, Option<&'static TypeInfo>);
@@ -34,6 +38,7 @@ pub(super) struct Copier {
     /// Header bits that keep an object off the fast path: all, if every copy is to be watched.
     unusual: u64,
     copies_until_failure: usize,
+    pub(super) discovered: Discovered,
     pub(super) findings: Findings,
 }
 
@@ -44,8 +49,9 @@ impl Copier {
             map: job.memory.map,
             buffers: [Buffer::new(false), Buffer::new(true)],
             threshold: job.settings.threshold,
-            unusual: if watched { u64::MAX } else { Header::FORWARDED | Header::KEPT | Header::HASHED },
+            unusual: if watched { u64::MAX } else { UNUSUAL },
             copies_until_failure: job.fail_every.map_or(0, |period| job.evacuations % period),
+            discovered: Discovered::default(),
             findings: Findings {
                 surviving_words: vec![0; job.settings.young_regions],
                 ..Findings::default()
@@ -75,7 +81,7 @@ impl Copier {
         // reading is not a forwarding address.
         unsafe {
             let header = object.header();
-            if !header.has(self.unusual) && attributes == Attributes::CONDEMNED {
+            if !header.has(self.unusual) && !attributes.has(NOT_YOUNG) {
                 let info = header.type_info();
                 let size = object.plain_size(info);
                 let is_old = header.age() >= self.threshold;
@@ -110,55 +116,98 @@ impl Copier {
         let memory = &*job.memory;
         // SAFETY: the header is the object's own.
         let (info, size) = unsafe { (header.type_info(), object.size(header)) };
-        if attributes.has(Attributes::LARGE) {
-            return (object.addr(), promote_large(memory, Span::new(object.addr(), size)).then_some(info));
-        }
-        let was_young = attributes == Attributes::CONDEMNED;
-        let new_size = size + Bytes::WORD * usize::from(header.grows_when_moved());
-        let room = self.allocate(job, new_size, was_young && header.age() < self.threshold);
-        let room = room.filter(|&(copy, is_old)| {
-            let fails = self.should_fail(job.fail_every);
-            if fails {
-                self.undo(is_old, Span::new(copy, new_size));
-            }
-            !fails
-        });
-        let claimed = match room {
-            // SAFETY: the copy has room for the object and the hash word that it may gain.
-            Some((copy, is_old)) => unsafe {
-                copy_body(object.addr(), copy, size);
-                let mut new_header = if is_old { header } else { header.older() };
-                if header.grows_when_moved() {
-                    (copy + size).as_ptr::<u64>().write(memory.address_hash(object.addr()));
-                    new_header = new_header.with(Header::CARRIES_HASH);
-                }
-                Object::at(copy).set_header(new_header);
-                claim::<SHARED>(object, header, Header::forwarding(copy))
-            },
+        let place = if attributes.has(Attributes::LARGE) {
+            promote_large(memory, Span::new(object.addr(), size))
+                .then_some(object.addr())
+                .ok_or(object.addr())
+        } else {
             // SAFETY: the caller's promise.
-            None => unsafe { claim::<SHARED>(object, header, header.with(Header::KEPT)) },
+            unsafe { self.copy_or_keep::<R, SHARED>(job, object, header, size, !attributes.has(NOT_YOUNG)) }
         };
-        if let Err(winner) = claimed {
-            room.inspect(|&(copy, is_old)| self.undo(is_old, Span::new(copy, new_size)));
-            return (winner, None);
+        match place {
+            Ok(place) if header.has(Header::AWAITED) => {
+                // SAFETY: this worker has just put the object there.
+                unsafe { Object::at(place).header_word() }.fetch_and(!Header::AWAITED, Relaxed);
+                self.discovered.woken.push(object);
+                (place, Some(info))
+            }
+            Ok(place) => (place, Some(info)),
+            Err(place) => (place, None),
         }
-        if was_young {
-            self.count_young(memory, object, header, size);
+    }
+
+    /// Returns where this worker put the small object, or as an error where another did.
+    unsafe fn copy_or_keep<R: Runtime, const SHARED: bool>(
+        &mut self,
+        job: &Evacuator<R>,
+        object: Object,
+        header: Header,
+        size: Bytes,
+        was_young: bool,
+    ) -> Result<Addr, Addr> {
+        let new_size = size + Bytes::WORD * usize::from(header.grows_when_moved());
+        let mut room = self.allocate(job, new_size, was_young && header.age() < self.threshold);
+        if let Some((copy, is_old)) = room.take_if(|_| self.should_fail(job.fail_every)) {
+            self.undo(is_old, Span::new(copy, new_size));
         }
         let Some((copy, is_old)) = room else {
-            place_old(memory, Span::new(object.addr(), size));
-            memory.region(self.map.region_of(object.addr())).has_kept.store(true, Relaxed);
+            // SAFETY: the caller's promise.
+            unsafe { self.keep::<SHARED>(&job.memory, object, header) }?;
             self.findings.report.failed += size;
             job.observers.evacuation_failed(size);
-            return (object.addr(), Some(info));
+            return Ok(object.addr());
         };
+        // SAFETY: the copy has room for the object and the hash word that it may gain.
+        unsafe {
+            copy_body(object.addr(), copy, size);
+            let mut new_header = if is_old { header } else { header.older() };
+            if header.grows_when_moved() {
+                (copy + size).as_ptr::<u64>().write(job.memory.address_hash(object.addr()));
+                new_header = new_header.with(Header::CARRIES_HASH);
+            }
+            Object::at(copy).set_header(new_header);
+            claim::<SHARED>(object, header, Header::forwarding(copy))
+                .inspect_err(|_| self.undo(is_old, Span::new(copy, new_size)))?;
+        }
+        if was_young {
+            self.count_young(&job.memory, object, header, size);
+        }
         self.count_copy(is_old, new_size);
         job.observers.promoted(
             new_size,
             header.age(),
             if is_old { Destination::Old } else { Destination::Survivor },
         );
-        (copy, Some(info))
+        Ok(copy)
+    }
+
+    /// Forwards a small object to itself, or returns where another worker has put it. Its valid bits
+    /// record it for the end of the pause, even if its region is to stay young.
+    pub(super) unsafe fn keep<const SHARED: bool>(
+        &mut self,
+        memory: &Memory,
+        object: Object,
+        header: Header,
+    ) -> Result<(), Addr> {
+        let attributes = self.map.at(object.addr());
+        let stays_young = attributes.has(Attributes::YOUNG);
+        let aged = if stays_young && header.age() < Header::OLDEST { header.older() } else { header };
+        // SAFETY: the caller's promise.
+        let size = unsafe {
+            claim::<SHARED>(object, header, aged.with(Header::KEPT))?;
+            object.size(header)
+        };
+        let place = Span::new(object.addr(), size);
+        if stays_young {
+            memory.valid().set_range::<true>(self.map.bits(place));
+        } else {
+            place_old(memory, place);
+        }
+        memory.region(self.map.region_of(object.addr())).has_kept.store(true, Relaxed);
+        if !attributes.has(NOT_YOUNG) {
+            self.count_young(memory, object, header, size);
+        }
+        Ok(())
     }
 
     /// Room in survivor space if the object `stays_young` and that is not full, or else in old space.

@@ -13,10 +13,11 @@ use gleaner_core::trace::{BatchStorage, Job, Worklist};
 use super::copy::Copier;
 use crate::alloc::Space;
 use crate::object::{Edge, Header, LooseSlot, for_each_edge, for_each_slot_in};
-use crate::region::{Attributes, Memory};
+use crate::region::{Attributes, Memory, RegionMap};
 use crate::remember::{Queues, Referrers};
 use crate::runtime::Word;
 use crate::task::{Chunk, Task, Work};
+use crate::weak::{Discovered, Discoveries, WeakJob, examine};
 use crate::{Object, Runtime, TypeInfo, Visit};
 
 /// What differs from one evacuation to the next.
@@ -40,6 +41,7 @@ pub(crate) struct Evacuator<R> {
     /// The "old is full" latch: the smallest size that old space has refused in this pause.
     /// Relaxed: a worker that misses it only asks once more.
     pub(super) refused: AtomicUsize,
+    discoveries: Discoveries,
     runtime: PhantomData<fn(R)>,
 }
 
@@ -73,6 +75,7 @@ impl<R: Runtime> Evacuator<R> {
             fail_every,
             evacuations: 0,
             refused: AtomicUsize::new(0),
+            discoveries: Discoveries::default(),
             runtime: PhantomData,
         }
     }
@@ -86,6 +89,29 @@ impl<R: Runtime> Evacuator<R> {
     /// Retires a worker's buffers.
     pub(crate) fn finish(&self, worker: Worker) -> Findings {
         worker.copier.finish(&self.memory, &mut self.space.lock())
+    }
+
+    /// Keeps a pinned object where it is, before anything else has been traced.
+    ///
+    /// # Safety
+    /// `object` must be an object.
+    pub(crate) unsafe fn pin(&self, object: Object, worker: &mut Worker, tasks: &mut Worklist<Task>) {
+        let attributes = worker.copier.map.at(object.addr());
+        if !attributes.has(Attributes::CONDEMNED) {
+            return;
+        }
+        // SAFETY: the caller's promise. Nothing has been forwarded yet, and no other worker is running.
+        unsafe {
+            let header = object.header();
+            if attributes.has(Attributes::LARGE) {
+                self.relocate::<false>(object.addr(), attributes, worker, tasks);
+            } else if !header.has(Header::KEPT)
+                && worker.copier.keep::<false>(&self.memory, object, header).is_ok()
+            {
+                self.scan(object, header.type_info(), worker, tasks);
+            }
+        }
+        self.discoveries.publish(&mut worker.copier.discovered);
     }
 
     #[inline(always)]
@@ -170,9 +196,21 @@ impl<R: Runtime> Evacuator<R> {
     fn scan_complex(&self, object: Object, info: &TypeInfo, worker: &mut Worker, tasks: &mut Worklist<Task>) {
         if info.is_logged() {
             self.scan_owner(object, worker, tasks);
+        } else if info.is_weak() {
+            let (body, strong) =
+                (object.addr() + info.body_offset(), info.references() & !info.weak_references());
+            for_each_slot_in::<R>(body, strong, |slot| self.scan_slot(slot, &mut worker.copier, tasks));
+            self.scan_weak(object, &mut worker.copier, tasks);
         } else {
             self.scan_chunk(Chunk::whole(object), worker, tasks);
         }
+    }
+
+    fn scan_weak(&self, object: Object, copier: &mut Copier, tasks: &mut Worklist<Task>) {
+        let mut found: Discovered = std::mem::take(&mut copier.discovered);
+        // SAFETY: the object is a copy or kept, and is scanned or queued once at a time.
+        unsafe { examine(self, object, &mut found, |slot| self.scan_slot(slot, copier, tasks)) };
+        copier.discovered = found;
     }
 
     fn scan_chunk(&self, chunk: Chunk, worker: &mut Worker, tasks: &mut Worklist<Task>) {
@@ -251,6 +289,7 @@ impl<R: Runtime> Evacuator<R> {
                 self.scan_chunk(chunk, worker, tasks);
                 return 16;
             }
+            Work::Weak(object) => self.scan_weak(object, &mut worker.copier, tasks),
             Work::Card(card) => self.do_cards(card, &mut worker.copier, tasks),
         }
         1
@@ -288,12 +327,13 @@ impl<R: Runtime> Job for Evacuator<R> {
 
     fn trace_root(&self, root: LooseSlot, worker: &mut Worker, tasks: &mut Worklist<Task>) {
         self.do_loose::<false>(root, worker, tasks);
+        self.discoveries.publish(&mut worker.copier.discovered);
     }
 
     fn trace_tasks<const SHARED: bool>(&self, worker: &mut Worker, tasks: &mut Worklist<Task>, steps: usize) {
         let mut done = 0;
         while done < steps {
-            let Some(task) = tasks.pop() else { return };
+            let Some(task) = tasks.pop() else { break };
             match task.as_plain() {
                 Some(slot) => {
                     debug_assert!(
@@ -304,6 +344,28 @@ impl<R: Runtime> Job for Evacuator<R> {
                 }
                 None => done += self.do_other::<SHARED>(task, worker, tasks),
             }
+        }
+        self.discoveries.publish(&mut worker.copier.discovered);
+    }
+}
+
+impl<R: Runtime> WeakJob for Evacuator<R> {
+    type Runtime = R;
+
+    fn map(&self) -> RegionMap {
+        self.memory.map
+    }
+
+    fn discoveries(&self) -> &Discoveries {
+        &self.discoveries
+    }
+
+    unsafe fn is_live(&self, object: Addr) -> bool {
+        match self.memory.map.at(object) {
+            attributes if !attributes.has(Attributes::CONDEMNED) => true,
+            attributes if attributes.has(Attributes::LARGE) => self.memory.is_valid(object),
+            // SAFETY: condemned memory is intact until the trace ends.
+            _ => unsafe { Object::at(object).header() }.destination(object).is_some(),
         }
     }
 }

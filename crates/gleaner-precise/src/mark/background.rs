@@ -1,5 +1,6 @@
 //! The threads that do concurrent work, and run the pauses of a program that is asleep.
 
+use std::io;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -67,6 +68,17 @@ impl Background {
         self.alarm.notify_all();
     }
 
+    /// Runs `fork` while no thread holds the lock. The child starts with no thread.
+    pub(crate) fn around_fork(&self, fork: impl FnOnce() -> io::Result<u32>) -> io::Result<u32> {
+        let mut state = self.state.lock();
+        let child = fork();
+        if matches!(child, Ok(0)) {
+            std::mem::forget(std::mem::take(&mut state.threads));
+            self.is_running.store(false, Relaxed);
+        }
+        child
+    }
+
     /// Joins the threads.
     pub(crate) fn dismiss(&self) {
         let mut state = self.state.lock();
@@ -83,9 +95,9 @@ impl Background {
         gleaner_core::fatal::abort_on_panic("concurrent work", || {
             while !self.dismissed.load(Relaxed) {
                 let alarms = self.state.lock().alarms;
-                heap.world.unpark();
+                heap.world.unpark(None);
                 let nap = self.work(heap);
-                heap.world.park();
+                heap.world.park(None);
                 let state = self.state.lock();
                 if state.alarms == alarms && !self.dismissed.load(Relaxed) && !nap.is_zero() {
                     drop(self.alarm.wait_for(state, nap));

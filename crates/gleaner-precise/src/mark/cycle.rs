@@ -15,6 +15,7 @@ use crate::Runtime;
 use crate::region::Memory;
 use crate::remember::{Candidates, Referrers};
 use crate::task::Task;
+use crate::weak::WeakJob;
 
 /// The most grey objects that a slice takes at once.
 const BATCH: usize = 512;
@@ -44,6 +45,9 @@ struct Backlog<R: Runtime> {
     /// Slices in progress.
     active: usize,
     is_marking: bool,
+    /// Whether the weak objects that were set aside have had their second look, which spares the remark
+    /// all those whose keys turned out to be live.
+    looked_again: bool,
     spare_tracers: Vec<Box<SerialTracer<Marker<R, false>>>>,
 }
 
@@ -65,6 +69,7 @@ impl<R: Runtime> Cycle<R> {
             chores: Vec::new(),
             active: 0,
             is_marking: false,
+            looked_again: false,
             spare_tracers: Vec::new(),
         };
         Self {
@@ -99,7 +104,8 @@ impl<R: Runtime> Cycle<R> {
     /// Only in a pause, with no chores left.
     pub(crate) fn start_marking(&self) {
         self.memory.set_marking(true);
-        self.backlog.lock().is_marking = true;
+        let mut backlog = self.backlog.lock();
+        (backlog.is_marking, backlog.looked_again) = (true, false);
         self.done.store(0, Relaxed);
     }
 
@@ -109,6 +115,7 @@ impl<R: Runtime> Cycle<R> {
         let mut backlog = self.backlog.lock();
         backlog.is_marking = false;
         backlog.grey.release();
+        self.marker.discoveries().take();
         backlog.chores.extend(chores);
         self.done.store(0, Relaxed);
     }
@@ -154,6 +161,12 @@ impl<R: Runtime> Cycle<R> {
         let mut backlog = self.backlog.lock();
         backlog.active -= 1;
         backlog.spare_tracers.push(tracer);
+        if backlog.active == 0
+            && backlog.grey.is_empty()
+            && !std::mem::replace(&mut backlog.looked_again, true)
+        {
+            self.marker.discoveries().requeue(&mut backlog.grey);
+        }
         Progress::Worked
     }
 

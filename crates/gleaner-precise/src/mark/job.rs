@@ -8,12 +8,13 @@ use std::marker::PhantomData;
 
 use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::os::prefetch;
-use gleaner_core::sync::Arc;
+use gleaner_core::sync::{Arc, Ordering::Relaxed};
 use gleaner_core::trace::{BatchStorage, Job, Worklist};
 
 use crate::object::{Edge, Header, LooseSlot, for_each_edge, for_each_slot_in};
 use crate::region::{Memory, RegionId, RegionMap};
 use crate::task::{Chunk, Task, Work};
+use crate::weak::{Discovered, Discoveries, WeakJob, examine};
 use crate::{Object, Runtime, Visit};
 
 /// The objects whose cache misses are in flight at once.
@@ -25,6 +26,7 @@ const CACHED_REGIONS: usize = 256;
 /// Invariant: its roots are valid slots, and its tasks name objects that stay where they are.
 pub(crate) struct Marker<R, const FULL: bool> {
     memory: Arc<Memory>,
+    discoveries: Discoveries,
     runtime: PhantomData<fn(R)>,
 }
 
@@ -32,12 +34,13 @@ pub(crate) struct Worker {
     /// Live bytes not yet added to their regions, by region number modulo the length.
     live: [(RegionId, Bytes); CACHED_REGIONS],
     marked: Bytes,
+    discovered: Discovered,
     batch: BatchStorage,
 }
 
 impl<R: Runtime, const FULL: bool> Marker<R, FULL> {
     pub(crate) fn new(memory: &Arc<Memory>) -> Self {
-        Self { memory: Arc::clone(memory), runtime: PhantomData }
+        Self { memory: Arc::clone(memory), discoveries: Discoveries::default(), runtime: PhantomData }
     }
 
     /// Adds a worker's counts to the regions, and returns the bytes that it marked.
@@ -81,7 +84,7 @@ impl<R: Runtime, const FULL: bool> Marker<R, FULL> {
                     .exclusively(|header| claim_owner::<R>(memory, object, header, &mut worker.batch, grey))
                     .is_some()
             } else if memory.marks().claim_range::<true>(map.bits(Span::new(object.addr(), size))) {
-                self.scan_chunk(Chunk::whole(object), worker, tasks);
+                self.scan_claimed(object, worker, tasks);
                 true
             } else {
                 false
@@ -89,6 +92,36 @@ impl<R: Runtime, const FULL: bool> Marker<R, FULL> {
         };
         if claimed {
             self.count(worker, map.region_of(object.addr()), size);
+            // SAFETY: the object is valid. Relaxed: the bit was set before this trace began.
+            if unsafe { object.header().has(Header::AWAITED) } {
+                // SAFETY: as above.
+                unsafe { object.header_word() }.fetch_and(!Header::AWAITED, Relaxed);
+                worker.discovered.woken.push(object);
+            }
+        }
+    }
+
+    fn scan_claimed(&self, object: Object, worker: &mut Worker, tasks: &mut Worklist<Task>) {
+        // SAFETY: the object is valid, and the bitmap names slots of it.
+        unsafe {
+            let info = object.type_info();
+            if !info.is_weak() {
+                return self.scan_chunk(Chunk::whole(object), worker, tasks);
+            }
+            let (body, strong) =
+                (object.addr() + info.body_offset(), info.references() & !info.weak_references());
+            for_each_slot_in::<R>(body, strong, |slot| self.grey(Edge::Fixed(slot), self.memory.map, tasks));
+        }
+        self.scan_weak(object, worker, tasks);
+    }
+
+    #[inline(never)]
+    fn scan_weak(&self, object: Object, worker: &mut Worker, tasks: &mut Worklist<Task>) {
+        // SAFETY: the object is marked, and is scanned or queued once at a time.
+        unsafe {
+            examine(self, object, &mut worker.discovered, |slot| {
+                self.grey(Edge::Fixed(slot), self.memory.map, tasks)
+            })
         }
     }
 
@@ -137,6 +170,7 @@ impl<R: Runtime, const FULL: bool> Job for Marker<R, FULL> {
         Worker {
             live: [(RegionId(0), Bytes::ZERO); CACHED_REGIONS],
             marked: Bytes::ZERO,
+            discovered: Discovered::default(),
             batch: BatchStorage::default(),
         }
     }
@@ -161,10 +195,13 @@ impl<R: Runtime, const FULL: bool> Job for Marker<R, FULL> {
                 } else if let Work::Chunk(chunk) = task.work(map) {
                     self.scan_chunk(chunk, worker, tasks);
                     steps = steps.saturating_sub(16);
+                } else if let Work::Weak(object) = task.work(map) {
+                    self.scan_weak(object, worker, tasks);
+                    steps -= 1;
                 }
             }
             if visited == taken {
-                return;
+                return self.discoveries.publish(&mut worker.discovered);
             }
             let object = Object::at(ring[visited % PREFETCH_DISTANCE]);
             visited += 1;
@@ -174,9 +211,11 @@ impl<R: Runtime, const FULL: bool> Job for Marker<R, FULL> {
                 continue;
             }
             // SAFETY: an unmarked object was complete when marking began, and has not moved.
-            let (info, size) = unsafe { (object.type_info(), object.size(object.header())) };
+            let header = unsafe { object.header() };
+            // SAFETY: as above.
+            let (info, size) = unsafe { (header.type_info(), object.size(header)) };
             let bits = bit..bit + size.words();
-            if !info.is_simple() {
+            if !info.is_simple() || header.has(Header::AWAITED) {
                 self.visit_complex(object, size, worker, tasks);
             } else if if SHARED || !FULL {
                 marks.claim_range::<true>(bits)
@@ -190,5 +229,21 @@ impl<R: Runtime, const FULL: bool> Job for Marker<R, FULL> {
                 });
             }
         }
+    }
+}
+
+impl<R: Runtime, const FULL: bool> WeakJob for Marker<R, FULL> {
+    type Runtime = R;
+
+    fn map(&self) -> RegionMap {
+        self.memory.map
+    }
+
+    fn discoveries(&self) -> &Discoveries {
+        &self.discoveries
+    }
+
+    unsafe fn is_live(&self, object: Addr) -> bool {
+        self.memory.is_marked(object) || !FULL && !self.memory.is_old(object)
     }
 }

@@ -143,8 +143,8 @@ impl<R: Runtime> Mutator<R> {
 
     fn with_destructibles<T>(&self, work: impl FnOnce(&mut Vec<Object>) -> T) -> T {
         self.with_local(|local| match local.buffer.is_old() {
-            true => work(&mut local.queues.old_destructibles),
-            false => work(&mut local.queues.young_destructibles),
+            true => work(&mut local.queues.old.destructibles),
+            false => work(&mut local.queues.young.destructibles),
         })
     }
 

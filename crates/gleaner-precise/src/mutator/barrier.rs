@@ -109,7 +109,7 @@ impl<R: Runtime> Mutator<R> {
     }
 
     #[inline(never)]
-    fn save(&self, slot: Addr, old: R::Slot) {
+    pub(super) fn save(&self, slot: Addr, old: R::Slot) {
         if let Some(target) = self.map.target::<R, _>(old).filter(|_| self.map.contains(slot)) {
             self.with_local(|local| self.grey(local, target));
         }

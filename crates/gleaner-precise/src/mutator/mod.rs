@@ -6,16 +6,21 @@
 
 mod allocation;
 mod barrier;
+mod fork;
+mod lifetimes;
 mod requests;
 mod safepoint;
 
 use std::cell::{Cell, UnsafeCell};
 use std::fmt;
+use std::mem::offset_of;
+use std::ptr::NonNull;
 use std::time::Instant;
 
-use gleaner_core::memory::{Addr, Bytes};
-use gleaner_core::sync::{Arc, Ordering::Relaxed};
+use gleaner_core::memory::{Addr, Bytes, Span};
+use gleaner_core::sync::{Arc, AtomicBool, Ordering::Relaxed};
 use gleaner_core::world::Member;
+use gleaner_core::{fatal, os};
 pub use requests::{CyclePoint, Request};
 
 use crate::alloc::{Buffer, Reservation, Space};
@@ -24,7 +29,7 @@ use crate::policy::Lag;
 use crate::region::RegionMap;
 use crate::remember::Queues;
 use crate::task::Task;
-use crate::{Heap, Runtime};
+use crate::{Heap, Runtime, fast_path};
 
 /// One thread's attachment to a [`Heap`]. Dropping it detaches the thread.
 ///
@@ -35,11 +40,12 @@ pub struct Mutator<R: Runtime> {
     /// truth about where the buffer's free space starts.
     cursor: Cell<Addr>,
     limit: Cell<Addr>,
+    /// The flag in `thread`.
+    poll: NonNull<AtomicBool>,
     map: RegionMap,
     is_marking: bool,
     thread: Arc<Member<Thread<R>>>,
     heap: Heap<R>,
-    stays_on_its_thread: std::marker::PhantomData<*mut ()>,
 }
 
 /// What the heap keeps for an attached thread.
@@ -82,6 +88,8 @@ pub(crate) struct Local {
     /// The allocations since the last collection for `stress`.
     allocations: usize,
     debt: Debt,
+    /// The native stack, if it is scanned. While the thread is parked, it starts at the last frame in use.
+    pub(crate) stack: Option<Span>,
 }
 
 /// What a thread owes to concurrent work.
@@ -102,6 +110,13 @@ impl Local {
 
 impl<R: Runtime> Mutator<R> {
     pub(crate) fn attach(heap: Heap<R>, roots: R::ThreadRoots) -> Self {
+        const {
+            assert!(
+                offset_of!(Self, cursor) == fast_path::CURSOR && offset_of!(Self, limit) == fast_path::LIMIT
+            );
+            assert!(offset_of!(Self, poll) == fast_path::POLL && offset_of!(Self, map) == fast_path::BASE);
+            assert!(offset_of!(Self, is_marking) == fast_path::IS_MARKING);
+        }
         let local = Local {
             buffer: Buffer::default(),
             reservation: Reservation::default(),
@@ -109,6 +124,7 @@ impl<R: Runtime> Mutator<R> {
             saved: Vec::new(),
             external: Bytes::ZERO,
             allocations: 0,
+            stack: None,
             debt: Debt { lag: Lag::None, allocated: Bytes::ZERO, last_paid: Instant::now() },
         };
         let shared = heap.shared();
@@ -118,11 +134,11 @@ impl<R: Runtime> Mutator<R> {
         let mut mutator = Self {
             cursor: Cell::default(),
             limit: Cell::default(),
+            poll: NonNull::from(thread.poll_flag()),
             map: shared.memory.map,
             is_marking: false,
             thread,
             heap,
-            stays_on_its_thread: std::marker::PhantomData,
         };
         mutator.resume();
         mutator.poll_if_needed();
@@ -148,6 +164,16 @@ impl<R: Runtime> Mutator<R> {
         unsafe { self.thread.roots() }
     }
 
+    /// Makes this thread's registers and whole stack [ambiguous roots](crate::AmbiguousRoots), or stops that.
+    /// The thread must then reach safepoints only on the stack that it was born with.
+    ///
+    /// # Panics
+    /// If the system does not say where that stack is.
+    pub fn scan_native_stack(&mut self, on: bool) {
+        let stack = on.then(|| os::own_stack().expect("the system knows where this thread's stack is"));
+        self.with_local(|local| local.stack = stack);
+    }
+
     #[inline(always)]
     fn shared(&self) -> &Arc<Shared<R>> {
         self.heap.shared()
@@ -161,9 +187,38 @@ impl<R: Runtime> Mutator<R> {
         work(unsafe { self.thread.local() })
     }
 
-    /// Makes the thread's data whole, before a pause may use it.
+    /// Makes the thread's data whole.
     fn suspend(&mut self) {
         self.with_local(|local| local.buffer.free.start = self.cursor.get());
+    }
+
+    /// Runs `away`, during which pauses may use the thread's data and scan its stack, and which must leave
+    /// the thread running even if it unwinds.
+    fn away<T>(&mut self, away: impl FnOnce(&Self) -> T) -> T {
+        struct Resume<'a, R: Runtime>(&'a mut Mutator<R>, Option<Span>);
+        impl<R: Runtime> Drop for Resume<'_, R> {
+            fn drop(&mut self) {
+                self.0.with_local(|local| local.stack = self.1);
+                self.0.resume();
+            }
+        }
+        self.suspend();
+        let stack = self.with_local(|local| local.stack);
+        let guard = Resume(self, stack);
+        let Some(whole) = stack else { return away(guard.0) };
+        os::with_registers_on_stack(|top| {
+            let in_use = Span { start: top, end: whole.end };
+            // The first thread's stack has no fixed start, so a far-off one is told by the gap in between.
+            if top < whole.start || top > whole.end || in_use.size() > Bytes::mib(8) && !os::is_mapped(in_use)
+            {
+                fatal::abort(format_args!(
+                    "a thread whose native stack is scanned reached a safepoint on another stack: report \
+                     coroutine stacks with `Runtime::trace_ambiguous_roots` instead"
+                ));
+            }
+            guard.0.with_local(|local| local.stack = Some(in_use));
+            away(guard.0)
+        })
     }
 
     /// Catches up with what any pause has changed.

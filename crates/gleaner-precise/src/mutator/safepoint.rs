@@ -20,7 +20,8 @@ impl<R: Runtime> Mutator<R> {
     /// Whether the heap wants this thread at a [`safepoint`](Self::safepoint).
     #[inline(always)]
     pub fn should_yield(&self) -> bool {
-        self.thread.poll_flag().load(Relaxed)
+        // SAFETY: the flag is in `self.thread`, which keeps it alive.
+        unsafe { self.poll.as_ref() }.load(Relaxed)
     }
 
     /// Lets the heap collect if it wants to, and runs waiting destructors, whose panics leave by here.
@@ -46,18 +47,18 @@ impl<R: Runtime> Mutator<R> {
     /// Runs `wait` while pauses go on without this thread. Use it around anything that may take long:
     /// locks, joins, sleep and I/O. `wait` must not touch objects or this thread's roots.
     pub fn blocking<T>(&mut self, wait: impl FnOnce() -> T) -> T {
-        struct Parked<'a, R: Runtime>(&'a mut Mutator<R>);
-        impl<R: Runtime> Drop for Parked<'_, R> {
+        struct Unpark<'a, R: Runtime>(&'a Mutator<R>);
+        impl<R: Runtime> Drop for Unpark<'_, R> {
             fn drop(&mut self) {
-                self.0.shared().world.unpark();
-                self.0.resume();
+                self.0.shared().world.unpark(Some(&self.0.thread));
                 self.0.poll_if_needed();
             }
         }
-        self.suspend();
-        self.shared().world.park();
-        let _parked = Parked(self);
-        wait()
+        self.away(|mutator| {
+            mutator.shared().world.park(Some(&mutator.thread));
+            let _unpark = Unpark(mutator);
+            wait()
+        })
     }
 
     pub(super) fn raise_flag(&self) {
@@ -101,9 +102,7 @@ impl<R: Runtime> Mutator<R> {
     }
 
     pub(super) fn sit_out_pause(&mut self) {
-        self.suspend();
-        self.shared().world.safepoint(&self.thread);
-        self.resume();
+        self.away(|mutator| mutator.shared().world.safepoint(&mutator.thread));
     }
 
     pub(super) fn run_destructors(&mut self) {
@@ -169,14 +168,12 @@ impl<R: Runtime> Mutator<R> {
         cause: Cause,
         inspect: impl FnOnce(&Self, &mut Space) -> T,
     ) -> Option<(Kind, T)> {
-        self.suspend();
-        let (heap, began) = (self.shared(), Instant::now());
-        let outcome = heap.world.stop().map(|stopped| {
+        self.away(|mutator| {
+            let (heap, began) = (mutator.shared(), Instant::now());
+            let stopped = heap.world.stop(&mutator.thread)?;
             let kind = heap.collect(&stopped, order, cause, began);
-            (kind, inspect(self, &mut heap.space.lock()))
-        });
-        self.resume();
-        outcome
+            Some((kind, inspect(mutator, &mut heap.space.lock())))
+        })
     }
 
     /// Leads a pause, after sitting out those of other threads.

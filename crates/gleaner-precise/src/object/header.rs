@@ -1,8 +1,8 @@
 //! The header word.
 //!
 //! ```text
-//!  63    56   55     54       53         52     51  48  47       3    2      1       0
-//! | spare | busy | logged | carries hash | hashed | age | type address | filler | kept | forwarded |
+//!     56      55     54         53          52     51-48      47-3         2       1        0
+//! | awaited | busy | logged | carries hash | hashed | age | type address | filler | kept | forwarded |
 //! ```
 //!
 //! A forwarded header is the copy's address and bit 0; a filler's is its size and bit 2. "Kept", which
@@ -27,6 +27,8 @@ impl Header {
     pub(crate) const CARRIES_HASH: u64 = 1 << 53;
     pub(crate) const LOGGED: u64 = 1 << 54;
     pub(crate) const BUSY: u64 = 1 << 55;
+    /// An ephemeron waits for this object to be reached. Only ever set within a pause.
+    pub(crate) const AWAITED: u64 = 1 << 56;
     pub(crate) const OLDEST: u8 = 15;
 
     #[inline(always)]

@@ -39,10 +39,11 @@ impl Edge {
         unsafe {
             match self {
                 Self::Fixed(slot) => map.target::<R, _>(R::Slot::load(slot, Acquire)),
-                Self::Loose(LooseSlot { address, compressed: true }) => {
-                    map.target::<R, u32>(read(address, Acquire))
-                }
-                Self::Loose(LooseSlot { address, .. }) => map.target::<R, u64>(read(address, Acquire)),
+                Self::Loose(LooseSlot { address, form }) => match form {
+                    Form::Full => map.target::<R, u64>(read(address, Acquire)),
+                    Form::Compressed => map.target::<R, u32>(read(address, Acquire)),
+                    Form::Object => Some(address.as_ptr::<Object>().read().addr()),
+                },
             }
         }
     }
@@ -55,20 +56,39 @@ impl Edge {
         unsafe {
             match self {
                 Self::Fixed(slot) => redirect::<R, R::Slot>(slot, map, new_place),
-                Self::Loose(LooseSlot { address, compressed: true }) => {
-                    redirect::<R, u32>(address, map, new_place)
-                }
-                Self::Loose(LooseSlot { address, .. }) => redirect::<R, u64>(address, map, new_place),
+                Self::Loose(LooseSlot { address, form }) => match form {
+                    Form::Full => redirect::<R, u64>(address, map, new_place),
+                    Form::Compressed => redirect::<R, u32>(address, map, new_place),
+                    Form::Object => {
+                        let place = address.as_ptr::<Object>();
+                        place.write(Object::at(new_place(place.read().addr())));
+                    }
+                },
             }
         }
     }
 }
 
-/// A slot of either width, anywhere in memory and perhaps unaligned.
+/// A slot anywhere in memory, perhaps unaligned.
 #[derive(Clone, Copy)]
 pub(crate) struct LooseSlot {
     pub(crate) address: Addr,
-    pub(crate) compressed: bool,
+    pub(crate) form: Form,
+}
+
+/// How a loose slot holds its reference.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Form {
+    Full,
+    Compressed,
+    /// One of the collector's own `Object`s, which is a root and never a task.
+    Object,
+}
+
+impl LooseSlot {
+    pub(crate) fn holding(object: &mut Object) -> Self {
+        Self { address: Addr::new(object), form: Form::Object }
+    }
 }
 
 /// # Safety
@@ -99,8 +119,8 @@ unsafe fn redirect<R: Runtime, W: Word>(slot: Addr, map: RegionMap, new_place: i
 
 #[inline(always)]
 pub(crate) fn for_each_loose_slot(batch: Batch<'_>, mut visit: impl FnMut(LooseSlot)) {
-    batch.full.iter().for_each(|&address| visit(LooseSlot { address, compressed: false }));
-    batch.compressed.iter().for_each(|&address| visit(LooseSlot { address, compressed: true }));
+    batch.full.iter().for_each(|&address| visit(LooseSlot { address, form: Form::Full }));
+    batch.compressed.iter().for_each(|&address| visit(LooseSlot { address, form: Form::Compressed }));
 }
 
 /// Visits the slots that `bitmap` names, counting from `start`. It goes backwards, so that what is

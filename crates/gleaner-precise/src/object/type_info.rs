@@ -43,6 +43,10 @@ const ELEMENT_REFERENCES: u8 = 1 << 1;
 const CUSTOM: u8 = 1 << 2;
 const LOGGED: u8 = 1 << 3;
 const DESTRUCTOR: u8 = 1 << 4;
+/// These two are also the bitmap of the weak slots, shifted.
+const WEAK_KEY: u8 = 1 << WEAK_SHIFT;
+const WEAK_VALUE: u8 = WEAK_KEY << 1;
+const WEAK_SHIFT: u32 = 6;
 
 impl TypeInfo {
     /// A type with a body of `body` bytes, rounded up to a multiple of 8, and no references.
@@ -71,7 +75,7 @@ impl TypeInfo {
     /// Says which of the body's first 64 slots may hold references.
     #[must_use]
     pub const fn with_references(mut self, bitmap: u64) -> Self {
-        self.references = bitmap;
+        self.references = bitmap | self.weak_references();
         self
     }
 
@@ -96,6 +100,22 @@ impl TypeInfo {
     #[must_use]
     pub const fn with_logged_trace(self) -> Self {
         self.with(CUSTOM | LOGGED)
+    }
+
+    /// Makes the body's first slot weak. It is set when the object is initialised, read with
+    /// [`Mutator::load_weak`](crate::Mutator::load_weak), and zeroed when its target dies.
+    /// The type may have no elements and no custom trace.
+    #[must_use]
+    pub const fn with_weak_slot(self) -> Self {
+        self.with(WEAK_KEY)
+    }
+
+    /// Makes the body's first slot a weak key, as [`with_weak_slot`](Self::with_weak_slot) does, and the
+    /// second a value that is held only while the key lives and is zeroed with it. The value is read with
+    /// `load_weak` too, and changed like any slot.
+    #[must_use]
+    pub const fn with_ephemeron(self) -> Self {
+        self.with(WEAK_KEY | WEAK_VALUE)
     }
 
     /// Has [`Runtime::destroy`](crate::Runtime::destroy) called for each object that dies.
@@ -135,6 +155,11 @@ impl TypeInfo {
 
     const fn with(mut self, flags: u8) -> Self {
         self.flags |= flags;
+        assert!(
+            !self.is_weak() || self.flags & (ELEMENTS | CUSTOM) == 0,
+            "a weak type has a fixed, plain layout"
+        );
+        self.references |= self.weak_references();
         self
     }
 
@@ -168,10 +193,21 @@ impl TypeInfo {
         self.flags & ELEMENTS != 0
     }
 
-    /// Whether the body's bitmap names every slot.
+    /// Whether the body's bitmap names every slot, and all are strong.
     #[inline(always)]
     pub(crate) fn is_simple(&self) -> bool {
-        self.flags & (ELEMENT_REFERENCES | CUSTOM) == 0
+        self.flags & (ELEMENT_REFERENCES | CUSTOM | WEAK_KEY) == 0
+    }
+
+    #[inline(always)]
+    pub(crate) const fn is_weak(&self) -> bool {
+        self.flags & WEAK_KEY != 0
+    }
+
+    /// The part of `references` that is a weak key and its value.
+    #[inline(always)]
+    pub(crate) const fn weak_references(&self) -> u64 {
+        (self.flags >> WEAK_SHIFT) as u64
     }
 
     #[inline(always)]

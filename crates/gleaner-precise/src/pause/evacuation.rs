@@ -7,14 +7,23 @@ use super::Pause;
 use crate::Runtime;
 use crate::evacuate::{CollectionSet, Settings};
 use crate::policy::{PauseSample, copying_work};
+use crate::region::Attributes;
 use crate::remember::Group;
+use crate::weak::{deliver, resolve, resurrect};
 
 impl<R: Runtime> Pause<'_, R> {
     /// Evacuates everything young and, if `mixed`, the candidates that there is time for.
     pub(super) fn evacuate(&mut self, threshold: u8, mixed: bool) {
         let (heap, memory) = (self.heap, &*self.heap.memory);
         let old = if mixed { self.pick_candidates() } else { Group::default() };
+        let old_wanted = if old.regions.is_empty() { Attributes::FREE } else { Attributes::CANDIDATE };
+        let pinned = self.roots.pinned(old_wanted, &mut self.report.roots);
+        self.charge(Phase::Roots);
         let mut set = CollectionSet::condemn(memory, &mut heap.space.lock(), old);
+        if threshold > 0 {
+            // SAFETY: they are objects, and the trace has not begun.
+            unsafe { set.stay_young_around(memory, &pinned) };
+        }
         let collector = &mut *self.collector;
         let (young_regions, survivor_limit) = (set.young_regions(), collector.policy.survivor_limit());
         collector.evacuator.begin(Settings { young_regions, threshold, survivor_limit });
@@ -25,9 +34,15 @@ impl<R: Runtime> Pause<'_, R> {
         // SAFETY: nothing has been copied yet.
         let referrers = unsafe { set.queue_remembered(memory, &mut queues, tracer.leader().1) };
         self.report.phases.charge(Phase::Evacuate, &mut self.clock);
+        let (worker, tasks) = tracer.leader();
+        // SAFETY: they are objects.
+        pinned.into_iter().for_each(|object| unsafe { job.pin(object, worker, tasks) });
         self.report.roots += self.roots.feed(tracer, job);
         self.report.phases.charge(Phase::Roots, &mut self.clock);
-        tracer.trace_all(job);
+        resolve(job, tracer, &mut || false);
+        let mut finalizable = set.take_finalizable(&mut queues);
+        deliver(resurrect(job, tracer, &mut finalizable));
+        resolve(job, tracer, &mut || false);
         debug_assert!(tracer.leader().1.is_empty(), "the trace left tasks undone");
 
         let totals = &mut self.report.evacuation;
@@ -53,6 +68,7 @@ impl<R: Runtime> Pause<'_, R> {
 
         // SAFETY: the trace is complete.
         unsafe {
+            set.refile_finalizable(memory, finalizable, &mut queues);
             heap.destructors.push(set.sweep_destructibles(memory, &mut queues));
             set.release(memory, &mut heap.space.lock());
         }

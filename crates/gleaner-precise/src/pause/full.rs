@@ -1,5 +1,5 @@
-//! A full collection: marking everything, then compacting. Until marking is complete nothing has changed
-//! but the marks, so it can be abandoned.
+//! A full collection: marking everything, then compacting. Until the strongly reachable are all marked
+//! nothing has changed but the marks, so it can be abandoned.
 
 use gleaner_core::memory::Bytes;
 use gleaner_core::observe::{Kind, Phase};
@@ -7,7 +7,8 @@ use gleaner_core::observe::{Kind, Phase};
 use super::Pause;
 use crate::compact::{Outside, compact};
 use crate::mark::Marker;
-use crate::object::for_each_loose_slot;
+use crate::remember::{Queues, Watched};
+use crate::weak::{deliver, resolve, resurrect};
 use crate::{Object, Runtime};
 
 impl<R: Runtime> Pause<'_, R> {
@@ -15,10 +16,10 @@ impl<R: Runtime> Pause<'_, R> {
         self.finish_cycle_now();
         self.charge(Phase::Reclaim);
         let regions = self.heap.space.lock().pool.all_regions();
-        let live = self.mark_everything(abandon.unwrap_or(&mut || false));
-        if live.is_some() {
-            self.compact_marked();
-        }
+        let live = self.mark_everything(abandon.unwrap_or(&mut || false)).map(|(live, pinned)| {
+            self.compact_marked(&pinned);
+            live
+        });
         self.clear_marks(&regions);
         self.report.kind = live.map_or(Kind::Abandoned, |live| {
             self.collector.policy.record_marking(live, None, live);
@@ -29,44 +30,48 @@ impl<R: Runtime> Pause<'_, R> {
         self.charge(Phase::Reclaim);
     }
 
-    /// Returns the live bytes, unless it was abandoned.
-    fn mark_everything(&mut self, abandon: &mut dyn FnMut() -> bool) -> Option<Bytes> {
+    /// Returns the live bytes and the pinned objects, unless it was abandoned.
+    fn mark_everything(&mut self, abandon: &mut dyn FnMut() -> bool) -> Option<(Bytes, Vec<Object>)> {
         let (job, tracer) = (&Marker::new(&self.heap.memory), &mut *self.collector.full_tracer);
         tracer.prepare(job);
-        self.report.roots += self.roots.feed(tracer, job);
+        let pinned = self.roots.grey(tracer, job, &mut self.report.roots);
         self.report.phases.charge(Phase::Roots, &mut self.clock);
-        let finished = !abandon() && tracer.trace_until(job, abandon);
+        let finished = !abandon() && resolve(job, tracer, abandon);
+        if finished {
+            // Everything that lives is about to be old.
+            let Queues { young, old, .. } = &mut *self.heap.queues.lock();
+            old.append(young);
+            deliver(resurrect(job, tracer, &mut old.finalizable));
+            resolve(job, tracer, &mut || false);
+        }
         let mut live = Bytes::ZERO;
         tracer.release(&mut |worker, _| live += job.finish(&worker));
         self.charge(Phase::Mark);
-        finished.then_some(live)
+        finished.then_some((live, pinned))
     }
 
-    fn compact_marked(&mut self) {
+    fn compact_marked(&mut self, pinned: &[Object]) {
         let (heap, memory) = (self.heap, &*self.heap.memory);
         let (mut queues, mut space) = (heap.queues.lock(), heap.space.lock());
         // Everything that lives will be old, so nothing needs remembering.
         std::mem::take(&mut queues.cards).into_iter().for_each(|card| drop(memory.cards.take(card)));
-        let mut destructibles = std::mem::take(&mut queues.old_destructibles);
-        destructibles.append(&mut queues.young_destructibles);
         // SAFETY: marking is complete, and nothing has been freed or moved yet.
         unsafe {
             queues.unlog_all();
-            Self::queue_unmarked(heap, &mut destructibles);
+            Self::queue_unmarked(heap, &mut queues.old.destructibles);
         }
 
         let young_large = space.take_young().large;
         let large = young_large.iter().chain(&space.old_large.runs).map(|run| Object::at(run.start));
         let large: Vec<Object> = large.filter(|object| memory.is_marked(object.addr())).collect();
+        let Watched { destructibles, finalizable } = &mut queues.old;
         let outside = Outside {
-            roots: &mut |visit| {
-                self.report.roots += self.roots.walk(|batch| for_each_loose_slot(batch, &mut *visit))
-            },
-            objects: &mut destructibles,
+            roots: &mut |visit| self.report.roots += self.roots.for_each(visit),
+            objects: &mut destructibles.iter_mut().chain(finalizable.iter_mut().map(|each| &mut each.object)),
+            pinned,
         };
         // SAFETY: all that it requires was done above.
         unsafe { compact::<R>(memory, &heap.crew, &space.pool.small_regions(), &large, outside) };
-        queues.old_destructibles = destructibles;
         self.charge(Phase::Compact);
 
         memory.swap_bitmaps();

@@ -13,6 +13,7 @@ use crate::heap::Shared;
 use crate::mark::{Chore, parts_of};
 use crate::region::{Attributes, RegionId};
 use crate::remember::{Candidates, Group, Queues};
+use crate::weak::{deliver, resolve, resurrect};
 use crate::{Object, Runtime};
 
 impl<R: Runtime> Pause<'_, R> {
@@ -26,7 +27,7 @@ impl<R: Runtime> Pause<'_, R> {
         heap.cycle.start_marking();
         let (job, tracer) = (&heap.cycle.marker, &mut *self.collector.remark_tracer);
         tracer.prepare(job);
-        self.report.roots += self.roots.feed(tracer, job);
+        self.roots.grey(tracer, job, &mut self.report.roots);
         heap.cycle.swap_grey(tracer.leader().1);
         tracer.release(&mut |_, _| {});
 
@@ -55,10 +56,16 @@ impl<R: Runtime> Pause<'_, R> {
         heap.cycle.swap_grey(tracer.leader().1);
         // Some work is done however short the goal, or a stream of saved references could hold us off.
         let mut rounds = 0;
-        let finished = tracer.trace_until(job, &mut || {
+        let stop = &mut || {
             rounds += 1;
             is_hurried && rounds > 16 && Instant::now() >= deadline
-        });
+        };
+        // Weak objects are decided in one go, since an interrupted chain of ephemerons would start over.
+        let finished = tracer.trace_until(job, stop) && {
+            resolve(job, tracer, &mut || false);
+            deliver(resurrect(job, tracer, &mut heap.queues.lock().old.finalizable));
+            tracer.trace_until(job, stop) && resolve(job, tracer, &mut || false)
+        };
         heap.cycle.swap_grey(tracer.leader().1);
         tracer.release(&mut |worker, _| heap.cycle.add_done(job.finish(&worker)));
         self.charge(Phase::Mark);
@@ -81,7 +88,7 @@ impl<R: Runtime> Pause<'_, R> {
         queues.cards.retain(|&card| memory.cards.retain(card, |slot| memory.is_marked(slot)));
         queues.logged.retain(|owner| memory.is_marked(owner.addr()));
         // SAFETY: marking is complete, and nothing has been freed yet.
-        unsafe { Self::queue_unmarked(heap, &mut queues.old_destructibles) };
+        unsafe { Self::queue_unmarked(heap, &mut queues.old.destructibles) };
 
         let is_old = |region: &RegionId| !memory.map.get(*region).has(Attributes::YOUNG);
         let mut chores: Vec<Chore> =
@@ -98,7 +105,7 @@ impl<R: Runtime> Pause<'_, R> {
         policy.record_marking(heap.cycle.done(), time, occupancy.old);
         let eager = heap.settings.stress.is_some() || heap.held.load(Relaxed);
         let groups = policy.choose_candidates(&regions, occupancy, cause == Cause::Idle, eager);
-        let candidates = Candidates::new(memory, groups, &mut queues.old_destructibles);
+        let candidates = Candidates::new(memory, groups, &mut queues.old);
         // Highest first, so that the lowest is filled first and the top of the heap can empty.
         for &(region, live) in regions.iter().rev() {
             match memory.map.get(region).has(Attributes::CANDIDATE) {
@@ -173,7 +180,7 @@ impl<R: Runtime> Pause<'_, R> {
     /// Returns candidates that were given up to old space.
     pub(super) fn reinstate(heap: &Shared<R>, mut group: Group, queues: &mut Queues, space: &mut Space) {
         let memory = &*heap.memory;
-        queues.old_destructibles.append(&mut group.destructibles);
+        queues.old.append(&mut group.watched);
         space.old.remove_candidate(group.live);
         for region in group.regions {
             space.old.add(

@@ -6,6 +6,7 @@
 mod evacuation;
 mod full;
 mod marking;
+mod roots;
 mod schedule;
 
 use std::time::{Duration, Instant};
@@ -15,8 +16,10 @@ use gleaner_core::observe::{Cause, Collection, Kind, Observers, Phase};
 use gleaner_core::options::Settings;
 use gleaner_core::os::MapError;
 use gleaner_core::sync::{Arc, Mutex, Ordering::Relaxed};
-use gleaner_core::trace::{Batch, BatchStorage, Crew, RootTimes, Tracer, buffer_roots, tracer_for};
+use gleaner_core::trace::{Crew, Tracer, tracer_for};
 use gleaner_core::world::Stopped;
+
+pub(crate) use roots::Roots;
 
 use crate::Runtime;
 use crate::alloc::Space;
@@ -24,7 +27,6 @@ use crate::evacuate::Evacuator;
 use crate::heap::Shared;
 use crate::mark::{Marker, Stage};
 use crate::mutator::Thread;
-use crate::object::for_each_loose_slot;
 use crate::policy::{Occupancy, Policy, Situation, explain_overrun};
 use crate::region::Memory;
 use crate::verify::Verifier;
@@ -91,38 +93,6 @@ impl<R: Runtime> Collector<R> {
     }
 }
 
-/// The roots of a stopped world.
-pub(crate) struct Roots<'a, R: Runtime> {
-    runtime: &'a R,
-    stopped: &'a Stopped<'a, Thread<R>>,
-}
-
-impl<R: Runtime> Roots<'_, R> {
-    /// Has the runtime report every root. A batch's slots are valid only while it is being processed.
-    pub(crate) fn walk(&self, process: impl FnMut(Batch<'_>)) -> RootTimes {
-        let report = |slots: &mut crate::Slots<'_>| {
-            for thread in self.stopped.members() {
-                // SAFETY: the world is stopped, so the thread is not using its roots.
-                self.runtime.trace_thread_roots(unsafe { thread.roots() }, slots);
-                slots.flush();
-            }
-            self.runtime.trace_global_roots(slots);
-        };
-        buffer_roots(&mut BatchStorage::default(), report, process)
-    }
-
-    /// Processes every root with `tracer`, and leaves the tasks that this makes.
-    fn feed<J>(&self, tracer: &mut dyn Tracer<J>, job: &J) -> RootTimes
-    where
-        J: gleaner_core::trace::Job<Root = crate::object::LooseSlot>,
-    {
-        self.walk(|batch| {
-            for_each_loose_slot(batch, |root| tracer.add_root(root));
-            tracer.trace_roots_only(job);
-        })
-    }
-}
-
 /// One pause in progress.
 struct Pause<'a, R: Runtime> {
     heap: &'a Shared<R>,
@@ -145,7 +115,7 @@ impl<R: Runtime> Shared<R> {
     ) -> Kind {
         let kind = fatal::abort_on_panic("a collection", || {
             let collector = &mut *self.collector.lock();
-            let (roots, report) = (Roots { runtime: &self.runtime, stopped }, self.observers.begin(cause));
+            let (roots, report) = (Roots::new(self, stopped), self.observers.begin(cause));
             Pause { heap: self, collector, roots, report, began, clock: began }.run(order)
         });
         if kind != Kind::Young && self.has_concurrent_work() {

@@ -91,10 +91,14 @@ impl MarkingModel {
         capacity.size().saturating_sub(self.live.unwrap_or(Bytes::ZERO)) / 2
     }
 
-    /// The whole regions that large objects are expected to take during one marking.
+    /// The whole regions that objects too big for the holes are expected to take during one marking, and
+    /// the mixed pauses after it.
     pub(super) fn regions_needed(&self, capacity: Capacity, now: Occupancy) -> Bytes {
-        let seconds = self.expected_time(now).as_secs_f64() * MARGIN;
-        Bytes::new((self.region_consumption.mean() * seconds) as usize).min(self.longest_runway(capacity))
+        let seconds = self.expected_time(now).as_secs_f64() * MARGIN * 2.0;
+        let (rate, longest) = (self.region_consumption.mean(), self.longest_runway(capacity));
+        // However quick marking is, it starts and ends only in pauses, which come an eden apart.
+        let share = (rate / self.consumption.mean().max(1.0)).min(1.0);
+        Bytes::new((rate * seconds) as usize).clamp(longest.scale(share / 3.0), longest)
     }
 
     /// How much more old space can be used before marking must start. `imminent` will be promoted before

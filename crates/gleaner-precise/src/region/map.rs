@@ -5,8 +5,8 @@ use std::ops::{BitOr, Range};
 use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::sync::{AtomicU8, Ordering::Relaxed};
 
-use crate::Runtime;
 use crate::runtime::Word;
+use crate::{Runtime, fast_path};
 
 /// A region's number. Region 0 is never used, so that a compressed 0 can be null.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,16 +19,21 @@ pub(crate) struct Attributes(u8);
 impl Attributes {
     pub(crate) const FREE: Self = Self(0);
     /// Eden or survivor space: stores into it need no barrier.
-    pub(crate) const YOUNG: Self = Self(1);
+    pub(crate) const YOUNG: Self = Self(fast_path::YOUNG);
     /// References to it from old objects are remembered.
-    pub(crate) const TRACKED: Self = Self(1 << 1);
-    /// This pause moves or frees what is in it. Alone, it marks a region that was young.
+    pub(crate) const TRACKED: Self = Self(fast_path::TRACKED);
+    /// This pause moves or frees what is in it. Alone it marks a young region, and with `YOUNG` one
+    /// that is to stay young around its pinned objects.
     pub(crate) const CONDEMNED: Self = Self(1 << 2);
     pub(crate) const OLD: Self = Self(1 << 3);
     /// Holds large objects, of which those without a valid bit are young.
     pub(crate) const LARGE: Self = Self(1 << 4);
     /// An old region that a mixed pause is to evacuate.
     pub(crate) const CANDIDATE: Self = Self(1 << 5);
+
+    pub(crate) const fn and(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
 
     /// Whether any of `others` is set.
     #[inline(always)]
@@ -41,7 +46,7 @@ impl BitOr for Attributes {
     type Output = Self;
     #[inline(always)]
     fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
+        self.and(other)
     }
 }
 
@@ -58,6 +63,15 @@ pub(crate) struct RegionMap {
     index_mask: usize,
     shift: u32,
 }
+
+const _: () = {
+    use std::mem::offset_of;
+    assert!(fast_path::BASE + offset_of!(RegionMap, base) == fast_path::BASE);
+    assert!(fast_path::BASE + offset_of!(RegionMap, size) == fast_path::SIZE);
+    assert!(fast_path::BASE + offset_of!(RegionMap, attributes) == fast_path::ATTRIBUTES);
+    assert!(fast_path::BASE + offset_of!(RegionMap, index_mask) == fast_path::INDEX_MASK);
+    assert!(fast_path::BASE + offset_of!(RegionMap, shift) == fast_path::SHIFT);
+};
 
 impl RegionMap {
     pub(super) fn new(heap: Span, region: Bytes, attributes: &[AtomicU8]) -> Self {

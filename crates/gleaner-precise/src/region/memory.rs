@@ -232,13 +232,17 @@ impl Memory {
     /// Nothing may use an object that is not valid there.
     pub(crate) unsafe fn poison_holes(&self, region: RegionId) {
         if self.poisons {
-            let mut rest = self.map.span(region);
-            for run in self.runs(self.valid(), rest).chain([Span::new(rest.end, Bytes::ZERO)]) {
-                // SAFETY: the caller's promise.
-                unsafe { self.poison(Span { start: rest.start, end: run.start }) };
-                rest.start = run.end;
-            }
+            // SAFETY: the caller's promise.
+            self.holes(region).for_each(|hole| unsafe { self.poison(hole) });
         }
+    }
+
+    /// The runs of a region that are not valid.
+    pub(crate) fn holes(&self, region: RegionId) -> impl Iterator<Item = Span> + '_ {
+        let mut rest = self.map.span(region);
+        let runs = self.runs(self.valid(), rest).chain([Span::new(rest.end, Bytes::ZERO)]);
+        runs.map(move |run| Span { start: std::mem::replace(&mut rest.start, run.end), end: run.start })
+            .filter(|hole| !hole.is_empty())
     }
 
     /// Gives `free` and its part of the side tables back to the system.

@@ -7,6 +7,7 @@
 use gleaner_core::memory::{Addr, Bytes};
 use gleaner_core::sync::Ordering::Relaxed;
 
+use super::Watched;
 use crate::Object;
 use crate::region::{Attributes, Memory, RegionId};
 use crate::task::Task;
@@ -67,8 +68,7 @@ pub(crate) struct Group {
     pub(crate) regions: Vec<RegionId>,
     pub(crate) live: Bytes,
     pub(crate) referrers: Vec<Referrer>,
-    /// The objects with destructors in these regions.
-    pub(crate) destructibles: Vec<Object>,
+    pub(crate) watched: Watched,
 }
 
 #[derive(Default)]
@@ -79,8 +79,8 @@ pub(crate) struct Candidates {
 }
 
 impl Candidates {
-    /// Makes candidates of `groups`, and moves their objects out of `destructibles`.
-    pub(crate) fn new(memory: &Memory, groups: Vec<Vec<RegionId>>, destructibles: &mut Vec<Object>) -> Self {
+    /// Makes candidates of `groups`, and moves their objects out of `watched`.
+    pub(crate) fn new(memory: &Memory, groups: Vec<Vec<RegionId>>, watched: &mut Watched) -> Self {
         assert!(groups.len() <= MOST_GROUPS);
         let mut groups: Vec<Group> =
             groups.into_iter().map(|regions| Group { regions, ..Group::default() }).collect();
@@ -92,9 +92,13 @@ impl Candidates {
             }
         }
         if !groups.is_empty() {
-            let in_candidate = |object: &mut Object| memory.map.at(object.addr()).has(Attributes::CANDIDATE);
-            for object in destructibles.extract_if(.., in_candidate) {
-                groups[usize::from(group_index(memory, object.addr()))].destructibles.push(object);
+            let in_candidate = |object: Object| memory.map.at(object.addr()).has(Attributes::CANDIDATE);
+            let group_of = |object: Object| usize::from(group_index(memory, object.addr()));
+            for object in watched.destructibles.extract_if(.., |object| in_candidate(*object)) {
+                groups[group_of(object)].watched.destructibles.push(object);
+            }
+            for each in watched.finalizable.extract_if(.., |each| in_candidate(each.object)) {
+                groups[group_of(each.object)].watched.finalizable.push(each);
             }
         }
         Self { groups: groups.into_iter().map(Some).collect(), collected: 0 }
@@ -142,7 +146,7 @@ impl Candidates {
             merged.regions.append(&mut group.regions);
             merged.live += group.live;
             merged.referrers.append(&mut group.referrers);
-            merged.destructibles.append(&mut group.destructibles);
+            merged.watched.append(&mut group.watched);
         }
         (merged, taken)
     }

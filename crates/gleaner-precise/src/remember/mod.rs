@@ -11,6 +11,7 @@ pub(crate) use candidates::{Candidates, Group, MOST_GROUPS, Referrers};
 pub(crate) use cards::Cards;
 
 use crate::Object;
+use crate::weak::Registration;
 
 /// What a thread or worker gathers for the next pause.
 #[derive(Default)]
@@ -19,17 +20,31 @@ pub(crate) struct Queues {
     pub(crate) cards: Vec<usize>,
     /// The objects whose header says logged, each once.
     pub(crate) logged: Vec<Object>,
-    /// Objects with destructors.
-    pub(crate) young_destructibles: Vec<Object>,
-    pub(crate) old_destructibles: Vec<Object>,
+    /// Every pause looks at the young, and only a finished marking at the old.
+    pub(crate) young: Watched,
+    pub(crate) old: Watched,
+}
+
+/// Objects whose death must be noticed.
+#[derive(Default)]
+pub(crate) struct Watched {
+    pub(crate) destructibles: Vec<Object>,
+    pub(crate) finalizable: Vec<Registration>,
+}
+
+impl Watched {
+    pub(crate) fn append(&mut self, other: &mut Self) {
+        self.destructibles.append(&mut other.destructibles);
+        self.finalizable.append(&mut other.finalizable);
+    }
 }
 
 impl Queues {
     pub(crate) fn append(&mut self, other: &mut Self) {
         self.cards.append(&mut other.cards);
         self.logged.append(&mut other.logged);
-        self.young_destructibles.append(&mut other.young_destructibles);
-        self.old_destructibles.append(&mut other.old_destructibles);
+        self.young.append(&mut other.young);
+        self.old.append(&mut other.old);
     }
 
     /// Empties the log, and returns what was in it.

@@ -3,10 +3,13 @@
 mod cycle;
 mod evacuation;
 mod limits;
+mod pinning;
 mod process;
 mod runtime;
 mod shadow;
+mod threads;
 mod verifier;
+mod weak;
 
 use std::process::{Command, Output};
 

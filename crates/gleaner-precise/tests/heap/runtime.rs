@@ -6,7 +6,9 @@ use std::marker::PhantomData;
 use std::sync::{Arc, Mutex};
 
 use gleaner_precise::observe::{Collection, Event};
-use gleaner_precise::{Heap, Mutator, Object, Options, Runtime, Slot, Slots, TypeInfo, Visit};
+use gleaner_precise::{
+    AmbiguousRoots, Heap, Mutator, Object, Options, Runtime, Slot, Slots, TypeInfo, Visit,
+};
 
 pub trait Width: Slot + std::fmt::Debug {
     fn pack(address: usize, base: usize) -> Self;
@@ -31,7 +33,7 @@ impl Width for u32 {
     }
 }
 
-/// Every body starts with a 64-bit id.
+/// Every body has a 64-bit id, which comes first unless it says otherwise.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Shape {
     /// Two references.
@@ -46,6 +48,10 @@ pub enum Shape {
     Owner,
     /// Any number of bytes.
     Leaf,
+    /// A weak slot and a strong one, and then the id.
+    Weak,
+    /// A key and a value, and then the id.
+    Ephemeron,
 }
 
 #[repr(C)]
@@ -63,6 +69,7 @@ pub struct Test<S> {
     /// The ids of the owners that have been destroyed.
     pub destroyed: Arc<Mutex<Vec<u64>>>,
     pub code: Mutex<Code>,
+    pub ambiguous: Mutex<Vec<usize>>,
     width: PhantomData<S>,
 }
 
@@ -77,9 +84,20 @@ impl<S: Width> Test<S> {
     const OWNER: &TypeInfo =
         &TypeInfo::new("Owner", size_of::<Owned>()).with_logged_trace().with_destructor();
     const LEAF: &TypeInfo = &TypeInfo::new("Leaf", 8).with_elements(1);
+    const WEAK: &TypeInfo = &TypeInfo::new("Weak", 2 * Self::SLOT + 8).with_references(0b10).with_weak_slot();
+    const EPHEMERON: &TypeInfo = &TypeInfo::new("Ephemeron", 2 * Self::SLOT + 8).with_ephemeron();
 
     pub fn info(shape: Shape) -> &'static TypeInfo {
-        [Self::NODE, Self::ARRAY, Self::PAIRS, Self::CUSTOM, Self::OWNER, Self::LEAF][shape as usize]
+        [
+            Self::NODE,
+            Self::ARRAY,
+            Self::PAIRS,
+            Self::CUSTOM,
+            Self::OWNER,
+            Self::LEAF,
+            Self::WEAK,
+            Self::EPHEMERON,
+        ][shape as usize]
     }
 }
 
@@ -105,6 +123,10 @@ unsafe impl<S: Width> Runtime for Test<S> {
             unsafe { if compressed { slots.compressed(slot.cast()) } else { slots.full(slot.cast()) } }
         }
         slots.flush();
+    }
+
+    fn trace_ambiguous_roots(&self, _: &mut Vec<S>, words: &mut AmbiguousRoots<'_>) {
+        self.ambiguous.lock().unwrap().iter().for_each(|&word| words.word(word));
     }
 
     unsafe fn trace_object(object: Object, visit: Visit, slots: &mut Slots<'_>) {
@@ -134,13 +156,21 @@ pub fn shape_of(object: Object) -> Shape {
         "Pairs" => Shape::Pairs,
         "Custom" => Shape::Custom,
         "Owner" => Shape::Owner,
+        "Weak" => Shape::Weak,
+        "Ephemeron" => Shape::Ephemeron,
         _ => Shape::Leaf,
     }
 }
 
 pub fn id_of(object: Object) -> u64 {
     // SAFETY: see the module's note.
-    unsafe { object.body().cast::<u64>().read() }
+    unsafe { id_place(object, shape_of(object)).read() }
+}
+
+fn id_place(object: Object, shape: Shape) -> *mut u64 {
+    // SAFETY: see the module's note.
+    let (body, end) = unsafe { (object.body().cast::<u64>(), object.elements().cast::<u64>()) };
+    if matches!(shape, Shape::Weak | Shape::Ephemeron) { end.wrapping_sub(1) } else { body }
 }
 
 pub type Log = Arc<Mutex<Vec<Collection>>>;
@@ -178,13 +208,20 @@ pub trait Program<S: Width> {
                 let end = object.as_ptr().as_ptr().add(info.size_for(length).unwrap().get());
                 object.body().write_bytes(0, end.offset_from_unsigned(object.body()));
             }
-            object.body().cast::<u64>().write(id);
+            id_place(object, shape).write(id);
             Ok(object)
         }
     }
 
     fn make(&self, shape: Shape, length: usize, id: u64) -> Object {
         self.try_make(shape, length, id).unwrap()
+    }
+
+    fn make_weak(&self, shape: Shape, key: Option<Object>, value: Option<Object>, id: u64) -> Object {
+        let object = self.make(shape, 0, id);
+        // SAFETY: the object is new.
+        unsafe { object.body().cast::<[S; 2]>().write([self.pack(key), self.pack(value)]) };
+        object
     }
 
     fn pack(&self, object: Option<Object>) -> S {
@@ -210,6 +247,7 @@ pub trait Program<S: Width> {
         unsafe {
             match shape_of(holder) {
                 Shape::Node => holder.body().add(8).cast::<S>().add(index),
+                Shape::Weak | Shape::Ephemeron => holder.body().cast::<S>().add(index),
                 Shape::Pairs => holder.elements().cast::<S>().add(2 * index),
                 _ => holder.elements().cast::<S>().add(index),
             }
@@ -219,7 +257,9 @@ pub trait Program<S: Width> {
     fn get(&self, holder: Object, index: usize) -> Option<Object> {
         // SAFETY: see the module's note. The marker only reads, so a plain read is no race.
         unsafe {
-            if shape_of(holder) != Shape::Owner {
+            if matches!((shape_of(holder), index), (Shape::Weak, 0) | (Shape::Ephemeron, _)) {
+                return self.unpack(self.mutator().load_weak(self.slot(holder, index)));
+            } else if shape_of(holder) != Shape::Owner {
                 return self.unpack(self.slot(holder, index).read());
             }
             let word = (&(*holder.body().cast::<Owned>()).references)[index];

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use fastrand::Rng;
 use gleaner_precise::observe::Kind;
-use gleaner_precise::{CyclePoint, Mutator, Object, Request};
+use gleaner_precise::{CyclePoint, FinalizationQueue, Mutator, Object, Pin, Request};
 
 use crate::runtime::{Program, Shape, Test, Width, id_of, options, shape_of, start};
 
@@ -23,6 +23,15 @@ struct Shadow<S: Width> {
     roots: [Option<u64>; ROOTS],
     made: u64,
     owners: usize,
+    /// Each pin or ambiguous word holds an object in place: its id, and where it must be.
+    pinned: Vec<(u64, Object, Option<Pin>)>,
+    queue: FinalizationQueue,
+    /// The twins of objects that are registered with `queue`, which may come back at any time.
+    registered: HashSet<u64>,
+}
+
+fn is_weak(shape: Shape) -> bool {
+    matches!(shape, Shape::Weak | Shape::Ephemeron)
 }
 
 impl<S: Width> Shadow<S> {
@@ -42,16 +51,31 @@ impl<S: Width> Shadow<S> {
     fn make(&mut self) -> Option<Object> {
         let length =
             if self.random.u8(..60) == 0 { self.random.usize(..3000) } else { self.random.usize(..12) };
-        let shapes =
-            [Shape::Node, Shape::Node, Shape::Array, Shape::Pairs, Shape::Custom, Shape::Owner, Shape::Leaf];
+        let shapes = [
+            Shape::Node,
+            Shape::Node,
+            Shape::Array,
+            Shape::Pairs,
+            Shape::Custom,
+            Shape::Owner,
+            Shape::Leaf,
+            Shape::Weak,
+            Shape::Ephemeron,
+        ];
         let shape = self.random.choice(shapes).unwrap();
         self.made += 1;
         let object = self.mutator.try_make(shape, length, self.made).ok()?;
-        let slots = if shape == Shape::Node { 2 } else { length * usize::from(shape != Shape::Leaf) };
+        let slots = if matches!(shape, Shape::Node | Shape::Weak | Shape::Ephemeron) {
+            2
+        } else {
+            length * usize::from(shape != Shape::Leaf)
+        };
         self.twins.insert(self.made, Twin { shape, references: vec![None; slots], hash: None });
         self.owners += usize::from(shape == Shape::Owner);
         // An initialising store, with no barrier.
-        if let Some(target) = self.pick().filter(|_| slots > 0 && shape != Shape::Owner && self.random.bool())
+        if let Some(target) = self
+            .pick()
+            .filter(|_| slots > 0 && shape != Shape::Owner && (is_weak(shape) || self.random.bool()))
         {
             // SAFETY: the object is new.
             unsafe { self.mutator.slot(object, 0).write(self.mutator.pack(Some(target))) };
@@ -72,10 +96,59 @@ impl<S: Width> Shadow<S> {
             self.mutator.set(holder, twin.references.len() - 1, None);
         }
         if !twin.references.is_empty() {
-            let index = self.random.usize(..twin.references.len());
+            // A key never changes, and an ephemeron that has lost its key takes no new value.
+            let index = self.random.usize(usize::from(is_weak(twin.shape))..twin.references.len());
+            if twin.shape == Shape::Ephemeron && self.mutator.get(holder, 0).is_none() {
+                return;
+            }
             twin.references[index] = target.map(id_of);
             self.mutator.set(holder, index, target);
         }
+    }
+
+    /// Registers the object for finalization, or pins it in one of the two ways in place of another.
+    fn watch(&mut self, object: Object) {
+        // SAFETY: the object is current.
+        unsafe {
+            match self.random.u8(..3) {
+                0 if self.registered.insert(id_of(object)) => {
+                    self.mutator.register_finalizer(object, &self.queue)
+                }
+                way => self
+                    .pinned
+                    .insert(0, (id_of(object), object, (way == 1).then(|| self.mutator.pin(object)))),
+            }
+        }
+        self.pinned.truncate(6);
+        self.publish_words();
+    }
+
+    fn publish_words(&self) {
+        let words = self
+            .pinned
+            .iter()
+            .filter(|(.., pin)| pin.is_none())
+            .map(|(id, object, _)| object.address() + *id as usize % 16);
+        *self.mutator.heap().runtime().ambiguous.lock().unwrap() = words.collect();
+    }
+
+    /// The ids that `roots` reach. With `weakly`, weak slots are followed too.
+    fn reach(&self, roots: impl Iterator<Item = u64>, weakly: bool) -> HashSet<u64> {
+        let (mut reached, mut pending, mut waiting) = (HashSet::new(), Vec::from_iter(roots), Vec::new());
+        while !pending.is_empty() {
+            while let Some(id) = pending.pop() {
+                let Some(twin) = self.twins.get(&id).filter(|_| reached.insert(id)) else { continue };
+                match twin.references[..] {
+                    [key, value] if twin.shape == Shape::Ephemeron && !weakly => {
+                        waiting.extend(key.zip(value))
+                    }
+                    [_, strong] if twin.shape == Shape::Weak && !weakly => pending.extend(strong),
+                    _ => pending.extend(twin.references.iter().flatten()),
+                }
+            }
+            pending.extend(waiting.extract_if(.., |(key, _)| reached.contains(key)).map(|(_, value)| value));
+        }
+        reached
     }
 
     fn step(&mut self) {
@@ -89,18 +162,31 @@ impl<S: Width> Shadow<S> {
             let hash = unsafe { self.mutator.identity_hash(object) };
             assert_eq!(*self.twins.get_mut(&id_of(object)).unwrap().hash.get_or_insert(hash), hash);
         }
+        if let Some(object) = target.filter(|_| self.random.u8(..40) == 0) {
+            self.watch(object);
+        }
         self.link(target);
+        if let Some(object) = self.mutator.next_finalizable(&self.queue) {
+            assert!(self.registered.remove(&id_of(object)), "an object came back twice");
+            self.link(Some(object));
+        }
         if self.mutator.safepoint().is_err() {
             self.check();
             self.roots = [None; ROOTS];
             self.mutator.roots_mut().fill(S::default());
+            self.pinned.clear();
+            self.publish_words();
+            self.queue = self.mutator.heap().finalization_queue();
+            self.registered.clear();
         }
     }
 
-    /// Compares all that is reachable with its twin, and forgets the other twins.
+    /// Compares all that is reachable with its twin, and forgets the twins that cannot come back.
     fn check(&mut self) {
         let mut pending: Vec<_> =
             (0..ROOTS).map(|index| (self.mutator.root(index), self.roots[index])).collect();
+        pending.extend(self.pinned.iter().map(|&(id, object, _)| (Some(object), Some(id))));
+        let roots: Vec<u64> = pending.iter().filter_map(|(_, id)| *id).collect();
         let mut places = HashMap::new();
         while let Some((object, id)) = pending.pop() {
             assert_eq!(object.map(id_of), id);
@@ -109,17 +195,35 @@ impl<S: Width> Shadow<S> {
                 assert_eq!(first, object, "object {id} exists twice");
                 continue;
             }
-            let twin = &self.twins[&id];
+            let twin = self.twins.get_mut(&id).unwrap();
             assert_eq!(shape_of(object), twin.shape);
             // SAFETY: the object is current.
             assert!(twin.hash.is_none_or(|hash| hash == unsafe { self.mutator.identity_hash(object) }));
+            // Whether a key may die depends on when the collector looked; `check_exactly` judges that.
+            if is_weak(twin.shape) && twin.references[0].is_some() && self.mutator.get(object, 0).is_none() {
+                twin.references[..=usize::from(twin.shape == Shape::Ephemeron)].fill(None);
+            }
             pending.extend(
                 twin.references.iter().enumerate().map(|(index, &id)| (self.mutator.get(object, index), id)),
             );
         }
-        self.twins.retain(|id, _| places.contains_key(id));
+        let possible = self.reach(roots.into_iter().chain(self.registered.iter().copied()), true);
+        self.twins.retain(|id, _| possible.contains(id));
         let destroyed = self.mutator.heap().runtime().destroyed.lock().unwrap();
         assert!(!destroyed.iter().any(|id| places.contains_key(id)), "a live object was destroyed");
+    }
+
+    /// Checks that a full collection keeps exactly what is strongly reachable, and returns that.
+    fn check_exactly(&mut self) -> HashSet<u64> {
+        self.queue = self.mutator.heap().finalization_queue();
+        self.registered.clear();
+        self.check();
+        let roots = self.roots.iter().flatten().copied().chain(self.pinned.iter().map(|(id, ..)| *id));
+        let live = self.reach(roots, false);
+        self.mutator.collect(Request::Full);
+        self.check();
+        assert_eq!(HashSet::from_iter(self.twins.keys().copied()), live);
+        live
     }
 }
 
@@ -133,8 +237,18 @@ fn run<S: Width>(seed: u64) -> HashSet<Kind> {
     println!("seed {seed}, {}-byte slots: {list}", size_of::<S>());
 
     let (mutator, log) = start::<S>(options(&list), ROOTS);
-    let mut shadow =
-        Shadow { mutator, random, twins: HashMap::new(), roots: [None; ROOTS], made: 0, owners: 0 };
+    let queue = mutator.heap().finalization_queue();
+    let mut shadow = Shadow {
+        mutator,
+        random,
+        twins: HashMap::new(),
+        roots: [None; ROOTS],
+        made: 0,
+        owners: 0,
+        pinned: Vec::new(),
+        queue,
+        registered: HashSet::new(),
+    };
     for round in 0..24 {
         (0..1500).for_each(|_| shadow.step());
         match shadow.random.u8(..8) {
@@ -150,9 +264,9 @@ fn run<S: Width>(seed: u64) -> HashSet<Kind> {
         shadow.check();
     }
 
-    shadow.mutator.collect(Request::Full);
+    let live = shadow.check_exactly();
     let destroyed = shadow.mutator.heap().runtime().destroyed.clone();
-    let live_owners = shadow.twins.values().filter(|twin| twin.shape == Shape::Owner).count();
+    let live_owners = live.iter().filter(|id| shadow.twins[id].shape == Shape::Owner).count();
     assert_eq!(destroyed.lock().unwrap().len(), shadow.owners - live_owners, "garbage stayed");
     drop(shadow.mutator);
     let destroyed = destroyed.lock().unwrap();

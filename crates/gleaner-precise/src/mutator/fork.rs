@@ -1,0 +1,54 @@
+//! Forking a process that has a heap.
+
+use std::io;
+
+use gleaner_core::os;
+
+use super::Mutator;
+use crate::Runtime;
+
+impl<R: Runtime> Mutator<R> {
+    /// Forks the process with the heap at rest, and returns the child's id, or 0 in the child.
+    ///
+    /// In the child this is the only mutator, the other threads' roots are gone, and the heap works as
+    /// before, starting new threads when it needs them. Other heaps must not be used there.
+    ///
+    /// # Safety
+    /// As for `fork(2)` in a program with threads: the child must not use anything, outside this heap,
+    /// that another thread may have been changing.
+    pub unsafe fn fork(&mut self) -> io::Result<u32> {
+        let child = self.away(|mutator| {
+            let heap = mutator.shared();
+            let mut stopped = std::iter::repeat_with(|| heap.world.stop(&mutator.thread))
+                .flatten()
+                .next()
+                .expect("it never ends");
+            // Threads that are not running take only these locks, and none while it holds another.
+            // SAFETY: the caller's promise.
+            let fork = || unsafe { os::fork() };
+            let fork = || heap.crew.around_fork(fork);
+            let fork = || heap.background.around_fork(fork);
+            let fork = || heap.observers.around_fork(fork);
+            let fork = || heap.pins.around_fork(fork);
+            let fork = || heap.finalization.around_fork(fork);
+            let child = heap.runtime.around_fork(|| stopped.around_fork(fork))?;
+            if child == 0 {
+                let (mut queues, mut space) = (heap.queues.lock(), heap.space.lock());
+                for thread in stopped.forget_all_but(&mutator.thread) {
+                    // SAFETY: that thread does not exist here.
+                    let local = unsafe { thread.local() };
+                    local.hand_over(heap, &mut queues, &mut space);
+                    space.cancel(&mut local.reservation);
+                }
+                space.set_threads(1);
+            }
+            Ok(child)
+        });
+        let heap = self.shared();
+        if heap.has_concurrent_work() {
+            heap.background.wake(heap);
+        }
+        self.poll_if_needed();
+        child
+    }
+}

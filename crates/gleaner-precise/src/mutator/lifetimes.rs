@@ -1,0 +1,69 @@
+//! Weak slots, finalization and pins, as a mutator uses them.
+
+use gleaner_core::memory::Addr;
+use gleaner_core::sync::Ordering::Acquire;
+
+use super::Mutator;
+use crate::region::Attributes;
+use crate::runtime::Word;
+use crate::{FinalizationQueue, Object, Pin, Runtime};
+
+impl<R: Runtime> Mutator<R> {
+    /// Reads a weak slot or an ephemeron's value, which is zero once the key has died.
+    ///
+    /// It is the only way to get a reference from such a slot for use, since marking must learn of it. A
+    /// plain atomic load will do to test for zero, or to compare with a reference held elsewhere.
+    ///
+    /// # Safety
+    /// `slot` must be such a slot of an object that is not stale.
+    #[inline(always)]
+    pub unsafe fn load_weak(&self, slot: *mut R::Slot) -> R::Slot {
+        let slot = Addr::new(slot);
+        // SAFETY: the caller's promise. Acquire pairs with the Release in `store`.
+        let word = unsafe { R::Slot::load(slot, Acquire) };
+        if self.is_marking {
+            self.save(slot, word);
+        }
+        word
+    }
+
+    /// Has `object` put on `queue` once nothing else refers to it. Each registration is delivered once,
+    /// in no particular order, and the members of a dead cycle all together.
+    ///
+    /// # Safety
+    /// The object must be initialised and not stale.
+    ///
+    /// # Panics
+    /// If the queue is another heap's.
+    pub unsafe fn register_finalizer(&self, object: Object, queue: &FinalizationQueue) {
+        self.check_queue(queue);
+        let is_old = self.shared().memory.is_old(object.addr());
+        // One in a candidate is listed with the young, since any pause may have to decide on it.
+        let is_settled = is_old && !self.map.at(object.addr()).has(Attributes::CANDIDATE);
+        self.with_local(|local| {
+            let watched = if is_settled { &mut local.queues.old } else { &mut local.queues.young };
+            watched.finalizable.push(queue.register(object));
+        });
+    }
+
+    /// Takes the next object from `queue`. It is an ordinary live object again.
+    ///
+    /// # Panics
+    /// If the queue is another heap's.
+    pub fn next_finalizable(&self, queue: &FinalizationQueue) -> Option<Object> {
+        self.check_queue(queue);
+        queue.pop()
+    }
+
+    /// Keeps `object` alive and in place until the result is dropped.
+    ///
+    /// # Safety
+    /// The object must not be stale, and must not be abandoned while it is pinned.
+    pub unsafe fn pin(&self, object: Object) -> Pin {
+        self.shared().pins.pin(object)
+    }
+
+    fn check_queue(&self, queue: &FinalizationQueue) {
+        assert!(queue.belongs_to(&self.heap), "this finalization queue belongs to another heap");
+    }
+}

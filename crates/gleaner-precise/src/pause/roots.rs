@@ -1,0 +1,93 @@
+//! The roots of a stopped world.
+
+use std::time::Instant;
+
+use gleaner_core::trace::{BatchStorage, Job, RootTimes, Tracer, buffer_roots};
+use gleaner_core::world::Stopped;
+
+use crate::heap::Shared;
+use crate::mutator::Thread;
+use crate::object::{LooseSlot, for_each_loose_slot};
+use crate::region::Attributes;
+use crate::{AmbiguousRoots, Object, Runtime, Slots};
+
+pub(crate) struct Roots<'a, R: Runtime> {
+    heap: &'a Shared<R>,
+    pub(super) stopped: &'a Stopped<'a, Thread<R>>,
+}
+
+impl<'a, R: Runtime> Roots<'a, R> {
+    pub(super) fn new(heap: &'a Shared<R>, stopped: &'a Stopped<'a, Thread<R>>) -> Self {
+        Self { heap, stopped }
+    }
+
+    /// Visits every root that can be updated. A slot is valid only during its visit.
+    pub(crate) fn for_each(&self, mut visit: impl FnMut(LooseSlot)) -> RootTimes {
+        self.walk(&mut visit, |visit, root| visit(root), |_| {})
+    }
+
+    /// Processes those roots with `tracer`, and leaves the tasks that this makes.
+    pub(super) fn feed<J: Job<Root = LooseSlot>>(&self, tracer: &mut dyn Tracer<J>, job: &J) -> RootTimes {
+        self.walk(tracer, |tracer, root| tracer.add_root(root), |tracer| tracer.trace_roots_only(job))
+    }
+
+    /// Gives each root to `add`, and calls `finish` before the slots so far become invalid.
+    fn walk<T: ?Sized>(
+        &self,
+        state: &mut T,
+        add: impl Fn(&mut T, LooseSlot),
+        finish: impl Fn(&mut T),
+    ) -> RootTimes {
+        self.heap.finalization.for_each_ready(|ready| {
+            ready.iter_mut().for_each(|object| add(state, LooseSlot::holding(object)));
+            finish(state);
+        });
+        let runtime = &self.heap.runtime;
+        let report = |slots: &mut Slots<'_>| {
+            for thread in self.stopped.members() {
+                // SAFETY: the world is stopped, so the thread is not using its roots.
+                runtime.trace_thread_roots(unsafe { thread.roots() }, slots);
+                slots.flush();
+            }
+            runtime.trace_global_roots(slots);
+        };
+        buffer_roots(&mut BatchStorage::default(), report, |batch| {
+            for_each_loose_slot(batch, |root| add(state, root));
+            finish(state);
+        })
+    }
+
+    /// The objects that are pinned or that an ambiguous word points into: the young ones, and old ones in
+    /// regions with any of `old`. One may be listed twice. Nothing may be forwarded, and no buffer open.
+    pub(crate) fn pinned(&self, old: Attributes, times: &mut RootTimes) -> Vec<Object> {
+        let (heap, began, mut hits) = (self.heap, Instant::now(), Vec::new());
+        let words = &mut AmbiguousRoots::new(heap.memory.map, R::decode, &mut hits);
+        for thread in self.stopped.members() {
+            // SAFETY: the world is stopped, so the thread is not using its data, and waits in a frame below
+            // the stack that it published.
+            unsafe {
+                heap.runtime.trace_ambiguous_roots(thread.roots(), words);
+                thread.local().stack.inspect(|stack| words.range(stack.start.as_ptr(), stack.end.as_ptr()));
+            }
+        }
+        // SAFETY: the caller's promise.
+        let mut objects = unsafe { AmbiguousRoots::resolve(hits, &heap.memory, &mut heap.space.lock(), old) };
+        objects.extend(heap.pins.objects(old != Attributes::FREE));
+        times.finding += began.elapsed();
+        objects
+    }
+
+    /// Greys every root for a marking, and returns the pinned objects.
+    pub(super) fn grey<J: Job<Root = LooseSlot>>(
+        &self,
+        tracer: &mut dyn Tracer<J>,
+        job: &J,
+        times: &mut RootTimes,
+    ) -> Vec<Object> {
+        let mut pinned = self.pinned(Attributes::OLD | Attributes::LARGE, times);
+        pinned.iter_mut().for_each(|object| tracer.add_root(LooseSlot::holding(object)));
+        tracer.trace_roots_only(job);
+        *times += self.feed(tracer, job);
+        pinned
+    }
+}

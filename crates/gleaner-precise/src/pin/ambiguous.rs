@@ -1,0 +1,97 @@
+//! From words that may be references to the objects that they point into.
+//!
+//! Any object that can be parsed will do, even a dead one: its references are still good, because nothing
+//! that it refers to is freed before it is.
+
+use gleaner_core::memory::{Addr, Bytes, Span};
+
+use crate::Object;
+use crate::alloc::Space;
+use crate::object::objects_in;
+use crate::region::{Attributes, Memory, RegionMap};
+
+/// Takes words that may or may not be references.
+///
+/// A word that points at or into an object, as it is or as [`Runtime::decode`](crate::Runtime::decode)
+/// reads it, keeps that object alive and in place. A pointer just past an object's end does not.
+pub struct AmbiguousRoots<'a> {
+    map: RegionMap,
+    decode: fn(u64) -> usize,
+    hits: &'a mut Vec<Addr>,
+}
+
+impl<'a> AmbiguousRoots<'a> {
+    pub(crate) fn new(map: RegionMap, decode: fn(u64) -> usize, hits: &'a mut Vec<Addr>) -> Self {
+        Self { map, decode, hits }
+    }
+
+    /// Reports one word.
+    #[inline]
+    pub fn word(&mut self, word: usize) {
+        let readings = [word, (self.decode)(word as u64)].map(|bits| self.map.base().with_bits(bits));
+        self.hits.extend(readings.into_iter().filter(|&address| self.map.contains(address)));
+    }
+
+    /// Reports every aligned word from `start` up to `end`.
+    ///
+    /// # Safety
+    /// That memory must be readable. It need not be initialised.
+    pub unsafe fn range(&mut self, start: *const u8, end: *const u8) {
+        let mut rest =
+            Span { start: Addr::new(start.cast_mut()).round_up(Bytes::WORD), end: Addr::new(end.cast_mut()) };
+        while let Some(place) = rest.bump(Bytes::WORD) {
+            // SAFETY: the caller's promise. Volatile, since the compiler must assume nothing about it.
+            self.word(unsafe { place.as_ptr::<usize>().read_volatile() });
+        }
+    }
+
+    /// The young objects that `hits` point into, and the old ones in regions with any of `wanted`.
+    ///
+    /// # Safety
+    /// The world must be stopped, with no buffer open and nothing forwarded.
+    pub(crate) unsafe fn resolve(
+        mut hits: Vec<Addr>,
+        memory: &Memory,
+        space: &mut Space,
+        wanted: Attributes,
+    ) -> Vec<Object> {
+        let map = memory.map;
+        hits.retain(|&hit| map.at(hit).has(Attributes::YOUNG | Attributes::LARGE | wanted));
+        if hits.is_empty() {
+            return Vec::new();
+        }
+        hits.sort_unstable();
+        hits.dedup();
+
+        // The stretches that can be parsed from their starts.
+        let mut stretches = space.young_stretches();
+        let mut regions: Vec<_> = hits.iter().map(|&hit| map.region_of(hit)).collect();
+        regions.dedup();
+        for &region in regions.iter().filter(|&&region| map.get(region).has(Attributes::OLD)) {
+            stretches.extend(memory.runs(memory.valid(), map.span(region)));
+        }
+        let old_large = wanted.has(Attributes::LARGE).then_some(&space.old_large.runs);
+        let large = space.young_large.runs.iter().chain(old_large.into_iter().flatten());
+        // A large run is padded after its one object, so only its first word is parsed.
+        let large = large.map(|&run| (run, Span::new(run.start, Bytes::WORD)));
+
+        let mut objects = Vec::new();
+        for (stretch, starts) in stretches.into_iter().map(|stretch| (stretch, stretch)).chain(large) {
+            let from = |address: Addr| hits.partition_point(|&hit| hit < address);
+            let mut inside = &hits[from(stretch.start)..from(stretch.end)];
+            // SAFETY: the caller's promise.
+            let mut parsed = unsafe { objects_in(starts) };
+            while !inside.is_empty()
+                && let Some((object, _, size)) = parsed.next()
+            {
+                let end = object.addr() + size;
+                if inside[0] < end {
+                    let (passed, rest) = inside.split_at(inside.partition_point(|&hit| hit < end));
+                    objects.extend(passed.last().filter(|&&hit| hit >= object.addr()).map(|_| object));
+                    inside = rest;
+                }
+            }
+        }
+        objects
+    }
+}

@@ -1,0 +1,11 @@
+//! Objects that must stay where they are: pinned ones, and those that an ambiguous word may refer to.
+//!
+//! A pause lists them before anything moves. Evacuation keeps each in place, as it would if there were no
+//! room, and compaction leaves their regions alone; everything else moves as usual.
+
+mod ambiguous;
+mod pins;
+
+pub use ambiguous::AmbiguousRoots;
+pub use pins::Pin;
+pub(crate) use pins::Pins;

@@ -1,0 +1,82 @@
+//! Threads that misbehave, and forking.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use gleaner_precise::Request;
+
+use crate::runtime::{Program, options, start};
+use crate::{in_child, passes_alone};
+
+#[test]
+fn a_thread_that_does_not_stop_is_named_and_the_pause_goes_on() {
+    let output = in_child(|| {
+        let (mut m, _) = start::<u64>(options("heap=8m,safepoint-timeout=20ms"), 0);
+        let (heap, (attached, is_attached), (finish, finished)) =
+            (m.heap().clone(), mpsc::channel(), mpsc::channel::<()>());
+        std::thread::scope(|scope| {
+            let named = |name: &str| std::thread::Builder::new().name(name.into());
+            let (heap, attached) = (&heap, &attached);
+            let patient = move || heap.attach(Vec::new()).blocking(|| (attached.send(()), finished.recv()));
+            named("patient").spawn_scoped(scope, patient).unwrap();
+            let dawdler = || {
+                let m = heap.attach(Vec::new());
+                attached.send(()).unwrap();
+                while !m.should_yield() {
+                    std::thread::yield_now();
+                }
+                // The harness keeps standard error, so this waits long instead of waiting for the line.
+                std::thread::sleep(Duration::from_secs(1));
+            };
+            named("the dawdler").spawn_scoped(scope, dawdler).unwrap();
+            is_attached.iter().take(2).count();
+            m.collect(Request::Young);
+            drop(finish);
+        });
+    });
+    let Some(output) = output else { return };
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && stderr.lines().count() == 1, "{stderr}");
+    assert!(stderr.contains("thread `the dawdler` (id ") && stderr.contains("in 20ms"), "{stderr}");
+}
+
+#[test]
+fn the_child_of_a_fork_collects_in_every_way() {
+    passes_alone(|| {
+        let (mut m, _) = start::<u64>(options("heap=32m,workers=3,verify"), 1);
+        m.set_root(0, Some(m.tree(14, 1)));
+        let (heap, done) = (m.heap().clone(), AtomicBool::new(false));
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let mut other = heap.attach(vec![0]);
+                while !done.load(Relaxed) {
+                    other.set_root(0, Some(other.tree(10, 1)));
+                    other.blocking(|| heap.statistics());
+                    other.safepoint().unwrap();
+                }
+            });
+            for _ in 0..10 {
+                m.collect(Request::Concurrent);
+                // SAFETY: the child uses only the heap and `malloc`, which the C library makes safe.
+                let child = unsafe { m.fork() }.unwrap();
+                if child == 0 {
+                    m.set(m.root(0).unwrap(), 0, Some(m.tree(13, 2)));
+                    m.idle(Duration::from_secs(600));
+                    [Request::Concurrent, Request::Young, Request::Full]
+                        .into_iter()
+                        .for_each(|request| m.collect(request));
+                    // SAFETY: it only ends the process.
+                    unsafe { libc::_exit(if m.is_tree(m.root(0), 14, 1) { 42 } else { 1 }) };
+                }
+                let mut status = 0;
+                // SAFETY: `status` is a valid place.
+                m.blocking(|| unsafe { libc::waitpid(child as i32, &mut status, 0) });
+                done.store(libc::WEXITSTATUS(status) != 42, Relaxed);
+                assert!(libc::WIFEXITED(status) && libc::WEXITSTATUS(status) == 42, "{status}");
+            }
+            done.store(true, Relaxed);
+            drop(m);
+        });
+    });
+}
