@@ -6,10 +6,12 @@ use crate::Tuning;
 
 /// Below this a collection's fixed costs outweigh the memory that it saves.
 const LEAST_BUDGET: Bytes = Bytes::mib(2);
-/// What may be allocated between collections for each byte that marking must read, and for each byte
-/// of objects that it only has to find.
-const BUDGET_PER_SCANNED: f64 = 1.0;
-const BUDGET_PER_LEAF: f64 = 0.5;
+/// What marking a byte of pointer-free objects costs, beside a byte that it must read.
+const LEAF_COST: f64 = 0.5;
+/// The room between collections is this share of the marking work, plus the geometric mean of the work
+/// and `CHEAP_MEMORY`. So a small heap, where memory is cheap, may triple, and a large one grows by half.
+const SHARE_OF_WORK: f64 = 0.45;
+const CHEAP_MEMORY: Bytes = Bytes::mib(25);
 const DEFAULT_DIVISOR: f64 = 3.0;
 /// Room that was once needed is kept until the heap is this many times too large, twice running.
 const OVERSIZE: usize = 4;
@@ -30,8 +32,8 @@ impl Live {
     }
 
     fn budget(self, tuning: &Tuning) -> Bytes {
-        let usual =
-            (self.scanned + self.roots).scale(BUDGET_PER_SCANNED) + self.leaves.scale(BUDGET_PER_LEAF);
+        let work = self.scanned + self.roots + self.leaves.scale(LEAF_COST);
+        let usual = work.scale(SHARE_OF_WORK) + CHEAP_MEMORY.scale(work.fraction_of(CHEAP_MEMORY).sqrt());
         let factor = DEFAULT_DIVISOR / tuning.space_divisor.max(1) as f64;
         usual.max(LEAST_BUDGET).scale(factor).max(tuning.least_budget.min(Bytes::gib(1 << 20)))
     }

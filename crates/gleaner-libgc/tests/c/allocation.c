@@ -49,13 +49,11 @@ TEST(atomic_objects_are_not_scanned_and_uncollectable_ones_are_roots) {
     CHECK(most_die(fill(atomic, 32, 0)));
     KEEP(atomic);
     void ***hidden = malloc(sizeof *hidden);
-    word before = GC_get_non_gc_bytes();
     *hidden = GC_malloc_uncollectable(BATCH * sizeof(void *));
-    CHECK(GC_get_non_gc_bytes() >= before + BATCH * sizeof(void *));
     Batch *batch = fill(*hidden, 32, 0);
     CHECK(all_survive(batch));
     GC_free(*hidden);
-    CHECK(most_die(batch) && GC_get_non_gc_bytes() < before + BATCH);
+    CHECK(most_die(batch));
 }
 
 TEST(realloc_keeps_contents_and_kind_and_uncovers_only_zeros) {
@@ -146,6 +144,13 @@ BETTER(a_bad_free_gets_one_line_and_harms_nothing) {
     collect();
     churn(4 * MIB);
     REPEAT(i, 2000) CHECK(*(size_t *)cells[i] == i && cells[i] != kept);
+}
+
+OURS(uncollectable_bytes_are_counted) {
+    void *object = GC_realloc(GC_malloc_uncollectable(100), 5000);
+    CHECK(GC_get_non_gc_bytes() == GC_size(object));
+    GC_free(object);
+    CHECK(GC_get_non_gc_bytes() == 0);
 }
 
 OURS(a_stale_pointer_does_not_revive_a_free_cell) {
