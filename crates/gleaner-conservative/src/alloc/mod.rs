@@ -34,7 +34,7 @@ pub fn allocate_quickly(kind: Kind, size: Bytes) -> Option<Addr> {
         return None;
     }
     let class = Class((last_byte / GRANULE.get()) as u8);
-    thread.run(kind, class).bump(Bytes::new((last_byte | (GRANULE.get() - 1)) + 1))
+    thread.run(kind, class).bump(Bytes::new(last_byte).round_down(GRANULE) + GRANULE)
 }
 
 /// Stores in `head` a list of cells that the calling thread has at hand, linked through their first

@@ -48,11 +48,13 @@ impl Run {
     pub(crate) fn bump(&self, cell: Bytes) -> Option<Addr> {
         let start = self.cursor.load(Relaxed);
         let next = start + cell.get();
-        (next <= self.end.load(Relaxed)).then(|| {
-            self.cursor.store(next, Relaxed);
-            in_order();
-            Addr::exposed(start)
-        })
+        if next > self.end.load(Relaxed) {
+            std::hint::cold_path();
+            return None;
+        }
+        self.cursor.store(next, Relaxed);
+        in_order();
+        Some(Addr::exposed(start))
     }
 
     /// Hands out the cells below `cursor`.
