@@ -151,7 +151,7 @@ impl Heap {
         assert!(!EXISTS.swap(true, Relaxed), "a process has one conservative heap");
         let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
         let options = options.resolve().map_err(StartError::Options)?;
-        let memory = os::memory_limit().max(options.settings().heap.unwrap_or_default());
+        let memory = os::machine_memory().max(options.settings().heap.unwrap_or_default());
         let ample = (memory * SPARE_ADDRESSES).max(LEAST_RESERVATION);
         let mut size = os::address_space_limit().map_or(ample, |limit| ample.min(limit.scale(0.6)));
         loop {

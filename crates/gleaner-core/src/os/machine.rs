@@ -11,10 +11,15 @@ pub fn usable_cpus() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
+/// The machine's memory.
+pub fn machine_memory() -> Bytes {
+    // SAFETY: `sysconf` has no preconditions.
+    page_size() * unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) } as usize
+}
+
 /// The machine's memory, or the container's limit if that is lower.
 pub fn memory_limit() -> Bytes {
-    // SAFETY: `sysconf` has no preconditions.
-    let machine = page_size() * unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) } as usize;
+    let machine = machine_memory();
     let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     cgroup_limit(&groups, Path::new("/sys/fs/cgroup")).map_or(machine, |limit| limit.min(machine))
 }

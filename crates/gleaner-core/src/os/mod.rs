@@ -15,7 +15,9 @@ mod thread_word;
 
 pub use futex::{sleep_while, wake_all, wake_one};
 pub use loader::{for_each_data_segment, static_thread_locals, with_libraries_fixed};
-pub use machine::{address_space_limit, memory_limit, peak_resident_memory, resident_memory, usable_cpus};
+pub use machine::{
+    address_space_limit, machine_memory, memory_limit, peak_resident_memory, resident_memory, usable_cpus,
+};
 pub use mapping::{HUGE_PAGE, MapError, Mapping, page_size};
 pub use posix::{Lifeline, NoCancellation, SavedErrno, ThreadId, is_detached, on_fork};
 pub use probe::{for_each_readable, is_mapped, is_readable, mapped_tail};
