@@ -1,0 +1,198 @@
+//! Allocation. None of it collects, so a new object is filled with plain stores.
+
+use std::mem::{self, MaybeUninit};
+use std::ptr;
+
+use gleaner_precise::{Object as RawObject, TypeInfo};
+
+use crate::descriptor::{DynInfoOf, InfoOf, STR_INFO};
+use crate::object::{Object, Pointee, Unsize};
+use crate::{Admits, Full, Gc, Mutator, Trace};
+
+impl<K> Mutator<K> {
+    /// Moves `value` into the heap.
+    ///
+    /// # Panics
+    /// If the heap is [`Full`], which it cannot be until the thread has allocated the
+    /// [headroom](crate::Options::headroom) since its last safepoint.
+    #[inline(always)]
+    #[track_caller]
+    pub fn alloc<'m, T: Trace<'m>>(&'m self, value: T) -> Gc<'m, T>
+    where
+        K: Admits<T::At<'static>>,
+    {
+        expect_room(self.try_alloc(value))
+    }
+
+    /// Moves `value` into the heap, or drops it if there is no room without a collection.
+    #[inline(always)]
+    pub fn try_alloc<'m, T: Trace<'m>>(&'m self, value: T) -> Result<Gc<'m, T>, Full>
+    where
+        K: Admits<T::At<'static>>,
+    {
+        // SAFETY: the information is that of a `T`.
+        unsafe { self.place(InfoOf::<T>::VALUE, value) }
+    }
+
+    /// What [`alloc_dyn!`](crate::alloc_dyn) calls.
+    #[doc(hidden)]
+    #[inline(always)]
+    #[track_caller]
+    pub fn alloc_dyn<'m, D: ?Sized + Object<'m> + Unsize<T>, T: Trace<'m>>(&'m self, value: T) -> Gc<'m, D>
+    where
+        K: Admits<T::At<'static>>,
+    {
+        expect_room(self.try_alloc_dyn(value))
+    }
+
+    /// Moves `value` into the heap as the trait object `D`. See [`gc_dyn!`](crate::gc_dyn).
+    #[inline(always)]
+    pub fn try_alloc_dyn<'m, D: ?Sized + Object<'m> + Unsize<T>, T: Trace<'m>>(
+        &'m self,
+        value: T,
+    ) -> Result<Gc<'m, D>, Full>
+    where
+        K: Admits<T::At<'static>>,
+    {
+        // SAFETY: the information is that of a `T` seen as a `D`.
+        unsafe { self.place(DynInfoOf::<T, D>::VALUE, value) }
+    }
+
+    /// Copies a string into the heap.
+    #[inline]
+    pub fn alloc_str<'m>(&'m self, text: &str) -> Result<Gc<'m, str>, Full> {
+        self.alloc_concat(&[text])
+    }
+
+    /// Joins strings into a new one in the heap.
+    #[inline]
+    pub fn alloc_concat<'m>(&'m self, parts: &[&str]) -> Result<Gc<'m, str>, Full> {
+        let len = parts.iter().fold(0_usize, |len, part| len.saturating_add(part.len()));
+        // SAFETY: the parts fill the new object exactly, and UTF-8 stays valid when joined.
+        unsafe {
+            let object = self.raw.try_allocate_uninit(STR_INFO, len)?;
+            let mut next = first_element::<u8>(object);
+            for part in parts {
+                next.copy_from_nonoverlapping(part.as_ptr(), part.len());
+                next = next.add(part.len());
+            }
+            Ok(Gc::from_raw(object))
+        }
+    }
+
+    /// A slice whose elements are `element(0)` to `element(len - 1)`. The closure may allocate.
+    #[inline]
+    pub fn alloc_slice<'m, T: Trace<'m>>(
+        &'m self,
+        len: usize,
+        element: impl FnMut(usize) -> T,
+    ) -> Result<Gc<'m, [T]>, Full>
+    where
+        K: Admits<T::At<'static>>,
+    {
+        // SAFETY: the heap admits a `T`.
+        unsafe { self.build_slice(len, element) }
+    }
+
+    /// A slice of `len` copies of `value`.
+    #[inline]
+    pub fn alloc_slice_fill<'m, T: Trace<'m> + Copy>(&'m self, len: usize, value: T) -> Result<Gc<'m, [T]>, Full>
+    where
+        K: Admits<T::At<'static>>,
+    {
+        // SAFETY: the new object has room for `len` elements, and all are written.
+        unsafe {
+            let object = self.raw.try_allocate_uninit(InfoOf::<T>::SLICE, len)?;
+            std::slice::from_raw_parts_mut(first_element(object), len).fill(MaybeUninit::new(value));
+            Ok(Gc::from_raw(object))
+        }
+    }
+
+    /// Copies a slice into the heap.
+    #[inline]
+    pub fn alloc_slice_copy<'m, T: Trace<'m> + Copy>(&'m self, values: &[T]) -> Result<Gc<'m, [T]>, Full>
+    where
+        K: Admits<T::At<'static>>,
+    {
+        // SAFETY: the new object has room for the values, and overlaps nothing.
+        unsafe {
+            let object = self.raw.try_allocate_uninit(InfoOf::<T>::SLICE, values.len())?;
+            first_element::<T>(object).copy_from_nonoverlapping(values.as_ptr(), values.len());
+            Ok(Gc::from_raw(object))
+        }
+    }
+
+    /// # Safety
+    /// `info` describes a `T` that is seen as a `U`, and the heap admits it.
+    #[inline(always)]
+    unsafe fn place<'m, T, U: ?Sized>(&'m self, info: &'static TypeInfo, value: T) -> Result<Gc<'m, U>, Full> {
+        // SAFETY: the body has the size and alignment of a `T`, and is written at once.
+        unsafe {
+            let object = self.raw.try_allocate_uninit(info, 0)?;
+            T::locate(object.as_ptr()).write(value);
+            Ok(Gc::from_raw(object))
+        }
+    }
+
+    /// # Safety
+    /// The heap admits a `T`.
+    #[inline]
+    pub(crate) unsafe fn build_slice<'m, T: Trace<'m>>(
+        &'m self,
+        len: usize,
+        mut element: impl FnMut(usize) -> T,
+    ) -> Result<Gc<'m, [T]>, Full> {
+        // SAFETY: the closure cannot reach a safepoint while `self` is borrowed, and by the end every
+        // element is written or the object is abandoned.
+        let object = unsafe { self.raw.try_allocate_uninit(InfoOf::<T>::SLICE, len)? };
+        let mut built = HalfBuilt { mutator: self, object, first: first_element::<T>(object), len: 0 };
+        while built.len < len {
+            let value = element(built.len);
+            // SAFETY: the index is below the object's length.
+            unsafe { built.first.add(built.len).write(value) };
+            built.len += 1;
+        }
+        mem::forget(built);
+        // SAFETY: every element is now written.
+        Ok(unsafe { Gc::from_raw(object) })
+    }
+}
+
+#[inline(always)]
+fn first_element<T>(array: RawObject) -> *mut T {
+    array.as_ptr().as_ptr().wrapping_add(RawObject::ARRAY_BODY_OFFSET).cast()
+}
+
+/// A slice with its first `len` elements written. Dropped only when the closure that fills it panics.
+struct HalfBuilt<'m, T, K> {
+    mutator: &'m Mutator<K>,
+    object: RawObject,
+    first: *mut T,
+    len: usize,
+}
+
+impl<T, K> Drop for HalfBuilt<'_, T, K> {
+    fn drop(&mut self) {
+        // SAFETY: nothing refers to the object, and exactly these elements were written. A panic in one
+        // of their drops, being the second, aborts.
+        unsafe {
+            ptr::slice_from_raw_parts_mut(self.first, self.len).drop_in_place();
+            self.mutator.raw.abandon(self.object);
+        }
+    }
+}
+
+#[inline(always)]
+#[track_caller]
+fn expect_room<T>(allocated: Result<T, Full>) -> T {
+    #[cold]
+    #[inline(never)]
+    #[track_caller]
+    fn fail(full: Full) -> ! {
+        panic!("{full}")
+    }
+    match allocated {
+        Ok(value) => value,
+        Err(full) => fail(full),
+    }
+}

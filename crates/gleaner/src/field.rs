@@ -1,0 +1,186 @@
+//! A mutable part of an object.
+
+use std::cell::UnsafeCell;
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+
+use crate::Mutator;
+use crate::pack::{OneWord, Pack, Packed, Width};
+use crate::trace::{Shape, Trace, Tracer};
+
+/// A [packed](trait@Pack) value that can be changed through a shared reference.
+///
+/// Stores release and loads acquire, so threads may share a field. If they race on a two-word value they
+/// may see one store's variant with another's number, but never a wrong reference.
+///
+/// A field that can hold a `Gc` sits inline in its object: behind a `Box`, a `Vec` or a
+/// [`Lock`](crate::Lock) it is refused when the program is built.
+#[repr(C)]
+pub struct Field<V: Pack> {
+    word: AtomicU64,
+    plain: V::Width,
+    /// Invariant in `V`, like any cell.
+    value: PhantomData<UnsafeCell<V>>,
+}
+
+// SAFETY: every access is atomic, and passes a copy of a `V` from one thread to another.
+unsafe impl<V: Pack + Send> Sync for Field<V> {}
+
+impl<V: Pack> Field<V> {
+    /// A field that holds `value`.
+    #[inline(always)]
+    pub fn new(value: V) -> Self {
+        Self::from_packed(value.pack())
+    }
+
+    /// The value.
+    #[inline(always)]
+    pub fn get(&self) -> V {
+        // SAFETY: the words came from `pack`. Only the collections have vacant fields, and they use `try_get`.
+        unsafe { V::unpack(self.load()) }
+    }
+
+    /// Replaces the value.
+    #[inline(always)]
+    pub fn set<K>(&self, m: &Mutator<K>, value: V) {
+        self.store(m, value.pack());
+    }
+
+    #[inline(always)]
+    fn from_packed(Packed { word, plain }: Packed) -> Self {
+        Self { word: AtomicU64::new(word), plain: V::Width::new(plain), value: PhantomData }
+    }
+
+    #[inline(always)]
+    fn load(&self) -> Packed {
+        // Acquire pairs with the Release in `store`, to show the second word and the target's contents.
+        let word = self.word.load(Acquire);
+        Packed { word, plain: self.plain.load() }
+    }
+
+    #[inline(always)]
+    fn store<K>(&self, m: &Mutator<K>, Packed { word, plain }: Packed) {
+        self.plain.store(plain);
+        if V::ENCODING.refers {
+            // SAFETY: the word follows the encoding. A thread has one running mutator, so any reference
+            // in reach is of its heap, and a field in that heap is a slot for as long as its object lives.
+            unsafe { m.raw.store(self.word.as_ptr(), word) }
+        } else {
+            self.word.store(word, Release);
+        }
+    }
+}
+
+/// Vacancy, for the collections: the zero word, even where it is no value. Users never see such a field.
+impl<V: Pack> Field<V> {
+    #[inline(always)]
+    pub(crate) fn vacant() -> Self {
+        Self::from_packed(Packed::one(0))
+    }
+
+    #[inline(always)]
+    pub(crate) fn vacate<K>(&self, m: &Mutator<K>) {
+        self.store(m, Packed::one(0));
+    }
+
+    #[inline(always)]
+    pub(crate) fn try_get(&self) -> Option<V> {
+        let packed = self.load();
+        // SAFETY: the words came from `pack`, or are zero and that is a value.
+        (V::ENCODING.has_zero || packed.word != 0).then(|| unsafe { V::unpack(packed) })
+    }
+
+    #[inline(always)]
+    pub(crate) fn duplicate(&self) -> Self {
+        Self::from_packed(self.load())
+    }
+
+    #[inline(always)]
+    pub(crate) fn copy_from<K>(&self, m: &Mutator<K>, source: &Self) {
+        self.store(m, source.load());
+    }
+}
+
+impl<V: Pack<Width = OneWord>> Field<V> {
+    /// Replaces the value and returns the old one, atomically.
+    #[inline]
+    pub fn swap<K>(&self, m: &Mutator<K>, value: V) -> V {
+        let word = value.pack().word;
+        // SAFETY: as in `store` and `get`.
+        unsafe {
+            let old =
+                if V::ENCODING.refers { m.raw.swap(self.word.as_ptr(), word) } else { self.word.swap(word, AcqRel) };
+            V::unpack(Packed::one(old))
+        }
+    }
+
+    /// Replaces the value if it is `current`, atomically. References are compared by identity and numbers
+    /// by their bits. Either way the result holds the value that was there.
+    #[inline]
+    pub fn compare_exchange<K>(&self, m: &Mutator<K>, current: V, new: V) -> Result<V, V> {
+        let (current, new) = (current.pack().word, new.pack().word);
+        let outcome = if V::ENCODING.refers {
+            // SAFETY: as in `store`.
+            unsafe { m.raw.compare_exchange(self.word.as_ptr(), current, new) }
+        } else {
+            self.word.compare_exchange(current, new, AcqRel, Acquire)
+        };
+        // SAFETY: as in `get`.
+        let unpack = |word| unsafe { V::unpack(Packed::one(word)) };
+        outcome.map(unpack).map_err(unpack)
+    }
+}
+
+impl<V: Pack + Default> Default for Field<V> {
+    #[inline(always)]
+    fn default() -> Self {
+        Self::new(V::default())
+    }
+}
+
+impl<V: Pack> From<V> for Field<V> {
+    #[inline(always)]
+    fn from(value: V) -> Self {
+        Self::new(value)
+    }
+}
+
+impl<V: Pack + fmt::Debug> fmt::Debug for Field<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.get().fmt(f)
+    }
+}
+
+impl<V: Pack> Field<V> {
+    pub(crate) const SLOT: Shape = Shape { has_field: V::ENCODING.refers, ..Shape::word(V::ENCODING.refers) };
+
+    #[inline(always)]
+    pub(crate) fn report(&self, tracer: &mut Tracer<'_, '_>) {
+        if V::ENCODING.refers {
+            // SAFETY: the word of a type that refers follows the encoding.
+            unsafe { tracer.slot(self.word.as_ptr()) }
+        }
+    }
+}
+
+// SAFETY: the first word is the only slot, and only `V` carries the brand.
+unsafe impl<'m, V: Trace<'m> + Pack> Trace<'m> for Field<V>
+where
+    for<'a> V::At<'a>: Pack,
+{
+    type At<'a> = Field<V::At<'a>>;
+    const BRANDED: bool = V::BRANDED;
+    const SHAPE: Shape = Self::SLOT;
+
+    #[inline(always)]
+    fn trace(&self, tracer: &mut Tracer<'_, '_>) {
+        self.report(tracer);
+    }
+
+    #[inline(always)]
+    fn update(&mut self, tracer: &mut Tracer<'_, '_>) {
+        self.report(tracer);
+    }
+}

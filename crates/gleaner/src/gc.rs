@@ -1,0 +1,158 @@
+//! The reference to an object.
+
+use std::any::TypeId;
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::Deref;
+
+use gleaner_precise::Object as RawObject;
+
+use crate::Mutator;
+use crate::descriptor::Descriptor;
+use crate::object::{Object, Pointee};
+use crate::pack::{Encoding, OneWord, Pack, Packed};
+use crate::trace::{Shape, Trace, Tracer};
+
+/// A reference to an object in the heap: one word, even to a string, a slice or a trait object.
+///
+/// It borrows from the [`Mutator`], so it cannot be used after a safepoint, where the object may move.
+/// Keep it in a [`Root`](crate::Root) or a [`Handle`](crate::Handle) instead.
+///
+/// Its operations are associated functions, such as `Gc::ptr_eq(a, b)`, so that they hide none of `T`'s.
+#[repr(transparent)]
+pub struct Gc<'m, T: ?Sized + 'm> {
+    object: RawObject,
+    target: PhantomData<(&'m T, *const ())>,
+}
+
+// SAFETY: no `Gc<'static>` can be had, let alone followed. The type only stands for what a root or an
+// object holds, which is reached through a mutator of its heap, and `Admits` checked each object there.
+unsafe impl<T: ?Sized> Send for Gc<'static, T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T: ?Sized> Sync for Gc<'static, T> {}
+
+/// The target of a [`Gc`] whose type is known only at run time. See [`Gc::erase`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Erased;
+
+impl<'m, T: ?Sized> Gc<'m, T> {
+    /// # Safety
+    /// `object` is an initialised `T` that stays in place for `'m`.
+    #[inline(always)]
+    pub(crate) unsafe fn from_raw(object: RawObject) -> Self {
+        Self { object, target: PhantomData }
+    }
+
+    #[inline(always)]
+    pub(crate) fn raw(this: Self) -> RawObject {
+        this.object
+    }
+
+    /// Borrows the object for all of `'m`, where `*this` would borrow it only while `this` is in scope.
+    #[inline(always)]
+    pub fn as_ref(this: Self) -> &'m T
+    where
+        T: Pointee,
+    {
+        // SAFETY: the object is a `T`, and cannot move or die while the mutator is borrowed.
+        unsafe { &*T::locate(this.object.as_ptr()) }
+    }
+
+    /// Whether both refer to one object.
+    #[inline(always)]
+    pub fn ptr_eq<U: ?Sized>(this: Self, other: Gc<'_, U>) -> bool {
+        this.object.as_ptr() == other.object.as_ptr()
+    }
+
+    /// A hash of which object this is. It stays the same when the object moves.
+    #[inline]
+    pub fn identity_hash<K>(this: Self, m: &Mutator<K>) -> u64 {
+        // SAFETY: the object is live, and of the heap of this thread's one running mutator.
+        unsafe { m.raw.identity_hash(this.object) }
+    }
+
+    /// Forgets the type, until [`Gc::downcast`].
+    #[inline(always)]
+    pub fn erase(this: Self) -> Gc<'m, Erased> {
+        // SAFETY: `Erased` has no bytes, so any object will do for one.
+        unsafe { Gc::from_raw(this.object) }
+    }
+
+    /// The same object as a `U`, if it was allocated as one. A trait object is also its concrete type.
+    #[inline]
+    pub fn downcast<U: ?Sized + Object<'m>>(this: Self) -> Option<Gc<'m, U>> {
+        // SAFETY: the object is live. If it is a `U` under some brand then it is one under this brand.
+        unsafe {
+            let descriptor = Descriptor::of(this.object.type_info());
+            descriptor.is(TypeId::of::<U::Of<'static>>()).then(|| Gc::from_raw(this.object))
+        }
+    }
+}
+
+impl<T: ?Sized> Clone for Gc<'_, T> {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T: ?Sized> Copy for Gc<'_, T> {}
+
+impl<T: ?Sized + Pointee> Deref for Gc<'_, T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        Gc::as_ref(*self)
+    }
+}
+
+impl<T: ?Sized + Pointee + fmt::Debug> fmt::Debug for Gc<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        T::fmt(self, f)
+    }
+}
+
+impl<T: ?Sized + Pointee + fmt::Display> fmt::Display for Gc<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        T::fmt(self, f)
+    }
+}
+
+// SAFETY: the value is one slot, and `At` changes the brand of both the reference and its target.
+unsafe impl<'m, T: ?Sized + Object<'m>> Trace<'m> for Gc<'m, T> {
+    type At<'a> = Gc<'a, T::Of<'a>>;
+    const BRANDED: bool = true;
+    const SHAPE: Shape = Shape::word(true);
+
+    #[inline(always)]
+    fn trace(&self, tracer: &mut Tracer<'_, '_>) {
+        // SAFETY: an address follows the encoding, and `trace` only has it read.
+        unsafe { tracer.slot((&raw const self.object).cast_mut().cast()) }
+    }
+
+    #[inline(always)]
+    fn update(&mut self, tracer: &mut Tracer<'_, '_>) {
+        // SAFETY: an address follows the encoding.
+        unsafe { tracer.slot((&raw mut self.object).cast()) }
+    }
+}
+
+// SAFETY: the word is the object's address, which is aligned and not zero.
+unsafe impl<T: ?Sized> Pack for Gc<'_, T> {
+    type Width = OneWord;
+    type TaggedWidth = OneWord;
+    const ENCODING: Encoding = Encoding::REFERENCE;
+
+    #[inline(always)]
+    fn pack(self) -> Packed {
+        Packed::one(self.object.address() as u64)
+    }
+
+    #[inline(always)]
+    unsafe fn unpack(packed: Packed) -> Self {
+        // SAFETY: the caller says that the word is the current address of a `T`.
+        unsafe { Self::from_raw(RawObject::from_address(packed.word as usize)) }
+    }
+}

@@ -1,0 +1,80 @@
+//! A parallel, generational, compacting garbage collector that a language runtime can use without
+//! writing `unsafe`.
+//!
+//! ```
+//! use gleaner::{Field, Gc, Heap, Options, Trace};
+//!
+//! #[derive(Trace)]
+//! struct Node<'m> {
+//!     value: u64,
+//!     next: Field<Option<Gc<'m, Node<'m>>>>,
+//! }
+//!
+//! fn main() -> Result<(), Box<dyn std::error::Error>> {
+//!     Heap::new(Options::new())?.attach(|m| {
+//!         let kept = m.root(m.alloc(Node { value: 0, next: Field::new(None) }));
+//!         for value in 1..=1_000_000 {
+//!             let first = *kept.get(m);
+//!             let second = m.alloc(Node { value, next: Field::new(Some(first)) });
+//!             first.next.set(m, Some(second)); // A cycle. The last one is now garbage.
+//!             m.safepoint()?; // May collect: using `first` below would not compile.
+//!         }
+//!         assert_eq!(kept.get(m).next.get().unwrap().value, 1_000_000);
+//!         Ok(())
+//!     })?
+//! }
+//! ```
+//!
+//! A [`Gc<'m, T>`](Gc) borrows from the thread's [`Mutator`], and whatever may collect takes
+//! `&mut Mutator`. So when objects move, the only references left are those that the collector knows of.
+//!
+//! | To | Use |
+//! |---|---|
+//! | put a type in the heap | [`#[derive(Trace)]`](trait@Trace), with a [`Leaf`] around foreign types |
+//! | change an object | [`Field`] for a [packed](trait@Pack) value, [`Lock`] for anything else |
+//! | keep references across a safepoint | [`Root`] for any value, [`Handle`] for a short-lived one |
+//! | hold a script's values | [`NanBox`], [`GcVec`], [`GcMap`], `Gc<str>`, `Gc<[T]>`, [`gc_dyn!`] |
+
+// The derives name this crate by its full path.
+extern crate self as gleaner;
+
+mod alloc;
+mod collections;
+mod descriptor;
+mod field;
+mod gc;
+mod handle;
+mod heap;
+mod lock;
+mod mutator;
+mod object;
+mod pack;
+mod root;
+mod runtime;
+mod trace;
+
+pub use collections::{ByIdentity, GcMap, GcVec, Key};
+pub use field::Field;
+pub use gc::{Erased, Gc};
+pub use gleaner_derive::{Pack, Trace};
+pub use gleaner_precise::{
+    Bytes, External, Full, HeapError, OptionError, Options, OutOfMemory, Request, observe,
+};
+pub use handle::Handle;
+pub use heap::{Admits, AlreadyAttached, Heap, Shared, Sharing, Single};
+pub use lock::{Lock, ReadGuard, WriteGuard};
+pub use mutator::Mutator;
+pub use object::{Object, Unsize};
+pub use pack::{NanBox, Pack, Unboxed};
+pub use root::Root;
+pub use trace::{At, Leaf, Trace};
+
+/// What the macros expand to. It may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use core::mem::offset_of;
+
+    pub use crate::object::{Pointee, locate_dyn};
+    pub use crate::pack::{Encoding, OneWord, Packed, Tag, Width};
+    pub use crate::trace::{Shape, TracedTypesCannotImplementDrop, Tracer};
+}

@@ -1,0 +1,118 @@
+//! A thread's access to a heap, and the operations that may collect.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use crate::descriptor::InfoOf;
+use crate::heap::Suspended;
+use crate::runtime::{Attachment, SafeRuntime};
+use crate::{Bytes, External, Heap, OutOfMemory, Request, Single, Trace};
+
+/// An attached thread's access to its heap. [`Heap::attach`] lends one.
+///
+/// Methods on `&self` never collect, and the references that they return borrow from it. Methods on
+/// `&mut self` may collect, and then drop the [`Leaf`](crate::Leaf) values of objects that died; a panic
+/// in such a drop unwinds from the method.
+#[repr(transparent)]
+pub struct Mutator<K = Single> {
+    pub(crate) raw: gleaner_precise::Mutator<SafeRuntime>,
+    sharing: PhantomData<(K, *const ())>,
+}
+
+impl<K> Mutator<K> {
+    pub(crate) fn new(raw: gleaner_precise::Mutator<SafeRuntime>) -> Self {
+        Self { raw, sharing: PhantomData }
+    }
+
+    #[inline(always)]
+    pub(crate) fn attachment(&self) -> &Attachment {
+        self.raw.roots()
+    }
+
+    /// The heap that this thread is attached to.
+    pub fn heap(&self) -> &Heap<K> {
+        Heap::from_raw(self.raw.heap())
+    }
+
+    /// Whether [`safepoint`](Self::safepoint) has work to do. It is one load, for loops that would have
+    /// to put their state away first.
+    #[inline(always)]
+    pub fn should_yield(&self) -> bool {
+        self.raw.should_yield()
+    }
+
+    /// Lets the collector run, if it wants to. Call it often: other threads wait for this one, and only
+    /// the [headroom](crate::Options::headroom) is sure to be free between two calls.
+    ///
+    /// # Errors
+    /// When a full collection cannot free the headroom. The heap works again once enough is let go.
+    #[inline(always)]
+    pub fn safepoint(&mut self) -> Result<(), OutOfMemory> {
+        self.raw.safepoint()
+    }
+
+    /// A safepoint that also sets `size` aside for this thread's next allocations. Use it before one
+    /// whose size a script chooses, or with [`Full::requested`](crate::Full::requested) to try again.
+    /// Each object takes a header of 8 bytes, or 16 for a slice or string, and is rounded up to 8.
+    ///
+    /// # Errors
+    /// At once if `size` is above the limit, and otherwise when a full collection cannot free it.
+    #[inline]
+    pub fn reserve(&mut self, size: impl Into<Bytes>) -> Result<(), OutOfMemory> {
+        self.raw.reserve(size.into())
+    }
+
+    /// [`reserve`](Self::reserve) for a slice of `len` values of type `T`. For a string, `T` is `u8`.
+    #[inline]
+    pub fn reserve_slice<'a, T: Trace<'a>>(&mut self, len: usize) -> Result<(), OutOfMemory> {
+        self.reserve(InfoOf::<T>::SLICE.size_for(len).unwrap_or(Bytes::new(usize::MAX)))
+    }
+
+    /// Runs `wait` while collections go on without this thread. Anything that may take long or wait for
+    /// another thread (input, a mutex, a join) belongs in here, or every thread's next pause waits too.
+    pub fn blocking<R>(&mut self, wait: impl FnOnce() -> R) -> R {
+        self.raw.blocking(|| {
+            let _suspended = Suspended::begin();
+            wait()
+        })
+    }
+
+    /// Collects now, or for [`Request::Concurrent`] starts to.
+    pub fn collect(&mut self, request: Request) {
+        self.raw.collect(request);
+    }
+
+    /// A full collection that asks `abandon` now and then while it marks, and gives up, losing nothing,
+    /// if that returns true. Returns whether it finished.
+    pub fn collect_unless(&mut self, abandon: impl FnMut() -> bool) -> bool {
+        self.raw.collect_unless(abandon)
+    }
+
+    /// Gives the collector up to `time` that the program has no use for.
+    pub fn idle(&mut self, time: Duration) {
+        self.raw.idle(time);
+    }
+
+    /// Collects fully, and gives the free memory back to the system.
+    pub fn release_memory(&mut self) {
+        self.raw.release_memory();
+    }
+
+    /// Counts `size` bytes that an object owns outside the heap towards the next collection, until the
+    /// token is dropped. Keep the token in that object.
+    pub fn track_external(&self, size: impl Into<Bytes>) -> External {
+        self.raw.track_external(size.into())
+    }
+
+    /// Changes the bytes that a token counts.
+    pub fn resize_external(&self, external: &mut External, size: impl Into<Bytes>) {
+        self.raw.resize_external(external, size.into());
+    }
+}
+
+impl<K> fmt::Debug for Mutator<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Mutator").field("heap", self.heap()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,86 @@
+//! The safe API as the precise heap sees it.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use foldhash::fast::RandomState;
+use gleaner_core::fatal;
+use gleaner_precise::{Object as RawObject, Runtime, Slots, TypeInfo, Visit};
+
+use crate::descriptor::Descriptor;
+use crate::handle::Slab;
+use crate::pack::TAG_MASK;
+use crate::root::Registry;
+
+/// One heap's state.
+#[derive(Default)]
+pub(crate) struct SafeRuntime {
+    pub(crate) roots: Arc<Registry>,
+    pub(crate) hasher: RandomState,
+}
+
+/// One attachment's state, with copies of what its fast paths need of the heap's.
+pub(crate) struct Attachment {
+    /// Valid until the mutator has detached.
+    pub(crate) handles: NonNull<Slab>,
+    pub(crate) roots: Arc<Registry>,
+    pub(crate) hasher: RandomState,
+    /// A random number that stands for the thread in a `Lock`.
+    pub(crate) thread: u64,
+}
+
+// SAFETY: another thread only calls `Slab::trace`, which is made for that.
+unsafe impl Send for Attachment {}
+
+// SAFETY: `Trace` has every slot reported, and `pack` keeps all that is not a reference out of the heap's
+// addresses. References outside roots and objects borrow the mutator, so none is left at a safepoint.
+unsafe impl Runtime for SafeRuntime {
+    type Slot = u64;
+    type ThreadRoots = Attachment;
+
+    #[inline(always)]
+    fn decode(word: u64) -> usize {
+        (word & !TAG_MASK) as usize
+    }
+
+    fn trace_thread_roots(&self, attachment: &mut Attachment, slots: &mut Slots<'_>) {
+        // SAFETY: the mutator is still attached, and it is stopped or blocking.
+        unsafe { attachment.handles.as_ref().trace(slots) }
+    }
+
+    fn trace_global_roots(&self, slots: &mut Slots<'_>) {
+        // SAFETY: roots are traced only in pauses.
+        unsafe { self.roots.trace(slots) }
+    }
+
+    #[inline]
+    unsafe fn trace_object(object: RawObject, visit: Visit, slots: &mut Slots<'_>) {
+        // SAFETY: every object of this heap has a descriptor, and the collector's promises pass on.
+        unsafe {
+            let descriptor = Descriptor::of(object.type_info());
+            let guard = AbortNaming(descriptor);
+            (descriptor.trace)(object, visit, slots);
+            std::mem::forget(guard);
+        }
+    }
+
+    unsafe fn destroy(object: RawObject) {
+        // SAFETY: as in `trace_object`.
+        unsafe { (Descriptor::of(object.type_info()).destroy)(object) }
+    }
+
+    fn type_name(info: &'static TypeInfo) -> &'static str {
+        // Fillers, which are the collector's own, have no data.
+        // SAFETY: every other type of this heap has a descriptor.
+        if info.data().is_null() { info.name() } else { (unsafe { Descriptor::of(info) }.name)() }
+    }
+}
+
+/// Dropped only by a panic, which would leave the object half traced.
+struct AbortNaming(&'static Descriptor);
+
+impl Drop for AbortNaming {
+    fn drop(&mut self) {
+        fatal::abort(format_args!("a panic while tracing `{}` left the heap unusable", (self.0.name)()));
+    }
+}
