@@ -34,7 +34,9 @@ pub(crate) fn derive(input: &DeriveInput) -> Result<TokenStream> {
 fn payload_types(data: &Data) -> Vec<&Type> {
     match data {
         Data::Struct(data) => data.fields.iter().map(|field| &field.ty).collect(),
-        Data::Enum(data) => data.variants.iter().flat_map(|each| &each.fields).map(|field| &field.ty).collect(),
+        Data::Enum(data) => {
+            data.variants.iter().flat_map(|each| &each.fields).map(|field| &field.ty).collect()
+        }
         Data::Union(_) => Vec::new(),
     }
 }

@@ -96,7 +96,11 @@ impl<K> Mutator<K> {
 
     /// A slice of `len` copies of `value`.
     #[inline]
-    pub fn alloc_slice_fill<'m, T: Trace<'m> + Copy>(&'m self, len: usize, value: T) -> Result<Gc<'m, [T]>, Full>
+    pub fn alloc_slice_fill<'m, T: Trace<'m> + Copy>(
+        &'m self,
+        len: usize,
+        value: T,
+    ) -> Result<Gc<'m, [T]>, Full>
     where
         K: Admits<T::At<'static>>,
     {
@@ -125,7 +129,11 @@ impl<K> Mutator<K> {
     /// # Safety
     /// `info` describes a `T` that is seen as a `U`, and the heap admits it.
     #[inline(always)]
-    unsafe fn place<'m, T, U: ?Sized>(&'m self, info: &'static TypeInfo, value: T) -> Result<Gc<'m, U>, Full> {
+    unsafe fn place<'m, T, U: ?Sized>(
+        &'m self,
+        info: &'static TypeInfo,
+        value: T,
+    ) -> Result<Gc<'m, U>, Full> {
         // SAFETY: the body has the size and alignment of a `T`, and is written at once.
         unsafe {
             let object = self.raw.try_allocate_uninit(info, 0)?;

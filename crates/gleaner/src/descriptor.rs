@@ -46,7 +46,14 @@ impl Descriptor {
 
     const fn new<'m, T: ?Sized + Object<'m>>(trace: unsafe fn(RawObject, Visit, &mut Slots<'_>)) -> Self {
         let id = TypeId::of::<T::Of<'static>>();
-        Self { name: type_name::<T>, trace, destroy: destroy::<T>, concrete: id, declared: id, unsize: ptr::null() }
+        Self {
+            name: type_name::<T>,
+            trace,
+            destroy: destroy::<T>,
+            concrete: id,
+            declared: id,
+            unsize: ptr::null(),
+        }
     }
 }
 
@@ -61,7 +68,8 @@ impl<'m, T: Trace<'m>> InfoOf<'m, T> {
 }
 
 /// The type information for strings.
-pub(crate) const STR_INFO: &TypeInfo = &describe::<u8>(Form::Slice, &Descriptor::new::<str>(trace_elements::<u8>));
+pub(crate) const STR_INFO: &TypeInfo =
+    &describe::<u8>(Form::Slice, &Descriptor::new::<str>(trace_elements::<u8>));
 
 /// The type information for a `T` allocated as the trait object `D`.
 pub(crate) struct DynInfoOf<'m, T, D: ?Sized>(PhantomData<(&'m T, &'m D)>);

@@ -110,8 +110,11 @@ impl<V: Pack<Width = OneWord>> Field<V> {
         let word = value.pack().word;
         // SAFETY: as in `store` and `get`.
         unsafe {
-            let old =
-                if V::ENCODING.refers { m.raw.swap(self.word.as_ptr(), word) } else { self.word.swap(word, AcqRel) };
+            let old = if V::ENCODING.refers {
+                m.raw.swap(self.word.as_ptr(), word)
+            } else {
+                self.word.swap(word, AcqRel)
+            };
             V::unpack(Packed::one(old))
         }
     }

@@ -51,7 +51,7 @@ impl<'m, T: ?Sized> Gc<'m, T> {
 
     /// Borrows the object for all of `'m`, where `*this` would borrow it only while `this` is in scope.
     #[inline(always)]
-    pub fn as_ref(this: Self) -> &'m T
+    pub fn get(this: Self) -> &'m T
     where
         T: Pointee,
     {
@@ -104,7 +104,7 @@ impl<T: ?Sized + Pointee> Deref for Gc<'_, T> {
 
     #[inline(always)]
     fn deref(&self) -> &T {
-        Gc::as_ref(*self)
+        Gc::get(*self)
     }
 }
 

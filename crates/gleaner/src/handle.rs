@@ -171,7 +171,11 @@ impl Slab {
         unsafe fn free(slab: *mut Slab) {
             // SAFETY: the slab and its chunks came from boxes, and have no user left.
             unsafe {
-                Box::from_raw(slab).chunks.take().into_iter().for_each(|chunk| drop(Box::from_raw(chunk.as_ptr())));
+                Box::from_raw(slab)
+                    .chunks
+                    .take()
+                    .into_iter()
+                    .for_each(|chunk| drop(Box::from_raw(chunk.as_ptr())));
             }
         }
         // SAFETY: the caller's count keeps the slab until this store.

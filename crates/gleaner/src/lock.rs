@@ -86,9 +86,12 @@ impl<'m, T: Trace<'m>> Gc<'m, Lock<T>> {
     /// [`read`](Self::read), unless any thread is writing.
     #[inline]
     pub fn try_read<K: Sharing>(self, m: &Mutator<K>) -> Option<ReadGuard<'m, T>> {
-        let (Lock { state, value }, ticket) = (Gc::as_ref(self), Ticket::of(m));
+        let (Lock { state, value }, ticket) = (Gc::get(self), Ticket::of(m));
         let admit = |state| {
-            assert!(holders(state) < MOST_HOLDERS, "a `Lock` has too many readers: are guards being forgotten?");
+            assert!(
+                holders(state) < MOST_HOLDERS,
+                "a `Lock` has too many readers: are guards being forgotten?"
+            );
             (state & WRITER == 0).then(|| state.wrapping_add(ticket.bits))
         };
         ticket.acquire(state, admit).then(|| ReadGuard { value: pointer(value), state, ticket })
@@ -97,7 +100,7 @@ impl<'m, T: Trace<'m>> Gc<'m, Lock<T>> {
     /// [`write`](Self::write), unless any thread holds the lock.
     #[inline]
     pub fn try_write<K: Sharing>(self, m: &Mutator<K>) -> Option<WriteGuard<'m, T>> {
-        let (Lock { state, value }, ticket) = (Gc::as_ref(self), Ticket::of(m));
+        let (Lock { state, value }, ticket) = (Gc::get(self), Ticket::of(m));
         if !ticket.acquire(state, |state| (state == 0).then_some(ticket.bits | WRITER)) {
             return None;
         }

@@ -13,7 +13,10 @@ use crate::descriptor::Descriptor;
 ///
 /// # Safety
 /// `locate` returns the value that the object was allocated with.
-#[diagnostic::on_unimplemented(message = "a `Gc` cannot refer to `{Self}`", note = "declare a trait with `gc_dyn!`")]
+#[diagnostic::on_unimplemented(
+    message = "a `Gc` cannot refer to `{Self}`",
+    note = "declare a trait with `gc_dyn!`"
+)]
 pub unsafe trait Pointee {
     /// # Safety
     /// `header` is that of an object allocated as `Self`.

@@ -33,7 +33,7 @@ pub struct GcMap<'m, K, V> {
 
 trace_collection!(GcMap<K, V>);
 
-struct Bucket<K: Pack, V: Pack> {
+pub struct Bucket<K: Pack, V: Pack> {
     /// Stored last with Release and loaded first with Acquire, so a new entry is seen whole.
     state: AtomicU64,
     key: Field<K>,
@@ -209,11 +209,18 @@ impl<'m, K: Trace<'m> + Pack, V: Trace<'m> + Pack> GcMap<'m, K, V> {
         let wanted = len.saturating_add(additional.max(len / 2));
         let capacity = wanted.saturating_add(wanted.div_ceil(3)).checked_next_power_of_two();
         let fill = |buckets: &[Bucket<K, V>]| {
-            let placed = entries().filter_map(|entry| Some(first_free(buckets, entry.0)?.fill(m, entry))).count();
+            let placed = entries()
+                .filter_map(|entry| first_free(buckets, entry.0).map(|free| free.fill(m, entry)))
+                .count();
             self.len.set(placed);
             self.used.set(placed);
         };
-        self.storage.replace(m, capacity.unwrap_or(usize::MAX).max(FIRST_CAPACITY), |_| Bucket::vacant(), fill)
+        self.storage.replace(
+            m,
+            capacity.unwrap_or(usize::MAX).max(FIRST_CAPACITY),
+            |_| Bucket::vacant(),
+            fill,
+        )
     }
 }
 

@@ -69,7 +69,7 @@ impl<'m, E: Element + 'm, I: Items<Element = E>> Storage<'m, I> {
     #[inline(always)]
     fn get(&self) -> &'m [E] {
         // SAFETY: only `replace` stores a slice, and it is one of `E` in all but name.
-        self.slice.get().map_or(&[], |slice| Gc::as_ref(unsafe { Gc::from_raw(Gc::raw(slice)) }))
+        self.slice.get().map_or(&[], |slice| Gc::get(unsafe { Gc::from_raw(Gc::raw(slice)) }))
     }
 
     /// Switches to a new slice, which `finish` sees before any other thread can.
@@ -82,10 +82,11 @@ impl<'m, E: Element + 'm, I: Items<Element = E>> Storage<'m, I> {
         finish: impl FnOnce(&[E]),
     ) -> Result<&'m [E], Full> {
         // SAFETY: any heap admits atomics, and `Stored` is transparent.
-        let slice: Gc<'m, [E]> = unsafe { Gc::from_raw(Gc::raw(m.build_slice(len, |at| Stored(element(at)))?)) };
+        let slice: Gc<'m, [E]> =
+            unsafe { Gc::from_raw(Gc::raw(m.build_slice(len, |at| Stored(element(at)))?)) };
         finish(&slice);
         self.slice.set(m, Some(Gc::erase(slice)));
-        Ok(Gc::as_ref(slice))
+        Ok(Gc::get(slice))
     }
 
     fn clear<K>(&self, m: &Mutator<K>) {

@@ -167,7 +167,12 @@ impl<'m, V: Trace<'m> + Pack> GcVec<'m, V> {
     fn grow<K>(&self, m: &'m Mutator<K>, len: usize) -> Result<&'m [Field<V>], Full> {
         let old = self.occupied();
         let capacity = len.max(2 * old.len()).max(FIRST_CAPACITY);
-        self.storage.replace(m, capacity, |at| old.get(at).map_or_else(Field::vacant, Field::duplicate), |_| {})
+        self.storage.replace(
+            m,
+            capacity,
+            |at| old.get(at).map_or_else(Field::vacant, Field::duplicate),
+            |_| {},
+        )
     }
 }
 

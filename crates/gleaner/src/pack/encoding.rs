@@ -125,7 +125,11 @@ impl Tag {
     /// The tag of a packed enum.
     #[inline(always)]
     pub fn of(Packed { word, .. }: Packed) -> Self {
-        Self(if word < IMMEDIATE { word & TAG_MASK } else { REFERENCE_TAGS + u64::from((word >> NARROW_BITS) as u16) })
+        Self(if word < IMMEDIATE {
+            word & TAG_MASK
+        } else {
+            REFERENCE_TAGS + u64::from((word >> NARROW_BITS) as u16)
+        })
     }
 
     /// Whether the tags are equal.

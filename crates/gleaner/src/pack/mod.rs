@@ -131,7 +131,11 @@ unsafe impl<V: Pack> Pack for Option<V> {
     unsafe fn unpack(packed: Packed) -> Self {
         // SAFETY: a word other than zero came from the matching arm of `pack`.
         (packed.word != 0).then(|| unsafe {
-            if const { Self::ENCODING.tags_some(V::ENCODING) } { Tag::SOME.detach(packed) } else { V::unpack(packed) }
+            if const { Self::ENCODING.tags_some(V::ENCODING) } {
+                Tag::SOME.detach(packed)
+            } else {
+                V::unpack(packed)
+            }
         })
     }
 }

@@ -40,8 +40,13 @@ impl Shape {
         let word = offset / SLOT_BYTES;
         assert!(member.is_leaf() || offset.is_multiple_of(SLOT_BYTES), "references must be aligned");
         match (self.walk, member.walk) {
-            (Walk::Bitmap(own), Walk::Bitmap(added)) if added != 0 && word <= added.leading_zeros() as usize => {
-                Self { walk: Walk::Bitmap(own | added << word), has_field: self.has_field || member.has_field }
+            (Walk::Bitmap(own), Walk::Bitmap(added))
+                if added != 0 && word <= added.leading_zeros() as usize =>
+            {
+                Self {
+                    walk: Walk::Bitmap(own | added << word),
+                    has_field: self.has_field || member.has_field,
+                }
             }
             _ => self.with_alternative(member),
         }

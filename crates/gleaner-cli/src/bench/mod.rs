@@ -1,0 +1,57 @@
+//! `gleaner bench`.
+
+mod arguments;
+mod measure;
+mod output;
+
+use std::io::{self, Write};
+
+pub use arguments::Arguments;
+use gleaner::Bytes;
+use output::Output;
+
+use crate::Failure;
+use crate::workloads::Size;
+
+const NEXT_STEPS: &str = "
+Try next (from a checkout, `cargo run --release --` stands for `gleaner`):
+  gleaner bench cache --pause-goal 2ms      trade some speed for shorter pauses
+  gleaner bench splay --heap auto           let the heap size itself
+  GLEANER_OPTIONS=log gleaner bench trees   see every collection
+  gleaner bench --help                      list the workloads and flags";
+
+/// Runs the chosen workloads. One that fails does not stop the rest.
+pub fn run(arguments: &Arguments) -> Result<(), Failure> {
+    let cases = arguments.cases()?;
+    let options = cases.iter().map(|case| arguments.options(case)).collect::<Result<Vec<_>, _>>()?;
+    let mut output = Output::new(arguments);
+    output.begin(arguments.size, &options[0]).map_err(Failure::Output)?;
+
+    let mut outcome = Ok(());
+    for (index, (case, options)) in cases.iter().zip(options).enumerate() {
+        output.show_progress(case.workload, index, cases.len());
+        // Peak resident memory belongs to a process, so workloads cannot share one.
+        let measured = match cases.len() {
+            1 => measure::here(case, options),
+            _ => measure::in_child(case, arguments),
+        };
+        output.hide_progress();
+        match measured {
+            Ok(measurement) => output.add(measurement).map_err(Failure::Output)?,
+            Err(failure @ Failure::BadInput(_)) => return Err(failure),
+            Err(failure) => {
+                failure.report();
+                outcome = Err(Failure::Reported);
+            }
+        }
+    }
+    outcome.and(output.end().map_err(Failure::Output))
+}
+
+/// What `gleaner` does with no arguments: a run of a few seconds, then advice.
+pub fn demonstrate() -> Result<(), Failure> {
+    let full_size_is_quick = !cfg!(debug_assertions) && gleaner_core::os::memory_limit() >= Bytes::gib(2);
+    let size = if full_size_is_quick { Size::Full } else { Size::Small };
+    run(&Arguments { size, ..Arguments::default() })?;
+    writeln!(io::stdout(), "{NEXT_STEPS}").map_err(Failure::Output)
+}

@@ -1,0 +1,9 @@
+//! The parts of the `gleaner` command. They serve it and its tests, and may change in any release.
+
+#![forbid(unsafe_code)]
+
+pub mod bench;
+mod failure;
+mod workloads;
+
+pub use failure::Failure;

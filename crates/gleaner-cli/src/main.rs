@@ -1,0 +1,30 @@
+//! The `gleaner` command.
+
+#![forbid(unsafe_code)]
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use gleaner_cli::{Failure, bench};
+
+/// Instruments for the Gleaner garbage collector. With no command, shows a short run.
+#[derive(Parser)]
+#[command(name = "gleaner", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Runs benchmark workloads, and prints their times and pauses
+    Bench(bench::Arguments),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Arguments::parse().command {
+        Some(Command::Bench(arguments)) => bench::run(&arguments),
+        None => bench::demonstrate(),
+    };
+    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
