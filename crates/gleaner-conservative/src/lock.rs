@@ -61,6 +61,11 @@ fn wait() {
     }
 }
 
+/// Makes up for a wake-up that a thread may have taken with it into a long suspension.
+pub(crate) fn wake_waiters() {
+    os::wake_all(&LOCK.state);
+}
+
 pub(crate) fn is_held_here() -> bool {
     LOCK.owner.load(Relaxed) == os::thread_pointer().bits()
 }

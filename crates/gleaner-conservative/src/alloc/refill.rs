@@ -174,9 +174,8 @@ impl Locked {
 
     /// Takes a run's slab from it, for others to use if it has free cells.
     pub(crate) fn retire(&self, run: &Run) {
-        if let Some((id, unused)) = run.retire(&self.heap.space).filter(|&(_, unused)| unused > Bytes::ZERO) {
-            let take_back = |allocated: usize| Some(allocated.saturating_sub(unused.get()));
-            _ = self.heap.counters.allocated.fetch_update(Relaxed, Relaxed, take_back);
+        let has_free_cells = !run.unused().is_empty();
+        if let Some(id) = run.retire(&self.heap.space).filter(|_| has_free_cells) {
             self.list(id);
         }
     }

@@ -121,14 +121,13 @@ impl Run {
 
     /// Gives up the slab, and frees the unused cells. The caller holds the lock, and is the run's thread
     /// or outlived it.
-    pub(crate) fn retire(&self, space: &Space) -> Option<(SlabId, Bytes)> {
+    pub(crate) fn retire(&self, space: &Space) -> Option<SlabId> {
         let id = Some(SlabId(self.slab.load(Relaxed))).filter(|id| id.0 != 0)?;
-        let unused = self.unused().size();
         space.allocated.clear_range::<true>(self.unused_bits(space));
         self.end.store(0, Relaxed);
         self.slab.store(0, Relaxed);
         space.slab(id).owner.store(0, Relaxed);
         space.slab(id).set(Status::Full);
-        Some((id, unused))
+        Some(id)
     }
 }

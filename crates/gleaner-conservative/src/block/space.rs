@@ -18,6 +18,8 @@ use crate::{Descriptor, Kind};
 
 /// Small programs stay on small pages.
 const HUGE_PAGES_FROM: Bytes = Bytes::mib(4);
+/// Core dumps reach this far past the frontier at most. The whole reservation would take minutes.
+const DUMP_STEP: Bytes = Bytes::mib(64);
 /// In [`Block::scan`]: the descriptor must be worked out from the kind.
 pub(crate) const LOOK_UP: u32 = u32::MAX;
 
@@ -153,6 +155,7 @@ impl Space {
         let memory =
             Mapping::aligned(size.min(BLOCK * (u32::MAX as usize / 2)).round_up(HUGE_PAGE), HUGE_PAGE)?;
         memory.use_huge_pages(HUGE_PAGES_FROM..memory.size(), true);
+        memory.include_in_dumps(DUMP_STEP..memory.size(), false);
         let blocks = memory.size().get() / BLOCK.get();
         Ok(Self {
             memory,
@@ -280,7 +283,11 @@ impl Space {
             block.kind.store(kind.0, Relaxed);
             block.slab.store(id.0, Relaxed);
         }
-        self.frontier.store(self.frontier().max(blocks.end), Relaxed);
+        if blocks.end > self.frontier() {
+            let dumped = |frontier: usize| (BLOCK * frontier).round_up(DUMP_STEP);
+            self.memory.include_in_dumps(dumped(self.frontier())..dumped(blocks.end), true);
+            self.frontier.store(blocks.end, Relaxed);
+        }
         id
     }
 

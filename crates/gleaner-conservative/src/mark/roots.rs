@@ -120,9 +120,11 @@ impl Locked {
         let (roots, mut markers) = (self.roots.borrow(), self.markers.borrow_mut());
         // SAFETY: whoever added a range vouched for it. Segments stay loaded, are probed just below, and
         // keep their protection while the world is stopped.
-        let mut push = |span| roots.for_each_included(span, |part| unsafe { markers.push_later(part) });
-        roots.added().for_each(&mut push);
-        roots.segments().iter().for_each(|&segment| os::for_each_readable(segment, &mut push));
+        let mut push = |span| unsafe { markers.push_later(span) };
+        roots.added().for_each(|range| roots.for_each_included(range, &mut push));
+        for &segment in roots.segments() {
+            roots.for_each_included(segment, |part| os::for_each_readable(part, &mut push));
+        }
     }
 }
 

@@ -26,6 +26,8 @@ impl Locked {
 
     fn push_frames(&self, thread: &Thread, trace: &mut Markers) {
         let (top, own) = (thread.stoppable.top(), thread.info().own_stack.get());
+        // A coroutine's stack may be an object.
+        trace.mark(top.pointer);
         let is_own = |address: Addr| {
             let rest = Span { start: address, ..own };
             (own.start..=own.end).contains(&address) && (own.start != Addr::NULL || os::is_mapped(rest))

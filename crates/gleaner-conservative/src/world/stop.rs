@@ -91,6 +91,7 @@ impl Heap {
                 thread.stoppable.wait_until_stopped(signal);
             }
         });
+        crate::lock::wake_waiters();
         drop(heap);
         if id == ThreadId::current() {
             drop(self.lock_when_not_suspended());

@@ -85,6 +85,12 @@ impl Mapping {
         unsafe { self.advise(offsets, advice) }
     }
 
+    /// Has core dumps include these offsets, or leave them out.
+    pub fn include_in_dumps(&self, offsets: Range<Bytes>, wanted: bool) {
+        // SAFETY: this advice does not change what the memory holds.
+        unsafe { self.advise(offsets, if wanted { libc::MADV_DODUMP } else { libc::MADV_DONTDUMP }) }
+    }
+
     /// Lets code in the mapping run, and says whether the system allowed it.
     pub fn make_executable(&self) -> bool {
         let protection = libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC;

@@ -25,5 +25,5 @@ pub use processor::prefetch;
 pub use signal::{handle_signal, signal_stack_end, unblock_signal};
 pub use stack::{own_stack, stack_pointer, wipe_stack, with_registers_on_stack};
 pub use stderr::write_line;
-pub use thread::{describe_thread, fork, spawn};
+pub use thread::{Spawned, describe_thread, fork, spawn};
 pub use thread_word::{set_thread_word, thread_pointer, thread_word};

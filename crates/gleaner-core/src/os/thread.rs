@@ -1,29 +1,64 @@
 //! Threads and processes.
 
-use std::ffi::CStr;
-use std::io;
+use std::ffi::{CStr, c_void};
 use std::mem::MaybeUninit;
-use std::thread::{Builder, JoinHandle};
+use std::{io, ptr};
+
+use crate::fatal;
 
 /// Nothing in a collector recurses, but an embedder's trace functions run here too.
 const STACK_BYTES: usize = 2 << 20;
 
+/// One of the collector's own threads.
+#[derive(Debug)]
+pub struct Spawned(libc::pthread_t);
+
+impl Spawned {
+    /// Waits for it to end.
+    pub fn join(self) {
+        // SAFETY: the thread is joinable, and this consumes its only handle.
+        unsafe { libc::pthread_join(self.0, ptr::null_mut()) };
+    }
+}
+
 /// Starts a thread with asynchronous signals blocked, so that the program's handlers never run on it.
-pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
-    let mut blocked = MaybeUninit::uninit();
-    let mut previous = MaybeUninit::uninit();
-    // SAFETY: `sigfillset` initialises `blocked` before it is read; `pthread_sigmask` fills `previous`.
+///
+/// A thread of the standard library would not do. It takes the loader's lock as it starts, so a
+/// collection in a library's constructor could never join it.
+pub fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) -> io::Result<Spawned> {
+    extern "C" fn run<F: FnOnce()>(launch: *mut c_void) -> *mut c_void {
+        // SAFETY: `spawn` gave this thread the box. The name is a C string.
+        let body = unsafe {
+            let (name, body) = *Box::from_raw(launch.cast::<(&CStr, F)>());
+            libc::prctl(libc::PR_SET_NAME, name.as_ptr());
+            body
+        };
+        fatal::abort_on_panic("the work of a collector thread", body);
+        ptr::null_mut()
+    }
+
+    let launch = Box::into_raw(Box::new((name, body)));
+    let (mut blocked, mut previous) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    let (mut attributes, mut id) = (MaybeUninit::uninit(), 0);
+    // SAFETY: each place is initialised by a call before any other reads it, and the box is taken back
+    // only if no thread got it.
     unsafe {
         libc::sigfillset(blocked.as_mut_ptr());
         for fault in [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT] {
             libc::sigdelset(blocked.as_mut_ptr(), fault);
         }
+        libc::pthread_attr_init(attributes.as_mut_ptr());
+        libc::pthread_attr_setstacksize(attributes.as_mut_ptr(), STACK_BYTES);
         libc::pthread_sigmask(libc::SIG_BLOCK, blocked.as_ptr(), previous.as_mut_ptr());
+        let error = libc::pthread_create(&mut id, attributes.as_ptr(), run::<F>, launch.cast());
+        libc::pthread_sigmask(libc::SIG_SETMASK, previous.as_ptr(), ptr::null_mut());
+        libc::pthread_attr_destroy(attributes.as_mut_ptr());
+        if error != 0 {
+            drop(Box::from_raw(launch));
+            return Err(io::Error::from_raw_os_error(error));
+        }
     }
-    let thread = Builder::new().name(name.into()).stack_size(STACK_BYTES).spawn(body);
-    // SAFETY: `previous` was filled above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, previous.as_ptr(), std::ptr::null_mut()) };
-    thread
+    Ok(Spawned(id))
 }
 
 /// The calling thread's name and the kernel's id for it, for messages.

@@ -4,7 +4,6 @@
 //! threads are slow to wake, or could not be started at all, is slower but still correct.
 
 use std::io;
-use std::thread::JoinHandle;
 
 use crate::sync::{Arc, AtomicUsize, Condvar, Mutex, Ordering, spin_loop};
 use crate::{fatal, os};
@@ -36,7 +35,7 @@ pub struct Crew {
     size: usize,
     shared: Arc<Shared>,
     /// Held throughout `run`, so there is one leader at a time.
-    threads: Mutex<Vec<JoinHandle<()>>>,
+    threads: Mutex<Vec<os::Spawned>>,
 }
 
 impl Crew {
@@ -106,10 +105,10 @@ impl Crew {
         self.run(&share, || share(0));
     }
 
-    fn hire(&self, threads: &mut Vec<JoinHandle<()>>) {
+    fn hire(&self, threads: &mut Vec<os::Spawned>) {
         for index in threads.len() + 1..self.size {
             let shared = Arc::clone(&self.shared);
-            match os::spawn("gleaner-worker", move || shared.serve(index)) {
+            match os::spawn(c"gleaner-worker", move || shared.serve(index)) {
                 Ok(thread) => threads.push(thread),
                 Err(_) => break,
             }
@@ -143,8 +142,6 @@ impl Drop for Crew {
     fn drop(&mut self) {
         self.shared.board.lock().dismissed = true;
         self.shared.posted.notify_all();
-        for thread in self.threads.get_mut().drain(..) {
-            thread.join().expect("a helper aborts instead of panicking");
-        }
+        self.threads.get_mut().drain(..).for_each(os::Spawned::join);
     }
 }

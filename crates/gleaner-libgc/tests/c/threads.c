@@ -1,5 +1,6 @@
 #include "test.h"
 
+#include <dlfcn.h>
 #include <time.h>
 #include <ucontext.h>
 
@@ -323,4 +324,17 @@ TEST(one_marker_means_no_thread) {
     GC_allow_register_threads();
     collect();
     CHECK(most_threads == 1);
+}
+
+static void collect_with_markers(void) {
+    collect_a_big_heap("2");
+    stage = 1;
+}
+
+/* The loader holds its lock throughout, so no marker may need it. */
+TEST(a_library_constructor_may_collect) {
+    extern action *plugin_hook;
+    alarm(20);
+    plugin_hook = collect_with_markers;
+    CHECK(dlopen("libplugin-late.so", RTLD_NOW) && stage == 1);
 }

@@ -1,7 +1,6 @@
 //! The threads that do concurrent work, and run the pauses of a program that is asleep.
 
 use std::io;
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use gleaner_core::os;
@@ -20,7 +19,7 @@ const LONG_NAP: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 struct State {
-    threads: Vec<JoinHandle<()>>,
+    threads: Vec<os::Spawned>,
     alarms: u64,
 }
 
@@ -59,7 +58,9 @@ impl Background {
         let mut state = self.state.lock();
         while state.threads.len() < self.wanted && !self.dismissed.load(Relaxed) {
             let heap = Arc::clone(heap);
-            let Ok(thread) = os::spawn("gleaner-marker", move || heap.background.serve(&heap)) else { break };
+            let Ok(thread) = os::spawn(c"gleaner-marker", move || heap.background.serve(&heap)) else {
+                break;
+            };
             state.threads.push(thread);
             self.is_running.store(true, Relaxed);
         }
@@ -86,9 +87,7 @@ impl Background {
         let threads = std::mem::take(&mut state.threads);
         drop(state);
         self.alarm.notify_all();
-        threads
-            .into_iter()
-            .for_each(|thread| thread.join().expect("a background thread aborts instead of panicking"));
+        threads.into_iter().for_each(os::Spawned::join);
     }
 
     fn serve<R: Runtime>(&self, heap: &Arc<Shared<R>>) {
