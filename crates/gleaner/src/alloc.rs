@@ -129,7 +129,7 @@ impl<K> Mutator<K> {
     /// # Safety
     /// `info` describes a `T` that is seen as a `U`, and the heap admits it.
     #[inline(always)]
-    unsafe fn place<'m, T, U: ?Sized>(
+    pub(crate) unsafe fn place<'m, T, U: ?Sized>(
         &'m self,
         info: &'static TypeInfo,
         value: T,

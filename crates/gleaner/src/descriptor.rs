@@ -7,7 +7,10 @@ use std::{mem, ptr};
 use gleaner_precise::{Object as RawObject, Slots, TypeInfo, Visit};
 
 use crate::object::{Object, Pointee, Unsize};
-use crate::trace::{Trace, Tracer, Walk};
+use crate::trace::{Leaf, Trace, Tracer, Walk};
+
+/// A type's name is not known at compile time, so the runtime asks the descriptor for it.
+const NAME: &str = "a Rust value";
 
 /// What this crate knows of a type beyond its [`TypeInfo`], whose data points here.
 pub(crate) struct Descriptor {
@@ -71,6 +74,25 @@ impl<'m, T: Trace<'m>> InfoOf<'m, T> {
 pub(crate) const STR_INFO: &TypeInfo =
     &describe::<u8>(Form::Slice, &Descriptor::new::<str>(trace_elements::<u8>));
 
+/// What the objects behind weak references and ephemerons are to a downcast: a type that no one can name.
+struct WeakCell;
+
+const WEAK_DESCRIPTOR: &Descriptor = &Descriptor {
+    name: || "gleaner::Weak",
+    ..Descriptor::new::<Leaf<WeakCell>>(trace_value::<Leaf<WeakCell>>)
+};
+
+/// The type information for a weak reference's object.
+pub(crate) const WEAK_INFO: &TypeInfo =
+    &TypeInfo::new(NAME, size_of::<u64>()).with_weak_slot().with_data(ptr::from_ref(WEAK_DESCRIPTOR).cast());
+
+/// The type information for an ephemeron's object, whose second word is a slot if the value `refers`.
+pub(crate) const fn ephemeron_info(size: usize, refers: bool) -> TypeInfo {
+    const DESCRIPTOR: &Descriptor = &Descriptor { name: || "gleaner::Ephemeron", ..*WEAK_DESCRIPTOR };
+    let info = TypeInfo::new(NAME, size).with_data(ptr::from_ref(DESCRIPTOR).cast());
+    if refers { info.with_ephemeron() } else { info.with_weak_slot() }
+}
+
 /// The type information for a `T` allocated as the trait object `D`.
 pub(crate) struct DynInfoOf<'m, T, D: ?Sized>(PhantomData<(&'m T, &'m D)>);
 
@@ -90,8 +112,6 @@ enum Form {
 }
 
 const fn describe<'m, T: Trace<'m>>(form: Form, descriptor: &'static Descriptor) -> TypeInfo {
-    // A type's name is not known at compile time, so the runtime asks the descriptor for it.
-    const NAME: &str = "a Rust value";
     assert!(
         align_of::<T>() <= align_of::<u64>(),
         "objects are aligned to 8 bytes: put a value that needs more, such as a `u128`, in a `Box`"

@@ -48,6 +48,19 @@ impl<V: Pack> Field<V> {
         self.store(m, value.pack());
     }
 
+    /// The value of an ephemeron whose key is not cleared.
+    #[inline(always)]
+    pub(crate) fn get_weak<K>(&self, m: &Mutator<K>) -> V {
+        if !V::ENCODING.refers {
+            return self.get();
+        }
+        // SAFETY: the word is an ephemeron's value, and came from `pack` since the key has not died.
+        unsafe {
+            let word = m.raw.load_weak(self.word.as_ptr());
+            V::unpack(Packed { word, plain: self.plain.load() })
+        }
+    }
+
     #[inline(always)]
     fn from_packed(Packed { word, plain }: Packed) -> Self {
         Self { word: AtomicU64::new(word), plain: V::Width::new(plain), value: PhantomData }

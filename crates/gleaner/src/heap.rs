@@ -16,6 +16,10 @@ use crate::{Bytes, HeapError, Mutator, Options};
 /// Marks a heap that stays on one thread and may hold anything. Its collector still works in parallel.
 pub struct Single(PhantomData<*const ()>);
 
+/// Marks a heap that one thread at a time may use, and whose objects are `Send`. It can be handed to
+/// another thread, but not cloned or shared.
+pub struct Movable(PhantomData<Cell<()>>);
+
 /// Marks a heap that any number of threads may attach to, and whose objects are `Send` and `Sync`.
 pub struct Shared(());
 
@@ -27,7 +31,7 @@ mod sealed {
     pub trait Admits<T> {}
 }
 
-/// [`Single`] or [`Shared`].
+/// [`Single`], [`Movable`] or [`Shared`].
 pub trait Sharing: sealed::Sealed + 'static {}
 
 impl<K: sealed::Sealed + 'static> Sharing for K {}
@@ -36,16 +40,21 @@ impl sealed::Sealed for Single {
     const IS_SHARED: bool = false;
 }
 
+impl sealed::Sealed for Movable {
+    const IS_SHARED: bool = false;
+}
+
 impl sealed::Sealed for Shared {
     const IS_SHARED: bool = true;
 }
 
-/// Says that a heap of this kind may hold a `T`: any type if it is [`Single`], and those that are `Send`
-/// and `Sync` if it is [`Shared`].
+/// Says that a heap of this kind may hold a `T`: any type if it is [`Single`], those that are `Send` if it
+/// is [`Movable`], and those that are `Send` and `Sync` if it is [`Shared`].
 pub trait Admits<T>: Sharing + sealed::Admits<T> {}
 
 impl<T, K: Sharing + sealed::Admits<T>> Admits<T> for K {}
 impl<T> sealed::Admits<T> for Single {}
+impl<T: Send> sealed::Admits<T> for Movable {}
 impl<T: Send + Sync> sealed::Admits<T> for Shared {}
 
 /// A collected heap. A process may have many.
@@ -61,6 +70,13 @@ pub struct Heap<K = Single> {
 impl Heap<Single> {
     /// A heap for this thread alone.
     pub fn new(options: Options) -> Result<Self, HeapError> {
+        Self::with_options(options)
+    }
+}
+
+impl Heap<Movable> {
+    /// A heap that can be handed from one thread to another.
+    pub fn new_movable(options: Options) -> Result<Self, HeapError> {
         Self::with_options(options)
     }
 }
@@ -113,7 +129,13 @@ impl<K> Heap<K> {
     }
 }
 
-impl<K> Clone for Heap<K> {
+impl Clone for Heap<Single> {
+    fn clone(&self) -> Self {
+        Self { raw: self.raw.clone(), sharing: PhantomData }
+    }
+}
+
+impl Clone for Heap<Shared> {
     fn clone(&self) -> Self {
         Self { raw: self.raw.clone(), sharing: PhantomData }
     }

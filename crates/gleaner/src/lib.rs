@@ -34,6 +34,10 @@
 //! | change an object | [`Field`] for a [packed](trait@Pack) value, [`Lock`] for anything else |
 //! | keep references across a safepoint | [`Root`] for any value, [`Handle`] for a short-lived one |
 //! | hold a script's values | [`NanBox`], [`GcVec`], [`GcMap`], `Gc<str>`, `Gc<[T]>`, [`gc_dyn!`] |
+//! | refer without keeping alive | [`Weak`], [`WeakMap`], [`InternTable`], [`Ephemeron`] |
+//! | clean up | a [`Leaf`]'s `Drop`, or a [`FinalizationQueue`] to get the object back |
+//! | do I/O on an object | [`Pinned`], [`PinnedBuffer`] |
+//! | use threads | [`Heap::new_shared`], or [`Heap::new_movable`] for one thread at a time |
 
 // The derives name this crate by its full path.
 extern crate self as gleaner;
@@ -49,9 +53,11 @@ mod lock;
 mod mutator;
 mod object;
 mod pack;
+mod pin;
 mod root;
 mod runtime;
 mod trace;
+mod weak;
 
 pub use collections::{ByIdentity, GcMap, GcVec, Key};
 pub use field::Field;
@@ -61,18 +67,22 @@ pub use gleaner_precise::{
     Bytes, External, Full, HeapError, OptionError, Options, OutOfMemory, Request, observe,
 };
 pub use handle::Handle;
-pub use heap::{Admits, AlreadyAttached, Heap, Shared, Sharing, Single};
+pub use heap::{Admits, AlreadyAttached, Heap, Movable, Shared, Sharing, Single};
 pub use lock::{Lock, ReadGuard, WriteGuard};
 pub use mutator::Mutator;
 pub use object::{Object, Unsize};
 pub use pack::{NanBox, Pack, Unboxed};
+pub use pin::{Pinned, PinnedBuffer};
 pub use root::Root;
 pub use trace::{At, Leaf, Trace};
+pub use weak::{Ephemeron, FinalizationQueue, InternTable, Weak, WeakMap};
 
 /// What the macros expand to. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
     pub use core::mem::offset_of;
+
+    pub use gleaner_precise::CyclePoint;
 
     pub use crate::object::{Pointee, locate_dyn};
     pub use crate::pack::{Encoding, OneWord, Packed, Tag, Width};

@@ -99,6 +99,24 @@ impl<K> Mutator<K> {
         self.raw.release_memory();
     }
 
+    /// Forks the process with the heap at rest, and returns the child's id, or 0 in the child. There this
+    /// is the heap's only thread, and the heap works as before. Other heaps must not be used there.
+    ///
+    /// # Safety
+    /// As for `fork(2)` in a program with threads: the child must not use anything, outside this heap,
+    /// that another thread may have been changing.
+    #[cfg(unix)]
+    pub unsafe fn fork(&mut self) -> std::io::Result<u32> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.raw.fork() }
+    }
+
+    /// Drives the concurrent cycle to `point` and holds it there, for tests.
+    #[doc(hidden)]
+    pub fn hold_cycle_at(&mut self, point: gleaner_precise::CyclePoint) {
+        self.raw.hold_cycle_at(point);
+    }
+
     /// Counts `size` bytes that an object owns outside the heap towards the next collection, until the
     /// token is dropped. Keep the token in that object.
     pub fn track_external(&self, size: impl Into<Bytes>) -> External {

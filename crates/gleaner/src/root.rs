@@ -162,6 +162,12 @@ impl Registry {
         }
     }
 
+    /// Runs `fork` while no other thread holds the lock.
+    pub(crate) fn around_fork<T>(&self, fork: impl FnOnce() -> T) -> T {
+        let _nodes = self.0.lock();
+        fork()
+    }
+
     /// # Safety
     /// No mutator of the heap is running.
     pub(crate) unsafe fn trace(&self, slots: &mut Slots<'_>) {

@@ -53,6 +53,10 @@ unsafe impl Runtime for SafeRuntime {
         unsafe { self.roots.trace(slots) }
     }
 
+    fn around_fork<T>(&self, fork: impl FnOnce() -> T) -> T {
+        self.roots.around_fork(fork)
+    }
+
     #[inline]
     unsafe fn trace_object(object: RawObject, visit: Visit, slots: &mut Slots<'_>) {
         // SAFETY: every object of this heap has a descriptor, and the collector's promises pass on.

@@ -5,8 +5,8 @@ use std::fmt;
 
 use gleaner_core::sync::{Arc, Mutex};
 
-use crate::Object;
 use crate::region::Memory;
+use crate::{Heap, Object, Runtime};
 
 /// The number of pins on each object. The old are kept apart, so that a young pause does not visit them.
 #[derive(Default)]
@@ -64,6 +64,11 @@ impl Pin {
     /// The object, which is never stale while the pin and the heap last.
     pub fn object(&self) -> Object {
         self.object
+    }
+
+    /// Whether the object is in `heap`.
+    pub fn belongs_to<R: Runtime>(&self, heap: &Heap<R>) -> bool {
+        Arc::ptr_eq(&self.pins, &heap.shared().pins)
     }
 }
 

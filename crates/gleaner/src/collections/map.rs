@@ -102,13 +102,13 @@ impl<'m, K: Trace<'m> + Pack, V: Trace<'m> + Pack> GcMap<'m, K, V> {
     /// The value for `key`.
     #[inline]
     pub fn get<S>(&self, m: &Mutator<S>, key: impl Key<K>) -> Option<V> {
-        self.find(hash(m, &key), &key)?.value.try_get()
+        self.find(hash(m, &key), |stored| key.matches(stored))?.value.try_get()
     }
 
     /// The stored key that `key` matches, and its value.
     #[inline]
     pub fn get_key_value<S>(&self, m: &Mutator<S>, key: impl Key<K>) -> Option<(K, V)> {
-        self.find(hash(m, &key), &key)?.entry().map(|(_, key, value)| (key, value))
+        self.find(hash(m, &key), |stored| key.matches(stored))?.entry().map(|(_, key, value)| (key, value))
     }
 
     /// Whether there is an entry for `key`.
@@ -136,7 +136,7 @@ impl<'m, K: Trace<'m> + Pack, V: Trace<'m> + Pack> GcMap<'m, K, V> {
         K: Key,
     {
         let hash = hash(m, &key);
-        let Some(bucket) = self.find(hash, &key) else {
+        let Some(bucket) = self.find(hash, |stored| key.matches(stored)) else {
             return self.add(m, (hash, key, value)).map(|()| None);
         };
         let old = bucket.value.try_get();
@@ -146,13 +146,16 @@ impl<'m, K: Trace<'m> + Pack, V: Trace<'m> + Pack> GcMap<'m, K, V> {
 
     /// Takes out the entry for `key`, and returns its value.
     pub fn remove<S>(&self, m: &'m Mutator<S>, key: impl Key<K>) -> Option<V> {
-        let bucket = self.find(hash(m, &key), &key)?;
-        let value = bucket.value.try_get();
-        bucket.state.store(REMOVED, Release);
-        bucket.key.vacate(m);
-        bucket.value.vacate(m);
-        self.len.set(self.len().saturating_sub(1));
-        value
+        self.remove_by(m, hash(m, &key), |stored| key.matches(stored)).map(|(_, value)| value)
+    }
+
+    /// Takes out the entries for which `keep` returns false.
+    pub fn retain<S>(&self, m: &'m Mutator<S>, mut keep: impl FnMut(K, V) -> bool) {
+        for bucket in self.storage.get() {
+            if bucket.entry().is_some_and(|(_, key, value)| !keep(key, value)) {
+                self.empty(m, bucket);
+            }
+        }
     }
 
     /// Drops every entry, and the storage.
@@ -171,10 +174,34 @@ impl<'m, K: Trace<'m> + Pack, V: Trace<'m> + Pack> GcMap<'m, K, V> {
     }
 
     #[inline(always)]
-    fn find(&self, hash: u64, key: &impl Key<K>) -> Option<&'m Bucket<K, V>> {
+    pub(crate) fn find_key(&self, hash: u64, matches: impl Fn(K) -> bool) -> Option<K> {
+        self.find(hash, matches)?.key.try_get()
+    }
+
+    pub(crate) fn remove_by<S>(
+        &self,
+        m: &Mutator<S>,
+        hash: u64,
+        matches: impl Fn(K) -> bool,
+    ) -> Option<(K, V)> {
+        let bucket = self.find(hash, matches)?;
+        let entry = bucket.entry();
+        self.empty(m, bucket);
+        entry.map(|(_, key, value)| (key, value))
+    }
+
+    fn empty<S>(&self, m: &Mutator<S>, bucket: &Bucket<K, V>) {
+        bucket.state.store(REMOVED, Release);
+        bucket.key.vacate(m);
+        bucket.value.vacate(m);
+        self.len.set(self.len().saturating_sub(1));
+    }
+
+    #[inline(always)]
+    fn find(&self, hash: u64, matches: impl Fn(K) -> bool) -> Option<&'m Bucket<K, V>> {
         for bucket in probe(self.storage.get(), hash) {
             let state = bucket.state();
-            if state == hash && bucket.key.try_get().is_some_and(|stored| key.matches(stored)) {
+            if state == hash && bucket.key.try_get().is_some_and(&matches) {
                 return Some(bucket);
             }
             if state == NEVER_USED {
@@ -224,8 +251,24 @@ impl<'m, K: Trace<'m> + Pack, V: Trace<'m> + Pack> GcMap<'m, K, V> {
     }
 }
 
+impl<'m, K: Trace<'m> + Pack> GcMap<'m, K, ()> {
+    /// Adds a key that is not there. If the table must be rebuilt, the cleared keys are left out.
+    pub(crate) fn add_weak<S>(
+        &self,
+        m: &'m Mutator<S>,
+        hash: u64,
+        key: K,
+        is_cleared: impl Fn(K) -> bool,
+    ) -> Result<(), Full> {
+        if self.used.get() >= most_used(self.storage.get().len()) {
+            self.retain(m, |key, ()| !is_cleared(key));
+        }
+        self.add(m, (hash, key, ()))
+    }
+}
+
 #[inline(always)]
-fn hash<K, S>(m: &Mutator<S>, key: &impl Key<K>) -> u64 {
+pub(crate) fn hash<K, S>(m: &Mutator<S>, key: &impl Key<K>) -> u64 {
     let mut hasher = m.attachment().hasher.build_hasher();
     key.hash_key(m, &mut hasher);
     hasher.finish() | OCCUPIED

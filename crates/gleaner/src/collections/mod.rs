@@ -13,6 +13,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub use key::{ByIdentity, Key};
 pub use map::GcMap;
+pub(crate) use map::hash;
 pub use vec::GcVec;
 
 use crate::trace::{Shape, Trace, Tracer};

@@ -32,6 +32,7 @@ leaves!(atomic::AtomicBool, atomic::AtomicU8, atomic::AtomicU32, atomic::AtomicU
 leaves!(atomic::AtomicI32, atomic::AtomicI64);
 leaves!(wrappers: Leaf, Cell, OnceCell, RefCell, Mutex, OnceLock, RwLock, BTreeSet);
 leaves!([T: ?Sized + 'static] &'static T);
+leaves!([T: ?Sized + 'static] crate::FinalizationQueue<T>);
 leaves!([T: ?Sized + 'static] Rc<T>);
 leaves!([T: ?Sized + 'static] Arc<T>);
 leaves!([T: 'static, S: 'static] HashSet<T, S>);

@@ -1,0 +1,222 @@
+//! Weak references and ephemerons. Each is a reference to a small object whose first word is a weak slot.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicU64, Ordering::Acquire};
+
+use gleaner_precise::{Object as RawObject, TypeInfo};
+
+use crate::descriptor::{WEAK_INFO, ephemeron_info};
+use crate::object::Pointee;
+use crate::pack::{Encoding, OneWord, Packed};
+use crate::trace::{Shape, Tracer};
+use crate::{Erased, Field, Full, Gc, Mutator, Object, Pack, Trace};
+
+/// The body of the object: a key, and a value unless it is a plain weak reference.
+#[repr(C)]
+struct Body<V> {
+    key: AtomicU64,
+    value: V,
+}
+
+/// A reference to such an object, whose key is a `K`.
+#[repr(transparent)]
+struct Cell<'m, K: ?Sized>(Gc<'m, Erased>, PhantomData<Gc<'m, K>>);
+
+impl<'m, K: ?Sized> Cell<'m, K> {
+    /// # Safety
+    /// `info` describes a `Body<V>` with a weak key.
+    #[inline]
+    unsafe fn new<V, S>(
+        m: &'m Mutator<S>,
+        info: &'static TypeInfo,
+        key: Gc<'m, K>,
+        value: V,
+    ) -> Result<Self, Full> {
+        // SAFETY: the caller's promise. Any heap admits the body, which holds only atomics.
+        let object = unsafe { m.place(info, Body { key: AtomicU64::new(key.pack().word), value })? };
+        Ok(Self(object, PhantomData))
+    }
+
+    /// # Safety
+    /// The object was made with a `V`, or `V` is `()`.
+    #[inline(always)]
+    unsafe fn body<V>(&self) -> &'m Body<V> {
+        // SAFETY: the caller's promise, and the object stays in place for `'m`.
+        unsafe { &*Body::locate(Gc::raw(self.0).as_ptr()) }
+    }
+
+    #[inline(always)]
+    fn slot(&self) -> &'m AtomicU64 {
+        // SAFETY: every body starts with its key.
+        &unsafe { self.body::<()>() }.key
+    }
+
+    #[inline(always)]
+    fn key<S>(&self, m: &Mutator<S>) -> Option<Gc<'m, K>> {
+        // SAFETY: it is a weak slot, which holds zero or the current address of a `K`.
+        unsafe { Pack::unpack(Packed::one(m.raw.load_weak(self.slot().as_ptr()))) }
+    }
+
+    /// The key's address, or zero. Marking is not told, so no reference may be made from it.
+    #[inline(always)]
+    fn peek(&self) -> u64 {
+        self.slot().load(Acquire)
+    }
+}
+
+/// A reference that does not keep its target alive. It is one word, and makes an object of 16 bytes.
+///
+/// It is cleared by the collection that finds the target dead, before any
+/// [finalization](crate::FinalizationQueue) hands that target back.
+///
+/// ```
+/// use gleaner::{Heap, Options, Request, Weak};
+///
+/// Heap::new(Options::new())?.attach(|m| {
+///     let weak = m.root(Weak::new(m, m.alloc(7)).unwrap());
+///     assert_eq!(weak.get(m).upgrade(m).as_deref(), Some(&7));
+///     m.collect(Request::Full);
+///     assert!(weak.get(m).upgrade(m).is_none());
+/// })?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[repr(transparent)]
+pub struct Weak<'m, T: ?Sized + 'm>(Cell<'m, T>);
+
+impl<'m, T: ?Sized> Weak<'m, T> {
+    /// A weak reference to `target`.
+    #[inline]
+    pub fn new<S>(m: &'m Mutator<S>, target: Gc<'m, T>) -> Result<Self, Full> {
+        // SAFETY: the information is that of a body with no value.
+        unsafe { Cell::new(m, WEAK_INFO, target, ()) }.map(Self)
+    }
+
+    /// The target, unless it has been found dead.
+    #[inline]
+    pub fn upgrade<S>(self, m: &Mutator<S>) -> Option<Gc<'m, T>> {
+        self.0.key(m)
+    }
+
+    /// Whether the target has been found dead. Unlike [`upgrade`](Self::upgrade), asking does not keep
+    /// it alive through a marking that is under way.
+    #[inline]
+    pub fn is_cleared(self) -> bool {
+        self.0.peek() == 0
+    }
+}
+
+/// A weak key, and a value that is held only while the key lives: even if the value refers to the key.
+///
+/// It is one word. [`WeakMap`](crate::WeakMap) is a table of them.
+#[repr(transparent)]
+pub struct Ephemeron<'m, K: ?Sized + 'm, V>(Cell<'m, K>, PhantomData<fn(V) -> V>);
+
+impl<'m, K: ?Sized, V: Trace<'m> + Pack> Ephemeron<'m, K, V> {
+    /// Ties `value` to `key`.
+    #[inline]
+    pub fn new<S>(m: &'m Mutator<S>, key: Gc<'m, K>, value: V) -> Result<Self, Full> {
+        let info = const { &ephemeron_info(size_of::<Body<Field<V>>>(), V::ENCODING.refers) };
+        // SAFETY: the field's first word is the body's second, and is a slot exactly if it may refer.
+        Ok(Self(unsafe { Cell::new(m, info, key, Field::new(value))? }, PhantomData))
+    }
+
+    /// The key and the value, unless the key has been found dead.
+    #[inline]
+    pub fn get<S>(self, m: &Mutator<S>) -> Option<(Gc<'m, K>, V)> {
+        // Marking now counts the key as live, so it will trace the value if it has not yet.
+        Some((self.0.key(m)?, self.field().get_weak(m)))
+    }
+
+    /// Replaces the value and returns the old one, unless the key has been found dead.
+    #[inline]
+    pub fn replace<S>(self, m: &Mutator<S>, value: V) -> Option<V> {
+        let (_, old) = self.get(m)?;
+        self.field().set(m, value);
+        Some(old)
+    }
+
+    /// Whether the key has been found dead.
+    #[inline]
+    pub fn is_cleared(self) -> bool {
+        self.0.peek() == 0
+    }
+
+    #[inline(always)]
+    fn field(self) -> &'m Field<V> {
+        // SAFETY: `new` made the object with such a field.
+        &unsafe { self.0.body() }.value
+    }
+}
+
+impl<K: ?Sized, V> Ephemeron<'_, K, V> {
+    #[inline(always)]
+    pub(super) fn has_key(self, key: RawObject) -> bool {
+        self.0.peek() == key.address() as u64
+    }
+}
+
+/// Implements what makes a type that wraps a [`Cell`] behave as a `Gc` does.
+macro_rules! like_a_reference {
+    ($name:ident<$key:ident $(, $value:ident)?>) => {
+        impl<$key: ?Sized $(, $value)?> Clone for $name<'_, $key $(, $value)?> {
+            fn clone(&self) -> Self {
+                *self
+            }
+        }
+
+        impl<$key: ?Sized $(, $value)?> Copy for $name<'_, $key $(, $value)?> {}
+
+        impl<$key: ?Sized $(, $value)?> fmt::Debug for $name<'_, $key $(, $value)?> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.debug_struct(stringify!($name)).field("is_cleared", &(self.0.peek() == 0)).finish()
+            }
+        }
+
+        // SAFETY: it is transparently one `Gc`, and `At` changes every brand.
+        unsafe impl<'m, $key: ?Sized + Object<'m> $(, $value: Trace<'m>)?> Trace<'m> for $name<'m, $key $(, $value)?> {
+            type At<'a> = $name<'a, $key::Of<'a> $(, $value::At<'a>)?>;
+            const BRANDED: bool = true;
+            const SHAPE: Shape = Shape::word(true);
+
+            #[inline(always)]
+            fn trace(&self, tracer: &mut Tracer<'_, '_>) {
+                self.0.0.trace(tracer);
+            }
+
+            #[inline(always)]
+            fn update(&mut self, tracer: &mut Tracer<'_, '_>) {
+                self.0.0.update(tracer);
+            }
+        }
+
+        // SAFETY: it packs as its `Gc` does.
+        unsafe impl<$key: ?Sized $(, $value)?> Pack for $name<'_, $key $(, $value)?> {
+            type Width = OneWord;
+            type TaggedWidth = OneWord;
+            const ENCODING: Encoding = Encoding::REFERENCE;
+
+            #[inline(always)]
+            fn pack(self) -> Packed {
+                self.0.0.pack()
+            }
+
+            #[inline(always)]
+            unsafe fn unpack(packed: Packed) -> Self {
+                // SAFETY: the caller's promise is the same.
+                Self(Cell(unsafe { Gc::unpack(packed) }, PhantomData) $(, PhantomData::<fn($value) -> $value>)?)
+            }
+        }
+    };
+}
+
+like_a_reference!(Weak<T>);
+like_a_reference!(Ephemeron<K, V>);
+
+impl<K: ?Sized> Clone for Cell<'_, K> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<K: ?Sized> Copy for Cell<'_, K> {}

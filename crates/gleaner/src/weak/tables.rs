@@ -1,0 +1,180 @@
+//! Hash tables that do not keep their keys alive.
+//!
+//! The collector only clears an entry's cell. A table drops its cleared entries when it would otherwise
+//! grow, so its size stays in proportion to the most that were alive at once.
+
+use std::fmt;
+
+use super::{Ephemeron, Weak};
+use crate::collections::hash;
+use crate::{ByIdentity, Full, Gc, GcMap, Key, Mutator, Object, Pack, Trace};
+
+/// A map whose entries last only while their keys, compared by identity, are alive.
+///
+/// A value may refer to its own key or to others: chains of entries are resolved in linear time. Like a
+/// [`GcMap`], it changes through `&self`, sits inline in an object or a root, and gives wrong answers but
+/// stays safe if threads race to change it.
+///
+/// ```
+/// use gleaner::{Heap, Options, Request, WeakMap};
+///
+/// Heap::new(Options::new())?.attach(|m| {
+///     let state = m.root((m.alloc(1), WeakMap::<i32, u32>::new()));
+///     let (kept, notes) = state.get(m);
+///     notes.insert(m, *kept, 10).unwrap();
+///     notes.insert(m, m.alloc(2), 20).unwrap();
+///     m.collect(Request::Full);
+///     let (kept, notes) = state.get(m);
+///     assert_eq!((notes.get(m, *kept), notes.iter(m).count()), (Some(10), 1));
+/// })?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Trace)]
+pub struct WeakMap<'m, K: ?Sized, V> {
+    entries: GcMap<'m, Ephemeron<'m, K, V>, ()>,
+}
+
+impl<'m, K: ?Sized + Object<'m>, V: Trace<'m> + Pack> WeakMap<'m, K, V> {
+    /// An empty map, which allocates nothing yet.
+    #[inline]
+    pub fn new() -> Self {
+        Self { entries: GcMap::new() }
+    }
+
+    /// The value for `key`.
+    pub fn get<S>(&self, m: &Mutator<S>, key: Gc<'m, K>) -> Option<V> {
+        Some(self.find(m, key)?.get(m)?.1)
+    }
+
+    /// Whether there is an entry for `key`.
+    pub fn contains_key<S>(&self, m: &Mutator<S>, key: Gc<'m, K>) -> bool {
+        self.find(m, key).is_some()
+    }
+
+    /// Sets the value for `key`, and returns the one that it replaces.
+    pub fn insert<S>(&self, m: &'m Mutator<S>, key: Gc<'m, K>, value: V) -> Result<Option<V>, Full> {
+        if let Some(entry) = self.find(m, key) {
+            return Ok(entry.replace(m, value));
+        }
+        let entry = Ephemeron::new(m, key, value)?;
+        self.entries.add_weak(m, hash(m, &ByIdentity(key)), entry, Ephemeron::is_cleared).map(|()| None)
+    }
+
+    /// Takes out the entry for `key`, and returns its value.
+    pub fn remove<S>(&self, m: &'m Mutator<S>, key: Gc<'m, K>) -> Option<V> {
+        let is_wanted = |entry: Ephemeron<'m, K, V>| entry.has_key(Gc::raw(key));
+        let (entry, ()) = self.entries.remove_by(m, hash(m, &ByIdentity(key)), is_wanted)?;
+        Some(entry.get(m)?.1)
+    }
+
+    /// The entries whose keys have not been found dead, in no order.
+    pub fn iter<'s, S>(
+        &self,
+        m: &'s Mutator<S>,
+    ) -> impl Iterator<Item = (Gc<'m, K>, V)> + use<'m, 's, K, V, S> {
+        self.entries.iter().filter_map(|(entry, ())| entry.get(m))
+    }
+
+    /// Drops every entry, and the storage.
+    pub fn clear<S>(&self, m: &'m Mutator<S>) {
+        self.entries.clear(m);
+    }
+
+    fn find<S>(&self, m: &Mutator<S>, key: Gc<'m, K>) -> Option<Ephemeron<'m, K, V>> {
+        self.entries.find_key(hash(m, &ByIdentity(key)), |entry| entry.has_key(Gc::raw(key)))
+    }
+}
+
+/// Gives equal strings, or other values, one object for as long as anything else refers to it.
+///
+/// Like a [`GcMap`], it changes through `&self` and sits inline in an object or a root. Threads that race
+/// to add to it may get different objects for one value, so they should take turns.
+///
+/// ```
+/// use gleaner::{Gc, Heap, InternTable, Options};
+///
+/// Heap::new(Options::new())?.attach(|m| {
+///     let symbols = InternTable::new();
+///     assert!(Gc::ptr_eq(symbols.intern(m, "car").unwrap(), symbols.intern(m, "car").unwrap()));
+/// })?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Trace)]
+pub struct InternTable<'m, T: ?Sized = str> {
+    entries: GcMap<'m, Weak<'m, T>, ()>,
+}
+
+impl<'m, T: ?Sized + Object<'m>> InternTable<'m, T> {
+    /// An empty table, which allocates nothing yet.
+    #[inline]
+    pub fn new() -> Self {
+        Self { entries: GcMap::new() }
+    }
+
+    /// The object that `key` matches.
+    #[inline]
+    pub fn get<S>(&self, m: &Mutator<S>, key: impl Key<Gc<'m, T>>) -> Option<Gc<'m, T>> {
+        self.find(m, hash(m, &key), &key)
+    }
+
+    /// The object that `key` matches or, if there is none, the one from `make`, which it must match.
+    #[inline]
+    pub fn get_or_insert_with<S>(
+        &self,
+        m: &'m Mutator<S>,
+        key: impl Key<Gc<'m, T>>,
+        make: impl FnOnce() -> Result<Gc<'m, T>, Full>,
+    ) -> Result<Gc<'m, T>, Full> {
+        let hash = hash(m, &key);
+        if let Some(known) = self.find(m, hash, &key) {
+            return Ok(known);
+        }
+        let made = make()?;
+        self.entries.add_weak(m, hash, Weak::new(m, made)?, Weak::is_cleared)?;
+        Ok(made)
+    }
+
+    /// The objects that have not been found dead, in no order.
+    pub fn iter<'s, S>(&self, m: &'s Mutator<S>) -> impl Iterator<Item = Gc<'m, T>> + use<'m, 's, T, S> {
+        self.entries.iter().filter_map(|(entry, ())| entry.upgrade(m))
+    }
+
+    #[inline]
+    fn find<S>(&self, m: &Mutator<S>, hash: u64, key: &impl Key<Gc<'m, T>>) -> Option<Gc<'m, T>> {
+        self.entries
+            .find_key(hash, |entry| entry.upgrade(m).is_some_and(|stored| key.matches(stored)))?
+            .upgrade(m)
+    }
+}
+
+impl<'m> InternTable<'m, str> {
+    /// The one string that equals `text`.
+    #[inline]
+    pub fn intern<S>(&self, m: &'m Mutator<S>, text: &str) -> Result<Gc<'m, str>, Full> {
+        self.get_or_insert_with(m, text, || m.alloc_str(text))
+    }
+}
+
+impl<'m, K: ?Sized + Object<'m>, V: Trace<'m> + Pack> Default for WeakMap<'m, K, V> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<'m, T: ?Sized + Object<'m>> Default for InternTable<'m, T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<K: ?Sized, V> fmt::Debug for WeakMap<'_, K, V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WeakMap").finish_non_exhaustive()
+    }
+}
+
+impl<T: ?Sized> fmt::Debug for InternTable<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("InternTable").finish_non_exhaustive()
+    }
+}
