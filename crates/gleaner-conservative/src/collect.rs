@@ -3,8 +3,9 @@
 use std::time::Instant;
 
 use gleaner_core::memory::Addr;
-use gleaner_core::observe::{Cause, Collection, Kind, Phase};
+use gleaner_core::observe::{Cause, Collection, Kind, Phase, RootKind};
 use gleaner_core::sync::Ordering::Relaxed;
+use gleaner_core::trace::RootTimes;
 use gleaner_core::world::StackTop;
 use gleaner_core::{fatal, os};
 
@@ -56,25 +57,31 @@ impl Locked {
     }
 
     fn run_collection(&self, cause: Cause, tuning: &Tuning, stop: Stop<'_>) -> bool {
-        let host = self.heap.host;
+        let (host, observers) = (self.heap.host, &self.heap.observers);
         Heap::set_padding(tuning.interior_pointers);
+        let mut report = observers.start(Kind::Full, cause);
         host.notice(Notice::Started);
         self.update_toggles();
         self.prepare_markers();
         host.notice(Notice::Stopping);
-        let mut report = os::with_libraries_fixed(|| self.pause(cause, tuning, stop));
+        os::with_libraries_fixed(|| self.pause(&mut report, tuning, stop));
+        observers.restarted();
         host.notice(Notice::Restarted);
         if report.kind == Kind::Abandoned {
-            self.markers.borrow_mut().end();
+            report.markers = self.markers.borrow_mut().end();
             self.reach_everything();
-            self.heap.observers.end(&report);
+            let usage = self.heap.usage();
+            (report.used_before, report.used_after) = (usage.in_slabs, usage.in_slabs);
+            report.capacity = usage.capacity;
+            observers.end(&report);
             return false;
         }
 
         let mut clock = Instant::now();
+        observers.enter(Phase::Reclaim);
         host.notice(Notice::ReclaimStarted);
         self.queue_finalizers();
-        self.markers.borrow_mut().end();
+        report.markers = self.markers.borrow_mut().end();
         self.disclaim();
         self.clear_long_links();
         self.check_guards();
@@ -84,29 +91,31 @@ impl Locked {
         self.reclaim(cause, tuning, &mut report);
         host.notice(Notice::ReclaimEnded);
         report.phases.charge(Phase::Reclaim, &mut clock);
-        self.heap.observers.end(&report);
+        observers.end(&report);
         host.notice(Notice::Ended(&report));
         true
     }
 
     /// All that happens with the world stopped. Nothing here may call `malloc`.
-    fn pause(&self, cause: Cause, tuning: &Tuning, stop: Stop<'_>) -> Collection {
-        let host = self.heap.host;
+    fn pause(&self, report: &mut Collection, tuning: &Tuning, stop: Stop<'_>) {
+        let (host, observers) = (self.heap.host, &self.heap.observers);
         self.list_segments(tuning.scan_libraries);
-        let start = Instant::now();
+        let (start, asked_at) = (observers.stopping(report), os::monotonic_time());
         let mut clock = start;
         self.stop_world();
-        let mut report = self.heap.observers.begin(cause);
+        self.for_each_stopped(asked_at, |thread| observers.suspended(thread));
+        observers.stopped(report);
         report.phases.charge(Phase::Stop, &mut clock);
         host.notice(Notice::Stopped);
 
+        observers.enter(Phase::Mark);
         host.notice(Notice::MarkStarted);
         self.markers.borrow_mut().begin(Marker::new(self.heap, tuning.interior_pointers));
         self.condemn();
-        self.push_static_roots();
-        self.push_weak_table_roots();
-        host.push_roots();
-        report.roots = self.markers.borrow().root_times;
+        report.roots_by_kind.add(RootKind::Globals, self.cost_of_roots(|| self.push_static_roots()));
+        report.roots_by_kind.add(RootKind::Finalizers, self.cost_of_roots(|| self.push_weak_table_roots()));
+        report.roots_by_kind.add(RootKind::Threads, self.cost_of_roots(|| host.push_roots()));
+        report.roots = report.roots_by_kind.total();
         report.phases.charge(Phase::Roots, &mut clock);
 
         let finished = !stop() && self.markers.borrow_mut().trace(stop);
@@ -124,15 +133,28 @@ impl Locked {
         if finished {
             host.notice(Notice::MarkEnded);
         }
+        observers.restarting(report);
         host.notice(Notice::Restarting);
         self.restart_world();
         report.pause = start.elapsed();
-        report
+        self.for_each_stopped(asked_at, |thread| observers.resumed(thread.id));
+    }
+
+    /// Runs `push`. All its time counts as finding, but what went on marking from stacks.
+    fn cost_of_roots(&self, push: impl FnOnce()) -> RootTimes {
+        let began = Instant::now();
+        push();
+        let RootTimes { slots, processing, .. } = std::mem::take(&mut self.markers.borrow_mut().root_times);
+        RootTimes::new(slots, began.elapsed().saturating_sub(processing), processing)
     }
 
     fn push_weak_table_roots(&self) {
         let mut markers = self.markers.borrow_mut();
-        self.finalizers.borrow().for_each_root(|root: Addr| markers.mark(root));
-        self.links.borrow().for_each_root(|root| markers.mark(root));
+        let mut mark = |root: Addr| {
+            markers.root_times.slots += 1;
+            markers.mark(root);
+        };
+        self.finalizers.borrow().for_each_root(&mut mark);
+        self.links.borrow().for_each_root(mark);
     }
 }

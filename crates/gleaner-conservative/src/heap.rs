@@ -6,7 +6,7 @@ use std::fmt;
 use std::ops::Deref;
 
 use gleaner_core::memory::{Bytes, Span, Table};
-use gleaner_core::observe::{Observers, Statistics};
+use gleaner_core::observe::{Listeners, Observers, Statistics};
 use gleaner_core::options::{OptionError, Options};
 use gleaner_core::os::{self, MapError};
 use gleaner_core::sync::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed, Padded};
@@ -234,6 +234,11 @@ impl Locked {
         self.heap.observers.statistics()
     }
 
+    /// The listeners. They are behind the lock so that no thread is stopped while it changes one.
+    pub fn listeners(&self) -> &Listeners {
+        self.heap.observers.listeners()
+    }
+
     /// Limits the memory in slabs, unless the `heap` option does.
     pub fn set_limit(&self, limit: Option<Bytes>) {
         self.sizing.borrow_mut().set_limit(self.heap.options.settings().heap.or(limit));
@@ -255,6 +260,7 @@ impl Locked {
             counters.capacity.store(capacity.get(), Relaxed);
             counters.peak_capacity.fetch_max(capacity.get(), Relaxed);
             let _uncancelled = os::NoCancellation::new();
+            self.heap.observers.resized(capacity);
             self.heap.host.notice(Notice::Resized(capacity));
         }
     }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use gleaner_core::memory::Bytes;
-use gleaner_core::observe::{Observers, Statistics};
+use gleaner_core::observe::{Listeners, Observers, Statistics};
 use gleaner_core::options::{Options, Settings};
 use gleaner_core::sync::{Arc, AtomicBool, AtomicU64, Mutex};
 use gleaner_core::trace::Crew;
@@ -132,6 +132,11 @@ impl<R: Runtime> Heap<R> {
     /// What the heap has done so far.
     pub fn statistics(&self) -> Statistics {
         self.shared().observers.statistics()
+    }
+
+    /// The listeners that can be set, read back and removed while the heap runs.
+    pub fn listeners(&self) -> &Listeners {
+        self.shared().observers.listeners()
     }
 
     /// The most memory that objects can take.

@@ -53,8 +53,9 @@ pub use weak::FinalizationQueue;
 /// Events and statistics.
 pub mod observe {
     pub use gleaner_core::observe::{
-        Cause, Collection, Destination, Evacuation, Event, Kind, Listener, Overrun, Phase, PhaseTimes,
-        Statistics, WorkerReport,
+        Cause, Collection, Destination, Evacuation, Event, Kind, Listener, Listeners, Overrun, Phase,
+        PhaseTimes, RootKind, RootsByKind, Statistics, StoppedThread, ThreadEvent, ThreadListener,
+        WorkerReport,
     };
     pub use gleaner_core::trace::RootTimes;
 }

@@ -6,6 +6,7 @@
 use std::cell::RefMut;
 
 use gleaner_core::memory::{Addr, Bytes, Span};
+use gleaner_core::observe::WorkerReport;
 use gleaner_core::os;
 use gleaner_core::sync::Arc;
 use gleaner_core::trace::{
@@ -78,14 +79,16 @@ impl Markers {
         self.tracer().trace_until(&marker, stop)
     }
 
-    /// Ends the trace, with the world running.
-    pub(crate) fn end(&mut self) {
-        self.tracer().release(&mut |(), _| {});
+    /// Ends the trace, with the world running, and returns each marker's report.
+    pub(crate) fn end(&mut self) -> Vec<WorkerReport> {
+        let mut reports = Vec::new();
+        self.tracer().release(&mut |(), cost| reports.push(WorkerReport::default().with_sharing(cost)));
         self.scratch.release();
         self.marker = None;
         if !self.standing {
             self.parallel = None;
         }
+        reports
     }
 
     /// Marks the object that holds `address`, if any.
@@ -109,6 +112,7 @@ impl Markers {
     /// It must stay readable until the trace ends.
     pub(crate) unsafe fn push_later(&mut self, span: Span) {
         self.root_bytes += span.size();
+        self.root_times.slots += span.size().words();
         // SAFETY: the caller's promise.
         self.tracer().add_root(unsafe { Task::words_in(span) });
     }

@@ -1,5 +1,8 @@
 //! Stopping threads, and sparing those that are blocked.
 
+use std::time::Duration;
+
+use gleaner_core::observe::StoppedThread;
 use gleaner_core::os::{self, ThreadId};
 use gleaner_core::sync::Ordering::Relaxed;
 use gleaner_core::world::StackTop;
@@ -29,6 +32,15 @@ impl Locked {
         });
         self.threads.borrow_mut().are_stopped = true;
         self.for_each_running(|thread| self.heap.host.notice(Notice::ThreadStopped(thread.info().id.get())));
+    }
+
+    /// Visits the threads that a collection stops and lets go, which were asked to stop at `asked_at`.
+    pub(crate) fn for_each_stopped(&self, asked_at: Duration, visit: impl Fn(&StoppedThread)) {
+        self.for_each_running(|thread| {
+            if !self.is_suspended(thread.info().id.get()) {
+                visit(&thread.stoppable.describe(asked_at));
+            }
+        });
     }
 
     pub(crate) fn restart_world(&self) {

@@ -1,10 +1,12 @@
 //! The report of one collection.
 
 use std::fmt;
+use std::ops::{AddAssign, Range};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::memory::Bytes;
-use crate::trace::RootTimes;
+use crate::trace::{RootTimes, SharingCost};
 
 /// Declares a public enum whose variants have names for people.
 macro_rules! named_enum {
@@ -17,11 +19,16 @@ macro_rules! named_enum {
         impl $name {
             /// Every variant.
             pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// Its name in logs and recordings.
+            pub const fn name(self) -> &'static str {
+                match self { $(Self::$variant => $text,)* }
+            }
         }
 
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(match self { $(Self::$variant => $text,)* })
+                f.pad(self.name())
             }
         }
     };
@@ -111,22 +118,111 @@ named_enum! {
     }
 }
 
+named_enum! {
+    /// Where roots come from.
+    RootKind {
+        /// The threads' own: what they report or, in the conservative heap, their stacks and registers.
+        Threads = "threads",
+        /// Those of no thread: what the runtime reports or, in the conservative heap, static data.
+        Globals = "globals",
+        /// Pins, and the precise heap's ambiguous roots.
+        Pinned = "pinned",
+        /// Objects that wait for their finalizers.
+        Finalizers = "finalizers",
+    }
+}
+
+/// The cost of each [`RootKind`]. The thread that leads a pause bears all of it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RootsByKind([RootTimes; RootKind::ALL.len()]);
+
+impl RootsByKind {
+    /// The cost of one kind.
+    pub fn get(&self, kind: RootKind) -> RootTimes {
+        self.0[kind as usize]
+    }
+
+    #[doc(hidden)]
+    pub fn add(&mut self, kind: RootKind, times: RootTimes) {
+        self.0[kind as usize] += times;
+    }
+
+    #[doc(hidden)]
+    pub fn total(&self) -> RootTimes {
+        let mut total = RootTimes::default();
+        self.0.iter().for_each(|&times| total += times);
+        total
+    }
+}
+
+impl AddAssign for RootsByKind {
+    fn add_assign(&mut self, other: Self) {
+        RootKind::ALL.iter().for_each(|&kind| self.add(kind, other.get(kind)));
+    }
+}
+
 /// The time that a pause spent in each [`Phase`].
 #[derive(Clone, Debug, Default)]
-pub struct PhaseTimes([Duration; Phase::ALL.len()]);
+pub struct PhaseTimes {
+    totals: [Duration; Phase::ALL.len()],
+    /// In the order of time. No pause has this many.
+    steps: [Option<(Phase, Duration)>; 20],
+}
 
 impl PhaseTimes {
     /// The time spent in `phase`.
     pub fn get(&self, phase: Phase) -> Duration {
-        self.0[phase as usize]
+        self.totals[phase as usize]
     }
 
     /// Charges the time since `clock` to `phase`, and sets `clock` to now.
     #[doc(hidden)]
     pub fn charge(&mut self, phase: Phase, clock: &mut Instant) {
         let now = Instant::now();
-        self.0[phase as usize] += now - std::mem::replace(clock, now);
+        let time = now - std::mem::replace(clock, now);
+        self.totals[phase as usize] += time;
+        let count = self.steps().count();
+        match &mut self.steps[count.saturating_sub(1)..] {
+            [Some((last, length)), ..] if *last == phase => *length += time,
+            [free @ None, ..] | [_, free, ..] => *free = Some((phase, time)),
+            _ => {}
+        }
     }
+
+    /// The phases as they followed each other. One may come several times.
+    pub(super) fn steps(&self) -> impl Iterator<Item = (Phase, Duration)> {
+        self.steps.iter().map_while(|&step| step)
+    }
+}
+
+/// A thread that a pause had to wait for.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct StoppedThread {
+    /// The kernel's id for it, as `gettid` gives.
+    pub id: u32,
+    /// Its name when it attached, in the precise heap.
+    pub name: Option<Arc<str>>,
+    /// From when it was asked to stop until it had.
+    pub time_to_stop: Duration,
+}
+
+impl StoppedThread {
+    #[doc(hidden)]
+    pub fn new(id: u32, name: Option<Arc<str>>, time_to_stop: Duration) -> Self {
+        Self { id, name, time_to_stop }
+    }
+}
+
+/// What a region holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "these are the precise heap's terms")]
+pub enum RegionUse {
+    Free,
+    Young,
+    Old,
+    Candidate,
+    Large,
 }
 
 /// One pause.
@@ -139,14 +235,24 @@ pub struct Collection {
     pub kind: Kind,
     /// Why it ran.
     pub cause: Cause,
+    /// When it asked threads to stop, counted from the making of the heap.
+    pub start: Duration,
     /// From asking threads to stop until they were free to run.
     pub pause: Duration,
-    /// Where that time went.
+    /// What it was meant to stay under. The conservative heap has no goal.
+    pub goal: Option<Duration>,
+    /// How long its roots and evacuation were expected to take, if it evacuated.
+    pub predicted: Option<Duration>,
+    /// The last thread to stop, if any had to be waited for.
+    pub slowest_thread: Option<StoppedThread>,
+    /// Where the time went. The conservative heap reclaims after the pause.
     pub phases: PhaseTimes,
     /// Why it missed the pause goal, if it did.
     pub overrun: Option<Overrun>,
     /// The cost of the roots.
     pub roots: RootTimes,
+    /// The same, by kind of root.
+    pub roots_by_kind: RootsByKind,
     /// Bytes in objects, live or not, before it.
     pub used_before: Bytes,
     /// Bytes in objects after it.
@@ -155,6 +261,11 @@ pub struct Collection {
     pub capacity: Bytes,
     /// What was copied, unless it was a full collection.
     pub evacuation: Evacuation,
+    /// Each worker that marked in the pause. These copy nothing.
+    pub markers: Vec<WorkerReport>,
+    /// The regions as it found them, if the recording wanted a map.
+    #[doc(hidden)]
+    pub regions: Vec<RegionUse>,
 }
 
 /// The evacuation in one pause.
@@ -180,10 +291,14 @@ impl Evacuation {
     }
 }
 
-/// One worker's share of an evacuation.
+/// One worker's share of an evacuation or of marking.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct WorkerReport {
+    /// Its number. Worker 0 is the thread that led the pause.
+    pub index: usize,
+    /// For any other worker, from when it first joined in until it last left.
+    pub helped: Option<Range<Instant>>,
     /// Bytes copied to survivor space.
     pub survived: Bytes,
     /// Bytes copied to old space.
@@ -202,4 +317,14 @@ pub struct WorkerReport {
     pub steals: usize,
     /// Time spent without work.
     pub termination: Duration,
+}
+
+impl WorkerReport {
+    /// Adds what the tracer knows of the worker.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_sharing(self, cost: SharingCost) -> Self {
+        let SharingCost { worker, helped, steals, termination } = cost;
+        Self { index: worker, helped: helped.map(|(from, to)| from..to), steals, termination, ..self }
+    }
 }

@@ -3,13 +3,14 @@
 mod text;
 
 use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use text::OptionError;
 
 use crate::memory::Bytes;
 use crate::observe::Listener;
-use crate::sync::Arc;
 
 const VARIABLE: &str = "GLEANER_OPTIONS";
 
@@ -34,6 +35,11 @@ pub struct Settings {
     pub headroom: Option<Bytes>,
     pub safepoint_timeout: Option<Duration>,
     pub log: bool,
+    pub log_details: bool,
+    pub record: Option<PathBuf>,
+    pub snapshot: Option<PathBuf>,
+    pub layout_stats: Option<PathBuf>,
+    pub keep_files: bool,
     pub verify: bool,
     pub stress: Option<usize>,
     pub fail_evacuation: Option<usize>,
@@ -91,7 +97,41 @@ impl Options {
 
     /// Writes a line to standard error for each collection.
     pub fn log(mut self, on: bool) -> Self {
-        self.0.log = on;
+        (self.0.log, self.0.log_details) = (on, false);
+        self
+    }
+
+    /// Logs each collection's roots, ages and workers too. As text it is `log=details`.
+    pub fn log_details(mut self) -> Self {
+        (self.0.log, self.0.log_details) = (true, true);
+        self
+    }
+
+    /// Records every collection in a file for `gleaner report` or Perfetto.
+    ///
+    /// If a running process or an earlier heap of this one has the name, as here and in the next two
+    /// options, the process id is added to it. A file that cannot be written costs one warning.
+    pub fn record(mut self, file: impl Into<PathBuf>) -> Self {
+        self.0.record = Some(file.into());
+        self
+    }
+
+    /// Writes the reachable objects to a file for `gleaner report` or Chrome's DevTools: when memory first
+    /// runs out, or else when the last thread detaches (in the conservative heap, at exit).
+    pub fn snapshot(mut self, file: impl Into<PathBuf>) -> Self {
+        self.0.snapshot = Some(file.into());
+        self
+    }
+
+    /// Writes the counts of scanned objects' layouts at exit. It needs the Cargo feature `layout-stats`.
+    pub fn layout_stats(mut self, file: impl Into<PathBuf>) -> Self {
+        self.0.layout_stats = Some(file.into());
+        self
+    }
+
+    /// Never replaces an output file that is not empty, but adds the process id to the name.
+    pub fn keep_files(mut self, on: bool) -> Self {
+        self.0.keep_files = on;
         self
     }
 

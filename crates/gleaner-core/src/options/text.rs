@@ -3,6 +3,7 @@
 use std::fmt;
 use std::num::IntErrorKind;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{Options, Settings};
@@ -15,6 +16,9 @@ const TIMES: RangeInclusive<Duration> = Duration::from_micros(10)..=Duration::fr
 
 type Setter = fn(&mut Settings, &str) -> Result<(), String>;
 
+/// The options whose values keep their case.
+const FILE_OPTIONS: [&str; 3] = ["record", "snapshot", "layout-stats"];
+
 const OPTIONS: &[(&str, Setter)] = &[
     ("heap", |settings, text| set(&mut settings.heap, unless(text, "auto", str::parse))),
     ("workers", |settings, text| set(&mut settings.workers, unless(text, "auto", count))),
@@ -23,7 +27,15 @@ const OPTIONS: &[(&str, Setter)] = &[
     ("safepoint-timeout", |settings, text| {
         set(&mut settings.safepoint_timeout, unless(text, "auto", duration))
     }),
-    ("log", |settings, text| set(&mut settings.log, switch(text))),
+    ("log", |settings, text| {
+        settings.log_details = matches!(text, "details" | "detail");
+        let on = if settings.log_details { Ok(true) } else { switch(text) };
+        set(&mut settings.log, on.map_err(|_| "expected on, off, details or no value".into()))
+    }),
+    ("record", |settings, text| set(&mut settings.record, file(text))),
+    ("snapshot", |settings, text| set(&mut settings.snapshot, file(text))),
+    ("layout-stats", |settings, text| set(&mut settings.layout_stats, file(text))),
+    ("keep-files", |settings, text| set(&mut settings.keep_files, switch(text))),
     ("verify", |settings, text| set(&mut settings.verify, switch(text))),
     ("stress", |settings, text| set(&mut settings.stress, unless(text, "off", count))),
     ("fail-evacuation", |settings, text| set(&mut settings.fail_evacuation, unless(text, "off", count))),
@@ -65,13 +77,30 @@ impl std::error::Error for OptionError {}
 
 impl Options {
     /// Applies a list in the syntax of `GLEANER_OPTIONS`, such as `heap=512m,workers=2,verify`.
-    /// Commas or line ends separate the items; case and spaces around them do not matter.
+    /// Commas or line ends separate the items; case and spaces around them do not matter. A value may be
+    /// put in double quotes, inside which a quote is written twice.
     pub fn apply(self, list: &str) -> Result<Self, OptionError> {
-        let items = list.trim_start_matches('\u{feff}').split([',', '\n']).map(str::trim);
-        items.filter(|item| !item.is_empty()).try_fold(self, |options, item| {
+        let mut is_quoted = false;
+        let items = list.trim_start_matches('\u{feff}').split(|letter| {
+            is_quoted ^= letter == '"';
+            !is_quoted && matches!(letter, ',' | '\n')
+        });
+        items.map(str::trim).filter(|item| !item.is_empty()).try_fold(self, |options, item| {
             let (name, value) = item.split_once('=').unwrap_or((item, ""));
-            options.set(name, value)
+            match value.trim().strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+                Some(quoted) => options.set(name, &quoted.replace("\"\"", "\"")),
+                None if value.contains('"') => {
+                    Err(OptionError::new(item, "quotes must enclose the whole value"))
+                }
+                None => options.set(name, value),
+            }
         })
+    }
+
+    /// An item for [`apply`](Self::apply) that gives option `name` this `value`, whatever is in it.
+    #[doc(hidden)]
+    pub fn item(name: &str, value: &str) -> String {
+        format!("{name}=\"{}\"", value.replace('"', "\"\""))
     }
 
     /// Sets one option from text, as for a command-line flag. A switch takes an empty value as "on".
@@ -83,7 +112,8 @@ impl Options {
             let names: Vec<_> = OPTIONS.iter().map(|(known, _)| *known).collect();
             return Err(OptionError::new(typed, format!("the options are {}", names.join(", "))));
         };
-        let value = value.to_ascii_lowercase();
+        let value =
+            if FILE_OPTIONS.contains(&&*clean_name) { value.to_owned() } else { value.to_ascii_lowercase() };
         // Checking the value alone keeps another option's fault from being blamed on this one.
         let mut alone = Settings::default();
         setter(&mut alone, &value)
@@ -147,6 +177,13 @@ fn duration(text: &str) -> Result<Duration, String> {
     let unit = if text.ends_with(|last: char| last.is_ascii_digit()) { "ms" } else { "" };
     humantime::parse_duration(&format!("{text}{unit}"))
         .map_err(|_| "expected a time such as 10ms, 500us or 0.5s".into())
+}
+
+fn file(text: &str) -> Result<Option<PathBuf>, String> {
+    match text {
+        "" => Err("expected the name of a file, or off".into()),
+        _ => Ok((!text.eq_ignore_ascii_case("off")).then(|| text.into())),
+    }
 }
 
 fn switch(text: &str) -> Result<bool, String> {

@@ -4,6 +4,7 @@ mod futex;
 mod loader;
 mod machine;
 mod mapping;
+mod output;
 mod posix;
 mod probe;
 mod processor;
@@ -19,11 +20,12 @@ pub use machine::{
     address_space_limit, machine_memory, memory_limit, peak_resident_memory, resident_memory, usable_cpus,
 };
 pub use mapping::{HUGE_PAGE, MapError, Mapping, page_size};
+pub use output::{GuardedFile, at_exit, monotonic_time, thread_name};
 pub use posix::{Lifeline, NoCancellation, SavedErrno, ThreadId, is_detached, on_fork};
 pub use probe::{for_each_readable, is_mapped, is_readable, mapped_tail};
 pub use processor::prefetch;
 pub use signal::{handle_signal, signal_stack_end, unblock_signal};
 pub use stack::{own_stack, stack_pointer, wipe_stack, with_registers_on_stack};
 pub use stderr::write_line;
-pub use thread::{Spawned, describe_thread, fork, spawn};
+pub use thread::{Spawned, fork, identify_thread, spawn};
 pub use thread_word::{set_thread_word, thread_pointer, thread_word};

@@ -61,8 +61,8 @@ pub fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) -> io::
     Ok(Spawned(id))
 }
 
-/// The calling thread's name and the kernel's id for it, for messages.
-pub fn describe_thread() -> String {
+/// The kernel's id for the calling thread, and its name.
+pub fn identify_thread() -> (u32, std::sync::Arc<str>) {
     let mut name = [0_u8; 16];
     // SAFETY: the kernel writes at most 16 bytes, ending in a zero.
     let id = unsafe {
@@ -70,7 +70,7 @@ pub fn describe_thread() -> String {
         libc::gettid()
     };
     let (thread, short) = (std::thread::current(), CStr::from_bytes_until_nul(&name).unwrap_or_default());
-    format!("`{}` (id {id})", thread.name().unwrap_or(&short.to_string_lossy()).escape_debug())
+    (id as u32, thread.name().unwrap_or(&short.to_string_lossy()).into())
 }
 
 /// Forks, and returns the child's id, or 0 in the child.

@@ -12,7 +12,7 @@ mod sharing;
 mod termination;
 mod worklist;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use crew::Crew;
 pub use parallel::ParallelTracer;
@@ -55,6 +55,10 @@ pub trait Job: Sync {
 /// What sharing work cost one worker in one trace.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SharingCost {
+    /// The worker's index.
+    pub worker: usize,
+    /// When a helper first joined in and last left.
+    pub helped: Option<(Instant, Instant)>,
     /// Batches taken from other workers.
     pub steals: usize,
     /// Time spent without work, waiting for more or for the end.

@@ -51,7 +51,9 @@ impl<J: Job> ParallelTracer<J> {
             if team.termination.enter() {
                 let Helper { tasks, worker, cost } = &mut *self.helpers[index - 1].lock();
                 let worker = worker.get_or_insert_with(|| job.new_worker(index));
+                let joined = cost.helped.map_or_else(Instant::now, |(first, _)| first);
                 team.work(index, worker, tasks, cost, &mut || false);
+                (cost.worker, cost.helped) = (index, Some((joined, Instant::now())));
             }
         };
         self.crew.run(&help, || team.work(0, worker, tasks, &mut self.leader_cost, stop));

@@ -105,6 +105,13 @@ pub struct RootTimes {
     pub processing: Duration,
 }
 
+impl RootTimes {
+    #[doc(hidden)]
+    pub fn new(slots: usize, finding: Duration, processing: Duration) -> Self {
+        Self { slots, finding, processing }
+    }
+}
+
 impl std::ops::AddAssign for RootTimes {
     fn add_assign(&mut self, other: Self) {
         self.slots += other.slots;

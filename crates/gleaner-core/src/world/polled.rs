@@ -7,6 +7,7 @@
 use std::ops::Deref;
 use std::time::{Duration, Instant};
 
+use crate::observe::StoppedThread;
 use crate::os;
 use crate::sync::{Arc, AtomicBool, Condvar, Mutex, MutexGuard, Ordering::Relaxed};
 
@@ -16,7 +17,8 @@ pub struct Member<T> {
     poll: AtomicBool,
     /// Written under the world's lock.
     is_parked: AtomicBool,
-    description: String,
+    id: u32,
+    name: std::sync::Arc<str>,
     data: T,
 }
 
@@ -24,6 +26,11 @@ impl<T> Member<T> {
     /// The flag that asks this thread to come to a safepoint.
     pub fn poll_flag(&self) -> &AtomicBool {
         &self.poll
+    }
+
+    /// The kernel's id for the thread, and its name when it attached.
+    pub fn identity(&self) -> (u32, &str) {
+        (self.id, &self.name)
     }
 }
 
@@ -41,6 +48,8 @@ struct State<T> {
     /// Threads that will count as running the moment the world restarts.
     waiting: usize,
     restarts: u64,
+    /// While threads are being waited for: since when, and those that have stopped.
+    arrivals: Option<(Instant, Vec<StoppedThread>)>,
 }
 
 /// The threads of one heap.
@@ -60,7 +69,13 @@ impl<T> World<T> {
     /// A world that names, on standard error, each thread that takes longer than `patience` to stop.
     pub fn new(patience: Duration) -> Self {
         Self {
-            state: Mutex::new(State { members: Vec::new(), running: 0, waiting: 0, restarts: 0 }),
+            state: Mutex::new(State {
+                members: Vec::new(),
+                running: 0,
+                waiting: 0,
+                restarts: 0,
+                arrivals: None,
+            }),
             stopping: AtomicBool::new(false),
             all_parked: Condvar::default(),
             restarted: Condvar::default(),
@@ -70,10 +85,10 @@ impl<T> World<T> {
 
     /// Adds the calling thread, running, after any pause in progress.
     pub fn attach(&self, data: T) -> Arc<Member<T>> {
-        let description = os::describe_thread();
+        let (id, name) = os::identify_thread();
         let mut state = self.run(self.state.lock(), None);
         let (poll, is_parked) = (AtomicBool::new(self.is_stopping()), AtomicBool::new(false));
-        let member = Arc::new(Member { poll, is_parked, description, data });
+        let member = Arc::new(Member { poll, is_parked, id, name, data });
         state.members.push(Arc::clone(&member));
         member
     }
@@ -82,7 +97,7 @@ impl<T> World<T> {
     pub fn detach(&self, member: &Arc<Member<T>>) {
         let mut state = self.state.lock();
         state.members.retain(|other| !Arc::ptr_eq(other, member));
-        self.stop_running(&mut state, None);
+        self.stop_running(&mut state, Some(member));
     }
 
     /// Lets pauses go on without the calling thread, which is running.
@@ -125,15 +140,27 @@ impl<T> World<T> {
     /// Stops every thread but the caller, which is running. If another thread got there first, sits
     /// out its pause instead and returns `None`.
     pub fn stop(&self, member: &Member<T>) -> Option<Stopped<'_, T>> {
+        self.stop_after(member, || ()).map(|(stopped, ())| stopped)
+    }
+
+    /// Like [`stop`](Self::stop), but first calls `announce`, with no lock held, if the caller is to lead.
+    pub fn stop_after<A>(
+        &self,
+        member: &Member<T>,
+        announce: impl FnOnce() -> A,
+    ) -> Option<(Stopped<'_, T>, A)> {
         let mut state = self.state.lock();
         self.stop_running(&mut state, Some(member));
         if self.is_stopping() {
             drop(self.run(state, Some(member)));
             return None;
         }
-        let stopped = self.lead(state);
+        self.stopping.store(true, Relaxed);
+        drop(state);
+        let announced = announce();
+        let stopped = self.lead(self.state.lock());
         member.is_parked.store(false, Relaxed);
-        Some(stopped)
+        Some((stopped, announced))
     }
 
     /// Like [`stop`](Self::stop), but only if the caller is the one thread running, so it never waits.
@@ -149,6 +176,7 @@ impl<T> World<T> {
         self.stopping.store(true, Relaxed);
         if state.running > 0 {
             state.summon();
+            state.arrivals = Some((Instant::now(), Vec::new()));
         }
         let mut complain_at = (state.running > 0).then(|| Instant::now() + self.patience);
         while state.running > 0 {
@@ -159,18 +187,24 @@ impl<T> World<T> {
             if complain_at.take_if(|time| Instant::now() >= *time).is_some() {
                 for late in state.members.iter().filter(|member| !member.is_parked.load(Relaxed)) {
                     os::write_line(format_args!(
-                        "gleaner: thread {} has not reached a safepoint in {:?}, and a collection is waiting \
+                        "gleaner: thread `{}` (id {}) has not reached a safepoint in {:?}, and a collection is waiting \
                          for it. It must call `safepoint` often, and wait only inside `blocking`.",
-                        late.description, self.patience
+                        late.name.escape_debug(),
+                        late.id,
+                        self.patience
                     ));
                 }
             }
         }
-        Stopped { world: self, members: state.members.clone() }
+        let arrivals = state.arrivals.take().map(|(_, threads)| threads).unwrap_or_default();
+        Stopped { world: self, members: state.members.clone(), arrivals }
     }
 
     fn stop_running(&self, state: &mut State<T>, member: Option<&Member<T>>) {
         member.inspect(|member| member.is_parked.store(true, Relaxed));
+        if let (Some(member), Some((since, threads))) = (member, &mut state.arrivals) {
+            threads.push(StoppedThread::new(member.id, Some(member.name.clone()), since.elapsed()));
+        }
         state.running -= 1;
         if state.running == 0 && self.is_stopping() {
             self.all_parked.notify_one();
@@ -206,9 +240,15 @@ impl<T> State<T> {
 pub struct Stopped<'a, T> {
     world: &'a World<T>,
     members: Vec<Arc<Member<T>>>,
+    arrivals: Vec<StoppedThread>,
 }
 
 impl<T> Stopped<'_, T> {
+    /// Takes the list of the threads that had to be waited for, in the order in which they stopped.
+    pub fn take_arrivals(&mut self) -> Vec<StoppedThread> {
+        std::mem::take(&mut self.arrivals)
+    }
+
     /// Every attached thread.
     pub fn members(&self) -> &[Arc<Member<T>>] {
         &self.members

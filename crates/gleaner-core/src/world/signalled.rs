@@ -16,9 +16,10 @@ use std::ffi::c_int;
 use std::time::{Duration, Instant};
 
 use crate::memory::Addr;
+use crate::observe::StoppedThread;
 use crate::os::{self, Lifeline};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::{AtomicU32, AtomicUsize, spin_loop};
+use crate::sync::{AtomicU32, AtomicU64, AtomicUsize, spin_loop};
 
 const RUNNING: u32 = 0;
 const REQUESTED: u32 = 1;
@@ -52,6 +53,8 @@ pub struct Stoppable {
     /// Relaxed, both: `state` or the stopper's lock publishes them.
     pointer: AtomicUsize,
     signal_stack_end: AtomicUsize,
+    /// When it last stopped, in nanoseconds of [`os::monotonic_time`]. Relaxed, for the same reason.
+    stopped_at: AtomicU64,
     lifeline: Lifeline,
 }
 
@@ -106,6 +109,12 @@ impl Stoppable {
         true
     }
 
+    /// Describes a thread that has stopped, and was asked to at this [`os::monotonic_time`].
+    pub fn describe(&self, asked_at: Duration) -> StoppedThread {
+        let time = Duration::from_nanos(self.stopped_at.load(Relaxed)).saturating_sub(asked_at);
+        StoppedThread::new(self.lifeline.kernel_id(), None, time)
+    }
+
     /// Lets the thread go on, and says whether it was stopped.
     pub fn resume(&self) -> bool {
         // Release pairs with the Acquire in `obey`: the thread sees all that the stopper wrote.
@@ -124,6 +133,7 @@ impl Stoppable {
         let _errno = os::SavedErrno::new();
         // The kernel saved the registers above this frame, and below the red zone.
         self.set_top(StackTop::at(os::stack_pointer()));
+        self.stopped_at.store(os::monotonic_time().as_nanos() as u64, Relaxed);
         self.state.store(PARKED, Release);
         os::wake_all(&self.state);
         while self.state.load(Acquire) == PARKED {

@@ -120,13 +120,11 @@ impl Background {
             return if heap.cycle.candidates.lock().is_empty() { LONG_NAP } else { SHORT_NAP };
         };
         // Waiting for mutators to stop could hang on one that never polls, so they get the flag instead.
-        let since = Instant::now();
         let Some(stopped) = heap.world.stop_if_alone() else {
             heap.world.summon();
             return SHORT_NAP;
         };
-        heap.collect(&stopped, Order::Ordinary, cause, since);
-        drop(stopped);
+        heap.collect(stopped, heap.announce(&Order::Ordinary, cause), Order::Ordinary, || ());
         if heap.destructors.is_waiting() {
             heap.world.summon();
         }

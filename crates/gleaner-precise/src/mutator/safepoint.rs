@@ -169,10 +169,10 @@ impl<R: Runtime> Mutator<R> {
         inspect: impl FnOnce(&Self, &mut Space) -> T,
     ) -> Option<(Kind, T)> {
         self.away(|mutator| {
-            let (heap, began) = (mutator.shared(), Instant::now());
-            let stopped = heap.world.stop(&mutator.thread)?;
-            let kind = heap.collect(&stopped, order, cause, began);
-            Some((kind, inspect(mutator, &mut heap.space.lock())))
+            let heap = mutator.shared();
+            let (stopped, announced) =
+                heap.world.stop_after(&mutator.thread, || heap.announce(&order, cause))?;
+            Some(heap.collect(stopped, announced, order, || inspect(mutator, &mut heap.space.lock())))
         })
     }
 

@@ -15,9 +15,13 @@ impl<R: Runtime> Pause<'_, R> {
     /// Evacuates everything young and, if `mixed`, the candidates that there is time for.
     pub(super) fn evacuate(&mut self, threshold: u8, mixed: bool) {
         let (heap, memory) = (self.heap, &*self.heap.memory);
+        self.enter(Phase::Evacuate);
         let old = if mixed { self.pick_candidates() } else { Group::default() };
+        let (allocated, old_work) =
+            (heap.space.lock().budget.small, copying_work(old.live, old.referrers.len()));
+        self.report.predicted = Some(self.collector.policy.predict_pause(allocated, old_work));
         let old_wanted = if old.regions.is_empty() { Attributes::FREE } else { Attributes::CANDIDATE };
-        let pinned = self.roots.pinned(old_wanted, &mut self.report.roots);
+        let pinned = self.roots.pinned(old_wanted, &mut self.report.roots_by_kind);
         self.charge(Phase::Roots);
         let mut set = CollectionSet::condemn(memory, &mut heap.space.lock(), old);
         if threshold > 0 {
@@ -37,7 +41,7 @@ impl<R: Runtime> Pause<'_, R> {
         let (worker, tasks) = tracer.leader();
         // SAFETY: they are objects.
         pinned.into_iter().for_each(|object| unsafe { job.pin(object, worker, tasks) });
-        self.report.roots += self.roots.feed(tracer, job);
+        self.report.roots_by_kind += self.roots.feed(tracer, job);
         self.report.phases.charge(Phase::Roots, &mut self.clock);
         resolve(job, tracer, &mut || false);
         let mut finalizable = set.take_finalizable(&mut queues);
@@ -59,12 +63,11 @@ impl<R: Runtime> Pause<'_, R> {
                 .iter_mut()
                 .zip(findings.surviving_words)
                 .for_each(|(total, words)| *total += words);
-            findings.report.steals = cost.steals;
-            findings.report.termination = cost.termination;
-            totals.workers.push(findings.report);
+            totals.workers.push(findings.report.with_sharing(cost));
         });
         totals.workers[0].remembered_slots += referrers;
         self.charge(Phase::Evacuate);
+        self.enter(Phase::Reclaim);
 
         // SAFETY: the trace is complete.
         unsafe {

@@ -2,7 +2,7 @@
 //! nothing has changed but the marks, so it can be abandoned.
 
 use gleaner_core::memory::Bytes;
-use gleaner_core::observe::{Kind, Phase};
+use gleaner_core::observe::{Kind, Phase, WorkerReport};
 
 use super::Pause;
 use crate::compact::{Outside, compact};
@@ -13,6 +13,7 @@ use crate::{Object, Runtime};
 
 impl<R: Runtime> Pause<'_, R> {
     pub(super) fn collect_fully(&mut self, abandon: Option<&mut dyn FnMut() -> bool>) {
+        self.enter(Phase::Mark);
         self.finish_cycle_now();
         self.charge(Phase::Reclaim);
         let regions = self.heap.space.lock().pool.all_regions();
@@ -34,7 +35,7 @@ impl<R: Runtime> Pause<'_, R> {
     fn mark_everything(&mut self, abandon: &mut dyn FnMut() -> bool) -> Option<(Bytes, Vec<Object>)> {
         let (job, tracer) = (&Marker::new(&self.heap.memory), &mut *self.collector.full_tracer);
         tracer.prepare(job);
-        let pinned = self.roots.grey(tracer, job, &mut self.report.roots);
+        let pinned = self.roots.grey(tracer, job, &mut self.report.roots_by_kind);
         self.report.phases.charge(Phase::Roots, &mut self.clock);
         let finished = !abandon() && resolve(job, tracer, abandon);
         if finished {
@@ -45,12 +46,16 @@ impl<R: Runtime> Pause<'_, R> {
             resolve(job, tracer, &mut || false);
         }
         let mut live = Bytes::ZERO;
-        tracer.release(&mut |worker, _| live += job.finish(&worker));
+        tracer.release(&mut |worker, cost| {
+            live += job.finish(&worker);
+            self.report.markers.push(WorkerReport::default().with_sharing(cost));
+        });
         self.charge(Phase::Mark);
         finished.then_some((live, pinned))
     }
 
     fn compact_marked(&mut self, pinned: &[Object]) {
+        self.enter(Phase::Compact);
         let (heap, memory) = (self.heap, &*self.heap.memory);
         let (mut queues, mut space) = (heap.queues.lock(), heap.space.lock());
         // Everything that lives will be old, so nothing needs remembering.
@@ -66,13 +71,14 @@ impl<R: Runtime> Pause<'_, R> {
         let large: Vec<Object> = large.filter(|object| memory.is_marked(object.addr())).collect();
         let Watched { destructibles, finalizable } = &mut queues.old;
         let outside = Outside {
-            roots: &mut |visit| self.report.roots += self.roots.for_each(visit),
+            roots: &mut |visit| self.report.roots_by_kind += self.roots.for_each(visit),
             objects: &mut destructibles.iter_mut().chain(finalizable.iter_mut().map(|each| &mut each.object)),
             pinned,
         };
         // SAFETY: all that it requires was done above.
         unsafe { compact::<R>(memory, &heap.crew, &space.pool.small_regions(), &large, outside) };
         self.charge(Phase::Compact);
+        self.enter(Phase::Reclaim);
 
         memory.swap_bitmaps();
         // SAFETY: the valid objects are now exactly the live ones, and every card is clean.

@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use gleaner_core::memory::Bytes;
-use gleaner_core::observe::{Cause, Kind, Phase};
+use gleaner_core::observe::{Cause, Kind, Phase, WorkerReport};
 use gleaner_core::sync::Ordering::Relaxed;
 
 use super::Pause;
@@ -19,6 +19,7 @@ use crate::{Object, Runtime};
 impl<R: Runtime> Pause<'_, R> {
     /// Takes the snapshot. Nothing is young or a candidate, and the marks are clear.
     pub(super) fn start_marking(&mut self) {
+        self.enter(Phase::Mark);
         let heap = self.heap;
         debug_assert!(!heap.space.lock().has_young() && heap.cycle.candidates.lock().is_empty());
         // Each owner's next writer must come by the barrier's slow path, to claim it.
@@ -27,7 +28,7 @@ impl<R: Runtime> Pause<'_, R> {
         heap.cycle.start_marking();
         let (job, tracer) = (&heap.cycle.marker, &mut *self.collector.remark_tracer);
         tracer.prepare(job);
-        self.roots.grey(tracer, job, &mut self.report.roots);
+        self.roots.grey(tracer, job, &mut self.report.roots_by_kind);
         heap.cycle.swap_grey(tracer.leader().1);
         tracer.release(&mut |_, _| {});
 
@@ -48,6 +49,7 @@ impl<R: Runtime> Pause<'_, R> {
     /// Finishes marking and frees the dead. If what the barrier saved turns out to lead to much more,
     /// that is left to the concurrent marker and a later remark.
     pub(super) fn remark(&mut self) {
+        self.enter(Phase::Mark);
         let heap = self.heap;
         let (job, tracer) = (&heap.cycle.marker, &mut *self.collector.remark_tracer);
         let deadline = Instant::now() + heap.pause_goal / 5;
@@ -67,7 +69,10 @@ impl<R: Runtime> Pause<'_, R> {
             tracer.trace_until(job, stop) && resolve(job, tracer, &mut || false)
         };
         heap.cycle.swap_grey(tracer.leader().1);
-        tracer.release(&mut |worker, _| heap.cycle.add_done(job.finish(&worker)));
+        tracer.release(&mut |worker, cost| {
+            heap.cycle.add_done(job.finish(&worker));
+            self.report.markers.push(WorkerReport::default().with_sharing(cost));
+        });
         self.charge(Phase::Mark);
         if !finished {
             return;
@@ -77,6 +82,7 @@ impl<R: Runtime> Pause<'_, R> {
             self.charge(Phase::Verify);
         }
         self.report.kind = Kind::Remark;
+        self.enter(Phase::Reclaim);
         self.reclaim();
         self.charge(Phase::Reclaim);
     }

@@ -15,7 +15,7 @@ use gleaner_core::fatal;
 use gleaner_core::observe::{Cause, Collection, Kind, Observers, Phase};
 use gleaner_core::options::Settings;
 use gleaner_core::os::MapError;
-use gleaner_core::sync::{Arc, Mutex, Ordering::Relaxed};
+use gleaner_core::sync::{Arc, Mutex, MutexGuard, Ordering::Relaxed};
 use gleaner_core::trace::{Crew, Tracer, tracer_for};
 use gleaner_core::world::Stopped;
 
@@ -104,24 +104,48 @@ struct Pause<'a, R: Runtime> {
     clock: Instant,
 }
 
+/// A collection that listeners have been told of, and for which the world is being stopped.
+pub(crate) struct Announcement<'a> {
+    /// Keeps the next collection's events behind this one's.
+    _turn: MutexGuard<'a, ()>,
+    report: Collection,
+    began: Instant,
+}
+
 impl<R: Runtime> Shared<R> {
-    /// Runs a pause. The world was asked to stop at `began`.
-    pub(crate) fn collect(
+    /// Announces the collection that the calling thread is about to lead.
+    pub(crate) fn announce(&self, order: &Order<'_>, cause: Cause) -> Announcement<'_> {
+        let _turn = self.observers.take_turn();
+        let kind = if matches!(order, Order::Full(_)) { Kind::Full } else { Kind::Young };
+        let mut report = self.observers.start(kind, cause);
+        Announcement { _turn, began: self.observers.stopping(&mut report), report }
+    }
+
+    /// Runs a pause, calls `inspect` and restarts the world.
+    pub(crate) fn collect<T>(
         self: &Arc<Self>,
-        stopped: &Stopped<'_, Thread<R>>,
+        mut stopped: Stopped<'_, Thread<R>>,
+        Announcement { _turn, mut report, began }: Announcement<'_>,
         order: Order<'_>,
-        cause: Cause,
-        began: Instant,
-    ) -> Kind {
-        let kind = fatal::abort_on_panic("a collection", || {
-            let collector = &mut *self.collector.lock();
-            let (roots, report) = (Roots::new(self, stopped), self.observers.begin(cause));
+        inspect: impl FnOnce() -> T,
+    ) -> (Kind, T) {
+        let (observers, threads) = (&self.observers, stopped.take_arrivals());
+        threads.iter().for_each(|thread| observers.suspended(thread));
+        observers.stopped(&mut report);
+        let report = fatal::abort_on_panic("a collection", || {
+            let (collector, roots) = (&mut *self.collector.lock(), Roots::new(self, &stopped));
             Pause { heap: self, collector, roots, report, began, clock: began }.run(order)
         });
-        if kind != Kind::Young && self.has_concurrent_work() {
+        if report.kind != Kind::Young && self.has_concurrent_work() {
             self.background.wake(self);
         }
-        kind
+        let inspected = inspect();
+        observers.tally(&report);
+        drop(stopped);
+        threads.iter().for_each(|thread| observers.resumed(thread.id));
+        observers.restarted();
+        observers.end(&report);
+        (report.kind, inspected)
     }
 
     fn assist_time(&self) -> Duration {
@@ -130,7 +154,7 @@ impl<R: Runtime> Shared<R> {
 }
 
 impl<R: Runtime> Pause<'_, R> {
-    fn run(mut self, order: Order<'_>) -> Kind {
+    fn run(mut self, order: Order<'_>) -> Collection {
         self.gather(matches!(order, Order::Full(_)));
         self.charge(Phase::Stop);
         self.verify("before");
@@ -140,13 +164,15 @@ impl<R: Runtime> Pause<'_, R> {
         }
         self.verify("after");
         self.set_budget();
+        self.heap.observers.resized(self.report.capacity);
+        self.heap.observers.restarting(&self.report);
         self.charge(Phase::Reclaim);
 
         let Self { heap, mut report, .. } = self;
         report.pause = self.clock - self.began;
         report.overrun = explain_overrun(&report, heap.pause_goal, heap.crew.size());
-        heap.observers.end(&report);
-        report.kind
+        (report.goal, report.roots) = (Some(heap.pause_goal), report.roots_by_kind.total());
+        report
     }
 
     /// Retires every thread's buffer and takes over its queues.
@@ -162,6 +188,9 @@ impl<R: Runtime> Pause<'_, R> {
             }
         }
         self.report.used_before = space.used();
+        if heap.observers.wants_regions(&self.report) {
+            self.report.regions = space.pool.uses();
+        }
     }
 
     fn collect_partly(&mut self, order: &Order<'_>) {
@@ -232,6 +261,11 @@ impl<R: Runtime> Pause<'_, R> {
 
     fn occupancy(&self) -> Occupancy {
         self.heap.space.lock().occupancy(self.heap.external.get())
+    }
+
+    /// Tells listeners that `phase` begins.
+    fn enter(&self, phase: Phase) {
+        self.heap.observers.enter(phase);
     }
 
     /// Charges the time since the last call to `phase`.

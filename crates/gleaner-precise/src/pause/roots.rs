@@ -1,8 +1,9 @@
 //! The roots of a stopped world.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use gleaner_core::trace::{BatchStorage, Job, RootTimes, Tracer, buffer_roots};
+use gleaner_core::observe::{RootKind, RootsByKind};
+use gleaner_core::trace::{Batch, BatchStorage, Job, RootTimes, Tracer, buffer_roots};
 use gleaner_core::world::Stopped;
 
 use crate::heap::Shared;
@@ -22,12 +23,12 @@ impl<'a, R: Runtime> Roots<'a, R> {
     }
 
     /// Visits every root that can be updated. A slot is valid only during its visit.
-    pub(crate) fn for_each(&self, mut visit: impl FnMut(LooseSlot)) -> RootTimes {
+    pub(crate) fn for_each(&self, mut visit: impl FnMut(LooseSlot)) -> RootsByKind {
         self.walk(&mut visit, |visit, root| visit(root), |_| {})
     }
 
     /// Processes those roots with `tracer`, and leaves the tasks that this makes.
-    pub(super) fn feed<J: Job<Root = LooseSlot>>(&self, tracer: &mut dyn Tracer<J>, job: &J) -> RootTimes {
+    pub(super) fn feed<J: Job<Root = LooseSlot>>(&self, tracer: &mut dyn Tracer<J>, job: &J) -> RootsByKind {
         self.walk(tracer, |tracer, root| tracer.add_root(root), |tracer| tracer.trace_roots_only(job))
     }
 
@@ -37,29 +38,37 @@ impl<'a, R: Runtime> Roots<'a, R> {
         state: &mut T,
         add: impl Fn(&mut T, LooseSlot),
         finish: impl Fn(&mut T),
-    ) -> RootTimes {
+    ) -> RootsByKind {
+        let (mut costs, runtime) = (RootsByKind::default(), &self.heap.runtime);
         self.heap.finalization.for_each_ready(|ready| {
+            let began = Instant::now();
             ready.iter_mut().for_each(|object| add(state, LooseSlot::holding(object)));
             finish(state);
+            costs.add(RootKind::Finalizers, RootTimes::new(ready.len(), Duration::ZERO, began.elapsed()));
         });
-        let runtime = &self.heap.runtime;
-        let report = |slots: &mut Slots<'_>| {
+        let storage = &mut BatchStorage::default();
+        let mut process = |batch: Batch<'_>| {
+            for_each_loose_slot(batch, |root| add(state, root));
+            finish(state);
+        };
+        let of_threads = |slots: &mut Slots<'_>| {
             for thread in self.stopped.members() {
                 // SAFETY: the world is stopped, so the thread is not using its roots.
                 runtime.trace_thread_roots(unsafe { thread.roots() }, slots);
                 slots.flush();
             }
-            runtime.trace_global_roots(slots);
         };
-        buffer_roots(&mut BatchStorage::default(), report, |batch| {
-            for_each_loose_slot(batch, |root| add(state, root));
-            finish(state);
-        })
+        costs.add(RootKind::Threads, buffer_roots(storage, of_threads, &mut process));
+        costs.add(
+            RootKind::Globals,
+            buffer_roots(storage, |slots| runtime.trace_global_roots(slots), process),
+        );
+        costs
     }
 
     /// The objects that are pinned or that an ambiguous word points into: the young ones, and old ones in
     /// regions with any of `old`. One may be listed twice. Nothing may be forwarded, and no buffer open.
-    pub(crate) fn pinned(&self, old: Attributes, times: &mut RootTimes) -> Vec<Object> {
+    pub(crate) fn pinned(&self, old: Attributes, times: &mut RootsByKind) -> Vec<Object> {
         let (heap, began, mut hits) = (self.heap, Instant::now(), Vec::new());
         let words = &mut AmbiguousRoots::new(heap.memory.map, R::decode, &mut hits);
         for thread in self.stopped.members() {
@@ -73,7 +82,7 @@ impl<'a, R: Runtime> Roots<'a, R> {
         // SAFETY: the caller's promise.
         let mut objects = unsafe { AmbiguousRoots::resolve(hits, &heap.memory, &mut heap.space.lock(), old) };
         objects.extend(heap.pins.objects(old != Attributes::FREE));
-        times.finding += began.elapsed();
+        times.add(RootKind::Pinned, RootTimes::new(objects.len(), began.elapsed(), Duration::ZERO));
         objects
     }
 
@@ -82,7 +91,7 @@ impl<'a, R: Runtime> Roots<'a, R> {
         &self,
         tracer: &mut dyn Tracer<J>,
         job: &J,
-        times: &mut RootTimes,
+        times: &mut RootsByKind,
     ) -> Vec<Object> {
         let mut pinned = self.pinned(Attributes::OLD | Attributes::LARGE, times);
         pinned.iter_mut().for_each(|object| tracer.add_root(LooseSlot::holding(object)));

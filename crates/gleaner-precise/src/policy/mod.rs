@@ -112,6 +112,12 @@ impl Policy {
         (self.last.bytes / 2).max(self.capacity.small_eden() / 2)
     }
 
+    /// How long roots and evacuation should take, after this much allocation and with `old_work` added.
+    pub(crate) fn predict_pause(&self, allocated: Bytes, old_work: Bytes) -> Duration {
+        let young_work = if self.last.direct { Bytes::ZERO } else { allocated.scale(self.work_ratio.mean()) };
+        self.predictor.time_for(young_work + old_work)
+    }
+
     /// Learns from an evacuation that has left `occupancy`.
     pub(crate) fn record_pause(&mut self, sample: &PauseSample, occupancy: Occupancy) {
         self.predictor.record(sample.work, sample.copy_time, sample.fixed_time);

@@ -79,6 +79,10 @@ impl PausePredictor {
         Duration::from_secs_f64(self.fixed_seconds.mean())
     }
 
+    pub(super) fn time_for(&self, work: Bytes) -> Duration {
+        self.fixed() + Duration::from_secs_f64(self.seconds_per_byte.mean() * work.get() as f64)
+    }
+
     /// The copying work that fits in `time`.
     pub(super) fn work_in(&self, time: Duration) -> Bytes {
         Bytes::new((time.as_secs_f64() / self.seconds_per_byte.high().max(1e-12)) as usize)

@@ -5,6 +5,7 @@
 //! ones, which are taken from the top.
 
 use gleaner_core::memory::{Bitmap, Bytes, Span};
+use gleaner_core::observe::RegionUse;
 use gleaner_core::os::{HUGE_PAGE, MapError};
 use gleaner_core::sync::Arc;
 
@@ -127,6 +128,20 @@ impl RegionPool {
     /// The small regions in use, lowest first.
     pub(crate) fn small_regions(&self) -> Vec<RegionId> {
         (1..self.small_end).filter(|&index| self.small.get(index)).map(RegionId).collect()
+    }
+
+    /// What each region holds, without the untouched gap between the small and the large ones.
+    pub(crate) fn uses(&self) -> Vec<RegionUse> {
+        let indices =
+            (1..self.small_end).chain(self.large_start.max(self.small_end)..self.memory.region_count());
+        let use_of = |attributes: Attributes| match attributes {
+            Attributes::FREE => RegionUse::Free,
+            _ if attributes.has(Attributes::LARGE) => RegionUse::Large,
+            _ if attributes.has(Attributes::CANDIDATE) => RegionUse::Candidate,
+            _ if attributes.has(Attributes::YOUNG) => RegionUse::Young,
+            _ => RegionUse::Old,
+        };
+        indices.map(|index| use_of(self.memory.map.get(RegionId(index)))).collect()
     }
 
     /// The regions in use of both kinds.

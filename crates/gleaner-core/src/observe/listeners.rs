@@ -1,0 +1,123 @@
+//! The listeners that can be changed while a heap runs.
+
+use std::cell::Cell;
+use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, RwLock};
+
+use super::{Listener, ThreadListener};
+use crate::sync::Mutex;
+
+thread_local! {
+    static IS_LISTENING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// A heap's listener and thread listener, which any thread may change at any time.
+///
+/// A new listener first hears the next collection, from its start. When a setter returns, the old
+/// listener is not running and is never called again, except that a setter called from inside a
+/// listener does not wait for calls that are under way.
+#[derive(Default)]
+pub struct Listeners {
+    pub(super) events: Seat<dyn Listener>,
+    pub(super) threads: Seat<dyn ThreadListener>,
+}
+
+impl Listeners {
+    /// Sets or removes the listener, and returns the one before. Those from the options are unaffected.
+    pub fn set(&self, listener: Option<Arc<dyn Listener>>) -> Option<Arc<dyn Listener>> {
+        let wants_objects = listener.as_ref().is_some_and(|listener| listener.wants_object_events());
+        self.events.replace(listener, wants_objects)
+    }
+
+    /// The listener that was last set.
+    pub fn get(&self) -> Option<Arc<dyn Listener>> {
+        self.events.listener()
+    }
+
+    /// Sets or removes the thread listener, and returns the one before.
+    pub fn set_for_threads(
+        &self,
+        listener: Option<Arc<dyn ThreadListener>>,
+    ) -> Option<Arc<dyn ThreadListener>> {
+        self.threads.replace(listener, false)
+    }
+
+    /// The thread listener that was last set.
+    pub fn get_for_threads(&self) -> Option<Arc<dyn ThreadListener>> {
+        self.threads.listener()
+    }
+
+    pub(super) fn around_fork<T>(&self, fork: impl FnOnce() -> T) -> T {
+        let _seats = (self.events.0.lock(), self.threads.0.lock());
+        fork()
+    }
+}
+
+impl fmt::Debug for Listeners {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Listeners").finish_non_exhaustive()
+    }
+}
+
+/// The place for one listener. The lock is never held during a call.
+pub(super) struct Seat<L: ?Sized>(Mutex<Option<Arc<Occupant<L>>>>);
+
+struct Occupant<L: ?Sized> {
+    listener: Arc<L>,
+    wants_objects: bool,
+    /// Raised when a collection starts and lowered on removal, both under the seat's lock.
+    /// Relaxed: a call that takes `calls` after the remover has is ordered by that lock.
+    is_hearing: AtomicBool,
+    /// Read-locked during each call, so that the remover can wait them out.
+    calls: RwLock<()>,
+}
+
+impl<L: ?Sized> Default for Seat<L> {
+    fn default() -> Self {
+        Self(Mutex::new(None))
+    }
+}
+
+impl<L: ?Sized> Seat<L> {
+    fn replace(&self, listener: Option<Arc<L>>, wants_objects: bool) -> Option<Arc<L>> {
+        let new = listener.map(|listener| {
+            Arc::new(Occupant { listener, wants_objects, is_hearing: false.into(), calls: RwLock::new(()) })
+        });
+        let mut seat = self.0.lock();
+        let old = std::mem::replace(&mut *seat, new)?;
+        old.is_hearing.store(false, Relaxed);
+        drop(seat);
+        if !IS_LISTENING.get() {
+            drop(old.calls.write());
+        }
+        Some(Arc::clone(&old.listener))
+    }
+
+    fn listener(&self) -> Option<Arc<L>> {
+        self.0.lock().as_ref().map(|occupant| Arc::clone(&occupant.listener))
+    }
+
+    /// Lets the listener hear from now on, and says whether it wants object events.
+    pub(super) fn admit(&self) -> bool {
+        let seat = self.0.lock();
+        seat.as_ref()
+            .inspect(|each| each.is_hearing.store(true, Relaxed))
+            .is_some_and(|each| each.wants_objects)
+    }
+
+    pub(super) fn call(&self, about_object: bool, call: impl FnOnce(&L)) {
+        let Some(occupant) = self.0.lock().clone() else { return };
+        let _calling = occupant.calls.read();
+        if occupant.is_hearing.load(Relaxed) && (occupant.wants_objects || !about_object) {
+            listening(|| call(&occupant.listener));
+        }
+    }
+}
+
+/// Runs a listener.
+pub(super) fn listening(call: impl FnOnce()) {
+    let was_listening = IS_LISTENING.replace(true);
+    crate::fatal::abort_on_panic("a listener's call", call);
+    IS_LISTENING.set(was_listening);
+}

@@ -1,0 +1,238 @@
+//! The calls by which a collector says what it is doing.
+//!
+//! From `stopping` to `restarted` none of them allocates, since a stopped thread may be inside `malloc`.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
+
+use super::listeners::listening;
+use super::output::Outputs;
+use super::{
+    Cause, Collection, Destination, Event, Kind, LayoutCounts, Listener, Listeners, Occasion, Phase,
+    Statistics, StoppedThread, ThreadEvent, Utilisation,
+};
+use crate::memory::Bytes;
+use crate::options::Options;
+use crate::sync::{Mutex, MutexGuard};
+
+/// One heap's listeners, running totals and outputs.
+pub struct Observers {
+    born: Instant,
+    /// The listeners from the options, each with whether it wants object events.
+    fixed: Vec<(Arc<dyn Listener>, bool)>,
+    listeners: Listeners,
+    /// Relaxed, both: they change only on the thread that is collecting, before it wakes any helper.
+    wants_objects: AtomicBool,
+    capacity: AtomicUsize,
+    turn: Mutex<()>,
+    progress: Mutex<Progress>,
+    totals: Mutex<(Statistics, Utilisation)>,
+    outputs: Arc<Outputs>,
+}
+
+/// The collection that is under way.
+#[derive(Default)]
+struct Progress {
+    phase: Option<Phase>,
+    slowest: Option<StoppedThread>,
+}
+
+impl Observers {
+    /// The listeners and outputs that `options` ask for, in a heap that counts no layouts.
+    pub fn new(options: &Options) -> Self {
+        Self::with_layouts(options, None)
+    }
+
+    /// The same, in a heap whose workers add the layouts that they scan to `layouts`.
+    pub fn with_layouts(options: &Options, layouts: Option<Arc<Mutex<LayoutCounts>>>) -> Self {
+        let (settings, born) = (options.settings(), Instant::now());
+        Self {
+            born,
+            fixed: settings
+                .listeners
+                .iter()
+                .map(|each| (Arc::clone(each), each.wants_object_events()))
+                .collect(),
+            listeners: Listeners::default(),
+            wants_objects: AtomicBool::new(false),
+            capacity: AtomicUsize::new(0),
+            turn: Mutex::default(),
+            progress: Mutex::default(),
+            totals: Mutex::new((Statistics::default(), Utilisation::new(&Statistics::WINDOWS))),
+            outputs: Outputs::open(settings, born, layouts),
+        }
+    }
+
+    /// The listeners that can be changed.
+    pub fn listeners(&self) -> &Listeners {
+        &self.listeners
+    }
+
+    /// Waits until the last collection has been announced to its end. For a heap in which the next may
+    /// start as soon as the world has restarted.
+    pub fn take_turn(&self) -> MutexGuard<'_, ()> {
+        self.turn.lock()
+    }
+
+    /// Announces a collection, and returns its report to fill in.
+    pub fn start(&self, kind: Kind, cause: Cause) -> Collection {
+        let number = self.totals.lock().0.collections + 1;
+        self.listeners.threads.admit();
+        let wants_objects = self.listeners.events.admit() || self.fixed.iter().any(|&(_, wants)| wants);
+        self.wants_objects.store(wants_objects, Relaxed);
+        self.tell(Event::CollectionStarted { number, kind, cause });
+        Collection { number, cause, start: self.born.elapsed(), ..Collection::default() }
+    }
+
+    /// Announces that the world is being stopped, and returns the time from which the pause counts.
+    pub fn stopping(&self, collection: &mut Collection) -> Instant {
+        *self.progress.lock() = Progress::default();
+        let now = Instant::now();
+        collection.start = now - self.born;
+        self.tell(Event::StoppingWorld);
+        now
+    }
+
+    /// Announces that a thread has stopped.
+    pub fn suspended(&self, thread: &StoppedThread) {
+        let mut progress = self.progress.lock();
+        if progress.slowest.as_ref().is_none_or(|slowest| thread.time_to_stop > slowest.time_to_stop) {
+            progress.slowest = Some(thread.clone());
+        }
+        drop(progress);
+        let event = ThreadEvent::Suspended { thread: thread.id, time_to_stop: thread.time_to_stop };
+        self.listeners.threads.call(false, |listener| listener.event(&event));
+    }
+
+    /// Announces that every thread has.
+    pub fn stopped(&self, collection: &mut Collection) {
+        collection.slowest_thread = self.progress.lock().slowest.take();
+        self.tell(Event::WorldStopped);
+    }
+
+    /// Ends the phase that is under way, if any, and starts `phase`.
+    pub fn enter(&self, phase: Phase) {
+        self.change_phase(Some(phase));
+    }
+
+    /// Ends the phase, and announces that the world is about to restart.
+    pub fn restarting(&self, collection: &Collection) {
+        self.change_phase(None);
+        if collection.kind == Kind::Abandoned {
+            self.tell(Event::Abandoned);
+        }
+        self.tell(Event::RestartingWorld);
+    }
+
+    /// Announces that the thread with this kernel id may run.
+    pub fn resumed(&self, thread: u32) {
+        self.listeners.threads.call(false, |listener| listener.event(&ThreadEvent::Resumed { thread }));
+    }
+
+    /// Announces that every thread may.
+    pub fn restarted(&self) {
+        self.tell(Event::WorldRestarted);
+    }
+
+    /// Adds a finished collection to the totals, unless that has been done. It may allocate.
+    pub fn tally(&self, collection: &Collection) {
+        let (totals, utilisation) = &mut *self.totals.lock();
+        if totals.collections < collection.number {
+            utilisation.add(collection.start, collection.pause);
+            totals.add(collection, utilisation);
+        }
+    }
+
+    /// Tallies a finished collection, announces it and writes it to the outputs. The world is running.
+    pub fn end(&self, collection: &Collection) {
+        self.change_phase(None);
+        self.tally(collection);
+        self.outputs.collection(collection);
+        self.tell(Event::CollectionEnded(collection));
+    }
+
+    /// Announces the heap's size, if it has changed.
+    pub fn resized(&self, to: Bytes) {
+        let from = Bytes::new(self.capacity.swap(to.get(), Relaxed));
+        if from != to {
+            self.tell(Event::HeapResized { from, to });
+        }
+    }
+
+    /// Whether anyone wants [`promoted`](Self::promoted) and [`evacuation_failed`](Self::evacuation_failed).
+    #[inline]
+    pub fn wants_object_events(&self) -> bool {
+        self.wants_objects.load(Relaxed)
+    }
+
+    /// Announces a copy.
+    #[inline]
+    pub fn promoted(&self, size: Bytes, age: u8, destination: Destination) {
+        if self.wants_object_events() {
+            self.tell(Event::Promoted { size, age, destination });
+        }
+    }
+
+    /// Announces an object that could not be copied.
+    #[inline]
+    pub fn evacuation_failed(&self, size: Bytes) {
+        if self.wants_object_events() {
+            self.tell(Event::EvacuationFailed { size });
+        }
+    }
+
+    /// Whether to fill in [`Collection::regions`], which is wanted now and then while recording.
+    pub fn wants_regions(&self, collection: &Collection) -> bool {
+        self.outputs.wants_regions(collection.start)
+    }
+
+    /// Has `write` write a snapshot to the file of the `snapshot` option, if `occasion` calls for one.
+    /// No lock is held meanwhile.
+    pub fn snapshot(&self, occasion: Occasion, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) {
+        self.outputs.snapshot(occasion, write);
+    }
+
+    /// Changes the totals, for work that is not part of a collection.
+    pub fn count(&self, change: impl FnOnce(&mut Statistics)) {
+        change(&mut self.totals.lock().0);
+    }
+
+    /// Runs `fork` while no other thread holds a lock of ours. The rest are taken only by running threads.
+    pub fn around_fork<T>(&self, fork: impl FnOnce() -> T) -> T {
+        let _totals = self.totals.lock();
+        self.listeners.around_fork(fork)
+    }
+
+    /// The totals so far.
+    pub fn statistics(&self) -> Statistics {
+        let mut totals = self.totals.lock().0.clone();
+        totals.elapsed = self.born.elapsed();
+        totals
+    }
+
+    fn change_phase(&self, next: Option<Phase>) {
+        let last = std::mem::replace(&mut self.progress.lock().phase, next);
+        if last != next {
+            last.map(Event::PhaseEnded)
+                .into_iter()
+                .chain(next.map(Event::PhaseStarted))
+                .for_each(|event| self.tell(event));
+        }
+    }
+
+    fn tell(&self, event: Event<'_>) {
+        let about_object = matches!(event, Event::Promoted { .. } | Event::EvacuationFailed { .. });
+        for (listener, _) in self.fixed.iter().filter(|&&(_, wants_objects)| wants_objects || !about_object) {
+            listening(|| listener.event(&event));
+        }
+        self.listeners.events.call(about_object, |listener| listener.event(&event));
+    }
+}
+
+impl Drop for Observers {
+    fn drop(&mut self) {
+        self.outputs.close();
+    }
+}

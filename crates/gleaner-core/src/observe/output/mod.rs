@@ -1,0 +1,162 @@
+//! The outputs that options ask for. None is written while the world is stopped, and none fails the program.
+
+mod file;
+mod log;
+mod recording;
+mod snapshot;
+
+use std::io::{self, Write};
+use std::sync::{Arc, Mutex, MutexGuard, Once, Weak};
+use std::time::{Duration, Instant};
+
+use file::OutputFile;
+pub use recording::RECORDING_FORMAT;
+use recording::Recorder;
+pub use snapshot::{SNAPSHOT_FORMAT, write_snapshot, write_snapshot_to};
+
+use super::{Collection, LayoutCounts};
+use crate::options::Settings;
+use crate::{os, sync};
+
+/// The outputs to close when the process exits, as a heap need not be dropped first.
+static OPEN: Mutex<Vec<Weak<Outputs>>> = Mutex::new(Vec::new());
+
+/// A moment at which the `snapshot` option may call for a snapshot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Occasion {
+    /// The last thread is detaching, and may take the only roots with it.
+    LastDetach,
+    /// The heap is being dropped, or the process is exiting.
+    Exit,
+    /// Memory has run out. No later snapshot replaces this one.
+    OutOfMemory,
+}
+
+/// Each file leaves its mutex when it is closed.
+pub(super) struct Outputs {
+    born: Instant,
+    log: bool,
+    log_details: bool,
+    recorder: Mutex<Option<Recorder>>,
+    snapshots: Mutex<Option<Snapshots>>,
+    layout_file: Mutex<Option<OutputFile>>,
+    layouts: Option<Arc<sync::Mutex<LayoutCounts>>>,
+}
+
+struct Snapshots {
+    file: OutputFile,
+    /// The time spent on them.
+    spent: Duration,
+    /// Whether the file shows the heap as its last thread left it.
+    is_current: bool,
+}
+
+/// The value, unless its holder seems gone for good: lost in a fork, or interrupted by a handler that exits.
+fn patiently<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    (0..1000)
+        .find_map(|_| mutex.try_lock().inspect_err(|_| std::thread::sleep(Duration::from_millis(1))).ok())
+}
+
+extern "C" fn close_all() {
+    let open = patiently(&OPEN).map(|mut open| std::mem::take(&mut *open));
+    open.iter().flatten().filter_map(Weak::upgrade).for_each(|outputs| outputs.close());
+}
+
+impl Outputs {
+    pub(super) fn open(
+        settings: &Settings,
+        born: Instant,
+        layouts: Option<Arc<sync::Mutex<LayoutCounts>>>,
+    ) -> Arc<Self> {
+        let open = |what, path: &Option<_>| OutputFile::open(what, path.as_deref()?, !settings.keep_files);
+        if settings.layout_stats.is_some() && layouts.is_none() {
+            os::write_line(format_args!(
+                "gleaner: ignored `layout-stats`: it needs a precise heap built with the Cargo feature `layout-stats`"
+            ));
+        }
+        let snapshots = |file| Snapshots { file, spent: Duration::ZERO, is_current: false };
+        let outputs = Arc::new(Self {
+            born,
+            log: settings.log,
+            log_details: settings.log_details,
+            recorder: open("recording", &settings.record)
+                .map(|file| Recorder::new(file, born, settings))
+                .into(),
+            snapshots: open("snapshot", &settings.snapshot).map(snapshots).into(),
+            layout_file: layouts
+                .as_ref()
+                .and_then(|_| open("layout statistics", &settings.layout_stats))
+                .into(),
+            layouts,
+        });
+        if [&settings.record, &settings.snapshot, &settings.layout_stats].iter().any(|path| path.is_some()) {
+            static HANDLER: Once = Once::new();
+            HANDLER.call_once(|| os::at_exit(close_all));
+            if let Some(mut open) = patiently(&OPEN) {
+                open.retain(|outputs| outputs.strong_count() > 0);
+                open.push(Arc::downgrade(&outputs));
+            }
+        }
+        outputs
+    }
+
+    pub(super) fn collection(&self, collection: &Collection) {
+        if self.log {
+            log::write(collection, self.log_details);
+        }
+        if let Some(Some(recorder)) = patiently(&self.recorder).as_deref_mut() {
+            recorder.add(collection);
+        }
+    }
+
+    pub(super) fn wants_regions(&self, now: Duration) -> bool {
+        self.recorder
+            .try_lock()
+            .is_ok_and(|recorder| recorder.as_ref().is_some_and(|it| it.wants_regions(now)))
+    }
+
+    pub(super) fn snapshot(&self, occasion: Occasion, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) {
+        // It is taken out because `write` stops the world, and a thread that waited here would never stop.
+        let Some(mut snapshots) = patiently(&self.snapshots).and_then(|mut place| place.take()) else {
+            return;
+        };
+        let is_wanted = match occasion {
+            Occasion::OutOfMemory => true,
+            _ if snapshots.file.is_inherited() => false,
+            // A program that attaches and detaches in a loop must not spend its life here.
+            Occasion::LastDetach => snapshots.spent <= Duration::from_secs(1) + self.born.elapsed() / 10,
+            Occasion::Exit => !snapshots.is_current,
+        };
+        if is_wanted {
+            let began = Instant::now();
+            snapshots.file.leave_parent();
+            snapshots.file.replace(write);
+            snapshots.spent += began.elapsed();
+        }
+        snapshots.is_current = is_wanted;
+        if occasion == Occasion::LastDetach {
+            patiently(&self.snapshots).map(|mut place| place.replace(snapshots));
+        }
+    }
+
+    pub(super) fn close(&self) {
+        fn take<T>(place: &Mutex<Option<T>>) -> Option<T> {
+            patiently(place)?.take()
+        }
+        let layouts = || self.layouts.as_ref().map(|counts| counts.lock().clone());
+        if let Some(recorder) = take(&self.recorder).filter(|recorder| !recorder.is_inherited()) {
+            recorder.finish(layouts().as_ref());
+        }
+        if let Some(mut file) = take(&self.layout_file).filter(|file| !file.is_inherited()) {
+            let counts = layouts().unwrap_or_default();
+            file.replace(|out| {
+                counts.lines().try_for_each(|(layout, count)| writeln!(out, "{layout} {count}"))
+            });
+        }
+        if let Some(Snapshots { mut file, spent: Duration::ZERO, .. }) = take(&self.snapshots)
+            && !file.is_inherited()
+        {
+            file.give_up("the process exited with threads attached to the heap. Detach them first, or write it by a call");
+        }
+    }
+}
