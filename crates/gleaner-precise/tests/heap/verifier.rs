@@ -93,7 +93,7 @@ fn an_unremembered_reference_to_a_candidate_is_reported() {
 
 #[test]
 fn a_panic_in_a_listener_aborts_with_a_message() {
-    aborts_saying(&["a panic during a collection"], || {
+    aborts_saying(&["a panic during a listener"], || {
         let (mut m, _) =
             start::<u64>(options("").listener(|_: &gleaner_precise::observe::Event<'_>| panic!()), 0);
         m.collect(Request::Young);
