@@ -45,7 +45,7 @@ pub(crate) fn derive(input: &DeriveInput) -> Result<TokenStream> {
                 #(<#types as #the_trait>::#method(#bindings, __tracer);)*
             })
         });
-        quote!(match *self { #(#arms)* })
+        quote!(match *__this { #(#arms)* })
     };
     let trace = visit_fields(quote!(trace), quote!(ref));
     let update = visit_fields(quote!(update), quote!(ref mut));
@@ -61,9 +61,9 @@ pub(crate) fn derive(input: &DeriveInput) -> Result<TokenStream> {
             const BRANDED: ::core::primitive::bool = #branded;
             const SHAPE: ::gleaner::__private::Shape = ::gleaner::__private::Shape::LEAF #shape;
             #[inline]
-            fn trace(&self, __tracer: &mut ::gleaner::__private::Tracer<'_, '_>) { #trace }
+            fn trace(__this: &Self, __tracer: &mut ::gleaner::__private::Tracer<'_, '_>) { #trace }
             #[inline]
-            fn update(&mut self, __tracer: &mut ::gleaner::__private::Tracer<'_, '_>) { #update }
+            fn update(__this: &mut Self, __tracer: &mut ::gleaner::__private::Tracer<'_, '_>) { #update }
         }
 
         #[automatically_derived]

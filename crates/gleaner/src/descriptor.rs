@@ -137,7 +137,7 @@ const fn describe<'m, T: Trace<'m>>(form: Form, descriptor: &'static Descriptor)
 unsafe fn walk<'m, T: Trace<'m>>(value: *mut T, in_pause: bool, tracer: &mut Tracer<'_, '_>) {
     // SAFETY: in a pause no mutator holds a reference and one worker visits the value. Outside one, the
     // only unique references are a `Lock`'s, whose object is never traced while it is written.
-    unsafe { if in_pause { (*value).update(tracer) } else { (*value).trace(tracer) } }
+    unsafe { if in_pause { T::update(&mut *value, tracer) } else { T::trace(&*value, tracer) } }
 }
 
 unsafe fn trace_value<'m, T: Trace<'m>>(object: RawObject, visit: Visit, slots: &mut Slots<'_>) {

@@ -191,12 +191,12 @@ where
     const SHAPE: Shape = Self::SLOT;
 
     #[inline(always)]
-    fn trace(&self, tracer: &mut Tracer<'_, '_>) {
-        self.report(tracer);
+    fn trace(this: &Self, tracer: &mut Tracer<'_, '_>) {
+        this.report(tracer);
     }
 
     #[inline(always)]
-    fn update(&mut self, tracer: &mut Tracer<'_, '_>) {
-        self.report(tracer);
+    fn update(this: &mut Self, tracer: &mut Tracer<'_, '_>) {
+        this.report(tracer);
     }
 }

@@ -127,15 +127,15 @@ unsafe impl<'m, T: ?Sized + Object<'m>> Trace<'m> for Gc<'m, T> {
     const SHAPE: Shape = Shape::word(true);
 
     #[inline(always)]
-    fn trace(&self, tracer: &mut Tracer<'_, '_>) {
+    fn trace(this: &Self, tracer: &mut Tracer<'_, '_>) {
         // SAFETY: an address follows the encoding, and `trace` only has it read.
-        unsafe { tracer.slot((&raw const self.object).cast_mut().cast()) }
+        unsafe { tracer.slot((&raw const this.object).cast_mut().cast()) }
     }
 
     #[inline(always)]
-    fn update(&mut self, tracer: &mut Tracer<'_, '_>) {
+    fn update(this: &mut Self, tracer: &mut Tracer<'_, '_>) {
         // SAFETY: an address follows the encoding.
-        unsafe { tracer.slot((&raw mut self.object).cast()) }
+        unsafe { tracer.slot((&raw mut this.object).cast()) }
     }
 }
 

@@ -240,17 +240,17 @@ unsafe impl<'m, T: Trace<'m>> Trace<'m> for Lock<T> {
     };
 
     #[inline]
-    fn trace(&self, tracer: &mut Tracer<'_, '_>) {
+    fn trace(this: &Self, tracer: &mut Tracer<'_, '_>) {
         if !Self::SHAPE.is_leaf() {
             // SAFETY: whoever traces a logged object has claimed it, which keeps writers waiting.
-            unsafe { &*self.value.get() }.trace(tracer);
+            T::trace(unsafe { &*this.value.get() }, tracer);
         }
     }
 
     #[inline]
-    fn update(&mut self, tracer: &mut Tracer<'_, '_>) {
+    fn update(this: &mut Self, tracer: &mut Tracer<'_, '_>) {
         if !Self::SHAPE.is_leaf() {
-            self.value.get_mut().update(tracer);
+            T::update(this.value.get_mut(), tracer);
         }
     }
 }

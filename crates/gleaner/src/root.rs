@@ -50,7 +50,7 @@ impl<K> Mutator<K> {
     pub fn root<'m, T: Trace<'m>>(&'m self, value: T) -> Root<T::At<'static>> {
         unsafe fn update<'m, T: Trace<'m>>(header: NonNull<Header>, tracer: &mut Tracer<'_, '_>) {
             // SAFETY: the header begins a `Node<T>`, whose value no one borrows in a pause.
-            unsafe { (*header.cast::<Node<T>>().as_ptr()).value.update(tracer) }
+            unsafe { T::update(&mut (*header.cast::<Node<T>>().as_ptr()).value, tracer) }
         }
         let header = Header { index: AtomicUsize::new(0), update: update::<T> };
         let node = NonNull::from(Box::leak(Box::new(Node { header, value })));

@@ -39,12 +39,12 @@ unsafe impl<'m, E: Element + 'm> Trace<'m> for Stored<E> {
     const BRANDED: bool = true;
     const SHAPE: Shape = E::SHAPE;
 
-    fn trace(&self, tracer: &mut Tracer<'_, '_>) {
-        self.0.report(tracer);
+    fn trace(this: &Self, tracer: &mut Tracer<'_, '_>) {
+        this.0.report(tracer);
     }
 
-    fn update(&mut self, tracer: &mut Tracer<'_, '_>) {
-        self.0.report(tracer);
+    fn update(this: &mut Self, tracer: &mut Tracer<'_, '_>) {
+        this.0.report(tracer);
     }
 }
 
@@ -122,13 +122,13 @@ macro_rules! trace_collection {
                 .with_member(std::mem::offset_of!(Self, storage), Field::<$crate::Gc<'m, ()>>::SLOT);
 
             #[inline]
-            fn trace(&self, tracer: &mut Tracer<'_, '_>) {
-                self.storage.slice.report(tracer);
+            fn trace(this: &Self, tracer: &mut Tracer<'_, '_>) {
+                this.storage.slice.report(tracer);
             }
 
             #[inline]
-            fn update(&mut self, tracer: &mut Tracer<'_, '_>) {
-                self.storage.slice.report(tracer);
+            fn update(this: &mut Self, tracer: &mut Tracer<'_, '_>) {
+                this.storage.slice.report(tracer);
             }
         }
     };

@@ -158,14 +158,14 @@ unsafe impl<'m, E: Trace<'m> + Pack> Trace<'m> for NanBox<E> {
     const SHAPE: Shape = Shape::word(E::ENCODING.refers);
 
     #[inline(always)]
-    fn trace(&self, tracer: &mut Tracer<'_, '_>) {
+    fn trace(this: &Self, tracer: &mut Tracer<'_, '_>) {
         // SAFETY: the word follows the encoding, and `trace` only has it read.
-        unsafe { tracer.slot((&raw const self.word).cast_mut()) }
+        unsafe { tracer.slot((&raw const this.word).cast_mut()) }
     }
 
     #[inline(always)]
-    fn update(&mut self, tracer: &mut Tracer<'_, '_>) {
+    fn update(this: &mut Self, tracer: &mut Tracer<'_, '_>) {
         // SAFETY: the word follows the encoding.
-        unsafe { tracer.slot(&raw mut self.word) }
+        unsafe { tracer.slot(&raw mut this.word) }
     }
 }

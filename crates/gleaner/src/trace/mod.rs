@@ -45,13 +45,14 @@ pub unsafe trait Trace<'m>: Sized + 'm {
     #[doc(hidden)]
     const SHAPE: Shape;
 
-    /// Reports the slots to be read. Mutators may be running.
+    /// Reports the slots to be read. Mutators may be running. Neither walk is a method, which would
+    /// hide those of a `Gc`'s target.
     #[doc(hidden)]
-    fn trace(&self, tracer: &mut Tracer<'_, '_>);
+    fn trace(this: &Self, tracer: &mut Tracer<'_, '_>);
 
     /// Reports the slots to be rewritten, in a pause.
     #[doc(hidden)]
-    fn update(&mut self, tracer: &mut Tracer<'_, '_>);
+    fn update(this: &mut Self, tracer: &mut Tracer<'_, '_>);
 }
 
 /// The stored type `S`, such as `Node<'static>`, as code under the brand `'m` sees it.

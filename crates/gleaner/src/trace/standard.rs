@@ -17,9 +17,9 @@ macro_rules! leaves {
             const BRANDED: bool = false;
             const SHAPE: Shape = Shape::LEAF;
             #[inline(always)]
-            fn trace(&self, _: &mut Tracer<'_, '_>) {}
+            fn trace(_: &Self, _: &mut Tracer<'_, '_>) {}
             #[inline(always)]
-            fn update(&mut self, _: &mut Tracer<'_, '_>) {}
+            fn update(_: &mut Self, _: &mut Tracer<'_, '_>) {}
         }
     };
     (wrappers: $($name:ident),*) => { $(leaves!([T: 'static] $name<T>);)* };
@@ -48,17 +48,17 @@ macro_rules! container {
             const SHAPE: Shape = $shape;
 
             #[inline]
-            fn trace(&self, tracer: &mut Tracer<'_, '_>) {
+            fn trace(this: &Self, tracer: &mut Tracer<'_, '_>) {
                 if const { needs_walk(Self::SHAPE, T::SHAPE) } {
-                    let $this = self;
+                    let $this = this;
                     $shared.for_each(|item| T::trace(item, tracer));
                 }
             }
 
             #[inline]
-            fn update(&mut self, tracer: &mut Tracer<'_, '_>) {
+            fn update(this: &mut Self, tracer: &mut Tracer<'_, '_>) {
                 if const { needs_walk(Self::SHAPE, T::SHAPE) } {
-                    let $this = self;
+                    let $this = this;
                     $unique.for_each(|item| T::update(item, tracer));
                 }
             }
@@ -107,8 +107,8 @@ unsafe impl<'m, T: Trace<'m>> Trace<'m> for PhantomData<T> {
     type At<'a> = PhantomData<T::At<'a>>;
     const BRANDED: bool = false;
     const SHAPE: Shape = Shape::LEAF;
-    fn trace(&self, _: &mut Tracer<'_, '_>) {}
-    fn update(&mut self, _: &mut Tracer<'_, '_>) {}
+    fn trace(_: &Self, _: &mut Tracer<'_, '_>) {}
+    fn update(_: &mut Self, _: &mut Tracer<'_, '_>) {}
 }
 
 // SAFETY: whichever value is present is walked in place.
@@ -117,17 +117,17 @@ unsafe impl<'m, T: Trace<'m>, E: Trace<'m>> Trace<'m> for Result<T, E> {
     const BRANDED: bool = T::BRANDED || E::BRANDED;
     const SHAPE: Shape = Shape::LEAF.with_alternative(T::SHAPE).with_alternative(E::SHAPE);
 
-    fn trace(&self, tracer: &mut Tracer<'_, '_>) {
-        match self {
-            Ok(value) => value.trace(tracer),
-            Err(error) => error.trace(tracer),
+    fn trace(this: &Self, tracer: &mut Tracer<'_, '_>) {
+        match this {
+            Ok(value) => T::trace(value, tracer),
+            Err(error) => E::trace(error, tracer),
         }
     }
 
-    fn update(&mut self, tracer: &mut Tracer<'_, '_>) {
-        match self {
-            Ok(value) => value.update(tracer),
-            Err(error) => error.update(tracer),
+    fn update(this: &mut Self, tracer: &mut Tracer<'_, '_>) {
+        match this {
+            Ok(value) => T::update(value, tracer),
+            Err(error) => E::update(error, tracer),
         }
     }
 }
@@ -141,13 +141,13 @@ macro_rules! tuple {
             const SHAPE: Shape = Shape::LEAF$(.with_member(offset_of!(Self, $index), $item::SHAPE))*;
 
             #[inline]
-            fn trace(&self, tracer: &mut Tracer<'_, '_>) {
-                $(self.$index.trace(tracer);)*
+            fn trace(this: &Self, tracer: &mut Tracer<'_, '_>) {
+                $($item::trace(&this.$index, tracer);)*
             }
 
             #[inline]
-            fn update(&mut self, tracer: &mut Tracer<'_, '_>) {
-                $(self.$index.update(tracer);)*
+            fn update(this: &mut Self, tracer: &mut Tracer<'_, '_>) {
+                $($item::update(&mut this.$index, tracer);)*
             }
         }
     };

@@ -180,13 +180,13 @@ macro_rules! like_a_reference {
             const SHAPE: Shape = Shape::word(true);
 
             #[inline(always)]
-            fn trace(&self, tracer: &mut Tracer<'_, '_>) {
-                self.0.0.trace(tracer);
+            fn trace(this: &Self, tracer: &mut Tracer<'_, '_>) {
+                Gc::trace(&this.0.0, tracer);
             }
 
             #[inline(always)]
-            fn update(&mut self, tracer: &mut Tracer<'_, '_>) {
-                self.0.0.update(tracer);
+            fn update(this: &mut Self, tracer: &mut Tracer<'_, '_>) {
+                Gc::update(&mut this.0.0, tracer);
             }
         }
 
