@@ -5,7 +5,7 @@
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use gleaner_cli::{Failure, bench};
+use gleaner_cli::{Failure, bench, torture};
 
 /// Instruments for the Gleaner garbage collector. With no command, shows a short run.
 #[derive(Parser)]
@@ -19,11 +19,14 @@ struct Arguments {
 enum Command {
     /// Runs benchmark workloads, and prints their times and pauses
     Bench(bench::Arguments),
+    /// Checks both heaps with seeded random programs
+    Torture(torture::Arguments),
 }
 
 fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Some(Command::Bench(arguments)) => bench::run(&arguments),
+        Some(Command::Torture(arguments)) => torture::run(&arguments),
         None => bench::demonstrate(),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)

@@ -7,6 +7,7 @@
 compile_error!("Gleaner runs on Linux, on x86-64 and AArch64");
 
 pub mod fatal;
+pub mod faults;
 pub mod memory;
 pub mod observe;
 pub mod options;

@@ -1,7 +1,7 @@
 //! Measurements of the heap alone. `cargo bench -p gleaner-precise [-- NAME...]` prints them.
 
 #[expect(dead_code, reason = "the tests use the rest")]
-#[path = "../tests/heap/runtime.rs"]
+#[path = "../../gleaner-torture/src/low_level/runtime.rs"]
 mod runtime;
 
 use std::time::{Duration, Instant};

@@ -178,6 +178,7 @@ impl PhaseTimes {
     /// Charges the time since `clock` to `phase`, and sets `clock` to now.
     #[doc(hidden)]
     pub fn charge(&mut self, phase: Phase, clock: &mut Instant) {
+        crate::faults::delay_point();
         let now = Instant::now();
         let time = now - std::mem::replace(clock, now);
         self.totals[phase as usize] += time;

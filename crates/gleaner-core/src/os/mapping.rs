@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::{fmt, io, ptr};
 
+use crate::faults::{self, Call};
 use crate::memory::{Addr, Bytes};
 
 /// The size and alignment of a transparent huge page.
@@ -42,6 +43,9 @@ impl Mapping {
     /// Maps at least `size` bytes, and at least a page.
     pub fn new(size: Bytes) -> Result<Self, MapError> {
         let size = size.max(Bytes::new(1)).round_up(page_size());
+        if faults::is_refused(Call::Mapping) {
+            return Err(MapError { size, errno: libc::ENOMEM });
+        }
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
         let protection = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: the kernel picks an unused address, so no existing memory changes.

@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use std::{io, ptr};
 
 use crate::fatal;
+use crate::faults::{self, Call};
 
 /// Nothing in a collector recurses, but an embedder's trace functions run here too.
 const STACK_BYTES: usize = 2 << 20;
@@ -37,6 +38,9 @@ pub fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) -> io::
         ptr::null_mut()
     }
 
+    if faults::is_refused(Call::Thread) {
+        return Err(io::Error::from_raw_os_error(libc::EAGAIN));
+    }
     let launch = Box::into_raw(Box::new((name, body)));
     let (mut blocked, mut previous) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     let (mut attributes, mut id) = (MaybeUninit::uninit(), 0);

@@ -130,6 +130,7 @@ impl Shared {
             self.busy.fetch_add(1, Ordering::Relaxed);
             drop(board);
             fatal::abort_on_panic("a parallel phase", || help(index));
+            crate::faults::delay_point();
             board = self.board.lock();
             if self.busy.fetch_sub(1, Ordering::Relaxed) == 1 {
                 self.finished.notify_one();

@@ -90,6 +90,7 @@ impl<J: Job> Team<'_, J> {
                 return self.termination.abandon();
             }
             if !tasks.is_empty() || self.trays.take(index, tasks) {
+                crate::faults::delay_point();
                 self.job.trace_tasks::<true>(worker, tasks, STEPS);
                 if self.termination.anyone_idle() && self.trays.share(index, tasks) {
                     self.termination.announce_work();

@@ -39,6 +39,7 @@ impl Termination {
 
     /// Makes a helper active, unless it has come too late.
     pub(super) fn enter(&self) -> bool {
+        crate::faults::delay_point();
         let mut state = self.state.lock();
         state.active += 1;
         !self.is_over()
@@ -84,6 +85,7 @@ impl Termination {
             state.has_spinner |= spins;
             drop(state);
             let wake = if spins { self.spin(&mut worth_waking) } else { worth_waking() };
+            crate::faults::delay_point();
             state = self.state.lock();
             state.has_spinner &= !spins;
             if self.is_over() {

@@ -107,6 +107,7 @@ impl<T> World<T> {
 
     /// Makes the calling thread, which is parked, run again after any pause in progress.
     pub fn unpark(&self, member: Option<&Member<T>>) {
+        crate::faults::delay_point();
         drop(self.run(self.state.lock(), member));
     }
 
@@ -119,6 +120,7 @@ impl<T> World<T> {
     /// Lowers the poll flag of the calling thread, which is running, and sits out any pause that is
     /// wanted. A later request raises the flag again.
     pub fn safepoint(&self, member: &Member<T>) {
+        crate::faults::delay_point();
         let mut state = self.state.lock();
         member.poll.store(false, Relaxed);
         if self.is_stopping() {
@@ -280,6 +282,7 @@ impl<T> Drop for Stopped<'_, T> {
         state.restarts += 1;
         self.world.stopping.store(false, Relaxed);
         drop(state);
+        crate::faults::delay_point();
         if waiting > 0 {
             self.world.restarted.notify_all();
         }

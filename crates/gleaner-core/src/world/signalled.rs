@@ -134,10 +134,12 @@ impl Stoppable {
         // The kernel saved the registers above this frame, and below the red zone.
         self.set_top(StackTop::at(os::stack_pointer()));
         self.stopped_at.store(os::monotonic_time().as_nanos() as u64, Relaxed);
+        crate::faults::delay_point();
         self.state.store(PARKED, Release);
         os::wake_all(&self.state);
         while self.state.load(Acquire) == PARKED {
             os::sleep_while(&self.state, PARKED, None);
+            crate::faults::delay_point();
         }
     }
 

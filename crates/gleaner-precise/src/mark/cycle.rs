@@ -140,6 +140,7 @@ impl<R: Runtime> Cycle<R> {
 
     /// Works until `deadline`, or until `interrupt`. The caller counts as running and holds no object.
     pub(crate) fn work(&self, deadline: Instant, mut interrupt: impl FnMut() -> bool) -> Progress {
+        gleaner_core::faults::delay_point();
         let mut backlog = self.backlog.lock();
         if let Some(chore) = backlog.chores.pop() {
             backlog.active += 1;

@@ -3,15 +3,18 @@
 mod cycle;
 mod evacuation;
 mod limits;
+#[path = "../../../gleaner-torture/src/low_level/mod.rs"]
+mod low_level;
 mod pinning;
 mod process;
-mod runtime;
-mod shadow;
+mod random;
 mod threads;
 mod verifier;
 mod weak;
 
 use std::process::{Command, Output};
+
+use low_level::runtime;
 
 /// Runs `body` in a process of its own, for tests that abort or that measure the whole process.
 /// Returns that process's output, or `None` inside it.

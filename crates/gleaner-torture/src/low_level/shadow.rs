@@ -1,14 +1,15 @@
-//! A seeded random mutator, checked against a shadow graph.
+//! One thread's random changes to a graph of its own, each mirrored in a shadow graph.
 
 use std::collections::{HashMap, HashSet};
+use std::hint::black_box;
 
 use fastrand::Rng;
-use gleaner_precise::observe::Kind;
-use gleaner_precise::{CyclePoint, FinalizationQueue, Mutator, Object, Pin, Request};
+use gleaner_precise::{CyclePoint, FinalizationQueue, Heap, Mutator, Object, Pin, Request};
 
-use crate::runtime::{Program, Shape, Test, Width, id_of, options, shape_of, start};
+use super::runtime::{Program, Shape, Test, Width, id_of, shape_of};
 
 const ROOTS: usize = 24;
+const STEPS_PER_ROUND: usize = 1500;
 
 struct Twin {
     shape: Shape,
@@ -16,18 +17,26 @@ struct Twin {
     hash: Option<u64>,
 }
 
-struct Shadow<S: Width> {
+pub struct Shadow<S: Width> {
     mutator: Mutator<Test<S>>,
     random: Rng,
     twins: HashMap<u64, Twin>,
     roots: [Option<u64>; ROOTS],
+    /// The last id given out.
     made: u64,
-    owners: usize,
+    owners: Vec<u64>,
     /// Each pin or ambiguous word holds an object in place: its id, and where it must be.
     pinned: Vec<(u64, Object, Option<Pin>)>,
     queue: FinalizationQueue,
     /// The twins of objects that are registered with `queue`, which may come back at any time.
     registered: HashSet<u64>,
+    /// Whether objects that come back are used again. If not, whatever has once died stays unreachable,
+    /// so an early death can be told.
+    resurrects: bool,
+    /// The objects that the heap has called dead since the last check, by clearing a key or handing one back.
+    declared_dead: Vec<u64>,
+    /// This thread's part of the runtime's ambiguous roots.
+    words: Vec<usize>,
 }
 
 fn is_weak(shape: Shape) -> bool {
@@ -35,6 +44,61 @@ fn is_weak(shape: Shape) -> bool {
 }
 
 impl<S: Width> Shadow<S> {
+    /// Attaches the calling thread, whose objects' ids count up from `first_id`.
+    pub fn new(heap: &Heap<Test<S>>, first_id: u64, mut random: Rng) -> Self {
+        Self {
+            mutator: heap.attach(vec![S::default(); ROOTS]),
+            twins: HashMap::new(),
+            roots: [None; ROOTS],
+            made: first_id,
+            owners: Vec::new(),
+            pinned: Vec::new(),
+            queue: heap.finalization_queue(),
+            registered: HashSet::new(),
+            resurrects: random.bool(),
+            declared_dead: Vec::new(),
+            words: Vec::new(),
+            random,
+        }
+    }
+
+    /// Returns the ids of the owners that it made. `steps_the_cycle` is for a thread that is alone.
+    pub fn play(mut self, rounds: usize, steps_the_cycle: bool, is_alone: bool) -> Vec<u64> {
+        for round in 0..rounds {
+            (0..STEPS_PER_ROUND).for_each(|_| self.step());
+            match self.random.u8(..9) {
+                _ if steps_the_cycle => {
+                    self.mutator.hold_cycle_at(CyclePoint::ALL[round % CyclePoint::ALL.len()])
+                }
+                0 => self.mutator.collect(Request::Full),
+                1 => _ = self.mutator.collect_unless(|| self.random.bool()),
+                2..5 => self.mutator.collect(Request::Concurrent),
+                5 => self.hold_on_the_native_stack(),
+                _ => self.mutator.collect(Request::Young),
+            }
+            self.check();
+        }
+        self.check_finalization();
+        let live = self.check_exactly();
+        // Otherwise another thread may be part of the way through the destructors.
+        if is_alone {
+            let dead = self.owners.iter().filter(|id| !live.contains(id)).count();
+            assert_eq!(self.mutator.heap().runtime().destroyed.lock().unwrap().len(), dead, "garbage stayed");
+        }
+        self.pinned.clear();
+        self.publish_words();
+        self.owners
+    }
+
+    /// Stale words on the stack come along, and must do no harm.
+    fn hold_on_the_native_stack(&mut self) {
+        let Ok(leaf) = self.mutator.try_make(Shape::Leaf, 0, self.made) else { return };
+        self.mutator.scan_native_stack(true);
+        self.mutator.collect(if self.random.bool() { Request::Young } else { Request::Full });
+        self.mutator.scan_native_stack(false);
+        assert_eq!(id_of(black_box(leaf)), self.made, "an object on the native stack was lost");
+    }
+
     /// Some reachable object, found by a random walk.
     fn pick(&mut self) -> Option<Object> {
         let mut object = self.mutator.root(self.random.usize(..ROOTS))?;
@@ -71,7 +135,7 @@ impl<S: Width> Shadow<S> {
             length * usize::from(shape != Shape::Leaf)
         };
         self.twins.insert(self.made, Twin { shape, references: vec![None; slots], hash: None });
-        self.owners += usize::from(shape == Shape::Owner);
+        self.owners.extend((shape == Shape::Owner).then_some(self.made));
         // An initialising store, with no barrier.
         if let Some(target) = self
             .pick()
@@ -123,13 +187,16 @@ impl<S: Width> Shadow<S> {
         self.publish_words();
     }
 
-    fn publish_words(&self) {
+    fn publish_words(&mut self) {
         let words = self
             .pinned
             .iter()
             .filter(|(.., pin)| pin.is_none())
             .map(|(id, object, _)| object.address() + *id as usize % 16);
-        *self.mutator.heap().runtime().ambiguous.lock().unwrap() = words.collect();
+        let mut published = self.mutator.heap().runtime().ambiguous.lock().unwrap();
+        published.retain(|word| !self.words.contains(word));
+        self.words = words.collect();
+        published.extend(&self.words);
     }
 
     /// The ids that `roots` reach. With `weakly`, weak slots are followed too.
@@ -166,8 +233,7 @@ impl<S: Width> Shadow<S> {
             self.watch(object);
         }
         self.link(target);
-        if let Some(object) = self.mutator.next_finalizable(&self.queue) {
-            assert!(self.registered.remove(&id_of(object)), "an object came back twice");
+        if let Some(object) = self.next_finalized().filter(|_| self.resurrects) {
             self.link(Some(object));
         }
         if self.mutator.safepoint().is_err() {
@@ -181,6 +247,13 @@ impl<S: Width> Shadow<S> {
         }
     }
 
+    fn next_finalized(&mut self) -> Option<Object> {
+        let object = self.mutator.next_finalizable(&self.queue)?;
+        assert!(self.registered.remove(&id_of(object)), "an object came back twice");
+        self.declared_dead.push(id_of(object));
+        Some(object)
+    }
+
     /// Compares all that is reachable with its twin, and forgets the twins that cannot come back.
     fn check(&mut self) {
         let mut pending: Vec<_> =
@@ -189,7 +262,7 @@ impl<S: Width> Shadow<S> {
         let roots: Vec<u64> = pending.iter().filter_map(|(_, id)| *id).collect();
         let mut places = HashMap::new();
         while let Some((object, id)) = pending.pop() {
-            assert_eq!(object.map(id_of), id);
+            assert_eq!(object.map(id_of), id, "a slot holds the wrong object");
             let Some((object, id)) = object.zip(id) else { continue };
             if let Some(first) = places.insert(id, object) {
                 assert_eq!(first, object, "object {id} exists twice");
@@ -199,18 +272,37 @@ impl<S: Width> Shadow<S> {
             assert_eq!(shape_of(object), twin.shape);
             // SAFETY: the object is current.
             assert!(twin.hash.is_none_or(|hash| hash == unsafe { self.mutator.identity_hash(object) }));
-            // Whether a key may die depends on when the collector looked; `check_exactly` judges that.
             if is_weak(twin.shape) && twin.references[0].is_some() && self.mutator.get(object, 0).is_none() {
+                self.declared_dead.extend(twin.references[0]);
                 twin.references[..=usize::from(twin.shape == Shape::Ephemeron)].fill(None);
             }
             pending.extend(
                 twin.references.iter().enumerate().map(|(index, &id)| (self.mutator.get(object, index), id)),
             );
         }
+        let early = self.declared_dead.drain(..).find(|id| !self.resurrects && places.contains_key(id));
+        assert_eq!(early, None, "a reachable object was finalized, or a weak slot to it cleared");
         let possible = self.reach(roots.into_iter().chain(self.registered.iter().copied()), true);
         self.twins.retain(|id, _| possible.contains(id));
         let destroyed = self.mutator.heap().runtime().destroyed.lock().unwrap();
         assert!(!destroyed.iter().any(|id| places.contains_key(id)), "a live object was destroyed");
+    }
+
+    fn strongly_reachable(&self) -> HashSet<u64> {
+        self.reach(self.roots.iter().flatten().copied().chain(self.pinned.iter().map(|(id, ..)| *id)), false)
+    }
+
+    /// Checks that every registered object comes back once it is dead.
+    fn check_finalization(&mut self) {
+        // What waits in the queue keeps more alive, so the last collection must find it empty.
+        loop {
+            self.mutator.collect(Request::Full);
+            if std::iter::from_fn(|| self.next_finalized()).count() == 0 {
+                break;
+            }
+        }
+        self.check();
+        assert!(self.registered.is_subset(&self.strongly_reachable()), "a dead object was never finalized");
     }
 
     /// Checks that a full collection keeps exactly what is strongly reachable, and returns that.
@@ -218,76 +310,10 @@ impl<S: Width> Shadow<S> {
         self.queue = self.mutator.heap().finalization_queue();
         self.registered.clear();
         self.check();
-        let roots = self.roots.iter().flatten().copied().chain(self.pinned.iter().map(|(id, ..)| *id));
-        let live = self.reach(roots, false);
+        let live = self.strongly_reachable();
         self.mutator.collect(Request::Full);
         self.check();
         assert_eq!(HashSet::from_iter(self.twins.keys().copied()), live);
         live
     }
-}
-
-/// Returns the kinds of pause that it reached.
-fn run<S: Width>(seed: u64) -> HashSet<Kind> {
-    let mut random = Rng::with_seed(seed);
-    let mut list = format!("workers={}", random.choice([1, 1, 2, 3, 8]).unwrap());
-    let extras = ["verify", "region=4k", "eden=64k", "stress=400", "fail-evacuation=5", "pause-goal=50us"];
-    extras.iter().filter(|_| random.u8(..5) < 2).for_each(|extra| list += &format!(",{extra}"));
-    list += random.choice([",heap=1m,poison", ",heap=2m", ",heap=8m,poison"]).unwrap();
-    println!("seed {seed}, {}-byte slots: {list}", size_of::<S>());
-
-    let (mutator, log) = start::<S>(options(&list), ROOTS);
-    let queue = mutator.heap().finalization_queue();
-    let mut shadow = Shadow {
-        mutator,
-        random,
-        twins: HashMap::new(),
-        roots: [None; ROOTS],
-        made: 0,
-        owners: 0,
-        pinned: Vec::new(),
-        queue,
-        registered: HashSet::new(),
-    };
-    for round in 0..24 {
-        (0..1500).for_each(|_| shadow.step());
-        match shadow.random.u8(..8) {
-            // Every other seed spends its time with a cycle held at one point after another.
-            _ if seed % 2 == 1 => {
-                shadow.mutator.hold_cycle_at(CyclePoint::ALL[round % CyclePoint::ALL.len()])
-            }
-            0 => shadow.mutator.collect(Request::Full),
-            1 => _ = shadow.mutator.collect_unless(|| shadow.random.bool()),
-            2..5 => shadow.mutator.collect(Request::Concurrent),
-            _ => shadow.mutator.collect(Request::Young),
-        }
-        shadow.check();
-    }
-
-    let live = shadow.check_exactly();
-    let destroyed = shadow.mutator.heap().runtime().destroyed.clone();
-    let live_owners = live.iter().filter(|id| shadow.twins[id].shape == Shape::Owner).count();
-    assert_eq!(destroyed.lock().unwrap().len(), shadow.owners - live_owners, "garbage stayed");
-    drop(shadow.mutator);
-    let destroyed = destroyed.lock().unwrap();
-    assert_eq!((destroyed.len(), HashSet::<_>::from_iter(&*destroyed).len()), (shadow.owners, shadow.owners));
-    log.lock().unwrap().iter().map(|collection| collection.kind).collect()
-}
-
-/// `GLEANER_TEST_SEEDS=FROM..TO` runs other seeds.
-fn run_seeds<S: Width>() {
-    let seeds = std::env::var("GLEANER_TEST_SEEDS").unwrap_or("0..24".into());
-    let (from, to) = seeds.split_once("..").expect("GLEANER_TEST_SEEDS is FROM..TO");
-    let reached: HashSet<Kind> = (from.parse().unwrap()..to.parse().unwrap()).flat_map(run::<S>).collect();
-    assert!(Kind::ALL.iter().all(|kind| reached.contains(kind)), "the seeds reached only {reached:?}");
-}
-
-#[test]
-fn full_width_slots() {
-    run_seeds::<u64>();
-}
-
-#[test]
-fn compressed_slots() {
-    run_seeds::<u32>();
 }

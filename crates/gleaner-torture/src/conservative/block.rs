@@ -1,0 +1,77 @@
+//! An object that says itself what it must hold: its serial number, size and slot count, then the slots,
+//! and then words that follow from the serial number.
+
+use std::ptr::NonNull;
+
+pub const HEADER_WORDS: usize = 3;
+
+/// Invariant: the memory was allocated and then stamped, and its users keep it reachable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Block(NonNull<usize>);
+
+impl Block {
+    /// # Safety
+    /// `memory` must be the caller's, with `words` words, at least the header's and the slots'.
+    pub unsafe fn stamp(memory: NonNull<usize>, serial: usize, words: usize, slots: usize) -> Self {
+        // With the top bit set, neither it nor the filling looks like an address.
+        let (block, serial) = (Self(memory), serial | 1 << 63);
+        [serial, words, slots].into_iter().enumerate().for_each(|(index, word)| block.write(index, word));
+        (0..slots).for_each(|index| block.set_slot(index, 0));
+        block.filling().for_each(|index| block.write(index, serial ^ index));
+        block
+    }
+
+    /// # Safety
+    /// `memory` must have been stamped, and be reachable.
+    pub unsafe fn at(memory: NonNull<usize>) -> Self {
+        Self(memory)
+    }
+
+    pub fn start(self) -> *mut usize {
+        self.0.as_ptr()
+    }
+
+    pub fn serial(self) -> usize {
+        self.read(0)
+    }
+
+    pub fn words(self) -> usize {
+        self.read(1)
+    }
+
+    pub fn slots(self) -> usize {
+        self.read(2)
+    }
+
+    pub fn slot(self, index: usize) -> usize {
+        self.read(HEADER_WORDS + index)
+    }
+
+    pub fn set_slot(self, index: usize, word: usize) {
+        self.write(HEADER_WORDS + index, word);
+    }
+
+    pub fn check(self, serial: usize) {
+        assert_eq!(self.serial(), serial, "the block at {:p} was overwritten", self.0);
+        let damage = self.filling().find(|&index| self.read(index) != serial ^ index);
+        assert_eq!(damage, None, "a word of the block at {:p} was overwritten", self.0);
+    }
+
+    /// A sample that thins out, and the last word.
+    fn filling(self) -> impl Iterator<Item = usize> {
+        let (first, end) = (HEADER_WORDS + self.slots(), self.words());
+        let sample = std::iter::successors(Some(first), |index| Some(index + 1 + index / 16));
+        sample.take_while(move |&index| index < end).chain((first < end).then_some(end - 1))
+    }
+
+    // Volatile: a collection may come between any two instructions, so stores must keep their order.
+    fn read(self, index: usize) -> usize {
+        // SAFETY: by the invariant; this module's users index within the sizes that they stamped.
+        unsafe { self.0.add(index).read_volatile() }
+    }
+
+    fn write(self, index: usize, word: usize) {
+        // SAFETY: as in `read`.
+        unsafe { self.0.add(index).write_volatile(word) }
+    }
+}

@@ -1,0 +1,89 @@
+//! The conservative heap through the functions of `gc.h`.
+//!
+//! The shadow graph is in `malloc`'s memory, which the collector does not scan, so the addresses in it keep
+//! nothing alive. If the collector loses an object, reading it is undefined: that is the failure to show.
+
+mod api;
+mod block;
+mod player;
+
+use std::collections::HashSet;
+use std::ffi::c_char;
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
+use std::sync::{LazyLock, Mutex};
+use std::thread;
+
+use api::*;
+use fastrand::Rng;
+use gleaner::Bytes;
+use player::Player;
+
+use crate::hoards::Hoards;
+
+/// Each thread is replaced this often while the others carry on.
+const SHIFTS: usize = 3;
+const STEPS: usize = 40_000;
+
+/// Blocks on their way between threads, held only by this static data.
+static MAILBOXES: [AtomicPtr<usize>; 32] = [const { AtomicPtr::new(std::ptr::null_mut()) }; 32];
+/// The serial numbers of the blocks whose finalizers have yet to run. Nothing allocates while it is locked.
+static UNFINALIZED: LazyLock<Mutex<HashSet<usize>>> = LazyLock::new(Mutex::default);
+
+/// What the players of one trial have in common.
+struct Table {
+    limit: Bytes,
+    players: usize,
+    hoards: Hoards,
+    /// Every disappearing link, which is 1 until it is cleared.
+    links: Mutex<Vec<&'static AtomicUsize>>,
+    finalizers: AtomicUsize,
+}
+
+/// Returns the number of collections.
+pub fn run(limit: Bytes, threads: usize, mut random: Rng) -> u64 {
+    extern "C" fn ignore(_: *const c_char, _: usize) {}
+    GC_init();
+    GC_allow_register_threads();
+    GC_set_warn_proc(ignore);
+    let table = &Table {
+        limit,
+        players: threads,
+        hoards: Hoards::default(),
+        links: Mutex::default(),
+        finalizers: AtomicUsize::new(0),
+    };
+    thread::scope(|scope| {
+        for _ in 0..threads {
+            let mut random = random.fork();
+            scope.spawn(move || {
+                for _ in 0..SHIFTS {
+                    let play = || Player::play(table, random.fork(), STEPS / threads);
+                    thread::scope(|scope| _ = scope.spawn(|| registered(play)));
+                }
+            });
+        }
+    });
+
+    // The stacks that held addresses have gone, but a stray word elsewhere may still keep a few blocks.
+    MAILBOXES.iter().for_each(|mailbox| mailbox.store(std::ptr::null_mut(), Relaxed));
+    for _ in 0..2 {
+        GC_gcollect();
+        GC_invoke_finalizers();
+    }
+    let links = table.links.lock().unwrap();
+    let uncleared = links.iter().filter(|link| link.load(Relaxed) != 0).count();
+    assert!(uncleared <= links.len() / 10, "{uncleared} of {} links to garbage stayed", links.len());
+    let (waiting, finalizers) = (UNFINALIZED.lock().unwrap().len(), table.finalizers.load(Relaxed));
+    assert!(waiting <= finalizers / 10, "{waiting} of {finalizers} finalizers of garbage never ran");
+    GC_get_gc_no()
+}
+
+fn registered(work: impl FnOnce()) {
+    let mut base = 0;
+    // SAFETY: the base is this thread's, which is new and unregisters before it ends.
+    unsafe {
+        assert!(GC_get_stack_base(&mut base) == 0 && GC_register_my_thread(&base) == 0);
+        work();
+        GC_unregister_my_thread();
+    }
+}

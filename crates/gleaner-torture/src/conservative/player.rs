@@ -1,0 +1,319 @@
+//! One thread's random changes to a graph of its own, each mirrored in a shadow graph.
+
+use std::collections::HashMap;
+use std::ffi::c_int;
+use std::hint::black_box;
+use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicUsize, Ordering::AcqRel, Ordering::Relaxed};
+
+use fastrand::Rng;
+use gleaner::Bytes;
+use gleaner_core::faults::{self, Call};
+
+use super::api::*;
+use super::block::{Block, HEADER_WORDS};
+use super::{MAILBOXES, Table, UNFINALIZED};
+use crate::trial::pick;
+
+const ROOT_SLOTS: usize = 64;
+const ROOT_WORDS: usize = HEADER_WORDS + ROOT_SLOTS;
+/// The size of the blocks that come from `GC_malloc_many`.
+const LISTED_WORDS: usize = 6;
+
+struct Twin {
+    block: Block,
+    /// Each target's serial number, and the word that points into it.
+    slots: Vec<Option<(usize, usize)>>,
+    link: Option<&'static AtomicUsize>,
+    has_finalizer: bool,
+}
+
+/// It lives on its thread's stack, which keeps `list` and `scratch` alive.
+pub struct Player<'a> {
+    table: &'a Table,
+    random: Rng,
+    twins: HashMap<usize, Twin>,
+    /// Blocks on the stack, in a registered range and in uncollectable memory.
+    roots: [usize; 3],
+    list: *mut usize,
+    /// A block that nothing else refers to, so that it can be resized and freed.
+    scratch: Option<(Block, usize)>,
+    /// The descriptor of blocks with two slots.
+    descriptor: usize,
+    since_audit: Bytes,
+}
+
+impl<'a> Player<'a> {
+    pub fn play(table: &'a Table, mut random: Rng, steps: usize) {
+        let (mut on_stack, mut registered) = ([0; ROOT_WORDS], vec![0; ROOT_WORDS]);
+        let range = registered.as_mut_ptr_range();
+        let Some(uncollectable) = allocate(table, || GC_malloc_uncollectable(8 * ROOT_WORDS)) else { return };
+        // SAFETY: the range is removed below, before it is freed.
+        unsafe { GC_add_roots(range.start, range.end) };
+        let mut twins = HashMap::new();
+        let roots = [black_box(on_stack.as_mut_ptr()), range.start, uncollectable.as_ptr()].map(|area| {
+            // SAFETY: each area has that many words, and outlives the player.
+            let block = unsafe {
+                Block::stamp(NonNull::new_unchecked(area), random.usize(..), ROOT_WORDS, ROOT_SLOTS)
+            };
+            twins.insert(block.serial(), Twin::new(block));
+            block.serial()
+        });
+        // SAFETY: the bitmap has a bit for each of the words.
+        let descriptor = unsafe { GC_make_descriptor(&(0b11 << HEADER_WORDS), HEADER_WORDS + 2) };
+        let (list, scratch, since_audit) = (ptr::null_mut(), None, Bytes::ZERO);
+        let mut player = Self { table, random, twins, roots, list, scratch, descriptor, since_audit };
+        (0..steps).for_each(|_| black_box(&mut player).step());
+        player.audit();
+        // SAFETY: the player has finished with both.
+        unsafe {
+            GC_remove_roots(range.start, range.end);
+            GC_free(uncollectable.as_ptr());
+        }
+    }
+
+    fn step(&mut self) {
+        extern "C" fn soon() -> c_int {
+            static ASKED: AtomicUsize = AtomicUsize::new(0);
+            ASKED.fetch_add(1, Relaxed).is_multiple_of(5).into()
+        }
+        extern "C" fn rest(_: usize) -> usize {
+            std::thread::yield_now();
+            0
+        }
+        match self.random.u32(..40_000) {
+            0 => self.table.hoards.hoard(|| self.fill_heap()),
+            1..3 => GC_gcollect_and_unmap(),
+            3..12 => GC_gcollect(),
+            12..24 => _ = GC_try_to_collect(soon),
+            // SAFETY: `rest` does not touch the heap.
+            24..60 => _ = unsafe { GC_do_blocking(rest, 0) },
+            60..2000 => self.exchange(),
+            2000..6000 => self.resize_scratch(),
+            6000..6400 => self.store(None),
+            6400..10_000 => {
+                let target = Some(self.find()).filter(|serial| !self.roots.contains(serial));
+                self.store(target);
+            }
+            _ => self.create(),
+        }
+        if self.since_audit > self.budget() {
+            while self.audit() > self.budget() {
+                for root in self.roots.repeat(ROOT_SLOTS / 4) {
+                    self.store_in(root, None);
+                }
+            }
+        }
+    }
+
+    /// At most twice this is reachable, but for a large block.
+    fn budget(&self) -> Bytes {
+        self.table.limit / self.table.players / 16
+    }
+
+    /// A reachable block, checked at each step on the way to it.
+    fn find(&mut self) -> usize {
+        let mut serial = pick(&mut self.random, &self.roots);
+        for _ in 0..self.random.usize(..16) {
+            let twin = &self.twins[&serial];
+            let Some(index) = self.random.choice(0..twin.slots.len()) else { break };
+            serial = twin.target(index).unwrap_or(serial);
+            self.twins[&serial].block.check(serial);
+        }
+        serial
+    }
+
+    fn store(&mut self, target: Option<usize>) {
+        let holder = self.find();
+        self.store_in(holder, target);
+    }
+
+    fn store_in(&mut self, holder: usize, target: Option<usize>) {
+        let entry = target.map(|serial| {
+            let block = self.twins[&serial].block;
+            let inside = if self.random.bool() { 0 } else { self.random.usize(..8 * block.words()) };
+            (serial, block.start().addr() + inside)
+        });
+        let twin = self.twins.get_mut(&holder).unwrap();
+        if let Some(index) = self.random.choice(0..twin.slots.len()) {
+            twin.block.set_slot(index, entry.map_or(0, |(_, word)| word));
+            twin.slots[index] = entry;
+        }
+    }
+
+    fn random_words(&mut self) -> usize {
+        let most = match self.random.u32(..1024) {
+            0 => self.budget().words() / 2,
+            1..16 => 1000,
+            _ => 24,
+        };
+        HEADER_WORDS + 2 + self.random.usize(..most)
+    }
+
+    fn make(&mut self) -> Option<Block> {
+        let (table, mut words) = (self.table, self.random_words());
+        let (size, mut slots) = (8 * words, self.random.usize(..=words - HEADER_WORDS));
+        let mut is_cleared = true;
+        let memory = match self.random.u32(..8) {
+            0 => {
+                (slots, is_cleared) = (0, false);
+                allocate(table, || GC_malloc_atomic(size))?
+            }
+            1 => {
+                slots = 2;
+                // SAFETY: the block is at least as large as the descriptor says.
+                allocate(table, || unsafe { GC_malloc_explicitly_typed(size, self.descriptor) })?
+            }
+            2 => {
+                let alignment = 1 << self.random.u32(3..10);
+                let memory = allocate(table, || GC_memalign(alignment, size))?;
+                assert!(memory.addr().get().is_multiple_of(alignment), "{memory:p} is misaligned");
+                memory
+            }
+            3 => {
+                (words, slots) = (LISTED_WORDS, 2);
+                let first =
+                    NonNull::new(self.list).or_else(|| allocate(table, || GC_malloc_many(8 * words)))?;
+                // SAFETY: each block of the list starts with a pointer to the next.
+                unsafe {
+                    ptr::write_volatile(&mut self.list, first.cast().read());
+                    first.write_volatile(0);
+                }
+                first
+            }
+            _ => allocate(table, || GC_malloc(size))?,
+        };
+        self.since_audit += Bytes::WORD * words;
+        // SAFETY: the memory is new, and has that many words.
+        unsafe {
+            let is_dirty = is_cleared && (0..words).any(|index| memory.add(index).read() != 0);
+            assert!(!is_dirty, "the new block at {memory:p} is not cleared");
+            Some(Block::stamp(memory, self.random.usize(..), words, slots))
+        }
+    }
+
+    fn create(&mut self) {
+        let Some(block) = self.make() else { return };
+        let (serial, mut twin) = (block.serial(), Twin::new(block));
+        // An aligned block may start inside its cell, and those functions want a cell's start.
+        let is_whole = GC_base(block.start()) == block.start();
+        if is_whole && self.random.u32(..16) == 0 {
+            let link: &AtomicUsize = Box::leak(Box::new(AtomicUsize::new(1)));
+            // SAFETY: the link is never freed.
+            if unsafe { GC_general_register_disappearing_link(link.as_ptr(), block.start()) } == 0 {
+                self.table.links.lock().unwrap().push(link);
+                twin.link = Some(link);
+            }
+        }
+        if is_whole && self.random.u32(..16) == 0 {
+            twin.has_finalizer = UNFINALIZED.lock().unwrap().insert(serial);
+            self.table.finalizers.fetch_add(1, Relaxed);
+            // SAFETY: the finalizer is given a block and its serial number.
+            unsafe { GC_register_finalizer_no_order(block.start(), finalize, serial, None, None) };
+        }
+        self.twins.insert(serial, twin);
+        if self.random.u32(..4) == 0 {
+            let target = Some(self.find()).filter(|serial| !self.roots.contains(serial));
+            self.store_in(serial, target);
+        }
+        self.store(Some(serial));
+        black_box(block);
+    }
+
+    fn exchange(&mut self) {
+        let Some(sent) = self.make() else { return };
+        // AcqRel: each side reads what the other stamped.
+        let received = MAILBOXES[self.random.usize(..MAILBOXES.len())].swap(sent.start(), AcqRel);
+        // SAFETY: only blocks are sent, and this thread now holds it.
+        if let Some(block) = NonNull::new(received).map(|memory| unsafe { Block::at(memory) }) {
+            assert!(block.serial() >> 63 == 1, "{block:?} was overwritten in static data");
+            block.check(block.serial());
+        }
+    }
+
+    fn resize_scratch(&mut self) {
+        let (old, words) = (self.scratch, self.random_words());
+        old.inspect(|(block, serial)| block.check(*serial));
+        let start = old.map_or(ptr::null_mut(), |(block, _)| block.start());
+        // SAFETY: nothing else refers to the old block, and the new one has that many words.
+        unsafe {
+            if self.random.bool() {
+                self.scratch = None;
+                return GC_free(start);
+            }
+            let Some(memory) = allocate(self.table, || GC_realloc(start, 8 * words)) else { return };
+            assert!(old.is_none_or(|(_, serial)| memory.read() == serial), "resizing lost the contents");
+            let block = Block::stamp(memory, self.random.usize(..), words, 0);
+            self.scratch = Some((block, block.serial()));
+        }
+    }
+
+    /// Checks all that the roots reach, forgets the rest, and returns how much is left.
+    fn audit(&mut self) -> Bytes {
+        let (mut unseen, mut pending) = (std::mem::take(&mut self.twins), self.roots.to_vec());
+        let mut live = Bytes::ZERO;
+        while let Some(serial) = pending.pop() {
+            let Some(twin) = unseen.remove(&serial) else { continue };
+            twin.block.check(serial);
+            assert!(
+                twin.link.is_none_or(|link| link.load(Relaxed) != 0),
+                "a link to a reachable block was cleared"
+            );
+            let is_finalized = twin.has_finalizer && !UNFINALIZED.lock().unwrap().contains(&serial);
+            assert!(!is_finalized, "a reachable block was finalized");
+            pending.extend((0..twin.slots.len()).filter_map(|index| twin.target(index)));
+            live += Bytes::WORD * twin.block.words();
+            self.twins.insert(serial, twin);
+        }
+        self.since_audit = Bytes::ZERO;
+        live
+    }
+
+    /// Allocates until memory runs out, checks that nothing was lost, and lets it go.
+    fn fill_heap(&mut self) {
+        let words = pick(&mut self.random, &[64, 500, 5000]);
+        let mut hoard = vec![0; self.table.limit.words() / words + 1];
+        let range = hoard.as_mut_ptr_range();
+        // SAFETY: the range is removed before it is freed, and holds each block as soon as it is stamped.
+        unsafe {
+            GC_add_roots(range.start, range.end);
+            let hold = |index: usize| {
+                let block = Block::stamp(NonNull::new(GC_malloc_atomic(8 * words))?, index, words, 0);
+                range.start.add(index).write_volatile(block.start().addr());
+                Some((block, block.serial()))
+            };
+            let held: Vec<_> = (0..hoard.len()).map_while(hold).collect();
+            assert!(held.len() < hoard.len(), "the heap grew past its limit");
+            held.into_iter().for_each(|(block, serial)| block.check(serial));
+            GC_remove_roots(range.start, range.end);
+        }
+        self.audit();
+    }
+}
+
+impl Twin {
+    fn new(block: Block) -> Self {
+        Self { block, slots: vec![None; block.slots()], link: None, has_finalizer: false }
+    }
+
+    fn target(&self, index: usize) -> Option<usize> {
+        let expected = self.slots[index].map_or(0, |(_, word)| word);
+        assert_eq!(self.block.slot(index), expected, "a slot of {:?} was overwritten", self.block);
+        self.slots[index].map(|(serial, _)| serial)
+    }
+}
+
+/// Null needs an excuse.
+fn allocate(table: &Table, call: impl FnOnce() -> *mut usize) -> Option<NonNull<usize>> {
+    let before = table.hoards.now();
+    let memory = NonNull::new(call());
+    let is_excused = || table.hoards.any_since(before) || faults::has_refused(Call::Mapping);
+    assert!(memory.is_some() || is_excused(), "memory ran out with about an eighth of the heap reachable");
+    memory
+}
+
+unsafe extern "C" fn finalize(object: *mut usize, serial: usize) {
+    // SAFETY: it was registered on a block, which the collector keeps for the call.
+    unsafe { Block::at(NonNull::new_unchecked(object)) }.check(serial);
+    assert!(UNFINALIZED.lock().unwrap().remove(&serial), "a finalizer ran twice");
+}

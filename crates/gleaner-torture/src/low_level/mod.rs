@@ -1,0 +1,50 @@
+//! The precise heap through its low-level API. The tests of `gleaner-precise` include this module too.
+
+#[allow(dead_code, reason = "the tests and benchmarks of `gleaner-precise` use the rest")]
+pub mod runtime;
+mod shadow;
+
+use std::sync::Mutex;
+use std::thread;
+
+use fastrand::Rng;
+use gleaner_precise::observe::Statistics;
+use gleaner_precise::{Heap, HeapError, Options};
+use runtime::{Test, Width};
+use shadow::Shadow;
+
+const ROUNDS: usize = 24;
+/// With several threads, each is replaced this often while the others carry on.
+const SHIFTS: usize = 2;
+
+pub fn run<S: Width>(options: Options, threads: usize, mut random: Rng) -> Result<Statistics, HeapError> {
+    let heap = Heap::new(Test::<S>::default(), options)?;
+    let owners = Mutex::new(Vec::new());
+    let shift = |number: usize, random: Rng| {
+        let made = Shadow::new(&heap, (number as u64) << 32, random).play(ROUNDS / SHIFTS / 2, false, false);
+        owners.lock().unwrap().extend(made);
+    };
+    if threads == 1 {
+        let steps_the_cycle = random.bool();
+        *owners.lock().unwrap() = Shadow::new(&heap, 0, random).play(ROUNDS, steps_the_cycle, true);
+    } else {
+        thread::scope(|scope| {
+            for lane in 0..threads {
+                let (mut random, shift) = (random.fork(), &shift);
+                scope.spawn(move || {
+                    for number in lane * SHIFTS..(lane + 1) * SHIFTS {
+                        thread::scope(|scope| _ = scope.spawn(|| shift(number, random.fork())));
+                    }
+                });
+            }
+        });
+    }
+
+    let (statistics, destroyed) = (heap.statistics(), heap.runtime().destroyed.clone());
+    drop(heap);
+    let (mut owners, mut destroyed) = (owners.into_inner().unwrap(), destroyed.lock().unwrap());
+    owners.sort_unstable();
+    destroyed.sort_unstable();
+    assert!(owners == *destroyed, "{} destructors ran for {} objects", destroyed.len(), owners.len());
+    Ok(statistics)
+}

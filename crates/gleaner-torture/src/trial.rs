@@ -1,0 +1,162 @@
+//! What a seed chooses, and what its run reports.
+
+use std::fmt;
+use std::ops::AddAssign;
+
+use fastrand::Rng;
+use gleaner::observe::Statistics;
+use gleaner::{Bytes, Options};
+use gleaner_core::faults::{self, Call};
+use serde::{Deserialize, Serialize};
+
+use crate::{conservative, low_level, safe};
+
+/// A heap, and the way into it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subject {
+    /// The precise heap through the safe API, whose values are tagged.
+    Safe,
+    /// The precise heap through the low-level API, with 64-bit slots.
+    FullWidth,
+    /// The same with 32-bit slots.
+    Compressed,
+    /// The conservative heap through the functions of `gc.h`.
+    Conservative,
+}
+
+impl Subject {
+    /// Seeds take these in turn.
+    pub const ALL: [Self; 4] = [Self::Safe, Self::FullWidth, Self::Compressed, Self::Conservative];
+
+    /// Its name on the command line.
+    pub fn name(self) -> &'static str {
+        ["safe", "full-width", "compressed", "conservative"][self as usize]
+    }
+}
+
+/// One run of a random mutator.
+#[derive(Clone, Debug)]
+pub struct Trial {
+    /// The source of every choice.
+    pub seed: u64,
+    /// What it tries.
+    pub subject: Subject,
+    /// What `GLEANER_OPTIONS` must hold for the run.
+    pub options: String,
+    pub(crate) threads: usize,
+    has_delays: bool,
+}
+
+impl Trial {
+    /// The trial that `seed` names.
+    pub fn new(seed: u64) -> Self {
+        let random = &mut Rng::with_seed(seed);
+        let subject = Subject::ALL[(seed % Subject::ALL.len() as u64) as usize];
+        let threads = pick(random, &[1, 1, 1, 2, 2, 3, 5]);
+        let scale = if subject == Subject::Conservative { 6 } else { 1 };
+        let heap_kib = scale * pick(random, &[1024, 1536, 2048, 4096, 8192]).max(threads * 1024);
+        let workers = pick(random, &[1, 1, 2, 2, 2, 3, 4, 5, 6, 7, 8]);
+        let mut options = format!("heap={heap_kib}k,workers={workers}");
+        // The periods grow with the heap, so that every trial has a few hundred pauses at most.
+        let stress = if subject == Subject::Safe { heap_kib / 2..heap_kib * 4 } else { 200..2000 };
+        let for_both =
+            [(25, format!("stress={}", random.usize(stress))), (35, "verify".into()), (60, "poison".into())];
+        let for_precise = [
+            (60, format!("region={}k", pick(random, &[4, 4, 4, 8, 32]))),
+            (50, format!("headroom={}k", pick(random, &[16, 32, 64]))),
+            (30, format!("eden={}k", heap_kib / pick(random, &[8, 16, 48]))),
+            (30, format!("fail-evacuation={}", pick(random, &[1, 2, 7, 100, 3000]))),
+            (50, format!("pause-goal={}us", pick(random, &[10, 100, 1000, 100_000]))),
+        ];
+        for (percent, option) in
+            for_both.iter().chain(for_precise.iter().filter(|_| subject != Subject::Conservative))
+        {
+            if random.u32(..100) < *percent {
+                options = format!("{options},{option}");
+            }
+        }
+        Self { seed, subject, options, threads, has_delays: random.u32(..4) == 0 }
+    }
+
+    /// Plays the trial, which must be the only one of this process.
+    ///
+    /// # Errors
+    /// If the heap cannot be made.
+    ///
+    /// # Panics
+    /// On any of its threads, if the heap breaks a promise.
+    pub fn run(&self) -> Result<Tally, gleaner::HeapError> {
+        if self.has_delays {
+            faults::delay_threads(self.seed);
+        }
+        let random = Rng::with_seed(self.seed).fork();
+        let options = Options::new().resolve()?;
+        let tally = match self.subject {
+            Subject::Safe => safe::run(options, self.threads, random)?.into(),
+            Subject::FullWidth => low_level::run::<u64>(options, self.threads, random)?.into(),
+            Subject::Compressed => low_level::run::<u32>(options, self.threads, random)?.into(),
+            Subject::Conservative => {
+                let limit = options.settings().heap.unwrap_or(Bytes::mib(64));
+                let pauses = conservative::run(limit, self.threads, random);
+                Tally { pauses, full_collections: pauses, ..Tally::default() }
+            }
+        };
+        Ok(Tally { mappings: faults::count(Call::Mapping), threads: faults::count(Call::Thread), ..tally })
+    }
+}
+
+impl fmt::Display for Trial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { seed, subject, options, threads, has_delays } = self;
+        let delays = if *has_delays { ", delayed at random" } else { "" };
+        write!(f, "seed {seed} ({}; threads: {threads}{delays}; options: {options})", subject.name())
+    }
+}
+
+/// What the collector did in some trials.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Tally {
+    /// Pauses of every kind.
+    pub pauses: u64,
+    /// Those that finished concurrent marking.
+    pub marking_cycles: u64,
+    /// Those that evacuated old regions.
+    pub mixed_pauses: u64,
+    /// Those that were full collections.
+    pub full_collections: u64,
+    /// Trials in which some object could not be copied.
+    pub failed_evacuations: u64,
+    /// Mappings that it asked the system for.
+    pub mappings: u64,
+    /// Threads that it asked the system for.
+    pub threads: u64,
+}
+
+impl From<Statistics> for Tally {
+    fn from(totals: Statistics) -> Self {
+        Self {
+            pauses: totals.collections,
+            marking_cycles: totals.marking_cycles,
+            mixed_pauses: totals.mixed_collections,
+            full_collections: totals.full_collections,
+            failed_evacuations: u64::from(totals.failed > Bytes::ZERO),
+            ..Self::default()
+        }
+    }
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.pauses += other.pauses;
+        self.marking_cycles += other.marking_cycles;
+        self.mixed_pauses += other.mixed_pauses;
+        self.full_collections += other.full_collections;
+        self.failed_evacuations += other.failed_evacuations;
+        self.mappings += other.mappings;
+        self.threads += other.threads;
+    }
+}
+
+pub(crate) fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
+    choices[random.usize(..choices.len())]
+}
