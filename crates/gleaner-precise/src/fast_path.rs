@@ -19,20 +19,23 @@ pub const CURSOR: usize = 0;
 pub const LIMIT: usize = 8;
 /// A pointer to the poll byte, which other threads set.
 pub const POLL: usize = 16;
-/// The heap's lowest address.
-pub const BASE: usize = 24;
-/// The size of the heap's address range. An address less than this far above the base is in the heap.
-pub const SIZE: usize = 32;
-/// A pointer to the table of region attributes.
-pub const ATTRIBUTES: usize = 40;
-/// The mask for an index into that table.
-pub const INDEX_MASK: usize = 48;
-/// The shift that turns an offset into an index, as a `u32`.
-pub const SHIFT: usize = 56;
 /// A byte that is not zero while concurrent marking is under way.
-pub const IS_MARKING: usize = 64;
+pub const IS_MARKING: usize = 24;
+/// The heap's lowest address.
+pub const BASE: usize = 32;
+/// The size of the heap's address range. An address less than this far above the base is in the heap.
+pub const SIZE: usize = 40;
+/// A pointer to the table of region attributes.
+pub const ATTRIBUTES: usize = 48;
+/// The mask for an index into that table.
+pub const INDEX_MASK: usize = 56;
+/// The shift that turns an offset into an index, as a `u32`.
+pub const SHIFT: usize = 64;
 
 /// The attribute of regions whose objects need no barrier.
 pub const YOUNG: u8 = 1;
 /// The attribute of regions into which references must be remembered.
 pub const TRACKED: u8 = 1 << 1;
+
+/// The bits of an object's header that are the address of its `TypeInfo`. Other threads change the rest.
+pub const TYPE_MASK: u64 = (1 << 48) - 8;

@@ -68,10 +68,10 @@ impl<R: Runtime> Heap<R> {
     pub fn new(runtime: R, options: Options) -> Result<Self, HeapError> {
         let options = options.resolve()?;
         let settings = options.settings().clone();
-        let memory = Arc::new(Memory::reserve(
-            &Geometry::choices::<R>(&settings)?,
-            settings.poison || settings.verify,
-        )?);
+        let mut memory =
+            Memory::reserve(&Geometry::choices::<R>(&settings)?, settings.poison || settings.verify)?;
+        memory.map.tags = runtime.tags();
+        let memory = Arc::new(memory);
         let geometry = memory.geometry;
         let refused = |_| geometry.refused();
 
@@ -147,6 +147,12 @@ impl<R: Runtime> Heap<R> {
     /// The address that compressed references count from. It never changes, and no object is there.
     pub fn base(&self) -> usize {
         self.shared().memory.map.base().bits()
+    }
+
+    /// The addresses that the heap has reserved. Every object lies among them.
+    #[inline]
+    pub fn addresses(&self) -> std::ops::Range<usize> {
+        self.base()..self.base() + self.shared().memory.map.size().get()
     }
 
     #[inline(always)]

@@ -47,6 +47,8 @@ pub use mutator::CyclePoint;
 pub use mutator::{Mutator, Request};
 pub use object::{Object, TypeInfo};
 pub use pin::{AmbiguousRoots, Pin};
+#[doc(hidden)]
+pub use runtime::Tags;
 pub use runtime::{Runtime, Slot, Visit};
 pub use weak::FinalizationQueue;
 

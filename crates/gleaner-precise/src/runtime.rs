@@ -42,6 +42,16 @@ pub unsafe trait Runtime: Send + Sync + Sized + 'static {
         word
     }
 
+    /// Whether [`tags`](Self::tags) is applied to every word before `decode` or `untag_compressed`.
+    #[doc(hidden)]
+    const TAGS_ARE_DATA: bool = false;
+
+    /// For the C library, which learns its encoding only when a heap is made. Asked once.
+    #[doc(hidden)]
+    fn tags(&self) -> Tags {
+        Tags::default()
+    }
+
     /// Reports one thread's roots. That thread is at a safepoint or in `blocking`.
     fn trace_thread_roots(&self, roots: &mut Self::ThreadRoots, slots: &mut Slots<'_>);
 
@@ -86,6 +96,25 @@ pub unsafe trait Runtime: Send + Sync + Sized + 'static {
     /// A type's name, for reports.
     fn type_name(info: &'static TypeInfo) -> &'static str {
         info.name()
+    }
+}
+
+/// An encoding as data: a word is a reference if it has `value` in the bits of `test`, and its address
+/// is what lies outside `mask`.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Tags {
+    pub mask: u64,
+    pub test: u64,
+    pub value: u64,
+}
+
+impl Tags {
+    /// The word without its tags, or 0 if it is not a reference.
+    #[inline(always)]
+    pub fn strip(self, word: u64) -> u64 {
+        if word & self.test == self.value { word & !self.mask } else { 0 }
     }
 }
 
@@ -137,7 +166,7 @@ mod sealed {
 
         /// How far from `base` the word points. At least the heap's size if it is no reference, except
         /// that a compressed null gives 0, where no object ever is.
-        fn offset<R: Runtime>(self, base: Addr) -> usize;
+        fn offset<R: Runtime>(self, base: Addr, tags: Tags) -> usize;
         /// The word after its object has moved.
         fn moved<R: Runtime>(self, from: Addr, to: Addr) -> Self;
         unsafe fn load(slot: Addr, order: Ordering) -> Self;
@@ -177,8 +206,8 @@ mod sealed {
 
     impl Word for u64 {
         #[inline(always)]
-        fn offset<R: Runtime>(self, base: Addr) -> usize {
-            R::decode(self).wrapping_sub(base.bits())
+        fn offset<R: Runtime>(self, base: Addr, tags: Tags) -> usize {
+            R::decode(if R::TAGS_ARE_DATA { tags.strip(self) } else { self }).wrapping_sub(base.bits())
         }
 
         #[inline(always)]
@@ -191,8 +220,9 @@ mod sealed {
 
     impl Word for u32 {
         #[inline(always)]
-        fn offset<R: Runtime>(self, _base: Addr) -> usize {
-            (R::untag_compressed(self) as usize) << R::COMPRESSED_SHIFT
+        fn offset<R: Runtime>(self, _base: Addr, tags: Tags) -> usize {
+            let word = if R::TAGS_ARE_DATA { tags.strip(self.into()) as u32 } else { self };
+            (R::untag_compressed(word) as usize) << R::COMPRESSED_SHIFT
         }
 
         #[inline(always)]

@@ -42,8 +42,8 @@ pub struct Mutator<R: Runtime> {
     limit: Cell<Addr>,
     /// The flag in `thread`.
     poll: NonNull<AtomicBool>,
-    map: RegionMap,
     is_marking: bool,
+    map: RegionMap,
     thread: Arc<Member<Thread<R>>>,
     heap: Heap<R>,
 }

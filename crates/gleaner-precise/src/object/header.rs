@@ -17,7 +17,7 @@ use super::TypeInfo;
 pub(crate) struct Header(pub(crate) u64);
 
 const FILLER: u64 = 1 << 2;
-const TYPE: u64 = (1 << AGE_SHIFT) - 8;
+const TYPE: u64 = crate::fast_path::TYPE_MASK;
 const AGE_SHIFT: u32 = 48;
 
 impl Header {

@@ -70,7 +70,7 @@ impl<'a, R: Runtime> Roots<'a, R> {
     /// regions with any of `old`. One may be listed twice. Nothing may be forwarded, and no buffer open.
     pub(crate) fn pinned(&self, old: Attributes, times: &mut RootsByKind) -> Vec<Object> {
         let (heap, began, mut hits) = (self.heap, Instant::now(), Vec::new());
-        let words = &mut AmbiguousRoots::new(heap.memory.map, R::decode, &mut hits);
+        let words = &mut AmbiguousRoots::new::<R>(heap.memory.map, &mut hits);
         for thread in self.stopped.members() {
             // SAFETY: the world is stopped, so the thread is not using its data, and waits in a frame below
             // the stack that it published.

@@ -5,31 +5,42 @@
 
 use gleaner_core::memory::{Addr, Bytes, Span};
 
-use crate::Object;
 use crate::alloc::Space;
 use crate::object::objects_in;
 use crate::region::{Attributes, Memory, RegionMap};
+use crate::runtime::Word;
+use crate::{Object, Runtime};
 
 /// Takes words that may or may not be references.
 ///
-/// A word that points at or into an object, as it is or as [`Runtime::decode`](crate::Runtime::decode)
-/// reads it, keeps that object alive and in place. A pointer just past an object's end does not.
+/// A word that points at or into an object, as it is or as [`Runtime::decode`] reads it, keeps that
+/// object alive and in place. So does either half of it, where references are compressed. A pointer just
+/// past an object's end does not.
 pub struct AmbiguousRoots<'a> {
     map: RegionMap,
-    decode: fn(u64) -> usize,
+    read: fn(RegionMap, u64, &mut Vec<Addr>),
     hits: &'a mut Vec<Addr>,
 }
 
+/// Adds every address in the heap that `word` may stand for.
+fn read<R: Runtime>(map: RegionMap, word: u64, hits: &mut Vec<Addr>) {
+    hits.extend(Some(map.base().with_bits(word as usize)).filter(|&address| map.contains(address)));
+    hits.extend(map.target::<R, u64>(word));
+    if R::Slot::SIZE < Bytes::WORD {
+        let halves = [word as u32, (word >> 32) as u32];
+        hits.extend(halves.into_iter().filter_map(|half| map.target::<R, u32>(half)));
+    }
+}
+
 impl<'a> AmbiguousRoots<'a> {
-    pub(crate) fn new(map: RegionMap, decode: fn(u64) -> usize, hits: &'a mut Vec<Addr>) -> Self {
-        Self { map, decode, hits }
+    pub(crate) fn new<R: Runtime>(map: RegionMap, hits: &'a mut Vec<Addr>) -> Self {
+        Self { map, read: read::<R>, hits }
     }
 
     /// Reports one word.
     #[inline]
     pub fn word(&mut self, word: usize) {
-        let readings = [word, (self.decode)(word as u64)].map(|bits| self.map.base().with_bits(bits));
-        self.hits.extend(readings.into_iter().filter(|&address| self.map.contains(address)));
+        (self.read)(self.map, word as u64, self.hits);
     }
 
     /// Reports every aligned word from `start` up to `end`.

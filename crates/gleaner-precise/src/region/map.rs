@@ -5,7 +5,7 @@ use std::ops::{BitOr, Range};
 use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::sync::{AtomicU8, Ordering::Relaxed};
 
-use crate::runtime::Word;
+use crate::runtime::{Tags, Word};
 use crate::{Runtime, fast_path};
 
 /// A region's number. Region 0 is never used, so that a compressed 0 can be null.
@@ -62,6 +62,7 @@ pub(crate) struct RegionMap {
     /// The table's length, a power of two, less one.
     index_mask: usize,
     shift: u32,
+    pub(crate) tags: Tags,
 }
 
 const _: () = {
@@ -82,12 +83,18 @@ impl RegionMap {
             attributes: Addr::new(attributes.as_ptr().cast_mut()),
             index_mask: attributes.len() - 1,
             shift: region.get().ilog2(),
+            tags: Tags::default(),
         }
     }
 
     #[inline(always)]
     pub(crate) fn base(self) -> Addr {
         self.base
+    }
+
+    #[inline(always)]
+    pub(crate) fn size(self) -> Bytes {
+        self.size
     }
 
     #[inline(always)]
@@ -98,7 +105,7 @@ impl RegionMap {
     /// The object that `word` refers to, if any.
     #[inline(always)]
     pub(crate) fn target<R: Runtime, W: Word>(self, word: W) -> Option<Addr> {
-        let offset = word.offset::<R>(self.base);
+        let offset = word.offset::<R>(self.base, self.tags);
         let is_null = W::SIZE < Bytes::WORD && offset == 0;
         (offset < self.size.get() && !is_null).then(|| self.base + Bytes::new(offset))
     }

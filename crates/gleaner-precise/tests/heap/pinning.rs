@@ -5,7 +5,7 @@ use std::hint::black_box;
 use gleaner_precise::observe::Kind;
 use gleaner_precise::{Bytes, Request};
 
-use crate::runtime::{Program, Shape, id_of, options, start};
+use crate::runtime::{Program, Shape, Width, id_of, options, start};
 use crate::weak::in_every_way;
 
 #[test]
@@ -97,4 +97,16 @@ fn parked_coroutine_stacks_are_not_visited_by_a_young_pause() {
     m.collect(Request::Young);
     assert_eq!(log.lock().unwrap().last().unwrap().evacuation.total(|worker| worker.remembered_slots), 16);
     assert!(m.is_tree(m.get(m.get(m.root(0).unwrap(), 5).unwrap(), 0), 2, 1));
+}
+
+#[test]
+fn a_compressed_reference_in_either_half_of_a_word_pins_its_object() {
+    in_every_way::<u32>(0, |m, way| {
+        let owners = [1, 2, 3].map(|id| m.make(Shape::Owner, 1, id));
+        let [low, _, high] = owners.map(|owner| u32::pack(owner.address(), m.heap().base()) as usize);
+        m.heap().runtime().ambiguous.lock().unwrap().push(high << 32 | low);
+        way.collect(m, |_| {});
+        assert_eq!([id_of(owners[0]), id_of(owners[2])], [1, 3]);
+        assert_eq!(*m.heap().runtime().destroyed.lock().unwrap(), [2]);
+    });
 }
