@@ -1,0 +1,147 @@
+//! Making and freeing heaps.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::ffi::{CStr, c_char, c_void};
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use gleaner_core::sync::Mutex;
+use gleaner_precise::{Bytes, Options, Tags};
+
+use crate::error::{Result, Status, check_flags, free, handle, required, status};
+use crate::growable::Growable;
+use crate::roots::{self, Callback, TraceRoots};
+use crate::runtime::{Encoding, with_door};
+use crate::thread::Threads;
+use crate::types::OwnedType;
+
+const COMPRESSED: u64 = 1;
+const IGNORE_ENVIRONMENT: u64 = 2;
+
+#[repr(C)]
+struct HeapOptions {
+    flags: u64,
+    limit: usize,
+    options: *const c_char,
+    tags: Tags,
+    trace_roots: Option<TraceRoots>,
+    data: *mut c_void,
+}
+
+// SAFETY: every field is a word that may be zero.
+unsafe impl Growable for HeapOptions {
+    const NAME: &str = "gleaner_heap_options";
+}
+
+/// A `gleaner_heap`.
+pub(crate) struct Heap {
+    /// A `gleaner_precise::Heap` of the runtime for `common.encoding`.
+    precise: Box<dyn Any + Send + Sync>,
+    pub(crate) common: Arc<Common>,
+}
+
+/// What a heap keeps for C. It outlives the destructors, which need the types.
+///
+/// No lock here is held across a safepoint or while another of them is taken, except around a fork.
+pub(crate) struct Common {
+    pub(crate) encoding: Encoding,
+    pub(crate) tags: Tags,
+    pub(crate) verifies: bool,
+    pub(crate) trace_roots: Option<Callback<TraceRoots>>,
+    /// The number of slots in each range of roots, by its address.
+    pub(crate) roots: Mutex<BTreeMap<usize, usize>>,
+    pub(crate) types: Mutex<Vec<OwnedType>>,
+    pub(crate) threads: Mutex<Threads>,
+}
+
+impl Common {
+    pub(crate) fn around_fork<T>(&self, fork: impl FnOnce() -> T) -> T {
+        let _locks = (self.roots.lock(), self.types.lock(), self.threads.lock());
+        roots::around_fork(fork)
+    }
+}
+
+impl Heap {
+    pub(crate) fn precise<R: gleaner_precise::Runtime>(&self) -> &gleaner_precise::Heap<R> {
+        self.precise.downcast_ref().expect("the runtime is that of the heap's encoding")
+    }
+}
+
+impl Drop for Heap {
+    fn drop(&mut self) {
+        roots::forget_heap(&self.common);
+    }
+}
+
+fn check_tags(Tags { mask, test, value }: Tags, is_compressed: bool) -> Result<()> {
+    let (free_bits, place) = match is_compressed {
+        true => (7, "the low 3 bits of a compressed slot"),
+        false => (0xFFFF << 48 | 7, "the low 3 and high 16 bits"),
+    };
+    let problem = if mask & !free_bits != 0 {
+        format!("tag_mask {mask:#x} covers address bits: tags may use only {place}")
+    } else if test & !mask != 0 {
+        format!("tag_test {test:#x} has bits outside tag_mask {mask:#x}")
+    } else if value & !test != 0 {
+        format!("tag_value {value:#x} has bits outside tag_test {test:#x}, so no word could be a reference")
+    } else {
+        return Ok(());
+    };
+    Err(Status::BadOption.because(problem))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gleaner_heap_new_sized(given: *const HeapOptions, size: usize) -> *mut Heap {
+    handle(|| {
+        // SAFETY: the header's contract.
+        let given = unsafe { HeapOptions::read(given, size) }?;
+        check_flags(given.flags, COMPRESSED | IGNORE_ENVIRONMENT, Status::BadOption)?;
+        let is_compressed = given.flags & COMPRESSED != 0;
+        check_tags(given.tags, is_compressed)?;
+
+        let mut options = Options::new();
+        if given.limit != 0 {
+            options = options.heap(Bytes::new(given.limit));
+        }
+        if !given.options.is_null() {
+            // SAFETY: the header's contract.
+            options = options.apply(&unsafe { CStr::from_ptr(given.options) }.to_string_lossy())?;
+        }
+        if given.flags & IGNORE_ENVIRONMENT != 0 {
+            options = options.ignore_env();
+        }
+        let options = options.apply_env()?;
+
+        let common = Arc::new(Common {
+            encoding: Encoding::new(is_compressed, given.tags),
+            tags: given.tags,
+            verifies: options.settings().verify,
+            trace_roots: Callback::new(given.trace_roots, given.data),
+            roots: Mutex::default(),
+            types: Mutex::default(),
+            threads: Mutex::default(),
+        });
+        with_door!(common.encoding, R => {
+            let precise = gleaner_precise::Heap::<R>::new(Door(Arc::clone(&common), PhantomData), options)?;
+            roots::note_heap(&common, precise.addresses());
+            Ok(Heap { precise: Box::new(precise), common })
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gleaner_heap_free(heap: *mut Heap) -> Status {
+    status(|| {
+        // SAFETY: the header's contract.
+        let attached = required(unsafe { heap.as_ref() }, "heap")?.common.threads.lock().attached();
+        if attached > 0 {
+            return Err(Status::InUse.because(format_args!(
+                "the heap still has {attached} attached thread(s): each must call gleaner_detach first"
+            )));
+        }
+        // SAFETY: no thread is attached, and the caller gives the heap up.
+        unsafe { free(heap) };
+        Ok(())
+    })
+}
