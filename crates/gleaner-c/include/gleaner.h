@@ -52,7 +52,8 @@ const char *gleaner_version(void);
 /* ---- Reporting slots, from callbacks ----
  *
  * These callbacks run on any thread. They must not use the heap or read other objects, which may be half
- * moved. What they report must stay valid until they return or flush. */
+ * moved. What they report must stay valid until the pause ends or they flush. Slots are told apart by
+ * address, so two of them must not pass through one temporary. */
 
 typedef struct gleaner_slots gleaner_slots;
 typedef struct gleaner_words gleaner_words;
@@ -61,7 +62,7 @@ typedef struct gleaner_words gleaner_words;
 void gleaner_report(gleaner_slots *slots, void *first, size_t count);
 void gleaner_report32(gleaner_slots *slots, void *first, size_t count);
 
-/* Processes the roots reported so far. Call it before releasing a lock that keeps them valid. */
+/* Processes the roots reported so far. Call it before their place or the lock on it goes. */
 void gleaner_flush(gleaner_slots *slots);
 
 /* Reports each aligned word from `start` up to `end` as a possible pointer at or into an object, which

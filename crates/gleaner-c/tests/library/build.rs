@@ -1,0 +1,33 @@
+//! Builds the libraries and C programs, and runs them.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+pub const CRATE: &str = env!("CARGO_MANIFEST_DIR");
+const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
+
+/// The directory that holds both libraries. Cargo builds none for tests that cannot link to it from Rust.
+pub static LIBRARIES: LazyLock<PathBuf> = LazyLock::new(|| {
+    let target = Path::new(SCRATCH).parent().unwrap();
+    let (profile, directory) = if cfg!(debug_assertions) { ("dev", "debug") } else { ("release", "release") };
+    let mut cargo = Command::new(env!("CARGO"));
+    succeed(cargo.current_dir(CRATE).args(["build", "--profile", profile, "--target-dir"]).arg(target));
+    target.join(directory)
+});
+
+/// Returns what the command printed.
+pub fn succeed(command: &mut Command) -> String {
+    let output = command.env_remove("GLEANER_OPTIONS").output().unwrap();
+    assert!(
+        output.status.success(),
+        "{command:?}: {}\n{}",
+        output.status,
+        String::from_utf8_lossy(&output.stderr)
+    );
+    String::from_utf8(output.stdout).unwrap()
+}
+
+pub fn scratch(name: &str) -> PathBuf {
+    Path::new(SCRATCH).join(format!("gleaner-c-{name}"))
+}

@@ -1,0 +1,4 @@
+//! Tests the header and the libraries from C.
+
+mod build;
+mod suite;
