@@ -38,6 +38,8 @@ pub struct Heap {
     pub(crate) counters: Padded<Counters>,
     /// Relaxed: a hint, which is checked under the lock.
     pub(crate) finalizers_due: AtomicBool,
+    /// Helpers may be marking.
+    pub(crate) is_tracing: AtomicBool,
     /// Counts the times that a thread was let out of a suspension, to be slept on.
     pub(crate) resumptions: AtomicU32,
     state: Padded<State>,
@@ -192,6 +194,7 @@ impl Heap {
             largest_object: largest.min(size),
             counters: Padded::default(),
             finalizers_due: AtomicBool::new(false),
+            is_tracing: AtomicBool::new(false),
             resumptions: AtomicU32::new(0),
             state: Padded(state),
         }))

@@ -38,7 +38,8 @@ impl Heap {
 
     /// Whether the object at `address` has been reached. Between collections every object has.
     pub fn is_marked(&self, address: Addr) -> bool {
-        self.object_at(address).is_some_and(|object| !self.space.unreached.get(object.bit))
+        self.object_at(address)
+            .is_some_and(|object| !self.space.unreached.get(object.bit) || self.space.helped.get(object.bit))
     }
 
     /// Marks the object at `address` without scanning it, or unmarks it.
@@ -47,11 +48,14 @@ impl Heap {
     /// During a collection, whatever is still needed must end up marked, and the caller must be
     /// the collecting thread or a mark procedure.
     pub unsafe fn set_marked(&self, address: Addr, marked: bool) {
-        let unreached = &self.space.unreached;
-        match self.object_at(address) {
-            Some(object) if marked => unreached.clear_range::<true>(object.bits()),
-            Some(object) => unreached.set_range::<true>(object.bits()),
-            None => {}
+        let Some(object) = self.object_at(address) else { return };
+        // Relaxed: a helper was woken after the flag was set.
+        let is_helper = self.is_tracing.load(Relaxed) && !crate::lock::is_held_here();
+        match (marked, is_helper) {
+            (true, false) => self.space.unreached.clear_range::<true>(object.bits()),
+            (false, false) => self.space.unreached.set_range::<true>(object.bits()),
+            (true, true) => self.space.helped.set_range::<true>(object.bits()),
+            (false, true) => self.space.helped.clear_range::<true>(object.bits()),
         }
     }
 }

@@ -135,6 +135,12 @@ impl Kinds {
         &self.traits[kind.index()]
     }
 
+    /// Costs nothing for the two commonest kinds, if they are known when compiling.
+    #[inline(always)]
+    pub(crate) fn is_cleared(&self, kind: Kind) -> bool {
+        kind == Kind::NORMAL || kind != Kind::LEAF && self.get(kind).is_cleared()
+    }
+
     pub(crate) fn proc(&self, index: usize) -> Option<MarkProc> {
         // SAFETY: the word is zero or a function of this type.
         unsafe { transmute(self.procs[index].load(Relaxed) as *const ()) }

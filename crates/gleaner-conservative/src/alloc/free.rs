@@ -58,10 +58,17 @@ impl Heap {
         }
         // Pairs with the Acquire fence in `Run::renew`.
         fence(Release);
-        self.space.allocated.clear_range::<true>(object.bits());
+        let thread = Thread::current();
+        // Only its own thread can take a slab from a run.
+        let run = thread.zip(slab.class()).map(|(thread, class)| thread.run(object.kind, class));
+        if run.is_some_and(|run| run.owns(object.slab) && run.is_lenient()) {
+            self.space.allocated.clear_range::<false>(object.bits());
+        } else {
+            self.space.allocated.clear_range::<true>(object.bits());
+        }
         // Until here a collection had to keep the cell, or the bit could have become another object's.
         black_box(object.start);
-        match Thread::current() {
+        match thread {
             Some(thread) => thread.count_freed(object.size),
             None => _ = self.counters.freed.fetch_add(object.size.get(), Relaxed),
         }

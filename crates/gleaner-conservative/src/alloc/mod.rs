@@ -8,6 +8,7 @@ mod typed;
 use std::hint::black_box;
 
 use gleaner_core::memory::{Addr, Bytes};
+use gleaner_core::os;
 use gleaner_core::sync::{AtomicUsize, Ordering::Relaxed};
 
 pub(crate) use free::complain;
@@ -16,7 +17,9 @@ pub(crate) use run::{Run, in_order};
 use crate::block::{Class, GRANULE, LARGEST_TINY};
 use crate::{Heap, Kind, Thread};
 
-/// A run is cleared all at once, and should still be in the first-level cache when it is used.
+/// A list is cleared all at once, and should still be in the first-level cache when it is used.
+const LONGEST_LIST: Bytes = Bytes::kib(4);
+/// More than this in the runs of each class and thread would blur the figures of allocation.
 const LONGEST_RUN: Bytes = Bytes::kib(4);
 
 /// 1 without interior pointers, else 0: objects then get a byte more, so that a pointer just past the
@@ -30,11 +33,13 @@ pub fn allocate_quickly(kind: Kind, size: Bytes) -> Option<Addr> {
     let thread = Thread::current()?;
     // An unpadded size of zero wraps, and takes the slow path.
     let last_byte = size.get().wrapping_sub(UNPADDED.load(Relaxed));
-    if last_byte >= LARGEST_TINY.get() {
+    // Clearing more would take a call, and so a stack frame.
+    if last_byte >= if kind == Kind::LEAF { LARGEST_TINY.get() } else { run::CLEARED_INLINE.get() } {
         return None;
     }
     let class = Class((last_byte / GRANULE.get()) as u8);
-    thread.run(kind, class).bump(Bytes::new(last_byte).round_down(GRANULE) + GRANULE)
+    let cell = Bytes::new(last_byte).round_down(GRANULE) + GRANULE;
+    thread.run(kind, class).bump(cell, thread.heap().kinds.is_cleared(kind))
 }
 
 /// Stores in `head` a list of cells that the calling thread has at hand, linked through their first
@@ -44,12 +49,20 @@ fn list_quickly(kind: Kind, cell: Bytes, head: &AtomicUsize) -> bool {
     let (Some(thread), Some(class)) = (Thread::current(), Class::of(cell)) else { return false };
     let (run, cell) = (thread.run(kind, class), class.cell());
     let (mut list, mut listed) = (Addr::NULL, Bytes::ZERO);
-    while listed < LONGEST_RUN && (!run.unused().is_empty() || thread.renew(run, kind, class)) {
+    let cleared = thread.heap().kinds.is_cleared(kind);
+    while listed < LONGEST_LIST && (!run.unused().is_empty() || thread.renew(run, class)) {
         let cells = run.unused();
         let (mut at, last) = (cells.start, cells.end - cell);
         // SAFETY: the cells are this thread's. They are linked while still in the run, which keeps them all.
         unsafe {
-            while at < last {
+            loop {
+                os::prefetch(at + LONGEST_LIST);
+                if cleared {
+                    run::clear(at, cell);
+                }
+                if at == last {
+                    break;
+                }
                 at.as_ptr::<Addr>().write(at + cell);
                 at = at + cell;
             }
@@ -71,17 +84,11 @@ fn list_quickly(kind: Kind, cell: Bytes, head: &AtomicUsize) -> bool {
 
 impl Thread {
     /// Moves an empty run on within its slab, and says whether there was anywhere to go.
-    #[inline]
-    fn renew(&self, run: &Run, kind: Kind, class: Class) -> bool {
+    #[inline(always)]
+    fn renew(&self, run: &Run, class: Class) -> bool {
         let heap = self.heap();
         let most = if heap.is_stressed() { 1 } else { class.cells_in(LONGEST_RUN).max(1) };
-        let Some(cells) = run.renew(&heap.space, class, most) else { return false };
-        if heap.kinds.get(kind).is_cleared() {
-            // SAFETY: the cells are in this thread's run, so nothing else reads or writes them.
-            unsafe { cells.start.as_ptr::<u8>().write_bytes(0, cells.size().get()) };
-        }
-        self.count_allocated(cells.size());
-        true
+        run.renew(&heap.space, class, most).inspect(|cells| self.count_allocated(cells.size())).is_some()
     }
 }
 
@@ -149,10 +156,10 @@ impl Heap {
         loop {
             let thread = self.thread();
             let run = thread.run(kind, class);
-            if let Some(object) = run.bump(class.cell()) {
+            if let Some(object) = run.bump(class.cell(), self.kinds.is_cleared(kind)) {
                 return Some(object);
             }
-            if !thread.renew(run, kind, class) {
+            if !thread.renew(run, class) {
                 self.refill(kind, class)?;
             }
         }

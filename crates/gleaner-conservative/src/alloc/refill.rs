@@ -36,11 +36,16 @@ impl Heap {
     /// Gives the calling thread's run a slab with free cells.
     #[cold]
     pub(super) fn refill(&'static self, kind: Kind, class: Class) -> Option<()> {
+        if self.thread().run(kind, class).rewind(&self.space) {
+            return Some(());
+        }
         self.obtain(BLOCK * class.blocks(), &mut |heap, thread| {
             let run = thread.run(kind, class);
             heap.retire(run);
             let slab = heap.unlist(kind, class).or_else(|| heap.new_slab(kind, class))?;
-            run.adopt(&self.space, slab);
+            let is_plain =
+                [Kind::LEAF, Kind::NORMAL].contains(&kind) && self.kinds.get(kind).disclaim().is_none();
+            run.adopt(&self.space, slab, is_plain && !self.host.tuning().find_leaks);
             Some(())
         })
     }

@@ -7,16 +7,26 @@
 //!    cell that the owner saw free stays free.
 //! 2. A collection keeps the cells from `cursor` to `end`, and does not scan them.
 //! 3. A new run is published before its bits are set, and is empty while it is half written.
-//! 4. An object that has left the run is in a register, which is a root.
+//! 4. A cell is cleared before it leaves the run, and is then in a register, which is a root.
+//!
+//! An atomic update of the bitmap would wait for every store that the program has in flight, so a
+//! *lenient* run makes plain ones. Those can undo another thread's freeing of a neighbouring cell. That cell
+//! then waits for the next collection, which harms nothing unless the program is told of its death.
 
 use std::ops::Range;
 use std::sync::atomic::compiler_fence;
 
 use gleaner_core::memory::{Addr, Bytes, Span};
+use gleaner_core::os;
 use gleaner_core::sync::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use gleaner_core::sync::{AtomicU32, AtomicUsize, fence};
+use gleaner_core::sync::{AtomicBool, AtomicU32, AtomicUsize, fence};
 
-use crate::block::{Class, SlabId, Space, Status};
+use crate::block::{Class, GRANULE, SlabId, Space, Status};
+
+/// How far ahead of the cursor memory is fetched: at the fastest, about as long as a miss takes.
+const AHEAD: Bytes = Bytes::new(1024);
+/// The largest cell that is cleared without a call.
+pub(super) const CLEARED_INLINE: Bytes = Bytes::new(128);
 
 /// Relaxed, unless stated: one thread writes a run, and the collector reads it after stopping that thread.
 #[repr(align(32))]
@@ -27,6 +37,7 @@ pub(crate) struct Run {
     slab: AtomicU32,
     /// The cell of the slab at which to look for the next run.
     next: AtomicU32,
+    lenient: AtomicBool,
 }
 
 /// Keeps the compiler from moving memory accesses across a point at which a signal may arrive. No
@@ -34,6 +45,28 @@ pub(crate) struct Run {
 #[inline(always)]
 pub(crate) fn in_order() {
     compiler_fence(SeqCst);
+}
+
+/// Zeroes a cell. The commonest sizes take overlapping stores instead of a call.
+///
+/// # Safety
+/// `size` is one or more granules, which are writable at `start`.
+#[inline(always)]
+pub(super) unsafe fn clear(start: Addr, size: Bytes) {
+    let zero = |at: Addr, size: Bytes| {
+        // SAFETY: each use below stays within the cell.
+        unsafe { at.as_ptr::<u8>().write_bytes(0, size.get()) }
+    };
+    let both_ends = |part: Bytes| [start, start + size - part].map(|at| zero(at, part));
+    if size <= GRANULE * 2 {
+        both_ends(GRANULE);
+    } else if size <= GRANULE * 4 {
+        both_ends(GRANULE * 2);
+    } else if size <= CLEARED_INLINE {
+        both_ends(GRANULE * 4);
+    } else {
+        zero(start, size);
+    }
 }
 
 impl Run {
@@ -45,16 +78,20 @@ impl Run {
     }
 
     #[inline(always)]
-    pub(crate) fn bump(&self, cell: Bytes) -> Option<Addr> {
-        let start = self.cursor.load(Relaxed);
-        let next = start + cell.get();
-        if next > self.end.load(Relaxed) {
+    pub(crate) fn bump(&self, cell: Bytes, cleared: bool) -> Option<Addr> {
+        let start = Addr::exposed(self.cursor.load(Relaxed));
+        let next = start + cell;
+        if next.bits() > self.end.load(Relaxed) {
             std::hint::cold_path();
             return None;
         }
-        self.cursor.store(next, Relaxed);
-        in_order();
-        Some(Addr::exposed(start))
+        os::prefetch(start + AHEAD);
+        if cleared {
+            // SAFETY: the cell is in this thread's run, so nothing else reads or writes it.
+            unsafe { clear(start, cell) };
+        }
+        self.advance_to(next);
+        Some(start)
     }
 
     /// Hands out the cells below `cursor`.
@@ -84,35 +121,77 @@ impl Run {
         bit(unused.start)..bit(unused.end)
     }
 
-    /// Moves on to the slab's next free cells, at most `most` of them, and returns them uncleared.
-    #[inline]
+    /// Moves on to the slab's next free cells, at most `most` of them, and returns them uncleared. They
+    /// are all in one word of the bitmap.
+    #[inline(always)]
     pub(crate) fn renew(&self, space: &Space, class: Class, most: usize) -> Option<Span> {
         let id = SlabId(self.slab.load(Relaxed));
         if id.0 == 0 {
             return None;
         }
-        let (first, last) = (id.first_bit(), id.first_bit() + class.cells());
-        let next = first + self.next.load(Relaxed) as usize;
-        // Cells behind us may have been freed since we passed.
-        let from =
-            space.allocated.first_clear(next..last).or_else(|| space.allocated.first_clear(first..next))?;
-        let limit = last.min(from + most);
-        let to = space.allocated.first_set(from + 1..limit).unwrap_or(limit);
+        let (words, cells) = (&space.allocated.words()[id.first_bit() / 64..], class.cells());
+        let mut from = self.next.load(Relaxed) as usize;
+        let (word, old) = loop {
+            if from >= cells {
+                return None;
+            }
+            let word = &words[from / 64];
+            let old = word.load(Relaxed);
+            match !old >> (from % 64) {
+                0 => from = (from | 63) + 1,
+                free => {
+                    from += free.trailing_zeros() as usize;
+                    break (word, old);
+                }
+            }
+        };
+        let count =
+            ((!(!old >> (from % 64))).trailing_zeros() as usize).min(most).min(cells.checked_sub(from)?);
+        if count == 0 {
+            return None;
+        }
         // Pairs with the Release fence of whoever freed the cells: its accesses come before ours.
         fence(Acquire);
-        let cells = Span::new(space.start_of(id) + class.cell() * (from - first), class.cell() * (to - from));
-        self.next.store((to - first) as u32, Relaxed);
+        let run = Span::new(space.start_of(id) + class.cell() * from, class.cell() * count);
+        self.next.store((from + count) as u32, Relaxed);
         self.end.store(0, Relaxed);
-        self.cursor.store(cells.start.bits(), Release);
-        self.end.store(cells.end.bits(), Release);
+        self.cursor.store(run.start.bits(), Release);
+        self.end.store(run.end.bits(), Release);
         in_order();
-        space.allocated.set_range::<true>(from..to);
+        let taken = u64::MAX >> (64 - count) << (from % 64);
+        if self.is_lenient() {
+            word.store(old | taken, Relaxed);
+        } else {
+            word.fetch_or(taken, Relaxed);
+        }
         in_order();
-        Some(cells)
+        Some(run)
+    }
+
+    /// Goes back to the slab's first cell, and says whether there is a free one. The program may have
+    /// freed some since the run passed them.
+    pub(crate) fn rewind(&self, space: &Space) -> bool {
+        let id = SlabId(self.slab.load(Relaxed));
+        let has_free_cells = id.0 != 0 && space.allocated.first_clear(space.bits_of(id)).is_some();
+        if has_free_cells {
+            self.next.store(0, Relaxed);
+        }
+        has_free_cells
+    }
+
+    #[inline(always)]
+    pub(crate) fn owns(&self, id: SlabId) -> bool {
+        self.slab.load(Relaxed) == id.0
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_lenient(&self) -> bool {
+        self.lenient.load(Relaxed)
     }
 
     /// Takes a slab. The caller holds the lock, and the run owns none.
-    pub(crate) fn adopt(&'static self, space: &Space, id: SlabId) {
+    pub(crate) fn adopt(&'static self, space: &Space, id: SlabId, lenient: bool) {
+        self.lenient.store(lenient, Relaxed);
         space.slab(id).set(Status::Owned);
         space.slab(id).owner.store(std::ptr::from_ref(self).expose_provenance(), Relaxed);
         self.slab.store(id.0, Relaxed);

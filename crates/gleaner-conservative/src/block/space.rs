@@ -146,6 +146,8 @@ pub(crate) struct Space {
     pub(crate) allocated: Bitmap,
     /// Allocated cells that the collection under way has not reached.
     pub(crate) unreached: Bitmap,
+    /// Those of them that helpers have reached, until the trace ends. See `mark::marker`.
+    pub(crate) helped: Bitmap,
     /// No block from this one on has ever been used.
     frontier: AtomicUsize,
 }
@@ -163,6 +165,7 @@ impl Space {
             slabs: Table::new(blocks)?,
             allocated: Bitmap::new(blocks * BITS_PER_BLOCK)?,
             unreached: Bitmap::new(blocks * BITS_PER_BLOCK)?,
+            helped: Bitmap::new(blocks * BITS_PER_BLOCK)?,
             frontier: AtomicUsize::new(1),
         })
     }
@@ -225,7 +228,7 @@ impl Space {
     }
 
     /// The cell that holds `address`, allocated or not.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn cell_at(&self, address: Addr) -> Option<Object> {
         let block = self.block_at(address)?;
         let id = SlabId(block.slab.load(Relaxed));
@@ -315,7 +318,7 @@ impl Space {
             self.blocks.mapping().discard(offsets(size_of::<Block>()));
             self.slabs.mapping().discard(offsets(size_of::<Slab>()));
         }
-        for bitmap in [&self.allocated, &self.unreached] {
+        for bitmap in [&self.allocated, &self.unreached, &self.helped] {
             bitmap.discard(blocks.start * BITS_PER_BLOCK..blocks.end * BITS_PER_BLOCK);
         }
     }

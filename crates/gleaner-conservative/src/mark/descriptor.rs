@@ -4,7 +4,7 @@
 use gleaner_core::memory::{Addr, Bytes, ones};
 use gleaner_core::trace::Worklist;
 
-use super::marker::{LONGEST_SCAN, read_word};
+use super::marker::{LONGEST_SCAN, read_word, role};
 use super::{Marker, Task};
 
 const TAG_BITS: u32 = 2;
@@ -92,6 +92,7 @@ impl Descriptor {
 pub struct MarkContext {
     marker: *const Marker,
     tasks: *mut Worklist<Task>,
+    is_helper: bool,
 }
 
 impl MarkContext {
@@ -103,20 +104,24 @@ impl MarkContext {
     pub unsafe fn mark(&self, word: usize) {
         // SAFETY: the worker that called the procedure lent it both.
         let (marker, tasks) = unsafe { (&*self.marker, &mut *self.tasks) };
-        marker.mark::<true>(word, marker.interior_pointers, tasks);
+        if self.is_helper {
+            marker.mark::<{ role::HELPER }>(word, marker.interior_pointers, tasks);
+        } else {
+            marker.mark::<{ role::LEADER }>(word, marker.interior_pointers, tasks);
+        }
     }
 }
 
 impl Marker {
     /// Scans anything but a short length.
     #[inline(never)]
-    pub(super) fn scan_described<const SHARED: bool>(&self, task: Task, tasks: &mut Worklist<Task>) {
+    pub(super) fn scan_described<const ROLE: u8>(&self, task: Task, tasks: &mut Worklist<Task>) {
         let Task { start, descriptor: Descriptor(bits) } = task;
         let mut mark_words = |first: usize, bitmap: usize| {
             for word in ones(bitmap as u64) {
                 // SAFETY: by the invariant of `Task`, the words that the descriptor names are readable.
                 let value = unsafe { read_word(start + Bytes::WORD * (first + word)) };
-                self.mark::<SHARED>(value, self.interior_pointers, tasks);
+                self.mark::<ROLE>(value, self.interior_pointers, tasks);
             }
         };
         match (bits & TAGS, (bits >> TAG_BITS) % (1 << PROC_BITS), bits >> (TAG_BITS + PROC_BITS)) {
@@ -133,7 +138,7 @@ impl Marker {
                 bitmap.iter().enumerate().for_each(|(index, &bits)| mark_words(64 * index, bits));
             }
             (PROC, ARRAY_PROC, first) => self.push_elements(start, first, tasks),
-            (PROC, index, environment) => self.call(index, start, environment, tasks),
+            (PROC, index, environment) => self.call::<ROLE>(index, start, environment, tasks),
             _ => Self::push_own_descriptor(task, tasks),
         }
     }
@@ -153,13 +158,19 @@ impl Marker {
         }
     }
 
-    fn call(&self, index: usize, object: Addr, environment: usize, tasks: &mut Worklist<Task>) {
+    fn call<const ROLE: u8>(
+        &self,
+        index: usize,
+        object: Addr,
+        environment: usize,
+        tasks: &mut Worklist<Task>,
+    ) {
         let Some(proc) = self.heap.kinds.proc(index) else {
             self.heap.host.abort(format_args!(
                 "the object at {object:?} names mark procedure {index}, which was never made"
             ));
         };
-        let mut context = MarkContext { marker: self, tasks };
+        let mut context = MarkContext { marker: self, tasks, is_helper: ROLE == role::HELPER };
         let context = &raw mut context;
         // SAFETY: whoever installed the procedure vouched for it. The limit is never reached or used.
         unsafe { proc(object.as_ptr(), context, context.wrapping_add(1 << 20), environment) };

@@ -2,6 +2,11 @@
 //!
 //! A candidate word costs one range test, one table load, one multiplication and one bit test. The object
 //! itself is not touched until it has waited in a short queue behind its prefetch.
+//!
+//! An atomic update for each mark would cost a third of the time. So the collecting thread alone writes the
+//! `unreached` bitmap, helpers write `helped`, all read both, and the two are merged when the trace ends.
+//! Only helpers that have company need atomics. Two workers that reach an object at the same instant both
+//! scan it, which does no harm.
 
 use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::os;
@@ -39,12 +44,25 @@ impl Task {
 pub(crate) struct Marker {
     pub(super) heap: &'static Heap,
     base: Addr,
-    /// Invariant: `blocks` and `unreached` cover this many bytes from `base`.
+    /// Invariant: `blocks` and both bitmaps cover this many bytes from `base`.
     extent: usize,
     blocks: &'static [Block],
     unreached: &'static [AtomicU64],
+    helped: &'static [AtomicU64],
     pub(super) interior_pointers: bool,
+    /// There is more than one helper.
+    pub(super) is_crowded: bool,
 }
+
+/// Who is marking, as a constant parameter.
+pub(super) mod role {
+    /// The collecting thread, with no helper running and nothing in `helped`.
+    pub(crate) const ALONE: u8 = 0;
+    /// The collecting thread.
+    pub(crate) const LEADER: u8 = 1;
+    pub(crate) const HELPER: u8 = 2;
+}
+use role::{ALONE, HELPER, LEADER};
 
 /// Reads a word that may be padding, or be written by a thread that we do not know.
 ///
@@ -66,7 +84,9 @@ impl Marker {
             extent: frontier * BLOCK.get(),
             blocks,
             unreached,
+            helped: space.helped.words(),
             interior_pointers,
+            is_crowded: true,
         }
     }
 
@@ -77,7 +97,7 @@ impl Marker {
 
     /// Marks the object that `word` refers to, if any, and queues it if it is new and may hold pointers.
     #[inline(always)]
-    pub(crate) fn mark<const SHARED: bool>(&self, word: usize, interior: bool, tasks: &mut Worklist<Task>) {
+    pub(crate) fn mark<const ROLE: u8>(&self, word: usize, interior: bool, tasks: &mut Worklist<Task>) {
         let offset = word.wrapping_sub(self.base.bits());
         if offset >= self.extent {
             return;
@@ -90,28 +110,35 @@ impl Marker {
         let bit = slab * BITS_PER_BLOCK + index;
         // SAFETY: a cell is at least a granule, so `bit` is at most the number of the granule at `offset`.
         // Entries change only under the lock, which the collecting thread holds.
-        let bits = unsafe { self.unreached.get_unchecked(bit / 64) };
+        let (unreached, helped) =
+            unsafe { (self.unreached.get_unchecked(bit / 64), self.helped.get_unchecked(bit / 64)) };
         // Relaxed: the bit only decides who scans the object, which was written before the world stopped.
-        let (old, mask) = (bits.load(Relaxed), 1 << (bit % 64));
-        if old & mask == 0 {
+        let (old, mask) = (unreached.load(Relaxed), 1 << (bit % 64));
+        let old_helped = if ROLE == ALONE { 0 } else { helped.load(Relaxed) };
+        if old & !old_helped & mask == 0 {
             return;
         }
         let displacement = within - index * usize::from(block.cell.load(Relaxed));
-        if !interior && !self.heap.kinds.is_displacement(displacement) {
-            return;
+        let mut start = word;
+        // A branch, so that following a list need not wait for the arithmetic above.
+        if displacement != 0 {
+            if !interior && !self.heap.kinds.is_displacement(displacement) {
+                return;
+            }
+            start -= displacement;
         }
-        if !SHARED {
-            bits.store(old & !mask, Relaxed);
-        } else if bits.fetch_and(!mask, Relaxed) & mask == 0 {
+        if ROLE != HELPER {
+            unreached.store(old & !mask, Relaxed);
+        } else if !self.is_crowded {
+            helped.store(old_helped | mask, Relaxed);
+        } else if helped.fetch_or(mask, Relaxed) & mask != 0 {
             return;
         }
         match block.scan.load(Relaxed) {
             0 => {}
             LOOK_UP => self.push_cell(SlabId(slab as u32), bit, tasks),
-            length => {
-                let start = self.base.with_bits(word - displacement);
-                tasks.push(Task { start, descriptor: Descriptor(length as usize) });
-            }
+            length => tasks
+                .push(Task { start: self.base.with_bits(start), descriptor: Descriptor(length as usize) }),
         }
     }
 
@@ -143,7 +170,7 @@ impl Marker {
         self.push_contents(object, scratch);
         while let Some(task) = scratch.pop() {
             if (object.start..object.span().end).contains(&task.start) {
-                self.scan::<false>(task, scratch);
+                self.scan::<ALONE>(task, scratch);
             } else {
                 tasks.push(task);
             }
@@ -152,33 +179,34 @@ impl Marker {
     }
 
     #[inline(always)]
-    fn scan<const SHARED: bool>(&self, task: Task, tasks: &mut Worklist<Task>) {
+    fn scan<const ROLE: u8>(&self, task: Task, tasks: &mut Worklist<Task>) {
         match task.descriptor.as_length().filter(|&length| length <= LONGEST_SCAN) {
             Some(length) => {
                 let (mut at, end) = (task.start, task.start + length);
                 while at < end {
                     // SAFETY: by the invariant of `Task` the word is readable.
-                    self.mark::<SHARED>(unsafe { read_word(at) }, self.interior_pointers, tasks);
+                    self.mark::<ROLE>(unsafe { read_word(at) }, self.interior_pointers, tasks);
                     at = at + Bytes::WORD;
                 }
             }
-            None => self.scan_described::<SHARED>(task, tasks),
+            None => self.scan_described::<ROLE>(task, tasks),
         }
     }
-}
 
-impl Job for Marker {
-    type Root = Task;
-    type Task = Task;
-    type Worker = ();
-
-    fn new_worker(&self, _: usize) {}
-
-    fn trace_root(&self, root: Task, (): &mut (), tasks: &mut Worklist<Task>) {
-        tasks.push(root);
+    /// Moves the helpers' marks into `unreached`. No other worker is running.
+    pub(super) fn merge_marks(&self) {
+        let words = self.extent / BLOCK.get() * BITS_PER_BLOCK / 64;
+        for (helped, unreached) in self.helped[..words].iter().zip(self.unreached) {
+            let marks = helped.load(Relaxed);
+            if marks != 0 {
+                helped.store(0, Relaxed);
+                unreached.store(unreached.load(Relaxed) & !marks, Relaxed);
+            }
+        }
     }
 
-    fn trace_tasks<const SHARED: bool>(&self, (): &mut (), tasks: &mut Worklist<Task>, steps: usize) {
+    #[inline(never)]
+    pub(super) fn scan_some<const ROLE: u8>(&self, tasks: &mut Worklist<Task>, steps: usize) {
         // A copy, so that its fields can stay in registers.
         let marker = *self;
         let mut queue = [Task { start: Addr::NULL, descriptor: Descriptor::NOTHING }; QUEUE];
@@ -187,15 +215,41 @@ impl Job for Marker {
             while queued - done < QUEUE {
                 let Some(task) = tasks.pop() else { break };
                 os::prefetch(task.start);
+                // Near the end of a small object, which may be on the next line.
+                os::prefetch(task.start + Bytes::new(task.descriptor.0.wrapping_sub(1) % 128));
                 queue[queued % QUEUE] = task;
                 queued += 1;
             }
             if queued == done {
                 return;
             }
-            marker.scan::<SHARED>(queue[done % QUEUE], tasks);
+            marker.scan::<ROLE>(queue[done % QUEUE], tasks);
             done += 1;
         }
         (done..queued).rev().for_each(|waiting| tasks.push(queue[waiting % QUEUE]));
+    }
+}
+
+impl Job for Marker {
+    type Root = Task;
+    type Task = Task;
+    /// The worker's index.
+    type Worker = usize;
+
+    fn new_worker(&self, index: usize) -> usize {
+        index
+    }
+
+    fn trace_root(&self, root: Task, _: &mut usize, tasks: &mut Worklist<Task>) {
+        tasks.push(root);
+    }
+
+    fn trace_tasks<const SHARED: bool>(&self, index: &mut usize, tasks: &mut Worklist<Task>, steps: usize) {
+        // A tracer works alone only until it first calls its crew.
+        match *index {
+            0 if !SHARED => self.scan_some::<ALONE>(tasks, steps),
+            0 => self.scan_some::<LEADER>(tasks, steps),
+            _ => self.scan_some::<HELPER>(tasks, steps),
+        }
     }
 }

@@ -8,12 +8,12 @@ use std::cell::RefMut;
 use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::observe::WorkerReport;
 use gleaner_core::os;
-use gleaner_core::sync::Arc;
+use gleaner_core::sync::{Arc, Ordering::Relaxed};
 use gleaner_core::trace::{
     BatchStorage, Crew, ParallelTracer, RootTimes, SerialTracer, Tracer, Worklist, buffer_roots,
 };
 
-use super::marker::read_word;
+use super::marker::{read_word, role::ALONE};
 use super::{Marker, Task};
 use crate::{Locked, Notice, Object};
 
@@ -68,7 +68,8 @@ impl Markers {
     }
 
     /// Begins the trace, with the world stopped.
-    pub(crate) fn begin(&mut self, marker: Marker) {
+    pub(crate) fn begin(&mut self, mut marker: Marker) {
+        marker.is_crowded = self.count != Some(2);
         (self.marker, self.root_times, self.root_bytes) = (Some(marker), RootTimes::default(), Bytes::ZERO);
         self.tracer().prepare(&marker);
     }
@@ -76,13 +77,24 @@ impl Markers {
     /// Marks until nothing is left, and returns true, or until `stop` returns true.
     pub(crate) fn trace(&mut self, stop: &mut dyn FnMut() -> bool) -> bool {
         let marker = self.marker();
-        self.tracer().trace_until(&marker, stop)
+        marker.heap.is_tracing.store(true, Relaxed);
+        let finished = self.tracer().trace_until(&marker, stop);
+        marker.heap.is_tracing.store(false, Relaxed);
+        if self.parallel.is_some() {
+            marker.merge_marks();
+        }
+        finished
+    }
+
+    /// Marks until nothing is left, on this thread. Most such traces are too short to pay for a merge.
+    pub(crate) fn trace_alone(&mut self) {
+        self.marker().scan_some::<ALONE>(self.tracer().leader().1, usize::MAX);
     }
 
     /// Ends the trace, with the world running, and returns each marker's report.
     pub(crate) fn end(&mut self) -> Vec<WorkerReport> {
         let mut reports = Vec::new();
-        self.tracer().release(&mut |(), cost| reports.push(WorkerReport::default().with_sharing(cost)));
+        self.tracer().release(&mut |_, cost| reports.push(WorkerReport::default().with_sharing(cost)));
         self.scratch.release();
         self.marker = None;
         if !self.standing {
@@ -93,7 +105,7 @@ impl Markers {
 
     /// Marks the object that holds `address`, if any.
     pub(crate) fn mark(&mut self, address: Addr) {
-        self.marker().mark::<true>(address.bits(), true, self.tracer().leader().1);
+        self.marker().mark::<ALONE>(address.bits(), true, self.tracer().leader().1);
     }
 
     pub(crate) fn push_contents(&mut self, object: Object) {
@@ -135,7 +147,7 @@ impl Markers {
             |found| {
                 for &slot in found.full {
                     // SAFETY: it is one of the slots reported above.
-                    marker.mark::<false>(unsafe { read_word(slot) }, true, tasks);
+                    marker.mark::<ALONE>(unsafe { read_word(slot) }, true, tasks);
                 }
             },
         );

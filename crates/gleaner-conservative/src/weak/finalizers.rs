@@ -118,7 +118,7 @@ impl Locked {
         }
         let still_unreached =
             || unreached.as_slice().iter().copied().filter(|(object, _)| space.unreached.get(object.bit));
-        let trace = || _ = self.markers.borrow_mut().trace(&mut || false);
+        let trace = || self.markers.borrow_mut().trace_alone();
 
         for (object, order) in still_unreached().filter(|&(_, order)| order != Order::Unordered) {
             match order {
