@@ -4,6 +4,7 @@
 
 pub mod bench;
 mod failure;
+pub mod run;
 pub mod torture;
 mod workloads;
 

@@ -5,7 +5,7 @@
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use gleaner_cli::{Failure, bench, torture};
+use gleaner_cli::{Failure, bench, run, torture};
 
 /// Instruments for the Gleaner garbage collector. With no command, shows a short run.
 #[derive(Parser)]
@@ -19,6 +19,8 @@ struct Arguments {
 enum Command {
     /// Runs benchmark workloads, and prints their times and pauses
     Bench(bench::Arguments),
+    /// Runs a program that was built for libgc on Gleaner
+    Run(run::Arguments),
     /// Checks both heaps with seeded random programs
     Torture(torture::Arguments),
 }
@@ -26,6 +28,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Some(Command::Bench(arguments)) => bench::run(&arguments),
+        Some(Command::Run(arguments)) => run::run(&arguments),
         Some(Command::Torture(arguments)) => torture::run(&arguments),
         None => bench::demonstrate(),
     };

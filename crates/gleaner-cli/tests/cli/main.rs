@@ -4,6 +4,7 @@ mod checksums;
 mod input;
 mod memory;
 mod output;
+mod run;
 mod torture;
 
 use std::process::{Command, Output};

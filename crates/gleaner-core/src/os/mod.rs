@@ -1,5 +1,6 @@
 //! Everything that depends on the operating system or the processor.
 
+mod foreground;
 mod futex;
 mod loader;
 mod machine;
@@ -14,6 +15,7 @@ mod stderr;
 mod thread;
 mod thread_word;
 
+pub use foreground::{end_like, run_in_foreground};
 pub use futex::{sleep_while, wake_all, wake_one};
 pub use loader::{for_each_data_segment, static_thread_locals, with_libraries_fixed};
 pub use machine::{

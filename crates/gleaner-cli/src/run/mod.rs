@@ -1,0 +1,105 @@
+//! `gleaner run`: starts a program that was built for libgc on Gleaner's conservative heap.
+
+mod library;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitStatus};
+
+use gleaner_core::options::Options;
+use gleaner_core::os;
+
+use crate::Failure;
+
+const OPTIONS: &str = "GLEANER_OPTIONS";
+const SEARCH_PATH: &str = "LD_LIBRARY_PATH";
+/// The library makes the directory that this names when it is loaded.
+const WITNESS: &str = "GLEANER_RUN_WITNESS";
+
+/// The flags of `gleaner run`.
+#[derive(clap::Args, Debug)]
+#[command(
+    after_help = "A flag overrides GLEANER_OPTIONS (such as `heap=512m,log`), which overrides libgc's \
+                        variables and the program's own settings."
+)]
+pub struct Arguments {
+    /// The heap limit, such as 512m, all of which is used before collecting [default: the program's]
+    #[arg(long, value_name = "SIZE", allow_negative_numbers = true)]
+    heap: Option<String>,
+
+    /// The threads that mark [default: the usable CPUs, up to 16]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    workers: Option<String>,
+
+    /// Gleaner's libgc [default: the one beside this command, or in ../lib/gleaner]
+    #[arg(long, value_name = "FILE")]
+    library: Option<PathBuf>,
+
+    /// The program and its arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+impl Arguments {
+    /// The flags that were given and that are heap options of the same name.
+    fn heap_flags(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        [("heap", &self.heap), ("workers", &self.workers)]
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, value.as_deref()?)))
+    }
+
+    /// The program's `GLEANER_OPTIONS`, checked here so that a mistake is reported once, before it starts.
+    fn options(&self) -> Result<OsString, Failure> {
+        let (mut options, mut list) =
+            (Options::new().apply_env()?, std::env::var_os(OPTIONS).unwrap_or_default());
+        for (name, value) in self.heap_flags() {
+            options = options.set(name, value)?;
+            list.push(if list.is_empty() { "" } else { "," });
+            list.push(Options::item(name, value));
+        }
+        Ok(list)
+    }
+}
+
+/// Runs the program and ends as it did. Returns only if it could not be set up.
+pub fn run(arguments: &Arguments) -> Result<(), Failure> {
+    let options = arguments.options()?;
+    let library = arguments.library.clone().map_or_else(library::find, Ok)?;
+    let mut search_path = library::directory_for(&library)?.into_os_string();
+    // An empty entry would have the loader search the working directory.
+    if let Some(rest) = std::env::var_os(SEARCH_PATH).filter(|rest| !rest.is_empty()) {
+        search_path.push(":");
+        search_path.push(rest);
+    }
+    let scratch = tempfile::Builder::new().prefix("gleaner-run-").tempdir().map_err(|error| {
+        Failure::Run(format!("cannot make a temporary directory: {error}. Set TMPDIR to a writable one."))
+    })?;
+    let witness = scratch.path().join("loaded");
+
+    let (program, name) = (&arguments.command[0], arguments.command[0].display());
+    let mut command = Command::new(program);
+    command.args(&arguments.command[1..]).env(SEARCH_PATH, search_path).env(WITNESS, &witness);
+    command.envs((!options.is_empty()).then_some((OPTIONS, options)));
+    // If standard error is gone, the status is still worth passing on.
+    let tell = |message: std::fmt::Arguments<'_>| _ = writeln!(io::stderr(), "gleaner: {message}");
+    let status = match os::run_in_foreground(command) {
+        Ok(status) if witness.exists() => status,
+        Ok(status) => {
+            tell(format_args!(
+                "warning: `{name}` never loaded {}, so it did not run on Gleaner. It may not use libgc, or may \
+                 link it statically, by another name or by a fixed path: `ldd` on the program shows which.",
+                library.display()
+            ));
+            status
+        }
+        Err(error) => {
+            tell(format_args!("cannot run `{name}`: {error}"));
+            // A shell's codes for a command that is missing, and for one that cannot be run.
+            ExitStatus::from_raw(if error.kind() == io::ErrorKind::NotFound { 127 << 8 } else { 126 << 8 })
+        }
+    };
+    drop(scratch);
+    os::end_like(status)
+}
