@@ -24,6 +24,8 @@ mod external;
 pub mod fast_path;
 mod heap;
 mod mark;
+#[cfg(all(test, loom))]
+mod models;
 mod mutator;
 mod object;
 mod pause;

@@ -12,6 +12,7 @@ mod processor;
 mod signal;
 mod stack;
 mod stderr;
+#[cfg_attr(loom, allow(dead_code))]
 mod thread;
 mod thread_word;
 
@@ -29,5 +30,10 @@ pub use processor::prefetch;
 pub use signal::{handle_signal, signal_stack_end, unblock_signal};
 pub use stack::{own_stack, stack_pointer, wipe_stack, with_registers_on_stack};
 pub use stderr::write_line;
-pub use thread::{Spawned, fork, identify_thread, spawn};
+#[cfg(not(loom))]
+pub use thread::{Spawned, spawn};
+pub use thread::{fork, identify_thread};
 pub use thread_word::{set_thread_word, thread_pointer, thread_word};
+
+#[cfg(loom)]
+pub use crate::sync::model::{Spawned, spawn};

@@ -5,11 +5,11 @@
 
 use std::io;
 
-use crate::sync::{Arc, AtomicUsize, Condvar, Mutex, Ordering, spin_loop};
+use crate::sync::{Arc, AtomicUsize, Condvar, Mutex, Ordering, spin_loop, spins};
 use crate::{fatal, os};
 
 /// Helpers usually finish within microseconds of the leader: sleeping for them would cost more.
-const SPINS_BEFORE_SLEEP: usize = 2000;
+const SPINS_BEFORE_SLEEP: usize = spins(2000);
 
 type Help<'a> = &'a (dyn Fn(usize) + Sync);
 

@@ -6,10 +6,10 @@
 
 use std::time::Duration;
 
-use crate::sync::{AtomicBool, AtomicUsize, Condvar, Mutex, Ordering::Relaxed, spin_loop, yield_now};
+use crate::sync::{self, AtomicBool, AtomicUsize, Condvar, Mutex, Ordering::Relaxed, spin_loop, yield_now};
 
 /// About 200 µs of spinning, a few times the cost of a wake-up.
-const SPIN_ROUNDS: usize = 200;
+const SPIN_ROUNDS: usize = sync::spins(200);
 /// A sleeper looks up this often, because the leader has a stop callback to ask.
 const NAP: Duration = Duration::from_millis(1);
 
@@ -109,7 +109,7 @@ impl Termination {
             if self.is_over() || worth_waking() {
                 return true;
             }
-            (0..16).for_each(|_| spin_loop());
+            (0..sync::spins(16)).for_each(|_| spin_loop());
             // With more workers than cores, the one with the work may be waiting for this core.
             yield_now();
         }

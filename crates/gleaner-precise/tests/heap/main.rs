@@ -27,7 +27,9 @@ fn in_child(body: impl FnOnce()) -> Option<Output> {
     let test = std::thread::current().name().expect("the harness names a thread after its test").to_owned();
     // No core files from the children that are meant to abort.
     let mut shell = Command::new("sh");
-    shell.args(["-c", r#"ulimit -c 0; exec "$@""#, "sh"]).arg(std::env::current_exe().unwrap());
+    shell
+        .args(["-c", r#"ulimit -c 0; exec $GLEANER_TEST_RUNNER "$@""#, "sh"])
+        .arg(std::env::current_exe().unwrap());
     Some(shell.args([&test, "--exact", "--nocapture"]).env(MARK, "1").output().unwrap())
 }
 

@@ -3,22 +3,41 @@
 //! Locks ignore poisoning: a panic in collector code aborts, so no lock guards a half-made change.
 
 use std::ops::{Deref, DerefMut};
+pub use std::sync::Arc;
 use std::sync::PoisonError;
+pub use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-pub use std::hint::spin_loop;
-pub use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Ordering, fence};
-pub use std::sync::{Arc, MutexGuard};
-pub use std::thread::yield_now;
+pub use base::{
+    AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, MutexGuard, fence, spin_loop, yield_now,
+};
+#[cfg(loom)]
+use model as base;
+
+#[cfg(loom)]
+pub mod model;
+
+#[cfg(not(loom))]
+mod base {
+    pub use std::hint::spin_loop;
+    pub use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence};
+    pub use std::sync::{Condvar, Mutex, MutexGuard};
+    pub use std::thread::yield_now;
+}
+
+/// How often to spin before sleeping. To a model checker one turn is as good as many.
+pub const fn spins(count: usize) -> usize {
+    if cfg!(loom) { 1 } else { count }
+}
 
 /// A mutex that never allocates and is never poisoned.
 #[derive(Debug, Default)]
-pub struct Mutex<T>(std::sync::Mutex<T>);
+pub struct Mutex<T>(base::Mutex<T>);
 
 impl<T> Mutex<T> {
     /// An unlocked mutex.
     pub const fn new(value: T) -> Self {
-        Self(std::sync::Mutex::new(value))
+        Self(base::Mutex::new(value))
     }
 
     /// Waits for the lock.
@@ -34,7 +53,7 @@ impl<T> Mutex<T> {
 
 /// The condition variable for [`Mutex`]. Waits may end early, so callers loop.
 #[derive(Debug, Default)]
-pub struct Condvar(std::sync::Condvar);
+pub struct Condvar(base::Condvar);
 
 impl Condvar {
     /// Unlocks, sleeps until notified and locks again.
