@@ -4,6 +4,7 @@
 
 pub mod bench;
 mod failure;
+mod outputs;
 pub mod run;
 pub mod torture;
 mod workloads;

@@ -35,25 +35,32 @@ impl Heap {
 
 impl Locked {
     pub(crate) fn collect(&self, cause: Cause, stop: Stop<'_>) -> bool {
-        let (thread, tuning) = (self.heap.thread(), self.heap.host.tuning());
+        let (_, tuning) = (self.heap.thread(), self.heap.host.tuning());
         let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
-        if tuning.disabled || self.busy.get() || stop() {
-            return false;
+        let may_start = !tuning.disabled && !self.busy.get() && !stop();
+        may_start
+            && self.exclusively("a collection", || self.run_collection(cause, &tuning, stop)) == Some(true)
+    }
+
+    /// Runs `work`, which may stop the world and scan this thread, unless the world is being stopped already.
+    pub(crate) fn exclusively<T>(&self, what: &str, work: impl FnOnce() -> T) -> Option<T> {
+        let thread = self.heap.thread();
+        let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
+        if self.busy.replace(true) {
+            return None;
         }
-        self.busy.set(true);
         self.retire_runs(thread);
         os::wipe_stack();
-        let finished = os::with_registers_on_stack(|top| {
+        let outcome = os::with_registers_on_stack(|top| {
             let blocked_at = thread.stoppable.top();
             thread.stoppable.set_top(StackTop::at(top));
-            let finished =
-                fatal::abort_on_panic("a collection", || self.run_collection(cause, &tuning, stop));
+            let outcome = fatal::abort_on_panic(what, work);
             thread.stoppable.set_top(blocked_at);
-            finished
+            outcome
         });
         os::wipe_stack();
         self.busy.set(false);
-        finished
+        Some(outcome)
     }
 
     fn run_collection(&self, cause: Cause, tuning: &Tuning, stop: Stop<'_>) -> bool {
@@ -148,7 +155,7 @@ impl Locked {
         RootTimes::new(slots, began.elapsed().saturating_sub(processing), processing)
     }
 
-    fn push_weak_table_roots(&self) {
+    pub(crate) fn push_weak_table_roots(&self) {
         let mut markers = self.markers.borrow_mut();
         let mut mark = |root: Addr| {
             markers.root_times.slots += 1;

@@ -158,7 +158,11 @@ impl Heap {
         let mut size = os::address_space_limit().map_or(ample, |limit| ample.min(limit.scale(0.6)));
         loop {
             match Self::reserve(host, &options, size, ample.scale(1.0 / SPARE_ADDRESSES as f64)) {
-                Ok(heap) => return Ok(Box::leak(heap)),
+                Ok(heap) => {
+                    let heap = &*Box::leak(heap);
+                    heap.arrange_snapshot_at_exit();
+                    return Ok(heap);
+                }
                 Err(error) if size < SMALLEST_USEFUL => return Err(StartError::Memory(error)),
                 Err(_) => size = size.scale(0.5),
             }

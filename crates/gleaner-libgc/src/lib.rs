@@ -14,6 +14,7 @@ mod debug;
 mod host;
 mod kinds;
 mod messages;
+mod observe;
 mod roots;
 mod settings;
 mod start;

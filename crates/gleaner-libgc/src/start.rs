@@ -62,6 +62,7 @@ fn make_heap() -> &'static Heap {
         settings::GC_least_plausible_heap_addr.store(heap.bounds().start.bits(), Relaxed);
         settings::GC_greatest_plausible_heap_addr.store(heap.bounds().end.bits(), Relaxed);
         threads::handle_forks();
+        crate::observe::pass_events_on(heap.lock().listeners());
         heap
     })
 }

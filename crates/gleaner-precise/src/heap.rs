@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use gleaner_core::memory::Bytes;
-use gleaner_core::observe::{Listeners, Observers, Statistics};
+use gleaner_core::observe::{Listeners, Observers, Occasion, Statistics};
 use gleaner_core::options::{Options, Settings};
 use gleaner_core::sync::{Arc, AtomicBool, AtomicU64, Mutex};
 use gleaner_core::trace::Crew;
@@ -84,6 +84,9 @@ impl<R: Runtime> Heap<R> {
         let space = Arc::new(Mutex::new(Space::new(&memory, settings.headroom, budget).map_err(refused)?));
 
         let crew = Arc::new(Crew::new(settings.worker_count()));
+        #[cfg(feature = "layout-stats")]
+        let observers = Arc::new(Observers::with_layouts(&options, Some(memory.layouts.clone())));
+        #[cfg(not(feature = "layout-stats"))]
         let observers = Arc::new(Observers::new(&options));
         let collector =
             Collector::new(&memory, &space, &observers, &crew, &settings, policy).map_err(refused)?;
@@ -177,6 +180,11 @@ impl<R: Runtime> Drop for Owner<R> {
     fn drop(&mut self) {
         let heap = &self.0;
         heap.background.dismiss();
+        heap.observers.snapshot(Occasion::Exit, |out| {
+            heap.world.unpark(None);
+            let stopped = heap.world.stop_if_alone().expect("no other thread is left");
+            heap.snapshot(&stopped).write(out)
+        });
         let queues = std::mem::take(&mut *heap.queues.lock());
         let in_candidates =
             heap.cycle.candidates.lock().give_up(&heap.memory, usize::MAX).watched.destructibles;

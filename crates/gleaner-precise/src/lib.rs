@@ -23,6 +23,8 @@ mod evacuate;
 mod external;
 pub mod fast_path;
 mod heap;
+#[cfg(feature = "layout-stats")]
+mod layouts;
 mod mark;
 #[cfg(all(test, loom))]
 mod models;
@@ -34,6 +36,7 @@ mod policy;
 mod region;
 mod remember;
 mod runtime;
+mod snapshot;
 mod task;
 mod verify;
 mod weak;

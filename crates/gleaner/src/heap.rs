@@ -123,6 +123,11 @@ impl<K> Heap<K> {
         self.raw.statistics()
     }
 
+    /// The listeners that can be set, read back and removed while the heap runs.
+    pub fn listeners(&self) -> &crate::observe::Listeners {
+        self.raw.listeners()
+    }
+
     /// The most that the heap may hold.
     pub fn limit(&self) -> Bytes {
         self.raw.limit()

@@ -99,6 +99,11 @@ impl<K> Mutator<K> {
         self.raw.release_memory();
     }
 
+    /// Writes every reachable object to a `.heapsnapshot` file, for `gleaner report` or Chrome's DevTools.
+    pub fn write_snapshot(&mut self, file: impl AsRef<std::path::Path>) -> std::io::Result<()> {
+        self.raw.write_snapshot(file)
+    }
+
     /// Forks the process with the heap at rest, and returns the child's id, or 0 in the child. There this
     /// is the heap's only thread, and the heap works as before. Other heaps must not be used there.
     ///

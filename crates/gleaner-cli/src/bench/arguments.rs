@@ -3,6 +3,7 @@
 use gleaner::Options;
 
 use crate::Failure;
+use crate::outputs::OutputFlags;
 use crate::workloads::{CASES, Case, HEADROOM, Size, Workload};
 
 /// The flags of `gleaner bench`.
@@ -39,6 +40,13 @@ pub struct Arguments {
     /// Print everything that was measured, for a parent process
     #[arg(long, hide = true)]
     pub(super) child: bool,
+
+    #[command(flatten)]
+    pub(super) outputs: OutputFlags,
+
+    /// Count the layouts of scanned objects. It needs a build with `--features layout-stats`
+    #[arg(long, value_name = "FILE", help_heading = "Outputs")]
+    pub(super) layout_stats: Option<String>,
 }
 
 impl Arguments {
@@ -65,7 +73,9 @@ impl Arguments {
     pub(super) fn heap_flags(&self) -> impl Iterator<Item = (&'static str, &str)> {
         [("heap", &self.heap), ("workers", &self.workers), ("pause-goal", &self.pause_goal)]
             .into_iter()
+            .chain([("layout-stats", &self.layout_stats)])
             .filter_map(|(name, value)| Some((name, value.as_deref()?)))
+            .chain(self.outputs.given())
     }
 
     pub(super) fn options(&self, case: &Case) -> Result<Options, Failure> {

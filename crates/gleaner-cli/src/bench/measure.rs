@@ -72,14 +72,36 @@ pub(super) fn here(case: &Case, options: Options) -> Result<Measurement, Failure
 }
 
 /// Runs `case` in a new process, which reports its own errors.
-pub(super) fn in_child(case: &Case, arguments: &Arguments) -> Result<Measurement, Failure> {
+pub(super) fn in_child(
+    case: &Case,
+    arguments: &Arguments,
+    options: &Options,
+) -> Result<Measurement, Failure> {
     let Case { workload, size, .. } = *case;
     let failure = |problem: String| Failure::Run(format!("{workload}: {problem}"));
+    // Each workload gets files of its own: `run.trees.json` for `run.json`.
+    let settings = options.settings();
+    let files = [
+        ("record", &settings.record),
+        ("snapshot", &settings.snapshot),
+        ("layout-stats", &settings.layout_stats),
+    ];
+    let own_files = files.iter().filter_map(|&(name, path)| {
+        let path = path.as_ref()?;
+        let own = path
+            .with_extension(workload.to_string())
+            .with_added_extension(path.extension().unwrap_or_default());
+        let is_stream = path.metadata().is_ok_and(|metadata| !metadata.is_file());
+        Some(format!("--{name}={}", if is_stream { path } else { &own }.display()))
+    });
+    let flags = arguments
+        .heap_flags()
+        .filter(|&(name, _)| files.iter().all(|&(file, path)| file != name || path.is_none()));
     let child = std::env::current_exe()
         .and_then(|program| {
             Command::new(program)
                 .args(["bench", &workload.to_string(), "--size", &size.to_string(), "--child"])
-                .args(arguments.heap_flags().map(|(name, value)| format!("--{name}={value}")))
+                .args(flags.map(|(name, value)| format!("--{name}={value}")).chain(own_files))
                 .stderr(Stdio::inherit())
                 .output()
         })

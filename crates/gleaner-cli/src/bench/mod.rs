@@ -33,7 +33,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         // Peak resident memory belongs to a process, so workloads cannot share one.
         let measured = match cases.len() {
             1 => measure::here(case, options),
-            _ => measure::in_child(case, arguments),
+            _ => measure::in_child(case, arguments, &options),
         };
         output.hide_progress();
         match measured {

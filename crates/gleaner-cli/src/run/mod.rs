@@ -12,6 +12,7 @@ use gleaner_core::options::Options;
 use gleaner_core::os;
 
 use crate::Failure;
+use crate::outputs::OutputFlags;
 
 const OPTIONS: &str = "GLEANER_OPTIONS";
 const SEARCH_PATH: &str = "LD_LIBRARY_PATH";
@@ -40,6 +41,9 @@ pub struct Arguments {
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
+
+    #[command(flatten)]
+    outputs: OutputFlags,
 }
 
 impl Arguments {
@@ -48,6 +52,7 @@ impl Arguments {
         [("heap", &self.heap), ("workers", &self.workers)]
             .into_iter()
             .filter_map(|(name, value)| Some((name, value.as_deref()?)))
+            .chain(self.outputs.given())
     }
 
     /// The program's `GLEANER_OPTIONS`, checked here so that a mistake is reported once, before it starts.

@@ -1,7 +1,7 @@
 //! Getting slabs, which takes the lock, and may collect or grow the heap.
 
 use gleaner_core::memory::{Addr, Bytes};
-use gleaner_core::observe::Cause;
+use gleaner_core::observe::{Cause, Occasion};
 use gleaner_core::os;
 use gleaner_core::sync::Ordering::Relaxed;
 
@@ -91,6 +91,7 @@ impl Heap {
         // What was waiting for its finalizer can be reclaimed once that has run.
         let result = try_once().or_else(|| self.attend_to_finalizers().then(try_once)?);
         if result.is_none() {
+            self.snapshot_on(Occasion::OutOfMemory);
             let (_heap, _uncancelled) = (self.lock(), os::NoCancellation::new());
             self.host.notice(Notice::Exhausted(self.usage().capacity));
         }

@@ -1,6 +1,8 @@
 //! Descriptors, which say in one word where an object's pointers are. Programs build them with the
 //! macros of `gc_mark.h`, so the encoding is fixed.
 
+use std::ffi::c_void;
+
 use gleaner_core::memory::{Addr, Bytes, ones};
 use gleaner_core::trace::Worklist;
 
@@ -93,7 +95,12 @@ pub struct MarkContext {
     marker: *const Marker,
     tasks: *mut Worklist<Task>,
     is_helper: bool,
+    /// Null, or the witness that hears of words in place of the marker.
+    witness: *const c_void,
 }
+
+/// Hears of each word that a descriptor names, and of where it is unless a procedure reported it.
+pub(super) type Witness<'a> = &'a dyn Fn(Option<Addr>, usize);
 
 impl MarkContext {
     /// Marks the object that `word` refers to, if any.
@@ -102,7 +109,11 @@ impl MarkContext {
     /// The mark procedure that was given this context must still be running, on this thread.
     #[inline]
     pub unsafe fn mark(&self, word: usize) {
-        // SAFETY: the worker that called the procedure lent it both.
+        // SAFETY: the worker that called the procedure lent it the witness, if there is one.
+        if let Some(witness) = unsafe { self.witness.cast::<Witness<'_>>().as_ref() } {
+            return witness(None, word);
+        }
+        // SAFETY: that worker lent it these too.
         let (marker, tasks) = unsafe { (&*self.marker, &mut *self.tasks) };
         if self.is_helper {
             marker.mark::<{ role::HELPER }>(word, marker.interior_pointers, tasks);
@@ -116,12 +127,26 @@ impl Marker {
     /// Scans anything but a short length.
     #[inline(never)]
     pub(super) fn scan_described<const ROLE: u8>(&self, task: Task, tasks: &mut Worklist<Task>) {
+        self.follow_descriptor::<ROLE>(task, tasks, None);
+    }
+
+    #[inline(always)]
+    pub(super) fn follow_descriptor<const ROLE: u8>(
+        &self,
+        task: Task,
+        tasks: &mut Worklist<Task>,
+        witness: Option<Witness<'_>>,
+    ) {
         let Task { start, descriptor: Descriptor(bits) } = task;
         let mut mark_words = |first: usize, bitmap: usize| {
             for word in ones(bitmap as u64) {
+                let slot = start + Bytes::WORD * (first + word);
                 // SAFETY: by the invariant of `Task`, the words that the descriptor names are readable.
-                let value = unsafe { read_word(start + Bytes::WORD * (first + word)) };
-                self.mark::<ROLE>(value, self.interior_pointers, tasks);
+                let value = unsafe { read_word(slot) };
+                match witness {
+                    None => self.mark::<ROLE>(value, self.interior_pointers, tasks),
+                    Some(witness) => witness(Some(slot), value),
+                }
             }
         };
         match (bits & TAGS, (bits >> TAG_BITS) % (1 << PROC_BITS), bits >> (TAG_BITS + PROC_BITS)) {
@@ -138,7 +163,7 @@ impl Marker {
                 bitmap.iter().enumerate().for_each(|(index, &bits)| mark_words(64 * index, bits));
             }
             (PROC, ARRAY_PROC, first) => self.push_elements(start, first, tasks),
-            (PROC, index, environment) => self.call::<ROLE>(index, start, environment, tasks),
+            (PROC, index, environment) => self.call::<ROLE>(index, start, environment, tasks, witness),
             _ => Self::push_own_descriptor(task, tasks),
         }
     }
@@ -164,13 +189,15 @@ impl Marker {
         object: Addr,
         environment: usize,
         tasks: &mut Worklist<Task>,
+        witness: Option<Witness<'_>>,
     ) {
         let Some(proc) = self.heap.kinds.proc(index) else {
             self.heap.host.abort(format_args!(
                 "the object at {object:?} names mark procedure {index}, which was never made"
             ));
         };
-        let mut context = MarkContext { marker: self, tasks, is_helper: ROLE == role::HELPER };
+        let witness = witness.as_ref().map_or(std::ptr::null(), |witness| std::ptr::from_ref(witness).cast());
+        let mut context = MarkContext { marker: self, tasks, is_helper: ROLE == role::HELPER, witness };
         let context = &raw mut context;
         // SAFETY: whoever installed the procedure vouched for it. The limit is never reached or used.
         unsafe { proc(object.as_ptr(), context, context.wrapping_add(1 << 20), environment) };

@@ -6,7 +6,7 @@
 use std::cell::RefMut;
 
 use gleaner_core::memory::{Addr, Bytes, Span};
-use gleaner_core::observe::WorkerReport;
+use gleaner_core::observe::{Graph, WorkerReport};
 use gleaner_core::os;
 use gleaner_core::sync::{Arc, Ordering::Relaxed};
 use gleaner_core::trace::{
@@ -31,6 +31,8 @@ pub(crate) struct Markers {
     standing: bool,
     /// Set while a trace is under way.
     marker: Option<Marker>,
+    /// Set while roots go into a snapshot instead of being marked.
+    graph: Option<Graph>,
     batch: Option<Box<BatchStorage>>,
     scratch: Worklist<Task>,
     pub(crate) root_times: RootTimes,
@@ -74,6 +76,21 @@ impl Markers {
         self.tracer().prepare(&marker);
     }
 
+    /// Has roots go into a graph, until [`end_diversion`](Self::end_diversion) returns it.
+    pub(super) fn divert(&mut self, marker: Marker) {
+        (self.marker, self.graph) = (Some(marker), Some(Graph::default()));
+    }
+
+    /// During a diversion, names the roots that follow.
+    pub(super) fn name_roots(&mut self, name: std::fmt::Arguments<'_>) {
+        self.graph.iter_mut().for_each(|graph| graph.roots(name));
+    }
+
+    pub(super) fn end_diversion(&mut self) -> Graph {
+        self.marker = None;
+        self.graph.take().unwrap_or_default()
+    }
+
     /// Marks until nothing is left, and returns true, or until `stop` returns true.
     pub(crate) fn trace(&mut self, stop: &mut dyn FnMut() -> bool) -> bool {
         let marker = self.marker();
@@ -105,6 +122,12 @@ impl Markers {
 
     /// Marks the object that holds `address`, if any.
     pub(crate) fn mark(&mut self, address: Addr) {
+        if let (Some(marker), Some(graph)) = (self.marker, &mut self.graph) {
+            return marker
+                .referent(address.bits(), true)
+                .into_iter()
+                .for_each(|it| graph.root(it.start.bits()));
+        }
         self.marker().mark::<ALONE>(address.bits(), true, self.tracer().leader().1);
     }
 
@@ -123,6 +146,10 @@ impl Markers {
     /// # Safety
     /// It must stay readable until the trace ends.
     pub(crate) unsafe fn push_later(&mut self, span: Span) {
+        if let (Some(marker), Some(graph)) = (self.marker, &mut self.graph) {
+            // SAFETY: the caller's promise.
+            return unsafe { marker.add_roots(span, marker.interior_pointers, graph) };
+        }
         self.root_bytes += span.size();
         self.root_times.slots += span.size().words();
         // SAFETY: the caller's promise.
@@ -134,6 +161,10 @@ impl Markers {
     /// # Safety
     /// It must be readable.
     pub(crate) unsafe fn push_now(&mut self, span: Span) {
+        if let (Some(marker), Some(graph)) = (self.marker, &mut self.graph) {
+            // SAFETY: the caller's promise.
+            return unsafe { marker.add_roots(span, true, graph) };
+        }
         let (marker, mut batch) = (self.marker(), self.batch.take().expect("made before the world stopped"));
         let tasks = self.tracer().leader().1;
         let first = span.start.round_up(Bytes::WORD);

@@ -4,6 +4,7 @@ mod descriptor;
 mod marker;
 mod markers;
 mod roots;
+mod snapshot;
 mod stacks;
 
 pub(crate) use descriptor::{ArrayShape, CLIENT_PROCS, RESERVED_PROCS};

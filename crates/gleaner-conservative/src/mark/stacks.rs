@@ -15,13 +15,16 @@ impl Locked {
         let threads = self.threads.borrow();
         let Some(mut trace) = self.trace().filter(|_| threads.are_stopped) else { return };
         for thread in threads.members() {
+            trace.name_roots(format_args!("stack of thread {}", thread.stoppable.kernel_id()));
             self.push_frames(thread, &mut trace);
             let (origin, offsets) = (thread.info().thread_pointer.get(), &threads.thread_locals);
             let at = |offset| origin.with_bits(origin.bits().wrapping_add_signed(offset));
             // SAFETY: a live thread's static thread-local blocks are mapped.
             unsafe { trace.push_now(Span { start: at(offsets.start), end: at(offsets.end) }) };
         }
+        trace.name_roots(format_args!("values of threads that have ended"));
         threads.exit_values.iter().for_each(|&(_, value)| trace.mark(value));
+        trace.name_roots(format_args!("{}", super::snapshot::OTHER_ROOTS));
     }
 
     fn push_frames(&self, thread: &Thread, trace: &mut Markers) {

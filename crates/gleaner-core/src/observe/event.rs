@@ -1,5 +1,6 @@
 //! What listeners hear.
 
+use std::any::Any;
 use std::time::Duration;
 
 use super::{Cause, Collection, Kind, Phase};
@@ -101,7 +102,7 @@ pub enum ThreadEvent {
 /// It is called on the thread that leads the collection, and for object events on several workers at
 /// once. It may read statistics and change listeners. It must not otherwise use the heap, or wait for a
 /// thread that does, and a panic in it aborts the process.
-pub trait Listener: Send + Sync + 'static {
+pub trait Listener: Any + Send + Sync {
     /// Called for each event.
     fn event(&self, event: &Event<'_>);
 
@@ -118,7 +119,7 @@ impl<F: Fn(&Event<'_>) + Send + Sync + 'static> Listener for F {
 }
 
 /// Hears of threads being stopped and let go, under the same rules as a [`Listener`].
-pub trait ThreadListener: Send + Sync + 'static {
+pub trait ThreadListener: Any + Send + Sync {
     /// Called for each event.
     fn event(&self, event: &ThreadEvent);
 }

@@ -11,12 +11,16 @@ use std::ops::Range;
 use crate::memory::{Bytes, Table, Zeroable};
 
 /// How an object holds a reference.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Via {
     /// In a field, this many bytes from the object's start.
     Field(usize),
     /// As the slot with this index.
     Element(usize),
+    /// As the key of an ephemeron, of which this is the value.
+    Ephemeron,
+    /// By way of a mark procedure, which does not say where.
+    Procedure,
 }
 
 #[derive(Clone, Copy)]
@@ -34,7 +38,7 @@ pub(super) struct Node {
 #[derive(Clone, Copy)]
 pub(super) struct Edge {
     pub(super) target: u32,
-    /// The offset or index, shifted left, with 1 added for a field.
+    /// The offset or index, shifted left, and two bits for the variant.
     via: u32,
 }
 
@@ -45,7 +49,8 @@ unsafe impl Zeroable for Edge {}
 
 impl Edge {
     pub(super) fn via(self) -> Via {
-        (if self.via & 1 == 1 { Via::Field } else { Via::Element })(self.via as usize >> 1)
+        let number = self.via as usize >> 2;
+        [Via::Element(number), Via::Field(number), Via::Ephemeron, Via::Procedure][self.via as usize % 4]
     }
 }
 
@@ -107,12 +112,6 @@ impl Graph {
         self.index.as_ref().is_some_and(|index| index[place_of(address, index, self.nodes.get())] != 0)
     }
 
-    /// Whether that object has been handed out.
-    pub fn has_visited(&self, address: usize) -> bool {
-        let number = self.index.as_ref().map_or(0, |index| index[place_of(address, index, self.nodes.get())]);
-        (1..=self.visited).contains(&(number as usize))
-    }
-
     pub(super) fn nodes(&self) -> io::Result<&[Node]> {
         match self.is_incomplete {
             true => {
@@ -140,11 +139,13 @@ impl Graph {
     }
 
     fn add_edge(&mut self, via: Via, address: usize) -> Option<()> {
-        let (number, is_field) = match via {
-            Via::Field(offset) => (offset, 1),
+        let (number, variant) = match via {
             Via::Element(index) => (index, 0),
+            Via::Field(offset) => (offset, 1),
+            Via::Ephemeron => (0, 2),
+            Via::Procedure => (0, 3),
         };
-        let via = (number.min(i32::MAX as usize) as u32) << 1 | is_field;
+        let via = (number.min(u32::MAX as usize >> 2) as u32) << 2 | variant;
         let target = self.node_at(address)?;
         self.edges.push(Edge { target, via })?;
         self.nodes.get_mut()[self.holder].edge_count += 1;

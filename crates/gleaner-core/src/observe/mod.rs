@@ -1,5 +1,6 @@
 //! What collectors report, and who hears it. Collectors know no output format.
 
+pub mod c;
 mod collection;
 mod event;
 mod graph;

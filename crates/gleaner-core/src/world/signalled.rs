@@ -109,6 +109,11 @@ impl Stoppable {
         true
     }
 
+    /// The kernel's id for its thread.
+    pub fn kernel_id(&self) -> u32 {
+        self.lifeline.kernel_id()
+    }
+
     /// Describes a thread that has stopped, and was asked to at this [`os::monotonic_time`].
     pub fn describe(&self, asked_at: Duration) -> StoppedThread {
         let time = Duration::from_nanos(self.stopped_at.load(Relaxed)).saturating_sub(asked_at);

@@ -49,7 +49,7 @@ macro_rules! files {
         }
     )*};
 }
-files!(allocation, events, kinds, memory, roots, settings, threads, torture, weak);
+files!(allocation, events, kinds, memory, observe, roots, settings, threads, torture, weak);
 
 #[test]
 fn the_suite_refuses_to_run_on_another_library() {

@@ -12,6 +12,8 @@ use gleaner_core::trace::{BatchStorage, Job, Worklist};
 
 use super::copy::Copier;
 use crate::alloc::Space;
+#[cfg(feature = "layout-stats")]
+use crate::layouts::LayoutTally;
 use crate::object::{Edge, Header, LooseSlot, for_each_edge, for_each_slot_in};
 use crate::region::{Attributes, Memory, RegionMap};
 use crate::remember::{Queues, Referrers};
@@ -58,6 +60,8 @@ pub(crate) struct Findings {
 pub(crate) struct Worker {
     copier: Copier,
     batch: Box<BatchStorage>,
+    #[cfg(feature = "layout-stats")]
+    layouts: LayoutTally,
 }
 
 impl<R: Runtime> Evacuator<R> {
@@ -152,6 +156,11 @@ impl<R: Runtime> Evacuator<R> {
     /// Queues the slots of an object that this worker has just copied or kept.
     #[inline(always)]
     fn scan(&self, object: Object, info: &TypeInfo, worker: &mut Worker, tasks: &mut Worklist<Task>) {
+        #[cfg(feature = "layout-stats")]
+        // SAFETY: this worker has claimed the object.
+        unsafe {
+            worker.layouts.count::<R>(object)
+        };
         if info.is_simple() {
             for_each_slot_in::<R>(object.addr() + info.body_offset(), info.references(), |slot| {
                 self.scan_slot(slot, &mut worker.copier, tasks);
@@ -214,7 +223,7 @@ impl<R: Runtime> Evacuator<R> {
     }
 
     fn scan_chunk(&self, chunk: Chunk, worker: &mut Worker, tasks: &mut Worklist<Task>) {
-        let (Worker { copier, batch }, array) = (worker, chunk.array);
+        let (Worker { copier, batch, .. }, array) = (worker, chunk.array);
         // SAFETY: the object is a copy or kept, so its header names its type, and each chunk of it goes
         // to one worker.
         unsafe {
@@ -230,7 +239,7 @@ impl<R: Runtime> Evacuator<R> {
     /// Returns the number of slots. Whether a target will stay young is not known yet, so an old owner
     /// is logged again if it may: at worst, the next pause scans it for nothing.
     fn scan_owner(&self, owner: Object, worker: &mut Worker, tasks: &mut Worklist<Task>) -> usize {
-        let Worker { copier, batch } = worker;
+        let Worker { copier, batch, .. } = worker;
         let (map, mut slots, mut had_condemned, mut groups) = (copier.map, 0, false, 0);
         // SAFETY: as in `scan_chunk`. The slots stay valid until the world restarts.
         unsafe {
@@ -322,7 +331,12 @@ impl<R: Runtime> Job for Evacuator<R> {
     type Worker = Worker;
 
     fn new_worker(&self, _index: usize) -> Worker {
-        Worker { copier: Copier::new(self), batch: Box::default() }
+        Worker {
+            copier: Copier::new(self),
+            batch: Box::default(),
+            #[cfg(feature = "layout-stats")]
+            layouts: LayoutTally::new(&self.memory),
+        }
     }
 
     fn trace_root(&self, root: LooseSlot, worker: &mut Worker, tasks: &mut Worklist<Task>) {

@@ -11,6 +11,8 @@ use gleaner_core::os::prefetch;
 use gleaner_core::sync::{Arc, Ordering::Relaxed};
 use gleaner_core::trace::{BatchStorage, Job, Worklist};
 
+#[cfg(feature = "layout-stats")]
+use crate::layouts::LayoutTally;
 use crate::object::{Edge, Header, LooseSlot, for_each_edge, for_each_slot_in};
 use crate::region::{Memory, RegionId, RegionMap};
 use crate::task::{Chunk, Task, Work};
@@ -36,6 +38,8 @@ pub(crate) struct Worker {
     marked: Bytes,
     discovered: Discovered,
     batch: BatchStorage,
+    #[cfg(feature = "layout-stats")]
+    layouts: LayoutTally,
 }
 
 impl<R: Runtime, const FULL: bool> Marker<R, FULL> {
@@ -102,6 +106,11 @@ impl<R: Runtime, const FULL: bool> Marker<R, FULL> {
     }
 
     fn scan_claimed(&self, object: Object, worker: &mut Worker, tasks: &mut Worklist<Task>) {
+        #[cfg(feature = "layout-stats")]
+        // SAFETY: this worker has claimed the object.
+        unsafe {
+            worker.layouts.count::<R>(object)
+        };
         // SAFETY: the object is valid, and the bitmap names slots of it.
         unsafe {
             let info = object.type_info();
@@ -154,6 +163,8 @@ pub(crate) unsafe fn claim_owner<R: Runtime>(
     unsafe {
         let (info, size) = (header.type_info(), owner.size(header));
         memory.marks().claim_range::<true>(memory.map.bits(Span::new(owner.addr(), size))).then(|| {
+            #[cfg(feature = "layout-stats")]
+            LayoutTally::new(memory).count::<R>(owner);
             let whole = Visit { elements: 0..owner.element_count(info), in_pause: false };
             for_each_edge::<R>(owner, info, whole, batch, visit);
             size
@@ -172,6 +183,8 @@ impl<R: Runtime, const FULL: bool> Job for Marker<R, FULL> {
             marked: Bytes::ZERO,
             discovered: Discovered::default(),
             batch: BatchStorage::default(),
+            #[cfg(feature = "layout-stats")]
+            layouts: LayoutTally::new(&self.memory),
         }
     }
 
@@ -223,6 +236,11 @@ impl<R: Runtime, const FULL: bool> Job for Marker<R, FULL> {
                 marks.claim_range::<false>(bits)
             } {
                 self.count(worker, map.region_of(object.addr()), size);
+                #[cfg(feature = "layout-stats")]
+                // SAFETY: this worker has claimed the object.
+                unsafe {
+                    worker.layouts.count::<R>(object)
+                };
                 for_each_slot_in::<R>(object.addr() + info.body_offset(), info.references(), |slot| {
                     // SAFETY: the bitmap names slots of this object.
                     unsafe { self.grey(Edge::Fixed(slot), map, tasks) }

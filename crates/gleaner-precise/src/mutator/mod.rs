@@ -10,6 +10,7 @@ mod fork;
 mod lifetimes;
 mod requests;
 mod safepoint;
+mod snapshot;
 
 use std::cell::{Cell, UnsafeCell};
 use std::fmt;
@@ -18,6 +19,7 @@ use std::ptr::NonNull;
 use std::time::Instant;
 
 use gleaner_core::memory::{Addr, Bytes, Span};
+use gleaner_core::observe::Occasion;
 use gleaner_core::sync::{Arc, AtomicBool, Ordering::Relaxed};
 use gleaner_core::world::Member;
 use gleaner_core::{fatal, os};
@@ -249,6 +251,9 @@ impl<R: Runtime> Mutator<R> {
 
 impl<R: Runtime> Drop for Mutator<R> {
     fn drop(&mut self) {
+        if self.shared().settings.snapshot.is_some() && self.shared().world.population() == 1 {
+            self.snapshot_on(Occasion::LastDetach);
+        }
         self.suspend();
         let heap = self.shared();
         self.with_local(|local| {

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use gleaner_core::memory::Bytes;
-use gleaner_core::observe::{Cause, Kind};
+use gleaner_core::observe::{Cause, Kind, Occasion};
 use gleaner_core::sync::{Ordering::Relaxed, yield_now};
 
 use super::Mutator;
@@ -95,6 +95,7 @@ impl<R: Runtime> Mutator<R> {
         }
         let room = self.make_room(request);
         if room.is_err() {
+            self.snapshot_on(Occasion::OutOfMemory);
             self.raise_flag();
         }
         self.run_destructors();

@@ -18,7 +18,7 @@ pub(crate) struct Roots<'a, R: Runtime> {
 }
 
 impl<'a, R: Runtime> Roots<'a, R> {
-    pub(super) fn new(heap: &'a Shared<R>, stopped: &'a Stopped<'a, Thread<R>>) -> Self {
+    pub(crate) fn new(heap: &'a Shared<R>, stopped: &'a Stopped<'a, Thread<R>>) -> Self {
         Self { heap, stopped }
     }
 

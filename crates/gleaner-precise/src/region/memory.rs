@@ -39,6 +39,8 @@ pub(crate) struct Memory {
     pub(crate) map: RegionMap,
     pub(crate) geometry: Geometry,
     pub(crate) cards: Cards,
+    #[cfg(feature = "layout-stats")]
+    pub(crate) layouts: std::sync::Arc<gleaner_core::sync::Mutex<gleaner_core::observe::LayoutCounts>>,
     bitmaps: [Bitmap; 2],
     /// This and the next two change only in pauses, so Relaxed does.
     swapped: AtomicBool,
@@ -72,6 +74,8 @@ impl Memory {
             map,
             geometry,
             cards: Cards::new(reservation.start(), size, geometry.slot)?,
+            #[cfg(feature = "layout-stats")]
+            layouts: Default::default(),
             bitmaps: [Bitmap::new(size.words())?, Bitmap::new(size.words())?],
             swapped: AtomicBool::new(false),
             marking: AtomicBool::new(false),

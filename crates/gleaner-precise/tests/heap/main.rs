@@ -2,9 +2,11 @@
 
 mod cycle;
 mod evacuation;
+mod events;
 mod limits;
 #[path = "../../../gleaner-torture/src/low_level/mod.rs"]
 mod low_level;
+mod outputs;
 mod pinning;
 mod process;
 mod random;

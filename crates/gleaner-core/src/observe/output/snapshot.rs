@@ -101,9 +101,14 @@ pub fn write_snapshot(
     }
     let mut fields = HashMap::new();
     for edge in edges() {
+        let mut named = |name: &dyn Fn() -> String| {
+            (PROPERTY, *fields.entry(edge.via()).or_insert_with(|| add_string(name())))
+        };
         let (kind, label) = match edge.via() {
             Via::Element(index) => (ELEMENT, index),
-            Via::Field(at) => (PROPERTY, *fields.entry(at).or_insert_with(|| add_string(format!("+{at}")))),
+            Via::Field(offset) => named(&|| format!("+{offset}")),
+            Via::Ephemeron => named(&|| "ephemeron value".to_owned()),
+            Via::Procedure => named(&|| "mark procedure".to_owned()),
         };
         write!(out, "\n,{kind},{label},{}", place(edge.target as usize))?;
     }

@@ -1,0 +1,28 @@
+/* What Gleaner's libgc.so.1 adds to libgc's interface. docs/observing.md is the manual.
+ *
+ * The functions are declared weak, so that a program can still run on libgc itself, where they are null. */
+#ifndef GLEANER_LIBGC_H
+#define GLEANER_LIBGC_H
+
+#include "gleaner-events.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Any thread may call these four at any time, even from inside a listener. A setter returns the listener
+ * before, which is then not running on any other thread. A new one first hears the next collection. */
+__attribute__((weak)) gleaner_listener gleaner_libgc_set_listener(gleaner_listener listener);
+__attribute__((weak)) gleaner_listener gleaner_libgc_get_listener(void);
+__attribute__((weak)) gleaner_thread_listener gleaner_libgc_set_thread_listener(gleaner_thread_listener listener);
+__attribute__((weak)) gleaner_thread_listener gleaner_libgc_get_thread_listener(void);
+
+/* Writes every reachable object to a .heapsnapshot file. Returns 0, or else a value of errno: the file's,
+ * ENOMEM, or EBUSY if called from inside a collection. */
+__attribute__((weak)) int gleaner_libgc_write_snapshot(const char *path);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

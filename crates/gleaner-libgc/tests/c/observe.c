@@ -1,0 +1,103 @@
+#include "test.h"
+
+#include <signal.h>
+
+#include "../../include/gleaner-libgc.h"
+
+static char story[256];
+static gleaner_collection last;
+static atomic_int finish, other_id, is_ready;
+
+static void record(const gleaner_event *event, void *data) {
+    static const char LETTERS[] = "?S([Pp!])E";
+    char *end = (char *)data + strlen(data);
+    if (event->type == GLEANER_EVENT_HEAP_RESIZED) return;
+    *end = LETTERS[event->type];
+    if (*end == 'P' || *end == 'p') *end += (event->phase == GLEANER_PHASE_MARK ? 'M' : 'R') - 'P';
+    if (*end == 'S') CHECK(event->kind == GLEANER_PAUSE_FULL && event->cause == GLEANER_CAUSE_REQUEST);
+    if (*end == 'E') last = *event->collection, CHECK(last.marker_count > 0 && last.markers[0].index == 0);
+}
+
+static uint64_t time_to_stop;
+
+static void record_thread(const gleaner_thread_event *event, void *data) {
+    CHECK(event->thread == (uint32_t)other_id);
+    if (event->type == GLEANER_THREAD_SUSPENDED) time_to_stop = event->time_to_stop_ns;
+    strcat(data, event->type == GLEANER_THREAD_SUSPENDED ? "T" : "U");
+}
+
+/* Holds off the first signal that would stop it for 30 ms. */
+static void *lag(void *unused) {
+    sigset_t signals, pending;
+    sigfillset(&signals);
+    sigprocmask(SIG_BLOCK, &signals, NULL);
+    other_id = gettid(), is_ready = 1;
+    do sched_yield(), sigpending(&pending);
+    while (!sigismember(&pending, GC_get_suspend_signal()));
+    usleep(30000);
+    sigprocmask(SIG_UNBLOCK, &signals, NULL);
+    await(&finish, 1);
+    return unused;
+}
+
+static int asked;
+static int give_up_once_stopped(void) { return asked++ > 0; }
+
+OURS(gleaner_events_come_in_order_and_time_a_slow_thread) {
+    CHECK(!gleaner_libgc_set_listener((gleaner_listener){record, story, false}).function);
+    gleaner_libgc_set_thread_listener((gleaner_thread_listener){record_thread, story});
+    CHECK(gleaner_libgc_get_listener().data == story && gleaner_libgc_get_thread_listener().function == record_thread);
+    GC_init();
+    spawn(lag, NULL);
+    await(&is_ready, 1);
+    collect();
+    CHECK(time_to_stop >= 30000000 && time_to_stop <= last.phase_ns[GLEANER_PHASE_STOP]);
+    CHECK(last.phase_ns[GLEANER_PHASE_STOP] <= last.pause_ns && last.capacity > 0 && last.goal_ns == 0);
+    CHECK(last.roots[GLEANER_ROOTS_GLOBALS].slots >= sizeof story / sizeof(void *));
+    CHECK(!GC_try_to_collect(give_up_once_stopped));
+    CHECK(gleaner_libgc_set_listener((gleaner_listener){0}).function == record);
+    gleaner_libgc_set_thread_listener((gleaner_thread_listener){0});
+    collect();
+    CHECK(!strcmp(story, "S(T[Mm]U)RrE" "S(T[Mm!]U)E"));
+}
+
+static void hand_over(const gleaner_event *event, void *data) {
+    if (event->type != GLEANER_EVENT_WORLD_STOPPED) return;
+    CHECK(gleaner_libgc_write_snapshot("/dev/null") == EBUSY);
+    gleaner_libgc_set_listener((gleaner_listener){record, data, false});
+}
+
+OURS(a_listener_set_in_a_pause_first_hears_the_next_collection) {
+    gleaner_libgc_set_listener((gleaner_listener){hand_over, story, false});
+    REPEAT(i, 2) collect();
+    CHECK(!strcmp(story, "S([Mm])RrE"));
+}
+
+static void *volatile roots[2];
+
+static struct GC_ms_entry *mark_hidden(word *object, struct GC_ms_entry *top, struct GC_ms_entry *limit, word env) {
+    return GC_mark_and_push((void *)~object[env], top, limit, NULL);
+}
+
+static NOINLINE void make_described_objects(void) {
+    word second_word = 2;
+    void **typed = roots[0] = GC_malloc_explicitly_typed(16, GC_make_descriptor(&second_word, 2));
+    typed[0] = GC_malloc_atomic(100 * KIB - 1);
+    typed[1] = GC_malloc_atomic(200 * KIB - 1);
+    word descriptor = (word)GC_new_proc(mark_hidden) << 2 | 2;
+    word *hiding = roots[1] = GC_generic_malloc(16, GC_new_kind(GC_new_free_list(), descriptor, 0, 1));
+    *hiding = ~(word)GC_malloc_atomic(300 * KIB - 1);
+    *(void **)GC_malloc_uncollectable(8) = GC_malloc_atomic(400 * KIB - 1);
+}
+
+OURS(a_snapshot_follows_descriptors_and_changes_nothing) {
+    static char text[64 * KIB], path[] = "/tmp/gleaner-snapshot-XXXXXX";
+    int file = mkstemp(path);
+    make_described_objects();
+    Batch *kept = fill(GC_malloc_uncollectable(BATCH * sizeof(void *)), 32, 0);
+    CHECK(gleaner_libgc_write_snapshot(path) == 0 && read(file, text, sizeof text - 1) > 0 && !unlink(path));
+    CHECK(occurrences(text, "\"pointer-free (") == 3 && !strstr(text, "pointer-free (1"));
+    CHECK(strstr(text, "\"mark procedure\"") && strstr(text, "\"typed (") && strstr(text, "\"(static data)\""));
+    CHECK(all_survive(kept));
+    CHECK(gleaner_libgc_write_snapshot("/dev/full") == ENOSPC && gleaner_libgc_write_snapshot("/none/x") == ENOENT);
+}
