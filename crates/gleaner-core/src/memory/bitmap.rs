@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::{Addr, Bytes, Table};
+use super::{Bytes, Table};
 use crate::os::MapError;
 use crate::sync::{AtomicU64, Ordering::Relaxed};
 
@@ -39,12 +39,6 @@ impl Bitmap {
     #[inline(always)]
     pub fn words(&self) -> &Table<AtomicU64> {
         &self.words
-    }
-
-    /// Where `bit` is, for prefetching.
-    #[inline(always)]
-    pub fn word_address(&self, bit: usize) -> Addr {
-        self.words.mapping().start() + Bytes::new(bit / 8)
     }
 
     /// Whether `bit` is set.

@@ -102,6 +102,15 @@ impl Mapping {
         unsafe { libc::mprotect(self.start.as_ptr(), self.size.get(), protection) == 0 }
     }
 
+    /// Backs these offsets with memory now, without changing what they hold, so that no thread faults on
+    /// them later. `MADV_POPULATE_WRITE` would hold up every `mmap` in the process meanwhile.
+    pub fn populate(&self, offsets: Range<Bytes>) {
+        for offset in (offsets.start.get()..offsets.end.min(self.size).get()).step_by(page_size().get()) {
+            // SAFETY: the byte is in this mapping.
+            unsafe { super::processor::rewrite(self.start + Bytes::new(offset)) }
+        }
+    }
+
     /// Gives the whole pages at these offsets back to the system. They read as zeros afterwards.
     ///
     /// # Safety

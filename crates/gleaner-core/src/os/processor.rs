@@ -17,3 +17,20 @@ pub fn prefetch(address: Addr) {
         std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address.bits(), options(nostack, nomem, preserves_flags));
     }
 }
+
+/// Writes a byte back as it is, in one atomic step, so that no other thread's store to it can be lost.
+///
+/// # Safety
+/// The byte must be writable.
+pub(super) unsafe fn rewrite(byte: Addr) {
+    // SAFETY: the caller's promise. In assembly, because the compiler would reduce it to a read.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("lock or byte ptr [{}], 0", in(reg) byte.as_ptr::<u8>(), options(nostack));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!(
+            "2: ldxrb {value:w}, [{byte}]", "stxrb {failed:w}, {value:w}, [{byte}]", "cbnz {failed:w}, 2b",
+            byte = in(reg) byte.as_ptr::<u8>(), value = out(reg) _, failed = out(reg) _, options(nostack),
+        );
+    }
+}

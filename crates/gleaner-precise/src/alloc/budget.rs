@@ -20,6 +20,8 @@ pub(crate) struct Budget {
     pub(crate) pace: Option<Pace>,
     /// When the program counts as quiet, if no marking has started by then.
     pub(crate) quiet_at: Instant,
+    /// Whether the background thread has been asked to make more memory resident.
+    pub(crate) is_growing: bool,
     /// Free memory above this is given back to the system.
     pub(crate) resident_target: Bytes,
 }
@@ -34,13 +36,14 @@ impl Budget {
             cards: 0,
             due: None,
             pace: None,
+            is_growing: false,
             quiet_at,
             resident_target,
         }
     }
 
     pub(crate) fn renew(&mut self, allowance: Allowance) {
-        *self = Self { pace: self.pace, ..Self::new(allowance, self.quiet_at, self.resident_target) };
+        *self = Self { pace: self.pace, is_growing: self.is_growing, ..Self::new(allowance, self.quiet_at, self.resident_target) };
     }
 
     pub(crate) fn spent(&self) -> Bytes {

@@ -94,6 +94,7 @@ impl Background {
         gleaner_core::fatal::abort_on_panic("concurrent work", || {
             while !self.dismissed.load(Relaxed) {
                 let alarms = self.state.lock().alarms;
+                while heap.touch_ahead() && !self.dismissed.load(Relaxed) {}
                 heap.world.unpark(None);
                 let nap = self.work(heap);
                 heap.world.park(None);
@@ -111,6 +112,7 @@ impl Background {
         loop {
             match heap.work_slice(Instant::now() + SLICE, interrupt) {
                 _ if interrupt() => return Duration::ZERO,
+                Progress::Worked if heap.space.lock().budget.is_growing => return Duration::ZERO,
                 Progress::Worked => {}
                 Progress::Waiting => return SLICE / 8,
                 Progress::Finished => break,

@@ -6,7 +6,7 @@
 use std::time::Instant;
 
 use gleaner_core::fatal;
-use gleaner_core::memory::Bytes;
+use gleaner_core::memory::{Addr, Bytes};
 use gleaner_core::sync::{Arc, AtomicBool, AtomicUsize, Mutex, Ordering::Relaxed, Padded};
 use gleaner_core::trace::{SerialTracer, Tracer, Worklist};
 
@@ -114,7 +114,7 @@ impl<R: Runtime> Cycle<R> {
         self.memory.set_marking(false);
         let mut backlog = self.backlog.lock();
         backlog.is_marking = false;
-        backlog.grey.release();
+        backlog.grey.clear();
         self.marker.discoveries().take();
         backlog.chores.extend(chores);
         self.done.store(0, Relaxed);
@@ -125,11 +125,23 @@ impl<R: Runtime> Cycle<R> {
         std::mem::take(&mut self.backlog.lock().chores)
     }
 
-    /// Adds objects that the barrier saved, and empties `objects`.
-    pub(crate) fn add_grey(&self, objects: &mut Vec<Task>) {
+    /// Greys the old, unmarked ones among the `objects` that the barrier saved, and empties that.
+    /// Sifting them here, many at a time, lets the cache misses on their marks overlap.
+    #[inline(never)]
+    pub(crate) fn add_saved(&self, objects: &mut Vec<Addr>) {
+        let (memory, map, marks) = (&*self.memory, self.memory.map, &**self.memory.marks().words());
+        let mut unmarked = 0;
+        for index in 0..objects.len() {
+            // No branch on the mark, which would be a guess that waits for the miss.
+            let object = objects[index];
+            objects[unmarked] = object;
+            unmarked += (!marks[map.bit(object) / 64].load(Relaxed) >> (map.bit(object) % 64) & 1) as usize;
+        }
+        objects.truncate(unmarked);
+        objects.retain(|&object| memory.is_old(object));
         if !objects.is_empty() {
-            let mut backlog = self.backlog.lock();
-            objects.drain(..).for_each(|object| backlog.grey.push(object));
+            let grey = &mut self.backlog.lock().grey;
+            objects.drain(..).for_each(|object| grey.push(Task::plain(object)));
         }
     }
 
@@ -150,6 +162,10 @@ impl<R: Runtime> Cycle<R> {
             return Progress::Worked;
         }
         if backlog.grey.is_empty() {
+            // Here, and not in the remark, since unmapping a long list takes a while.
+            if !backlog.is_marking {
+                backlog.grey.release();
+            }
             self.wanted.store(backlog.active > 0, Relaxed);
             return if backlog.active > 0 { Progress::Waiting } else { Progress::Finished };
         }

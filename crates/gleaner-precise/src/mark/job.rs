@@ -21,6 +21,8 @@ use crate::{Object, Runtime, Visit};
 
 /// The objects whose cache misses are in flight at once.
 const PREFETCH_DISTANCE: usize = 16;
+/// When objects are reached in the order of their addresses, the marker asks for the memory this far on.
+const READ_AHEAD: Bytes = Bytes::kib(2);
 const CACHED_REGIONS: usize = 256;
 
 /// Marks old objects while mutators run or, with `FULL`, all objects while they are stopped.
@@ -40,6 +42,13 @@ pub(crate) struct Worker {
     batch: BatchStorage,
     #[cfg(feature = "layout-stats")]
     layouts: LayoutTally,
+}
+
+/// Marks that are yet to be written to one word of the bitmap. Neighbours are often reached in a row, and
+/// then share one atomic operation. Meanwhile another worker may scan the same object, which does no harm.
+struct PendingMarks {
+    word: usize,
+    bits: u64,
 }
 
 impl<R: Runtime, const FULL: bool> Marker<R, FULL> {
@@ -75,6 +84,42 @@ impl<R: Runtime, const FULL: bool> Marker<R, FULL> {
             worker.marked += counted;
         }
         entry.1 += size;
+    }
+
+    #[inline(always)]
+    fn add_pending<const SHARED: bool>(&self, pending: &mut PendingMarks, word: usize, bits: u64, worker: &mut Worker) {
+        if word != pending.word {
+            self.flush::<SHARED>(pending, worker);
+            if word == pending.word + 1 {
+                let ahead = self.memory.map.address(word * 64) + READ_AHEAD;
+                (0..8).for_each(|line| prefetch(ahead + Bytes::new(64) * line));
+            }
+            *pending = PendingMarks { word, bits: 0 };
+        }
+        pending.bits |= bits;
+    }
+
+    /// Only the bits that were clear count as live, so the count is exact even if two workers scan an object.
+    #[inline(always)]
+    fn flush<const SHARED: bool>(&self, pending: &PendingMarks, worker: &mut Worker) {
+        let (map, word) = (self.memory.map, &self.memory.marks().words()[pending.word]);
+        let old = if SHARED || !FULL { word.fetch_or(pending.bits, Relaxed) } else { word.load(Relaxed) };
+        if !SHARED && FULL {
+            word.store(old | pending.bits, Relaxed);
+        }
+        let marked = Bytes::WORD * (pending.bits & !old).count_ones() as usize;
+        self.count(worker, map.region_of(map.address(pending.word * 64)), marked);
+    }
+
+    /// Returns the further steps that it counts for.
+    #[inline(never)]
+    fn do_other(&self, task: Task, worker: &mut Worker, tasks: &mut Worklist<Task>) -> usize {
+        match task.work(self.memory.map) {
+            Work::Chunk(chunk) => self.scan_chunk(chunk, worker, tasks),
+            Work::Weak(object) => self.scan_weak(object, worker, tasks),
+            _ => unreachable!("marking queues no other kind of task"),
+        }
+        8
     }
 
     #[inline(never)]
@@ -114,14 +159,16 @@ impl<R: Runtime, const FULL: bool> Marker<R, FULL> {
         // SAFETY: the object is valid, and the bitmap names slots of it.
         unsafe {
             let info = object.type_info();
-            if !info.is_weak() {
+            if !info.is_weak() && !info.is_simple() {
                 return self.scan_chunk(Chunk::whole(object), worker, tasks);
             }
             let (body, strong) =
                 (object.addr() + info.body_offset(), info.references() & !info.weak_references());
             for_each_slot_in::<R>(body, strong, |slot| self.grey(Edge::Fixed(slot), self.memory.map, tasks));
+            if info.is_weak() {
+                self.scan_weak(object, worker, tasks);
+            }
         }
-        self.scan_weak(object, worker, tasks);
     }
 
     #[inline(never)]
@@ -193,60 +240,66 @@ impl<R: Runtime, const FULL: bool> Job for Marker<R, FULL> {
         unsafe { self.grey(Edge::Loose(root), self.memory.map, tasks) }
     }
 
-    fn trace_tasks<const SHARED: bool>(&self, worker: &mut Worker, tasks: &mut Worklist<Task>, steps: usize) {
-        let (map, marks) = (self.memory.map, self.memory.marks());
+    fn trace_tasks<const SHARED: bool>(&self, worker: &mut Worker, tasks: &mut Worklist<Task>, mut steps: usize) {
+        let (map, marks) = (self.memory.map, &**self.memory.marks().words());
         let mut ring = [Addr::NULL; PREFETCH_DISTANCE];
-        let (mut taken, mut visited, mut steps) = (0, 0, steps);
+        let (mut taken, mut visited) = (0, 0);
+        let mut pending = PendingMarks { word: 0, bits: 0 };
         loop {
-            while taken - visited < PREFETCH_DISTANCE && taken < steps {
+            let mut next = None;
+            while taken - visited < PREFETCH_DISTANCE && steps > 0 {
                 let Some(task) = tasks.pop() else { break };
-                if let Some(object) = task.as_plain() {
-                    prefetch(object);
-                    prefetch(marks.word_address(map.bit(object)));
-                    ring[taken % PREFETCH_DISTANCE] = object;
-                    taken += 1;
-                } else if let Work::Chunk(chunk) = task.work(map) {
-                    self.scan_chunk(chunk, worker, tasks);
-                    steps = steps.saturating_sub(16);
-                } else if let Work::Weak(object) = task.work(map) {
-                    self.scan_weak(object, worker, tasks);
-                    steps -= 1;
+                steps -= 1;
+                let Some(object) = task.as_plain() else {
+                    steps = steps.saturating_sub(self.do_other(task, worker, tasks));
+                    continue;
+                };
+                // Along a list there is nothing to overlap a miss with.
+                if taken == visited && tasks.is_empty() {
+                    next = Some(object);
+                    break;
                 }
+                prefetch(object);
+                prefetch(Addr::new(marks.as_ptr().wrapping_add(map.bit(object) / 64).cast_mut()));
+                ring[taken % PREFETCH_DISTANCE] = object;
+                taken += 1;
             }
-            if visited == taken {
-                return self.discoveries.publish(&mut worker.discovered);
-            }
-            let object = Object::at(ring[visited % PREFETCH_DISTANCE]);
-            visited += 1;
+            let object = Object::at(match next {
+                Some(object) => object,
+                None if visited == taken => break,
+                None => {
+                    visited += 1;
+                    ring[(visited - 1) % PREFETCH_DISTANCE]
+                }
+            });
+
             // The bit comes first: an object placed during marking may still be being built.
-            let bit = map.bit(object.addr());
-            if marks.get(bit) {
+            let (word, shift) = (map.bit(object.addr()) / 64, map.bit(object.addr()) % 64);
+            if (marks[word].load(Relaxed) | if word == pending.word { pending.bits } else { 0 }) >> shift & 1 != 0 {
                 continue;
             }
             // SAFETY: an unmarked object was complete when marking began, and has not moved.
             let header = unsafe { object.header() };
             // SAFETY: as above.
             let (info, size) = unsafe { (header.type_info(), object.size(header)) };
-            let bits = bit..bit + size.words();
-            if !info.is_simple() || header.has(Header::AWAITED) {
+            let is_plain = info.is_simple() && !header.has(Header::AWAITED) && size.words() <= 64;
+            // Layouts are counted where each object is claimed exactly once.
+            if !is_plain || cfg!(feature = "layout-stats") {
                 self.visit_complex(object, size, worker, tasks);
-            } else if if SHARED || !FULL {
-                marks.claim_range::<true>(bits)
-            } else {
-                marks.claim_range::<false>(bits)
-            } {
-                self.count(worker, map.region_of(object.addr()), size);
-                #[cfg(feature = "layout-stats")]
-                // SAFETY: this worker has claimed the object.
-                unsafe {
-                    worker.layouts.count::<R>(object)
-                };
-                for_each_slot_in::<R>(object.addr() + info.body_offset(), info.references(), |slot| {
-                    // SAFETY: the bitmap names slots of this object.
-                    unsafe { self.grey(Edge::Fixed(slot), map, tasks) }
-                });
+                continue;
             }
+            let bits = u64::MAX >> (64 - size.words());
+            self.add_pending::<SHARED>(&mut pending, word, bits << shift, worker);
+            if shift + size.words() > 64 {
+                self.add_pending::<SHARED>(&mut pending, word + 1, bits >> (64 - shift), worker);
+            }
+            for_each_slot_in::<R>(object.addr() + info.body_offset(), info.references(), |slot| {
+                // SAFETY: the bitmap names slots of this object.
+                unsafe { self.grey(Edge::Fixed(slot), map, tasks) }
+            });
         }
+        self.flush::<SHARED>(&pending, worker);
+        self.discoveries.publish(&mut worker.discovered);
     }
 }
 

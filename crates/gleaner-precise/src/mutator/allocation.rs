@@ -223,6 +223,8 @@ impl<R: Runtime> Mutator<R> {
             if debt.lag == Lag::None { Bytes::ZERO } else { debt.allocated + (budget.spent() - spent) };
         let is_unattended = !heap.background.is_running();
         let (has_work, is_big) = (budget.pace.is_some(), is_unattended && heap.is_worth_shrinking(&space));
+        let starts_growing = heap.background.is_allowed() && !space.budget.is_growing && heap.wants_memory_touched(&space);
+        space.budget.is_growing |= starts_growing;
         drop(space);
 
         if is_due && !was_due {
@@ -231,7 +233,7 @@ impl<R: Runtime> Mutator<R> {
             // With no background thread, this one looks at the clock at its next safepoint.
             self.raise_flag();
         }
-        if is_big && heap.background.is_allowed() {
+        if starts_growing || is_big && heap.background.is_allowed() {
             heap.background.wake(heap);
         }
         result

@@ -13,7 +13,6 @@ use crate::mark::claim_owner;
 use crate::object::{Edge, Header};
 use crate::region::Attributes;
 use crate::runtime::Word;
-use crate::task::Task;
 use crate::{Object, Runtime};
 
 /// Saved references go to the marker this many at a time.
@@ -117,12 +116,9 @@ impl<R: Runtime> Mutator<R> {
 
     #[inline(always)]
     fn grey(&self, local: &mut Local, target: Addr) {
-        let heap = self.shared();
-        if heap.memory.is_old(target) && !heap.memory.is_marked(target) {
-            local.saved.push(Task::plain(target));
-            if local.saved.len() >= SAVED_BATCH {
-                heap.cycle.add_grey(&mut local.saved);
-            }
+        local.saved.push(target);
+        if local.saved.len() >= SAVED_BATCH {
+            self.shared().cycle.add_saved(&mut local.saved);
         }
     }
 

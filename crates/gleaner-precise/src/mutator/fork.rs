@@ -26,6 +26,10 @@ impl<R: Runtime> Mutator<R> {
             // Threads that are not running take only these locks, and none while it holds another.
             // SAFETY: the caller's promise.
             let fork = || unsafe { os::fork() };
+            let fork = || {
+                let _space = heap.space.lock();
+                fork()
+            };
             let fork = || heap.crew.around_fork(fork);
             let fork = || heap.background.around_fork(fork);
             let fork = || heap.observers.around_fork(fork);

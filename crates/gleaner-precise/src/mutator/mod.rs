@@ -30,7 +30,6 @@ use crate::heap::Shared;
 use crate::policy::Lag;
 use crate::region::RegionMap;
 use crate::remember::Queues;
-use crate::task::Task;
 use crate::{Heap, Runtime, fast_path};
 
 /// One thread's attachment to a [`Heap`]. Dropping it detaches the thread.
@@ -84,7 +83,7 @@ pub(crate) struct Local {
     pub(crate) reservation: Reservation,
     queues: Queues,
     /// The references that the barrier saved for the marker.
-    saved: Vec<Task>,
+    saved: Vec<Addr>,
     /// External bytes not yet charged to the budget.
     external: Bytes,
     /// The allocations since the last collection for `stress`.
@@ -106,7 +105,7 @@ impl Local {
     pub(crate) fn hand_over<R: Runtime>(&mut self, heap: &Shared<R>, queues: &mut Queues, space: &mut Space) {
         self.buffer.retire(&heap.memory, space);
         queues.append(&mut self.queues);
-        heap.cycle.add_grey(&mut self.saved);
+        heap.cycle.add_saved(&mut self.saved);
     }
 }
 

@@ -213,7 +213,7 @@ impl<R: Runtime> Mutator<R> {
         const STEP: Duration = Duration::from_millis(1);
         let start = Instant::now();
         let mut spent = Duration::ZERO;
-        self.with_local(|local| self.shared().cycle.add_grey(&mut local.saved));
+        self.with_local(|local| self.shared().cycle.add_saved(&mut local.saved));
         while let Some(left) = time.checked_sub(spent).filter(|left| !left.is_zero()) {
             let heap = self.shared();
             match heap.work_slice(start + spent + left.min(STEP), || heap.world.is_stopping()) {

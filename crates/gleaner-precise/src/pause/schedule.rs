@@ -15,12 +15,30 @@ use crate::mark::{Progress, Stage};
 const WORTH_SHRINKING: Bytes = Bytes::mib(24);
 /// What one slice gives back to the system. Allocation waits meanwhile.
 const TRIM_STEP: Bytes = Bytes::mib(4);
+/// What a growing heap keeps resident beyond its use.
+const TOUCH_AHEAD: Bytes = Bytes::mib(16);
 /// How long candidates wait for the program to pause by itself.
 const MIXED_WAIT: Duration = Duration::from_millis(15);
 
 impl<R: Runtime> Shared<R> {
     pub(crate) fn is_worth_shrinking(&self, space: &Space) -> bool {
         space.pool.resident() + self.external.get() > WORTH_SHRINKING
+    }
+
+    /// Whether the heap is growing, and has used up half of what was made resident for it.
+    pub(crate) fn wants_memory_touched(&self, space: &Space) -> bool {
+        space.pool.resident() > TOUCH_AHEAD / 2 && space.pool.next_to_touch(TOUCH_AHEAD / 2, touch_limit(space)).is_some()
+    }
+
+    /// Makes a little of the memory that the heap is growing into resident, so that neither a pause nor a
+    /// mutator waits for the kernel to clear it. Says whether there was any. The caller may be parked.
+    pub(crate) fn touch_ahead(&self) -> bool {
+        let mut space = self.space.lock();
+        let most = touch_limit(&space);
+        let page = if space.budget.is_growing { space.pool.plan_to_touch(TOUCH_AHEAD, most) } else { None };
+        space.budget.is_growing = page.is_some();
+        drop(space);
+        page.inspect(|&page| self.memory.touch(page)).is_some()
     }
 
     /// Whether [`work_slice`](Self::work_slice) has anything to do.
@@ -69,6 +87,10 @@ impl<R: Runtime> Shared<R> {
         space.budget.due = space.budget.due.or(overdue);
         space.budget.due
     }
+}
+
+fn touch_limit(space: &Space) -> Bytes {
+    space.budget.allowance.capacity.size()
 }
 
 /// The free memory that is resident beyond the target, if it is enough to bother with.

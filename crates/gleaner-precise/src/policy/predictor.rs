@@ -51,12 +51,13 @@ pub(crate) fn copying_work(copied: Bytes, remembered_slots: usize) -> Bytes {
 /// A pause takes a fixed time, mostly for roots, plus a time per byte of copying work.
 pub(super) struct PausePredictor {
     seconds_per_byte: Average,
-    fixed_seconds: Average,
+    /// The last few, of which the least is believed: a page fault or a lost processor is not a fixed cost.
+    fixed_times: [Duration; 3],
 }
 
 impl Default for PausePredictor {
     fn default() -> Self {
-        Self { seconds_per_byte: Average::guessing(0.5e-9), fixed_seconds: Average::guessing(20e-6) }
+        Self { seconds_per_byte: Average::guessing(0.5e-9), fixed_times: Default::default() }
     }
 }
 
@@ -65,7 +66,8 @@ impl PausePredictor {
     const SMALLEST_SAMPLE: Bytes = Bytes::kib(128);
 
     pub(super) fn record(&mut self, work: Bytes, copy_time: Duration, fixed_time: Duration) {
-        self.fixed_seconds.add(fixed_time.as_secs_f64());
+        self.fixed_times.rotate_left(1);
+        self.fixed_times[2] = fixed_time;
         if work >= Self::SMALLEST_SAMPLE {
             // One pause that lost its processor must not shrink eden for long.
             let sample = copy_time.as_secs_f64() / work.get() as f64;
@@ -76,7 +78,7 @@ impl PausePredictor {
     }
 
     pub(super) fn fixed(&self) -> Duration {
-        Duration::from_secs_f64(self.fixed_seconds.mean())
+        self.fixed_times.into_iter().fold(Duration::MAX, Duration::min)
     }
 
     pub(super) fn time_for(&self, work: Bytes) -> Duration {

@@ -99,7 +99,7 @@ fn count(steps: &[Step], test: impl Fn(&Step) -> bool) -> usize {
 fn the_first_sample_replaces_the_guess_and_later_ones_decay() {
     let mut predictor = PausePredictor::default();
     predictor.record(Bytes::mib(1), Duration::from_millis(4), Duration::from_millis(1));
-    assert_eq!(predictor.fixed(), Duration::from_millis(1));
+    assert_eq!(predictor.fixed(), Duration::ZERO, "one slow walk over the roots is not a fixed cost");
     assert!((predictor.work_in(Duration::from_millis(8)).fraction_of(Bytes::mib(2)) - 1.0).abs() < 0.01);
     (0..30).for_each(|_| predictor.record(Bytes::mib(1), Duration::from_millis(1), Duration::ZERO));
     assert!((predictor.work_in(Duration::from_millis(8)).fraction_of(Bytes::mib(8)) - 1.0).abs() < 0.01);

@@ -47,6 +47,7 @@ pub(crate) struct Memory {
     marking: AtomicBool,
     direct: AtomicBool,
     poisons: bool,
+    has_huge_tables: AtomicBool,
     regions: Table<RegionData>,
     _attributes: Table<AtomicU8>,
     reservation: Mapping,
@@ -81,6 +82,7 @@ impl Memory {
             marking: AtomicBool::new(false),
             direct: AtomicBool::new(false),
             poisons,
+            has_huge_tables: AtomicBool::new(false),
             regions: Table::new(count)?,
             _attributes: attributes,
             reservation,
@@ -247,6 +249,20 @@ impl Memory {
         let runs = self.runs(self.valid(), rest).chain([Span::new(rest.end, Bytes::ZERO)]);
         runs.map(move |run| Span { start: std::mem::replace(&mut rest.start, run.end), end: run.start })
             .filter(|hole| !hole.is_empty())
+    }
+
+    /// Has the kernel back `span` with memory now, without changing what it holds.
+    pub(crate) fn touch(&self, span: Span) {
+        let base = self.reservation.start();
+        self.reservation.populate(span.start - base..span.end - base);
+    }
+
+    /// Asks for huge pages under the parts of the bitmaps that describe small regions.
+    pub(super) fn use_huge_side_tables(&self) {
+        if !self.has_huge_tables.swap(true, Relaxed) {
+            let small = Bytes::ZERO..self.geometry.limit / 64;
+            self.bitmaps.iter().for_each(|bitmap| bitmap.words().mapping().use_huge_pages(small.clone(), true));
+        }
     }
 
     /// Gives `free` and its part of the side tables back to the system.

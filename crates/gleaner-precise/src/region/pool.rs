@@ -13,6 +13,8 @@ use super::{Attributes, Memory, RegionId};
 
 /// Touching one region can make a whole huge page resident.
 const SLACK: Bytes = Bytes::mib(4);
+/// From this size on, huge pages for the side tables add little to the whole.
+const BIG_HEAP: Bytes = Bytes::mib(128);
 
 pub(crate) struct RegionPool {
     memory: Arc<Memory>,
@@ -175,11 +177,34 @@ impl RegionPool {
         }
     }
 
+    /// Counts the next huge page that small regions will need as resident, and returns it, if fewer than
+    /// `ahead` of those that come next are and `most` allows it.
+    pub(crate) fn plan_to_touch(&mut self, ahead: Bytes, most: Bytes) -> Option<Span> {
+        let page = self.huge_page(self.next_to_touch(ahead, most)?);
+        self.idle_count += page.len();
+        self.idle.set_range::<false>(page.clone());
+        Some(Span::new(self.memory.map.span(RegionId(page.start)).start, HUGE_PAGE))
+    }
+
+    /// The first region of that huge page.
+    pub(crate) fn next_to_touch(&self, ahead: Bytes, most: Bytes) -> Option<usize> {
+        let count = ahead.get() / self.memory.geometry.region.get();
+        if self.idle_count >= count || self.resident() + HUGE_PAGE > most.min(self.memory.geometry.limit) {
+            return None;
+        }
+        let index = self.idle.first_clear(self.small_end..self.large_start.min(self.small_end + count))?;
+        let page = self.huge_page(index);
+        (page.start == index && page.end <= self.large_start && self.idle.count(page) == 0).then_some(index)
+    }
+
     fn occupy(&mut self, region: RegionId, attributes: Attributes) {
         if !self.idle.get(region.0) {
             let limit = self.memory.geometry.limit;
             if self.resident() >= limit + SLACK {
                 self.trim(self.resident() - limit);
+            }
+            if self.resident() >= BIG_HEAP {
+                self.memory.use_huge_side_tables();
             }
             let page = self.huge_page(region.0);
             let untouched =
