@@ -124,7 +124,8 @@ impl<E: Encoding> Machine<E> {
     /// Replaces the top of the stack, `tail`, with the pair of `number` and `tail`.
     fn cons(mutator: &mut Mutator<Self>, number: u16) -> Result<(), OutOfMemory> {
         // This may move the tail, so it is read from the stack only afterwards.
-        let object = mutator.allocate(Self::PAIR, 0)?;
+        // SAFETY: a pair of zeros is a pair of empty slots.
+        let object = unsafe { mutator.allocate(Self::PAIR, 0)? };
         let pair = E::pair(object.address(), mutator.heap().base());
         let tail = std::mem::replace(mutator.roots_mut().last_mut().expect("a tail"), pair);
         // SAFETY: the pair is new, so it is initialised without a barrier.

@@ -1,11 +1,13 @@
 //! Dead objects that wait for their destructors.
 //!
 //! A pause copies each out of the heap, so that its memory is free at once, and a mutator destroys the
-//! copy later. Objects without a destructor are in no list and cost nothing.
+//! copy later. A large one waits in place instead. Objects without a destructor are in no list and cost nothing.
 
-use gleaner_core::memory::Addr;
+use gleaner_core::memory::{Addr, Span};
 use gleaner_core::sync::{AtomicBool, Mutex, Ordering::Relaxed};
 
+use crate::alloc::Space;
+use crate::region::{Attributes, Memory};
 use crate::{Object, Runtime};
 
 /// Copies of dead objects, end to end.
@@ -18,7 +20,10 @@ pub(crate) struct Remains {
 impl Remains {
     /// # Safety
     /// `object` must be dead but intact, have a destructor, and be added only once.
-    pub(crate) unsafe fn add(&mut self, object: Object) {
+    pub(crate) unsafe fn add(&mut self, memory: &Memory, object: Object) {
+        if memory.map.at(object.addr()).has(Attributes::LARGE) {
+            return;
+        }
         self.starts.push(self.words.len());
         // SAFETY: the object is intact, and nothing changes a dead one.
         self.words.extend_from_slice(unsafe {
@@ -52,19 +57,30 @@ impl DestructorQueue {
         }
     }
 
-    pub(crate) fn is_waiting(&self) -> bool {
-        self.waiting.load(Relaxed)
+    pub(crate) fn is_waiting(&self, space: &Space) -> bool {
+        self.waiting.load(Relaxed) || !space.doomed.is_empty()
     }
 
     /// Runs the waiting destructors. If one panics, the others stay queued.
-    pub(crate) fn run<R: Runtime>(&self) {
+    pub(crate) fn run<R: Runtime>(&self, space: &Mutex<Space>) {
         struct Requeue<'a>(&'a DestructorQueue, Remains);
         impl Drop for Requeue<'_> {
             fn drop(&mut self) {
                 self.0.push(std::mem::take(&mut self.1));
             }
         }
-        while self.is_waiting() {
+        struct Free<'a>(&'a Mutex<Space>, Span);
+        impl Drop for Free<'_> {
+            fn drop(&mut self) {
+                // SAFETY: the object is dead, off the list and destroyed.
+                unsafe { self.0.lock().free_large(self.1) }
+            }
+        }
+        for doomed in std::iter::from_fn(|| space.lock().doomed.pop()).map(|run| Free(space, run)) {
+            // SAFETY: it is dead and intact, and was listed once.
+            unsafe { R::destroy(Object::at(doomed.1.start)) }
+        }
+        while self.waiting.load(Relaxed) {
             let mut batches = self.batches.lock();
             let mut batch = Requeue(self, batches.pop().unwrap_or_default());
             self.waiting.store(!batches.is_empty(), Relaxed);

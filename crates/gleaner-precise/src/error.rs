@@ -91,11 +91,12 @@ pub struct OutOfMemory {
     pub(crate) request: Full,
     /// `None` if the request was refused without a collection.
     pub(crate) live: Option<Bytes>,
+    pub(crate) held_by_pins: Bytes,
 }
 
 impl From<Full> for OutOfMemory {
     fn from(request: Full) -> Self {
-        Self { request, live: None }
+        Self { request, live: None, held_by_pins: Bytes::ZERO }
     }
 }
 
@@ -104,6 +105,14 @@ impl fmt::Display for OutOfMemory {
         let (Some(live), Full { size: Some(size), limit }) = (self.live, self.request) else {
             return write!(f, "out of memory: {}", self.request);
         };
+        if self.held_by_pins > size.max(limit / 16) {
+            return write!(
+                f,
+                "out of memory: {} of the heap's {limit} is free but lies between pinned objects, which \
+                 leaves no room for {size} more: pin fewer objects or {RAISE_THE_LIMIT}",
+                self.held_by_pins
+            );
+        }
         write!(
             f,
             "out of memory: after a full collection {live} is live, and the heap limit of {limit} leaves \

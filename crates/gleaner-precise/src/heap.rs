@@ -188,7 +188,7 @@ impl<R: Runtime> Drop for Owner<R> {
         let queues = std::mem::take(&mut *heap.queues.lock());
         let in_candidates =
             heap.cycle.candidates.lock().give_up(&heap.memory, usize::MAX).watched.destructibles;
-        heap.destructors.run::<R>();
+        heap.destructors.run::<R>(&heap.space);
         for object in
             [queues.young.destructibles, queues.old.destructibles, in_candidates].into_iter().flatten()
         {

@@ -17,8 +17,10 @@ use crate::{AmbiguousRoots, Object, TypeInfo};
 /// - One rule must tell references from other bits in every slot: [`decode`](Self::decode), or
 ///   [`untag_compressed`](Self::untag_compressed) for 32-bit slots. Zero is never a reference.
 /// - Every reference in a root or an object must name an object of this heap.
-/// - Every root must be reported in every call, and stay valid until the callback returns or calls
-///   [`Slots::flush`]. Roots may be unaligned, of either width, and reported twice.
+/// - Every root must be reported in every call. It must stay valid until the pause ends, unless the
+///   callback itself calls [`Slots::flush`]: do that before releasing a lock. Roots may be unaligned, of
+///   either width, reported twice, or also slots of a logged or pinned object. They are told apart by
+///   address, so two of them must not pass through one temporary.
 /// - Callbacks must not use the heap or read other objects, which may be half moved. They may run on any
 ///   thread, and a panic in one aborts the process.
 pub unsafe trait Runtime: Send + Sync + Sized + 'static {

@@ -43,7 +43,11 @@ impl Budget {
     }
 
     pub(crate) fn renew(&mut self, allowance: Allowance) {
-        *self = Self { pace: self.pace, is_growing: self.is_growing, ..Self::new(allowance, self.quiet_at, self.resident_target) };
+        *self = Self {
+            pace: self.pace,
+            is_growing: self.is_growing,
+            ..Self::new(allowance, self.quiet_at, self.resident_target)
+        };
     }
 
     pub(crate) fn spent(&self) -> Bytes {

@@ -9,6 +9,7 @@ use gleaner_core::sync::Arc;
 
 use super::old::OldSpace;
 use super::{Budget, Want};
+use crate::Object;
 use crate::object::fill;
 use crate::policy::Occupancy;
 use crate::region::{Attributes, LargeArea, Memory, RegionId, RegionPool};
@@ -51,6 +52,10 @@ pub(crate) struct Space {
     large_area: LargeArea,
     pub(crate) young_large: LargeObjects,
     pub(crate) old_large: LargeObjects,
+    /// Dead large objects that wait in place for their destructors, being too big to copy out.
+    pub(crate) doomed: Vec<Span>,
+    /// The free space in the regions that the last compaction had to leave alone.
+    pub(crate) held_by_pins: Bytes,
     young_regions: Vec<RegionId>,
     /// The young space that is being handed out. Eden goes on from where the survivors end.
     young_cursor: Span,
@@ -77,6 +82,8 @@ impl Space {
             large_area: LargeArea::new(memory)?,
             young_large: LargeObjects::default(),
             old_large: LargeObjects::default(),
+            doomed: Vec::new(),
+            held_by_pins: Bytes::ZERO,
             young_regions: Vec::new(),
             young_cursor: Span::EMPTY,
             young_gaps: Vec::new(),
@@ -91,7 +98,9 @@ impl Space {
     /// Very many threads share an eighth of the heap as their headroom.
     pub(crate) fn set_threads(&mut self, threads: usize) {
         let most = self.headroom_each.max(self.memory.geometry.limit / 8);
-        self.headroom = self.regions_for((self.headroom_each * threads.max(1)).min(most));
+        let size = (self.headroom_each * threads.max(1)).min(most);
+        // Up to an eighth of each buffer and region is left over at its end.
+        self.headroom = self.regions_for(size + size / 7);
     }
 
     pub(crate) fn headroom(&self) -> Bytes {
@@ -276,7 +285,7 @@ impl Space {
         Young { regions, large: std::mem::take(&mut self.young_large).runs }
     }
 
-    /// Makes the large objects in `runs` old if they are valid, and frees the others.
+    /// Makes the large objects in `runs` old if they are valid, and frees or dooms the others.
     ///
     /// # Safety
     /// Those others must be dead, with clean cards.
@@ -286,12 +295,26 @@ impl Space {
             map.set(map.region_of(run.start), Attributes::LARGE);
             if self.memory.is_valid(run.start) {
                 self.old_large.push(run);
-            } else {
-                // SAFETY: the caller's promise.
-                unsafe { self.memory.poison(run) };
-                self.large_area.release(run, &mut self.pool);
+                continue;
+            }
+            // SAFETY: a large object is never forwarded, and is intact until it is freed.
+            unsafe {
+                let header = Object::at(run.start).header();
+                if header.filler_size().is_none() && header.type_info().has_destructor() {
+                    self.doomed.push(run);
+                } else {
+                    self.free_large(run);
+                }
             }
         }
+    }
+
+    /// # Safety
+    /// The run must be in no list, and nothing may use its object again.
+    pub(crate) unsafe fn free_large(&mut self, run: Span) {
+        // SAFETY: the caller's promise.
+        unsafe { self.memory.poison(run) };
+        self.large_area.release(run, &mut self.pool);
     }
 
     /// Once marks have become the valid objects: frees the dead old large objects and the empty old

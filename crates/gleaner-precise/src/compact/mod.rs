@@ -9,7 +9,7 @@ mod forwarding;
 use std::collections::HashSet;
 
 use forwarding::Forwarding;
-use gleaner_core::memory::Span;
+use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::trace::{BatchStorage, Crew};
 
 use crate::mark::parts_of;
@@ -30,8 +30,23 @@ pub(crate) struct Outside<'a> {
     pub(crate) pinned: &'a [Object],
 }
 
+/// A root may be reported twice, or be an object's slot as well, and must be redirected only once.
+#[derive(Default)]
+struct RedirectedRoots {
+    addresses: HashSet<Addr>,
+    any_in_heap: bool,
+}
+
+impl RedirectedRoots {
+    #[inline(always)]
+    fn includes(&self, edge: Edge) -> bool {
+        (self.any_in_heap || matches!(edge, Edge::Loose(_))) && self.addresses.contains(&edge.address())
+    }
+}
+
 /// Compacts the marked objects of `regions`. Afterwards the marks and live bytes describe their new
-/// places, the valid bitmap is garbage, and all the regions are old.
+/// places, the valid bitmap is garbage, and all the regions are old. Returns the free space that pins kept
+/// it from gathering.
 ///
 /// # Safety
 /// The world must be stopped and the marks complete, with every card clean and no object logged.
@@ -42,7 +57,7 @@ pub(crate) unsafe fn compact<R: Runtime>(
     regions: &[RegionId],
     large: &[Object],
     outside: Outside<'_>,
-) {
+) -> Bytes {
     let (map, region_size) = (memory.map, memory.geometry.region);
     let pinned: HashSet<usize> = outside.pinned.iter().map(|object| map.region_of(object.addr()).0).collect();
     let (dense, sparse): (Vec<RegionId>, Vec<_>) = regions.iter().partition(|&&region| {
@@ -58,15 +73,15 @@ pub(crate) unsafe fn compact<R: Runtime>(
     // SAFETY: the caller's promise; each region is in one chain.
     crew.for_each(count, |index| unsafe { forwarding.plan(&chains[index]) });
 
-    // A root that is reported twice must be redirected once.
-    let mut seen = HashSet::new();
+    let mut done = RedirectedRoots::default();
     (outside.roots)(&mut |root| {
         // SAFETY: a root is valid while it is being reported.
         unsafe {
             let edge = Edge::Loose(root);
             if edge.target::<R>(map).is_some_and(|target| forwarding.place_of(target) != target)
-                && seen.insert(root.address)
+                && done.addresses.insert(root.address)
             {
+                done.any_in_heap |= map.contains(root.address);
                 edge.redirect::<R>(map, |from| forwarding.place_of(from));
             }
         }
@@ -83,12 +98,19 @@ pub(crate) unsafe fn compact<R: Runtime>(
         // SAFETY: the plan is complete, and each marked object or part of one is in exactly one item.
         unsafe {
             if let Some(chain) = chains.get(item) {
-                chain.iter().for_each(|&region| slide::<R>(memory, &forwarding, region, batch));
+                chain.iter().for_each(|&region| slide::<R>(memory, &forwarding, &done, region, batch));
             } else if let Some(&region) = dense.get(item - count) {
-                slide::<R>(memory, &forwarding, region, batch);
+                slide::<R>(memory, &forwarding, &done, region, batch);
             } else {
                 let (object, elements) = parts[item - count - dense.len()].clone();
-                redirect_slots::<R>(memory, &forwarding, object, Visit { elements, in_pause: true }, batch);
+                redirect_slots::<R>(
+                    memory,
+                    &forwarding,
+                    &done,
+                    object,
+                    Visit { elements, in_pause: true },
+                    batch,
+                );
             }
         }
     });
@@ -100,6 +122,8 @@ pub(crate) unsafe fn compact<R: Runtime>(
         memory.marks().set_range::<false>(map.bits(Span::new(map.span(region).start, live)));
         map.set(region, Attributes::OLD);
     });
+    let held = dense.iter().filter(|region| pinned.contains(&region.0));
+    held.map(|&region| region_size - memory.live(region)).sum()
 }
 
 /// Moves the marked objects of a region to their planned places, and redirects their slots.
@@ -109,6 +133,7 @@ pub(crate) unsafe fn compact<R: Runtime>(
 unsafe fn slide<R: Runtime>(
     memory: &Memory,
     forwarding: &Forwarding<'_>,
+    done: &RedirectedRoots,
     region: RegionId,
     batch: &mut BatchStorage,
 ) {
@@ -126,7 +151,7 @@ unsafe fn slide<R: Runtime>(
                 }
             }
             let whole = Visit { elements: 0..moved.element_count(header.type_info()), in_pause: true };
-            redirect_slots::<R>(memory, forwarding, moved, whole, batch);
+            redirect_slots::<R>(memory, forwarding, done, moved, whole, batch);
         }
     }
 }
@@ -137,6 +162,7 @@ unsafe fn slide<R: Runtime>(
 unsafe fn redirect_slots<R: Runtime>(
     memory: &Memory,
     forwarding: &Forwarding<'_>,
+    done: &RedirectedRoots,
     object: Object,
     part: Visit,
     batch: &mut BatchStorage,
@@ -144,7 +170,9 @@ unsafe fn redirect_slots<R: Runtime>(
     // SAFETY: the caller's promise.
     unsafe {
         for_each_edge::<R>(object, object.type_info(), part, batch, |edge| {
-            edge.redirect::<R>(memory.map, |from| forwarding.place_of(from));
+            if !done.includes(edge) {
+                edge.redirect::<R>(memory.map, |from| forwarding.place_of(from));
+            }
         });
     }
 }

@@ -147,7 +147,7 @@ impl CollectionSet {
                 }
                 Some(place) => queues.old.destructibles.push(Object::at(place)),
                 // SAFETY: the trace did not reach it, and it was in one list only.
-                None => unsafe { remains.add(object) },
+                None => unsafe { remains.add(memory, object) },
             }
         }
         remains

@@ -1,6 +1,6 @@
 //! Moving one object: copy first, then claim the original's header, and take the copy back on losing.
 //!
-//! The claim is Relaxed. A loser uses only the copy's address, and the copy's slots reach other workers
+//! The claim is Relaxed. A loser uses only the copy's address and its region's attributes, and the copy's slots reach other workers
 //! through a worklist or a card, which order them. A loser may copy a kept object while its slots are
 //! being redirected; that copy is never read.
 
@@ -9,7 +9,8 @@ use std::mem::MaybeUninit;
 use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::observe::Destination;
 use gleaner_core::os::prefetch;
-use gleaner_core::sync::Ordering::Relaxed;
+use gleaner_core::sync::Ordering::{Relaxed, Release};
+use gleaner_core::sync::fence;
 
 use super::{Evacuator, Findings};
 use crate::alloc::{Buffer, Space, Want, place_old};
@@ -222,7 +223,10 @@ impl Copier {
             let mut space = job.space.lock();
             let is_full =
                 matches!(want, Want::Young { .. }) && space.young_size() >= job.settings.survivor_limit;
-            if is_full { None } else { space.take(want).map(|(span, _)| span) }
+            let taken = if is_full { None } else { space.take(want).map(|(span, _)| span) };
+            // A worker that reads a forwarding address looks up that address's region next.
+            fence(Release);
+            taken
         };
         let [survivor, old] = &mut self.buffers;
         if stays_young {

@@ -240,7 +240,7 @@ impl<R: Runtime> Evacuator<R> {
     /// is logged again if it may: at worst, the next pause scans it for nothing.
     fn scan_owner(&self, owner: Object, worker: &mut Worker, tasks: &mut Worklist<Task>) -> usize {
         let Worker { copier, batch, .. } = worker;
-        let (map, mut slots, mut had_condemned, mut groups) = (copier.map, 0, false, 0);
+        let (map, mut slots, mut may_stay_young, mut groups) = (copier.map, 0, false, 0);
         // SAFETY: as in `scan_chunk`. The slots stay valid until the world restarts.
         unsafe {
             let info = owner.type_info();
@@ -250,8 +250,11 @@ impl<R: Runtime> Evacuator<R> {
                 let Edge::Loose(slot) = edge else { return self.scan_slot(edge.address(), copier, tasks) };
                 let Some(target) = edge.target::<R>(map) else { return };
                 if map.at(target).has(Attributes::CONDEMNED) {
-                    had_condemned = true;
+                    may_stay_young = true;
                     tasks.push(Task::loose(slot));
+                } else if map.at(target).has(Attributes::YOUNG) {
+                    // The slot is a root too, and was redirected as one.
+                    may_stay_young = true;
                 } else if map.at(target).has(Attributes::CANDIDATE) {
                     groups |= Referrers::group_set(&self.memory, target);
                 }
@@ -259,7 +262,7 @@ impl<R: Runtime> Evacuator<R> {
         }
         if !map.at(owner.addr()).has(Attributes::YOUNG) {
             copier.findings.referrers.add_owner(&self.memory, owner, groups);
-            if had_condemned && self.settings.threshold > 0 {
+            if may_stay_young && self.settings.threshold > 0 {
                 // SAFETY: only the worker that scans an owner changes its header.
                 unsafe { owner.set_header(owner.header().with(Header::LOGGED)) };
                 copier.findings.queues.logged.push(owner);

@@ -127,7 +127,7 @@ impl Background {
             return SHORT_NAP;
         };
         heap.collect(stopped, heap.announce(&Order::Ordinary, cause), Order::Ordinary, || ());
-        if heap.destructors.is_waiting() {
+        if heap.destructors.is_waiting(&heap.space.lock()) {
             heap.world.summon();
         }
         Duration::ZERO

@@ -125,10 +125,11 @@ impl<R: Runtime> Cycle<R> {
         std::mem::take(&mut self.backlog.lock().chores)
     }
 
-    /// Greys the old, unmarked ones among the `objects` that the barrier saved, and empties that.
+    /// Greys the old, unmarked ones among the `objects` that the barrier saved, empties that, and
+    /// returns how many they were.
     /// Sifting them here, many at a time, lets the cache misses on their marks overlap.
     #[inline(never)]
-    pub(crate) fn add_saved(&self, objects: &mut Vec<Addr>) {
+    pub(crate) fn add_saved(&self, objects: &mut Vec<Addr>) -> usize {
         let (memory, map, marks) = (&*self.memory, self.memory.map, &**self.memory.marks().words());
         let mut unmarked = 0;
         for index in 0..objects.len() {
@@ -139,10 +140,12 @@ impl<R: Runtime> Cycle<R> {
         }
         objects.truncate(unmarked);
         objects.retain(|&object| memory.is_old(object));
-        if !objects.is_empty() {
+        let count = objects.len();
+        if count > 0 {
             let grey = &mut self.backlog.lock().grey;
             objects.drain(..).for_each(|object| grey.push(Task::plain(object)));
         }
+        count
     }
 
     /// Trades all that is grey for `tasks`. Only in a pause.

@@ -87,7 +87,13 @@ impl<R: Runtime, const FULL: bool> Marker<R, FULL> {
     }
 
     #[inline(always)]
-    fn add_pending<const SHARED: bool>(&self, pending: &mut PendingMarks, word: usize, bits: u64, worker: &mut Worker) {
+    fn add_pending<const SHARED: bool>(
+        &self,
+        pending: &mut PendingMarks,
+        word: usize,
+        bits: u64,
+        worker: &mut Worker,
+    ) {
         if word != pending.word {
             self.flush::<SHARED>(pending, worker);
             if word == pending.word + 1 {
@@ -240,7 +246,12 @@ impl<R: Runtime, const FULL: bool> Job for Marker<R, FULL> {
         unsafe { self.grey(Edge::Loose(root), self.memory.map, tasks) }
     }
 
-    fn trace_tasks<const SHARED: bool>(&self, worker: &mut Worker, tasks: &mut Worklist<Task>, mut steps: usize) {
+    fn trace_tasks<const SHARED: bool>(
+        &self,
+        worker: &mut Worker,
+        tasks: &mut Worklist<Task>,
+        mut steps: usize,
+    ) {
         let (map, marks) = (self.memory.map, &**self.memory.marks().words());
         let mut ring = [Addr::NULL; PREFETCH_DISTANCE];
         let (mut taken, mut visited) = (0, 0);
@@ -275,7 +286,9 @@ impl<R: Runtime, const FULL: bool> Job for Marker<R, FULL> {
 
             // The bit comes first: an object placed during marking may still be being built.
             let (word, shift) = (map.bit(object.addr()) / 64, map.bit(object.addr()) % 64);
-            if (marks[word].load(Relaxed) | if word == pending.word { pending.bits } else { 0 }) >> shift & 1 != 0 {
+            if (marks[word].load(Relaxed) | if word == pending.word { pending.bits } else { 0 }) >> shift & 1
+                != 0
+            {
                 continue;
             }
             // SAFETY: an unmarked object was complete when marking began, and has not moved.

@@ -18,8 +18,12 @@ impl<R: Runtime> Mutator<R> {
     /// Allocates an object with `length` elements, with all else zero. It may collect first.
     ///
     /// `length` is ignored if the type has no elements.
+    ///
+    /// # Safety
+    /// The type's bitmaps must name only slots inside it. If it has a destructor or a custom trace that
+    /// cannot take an object of zeros, initialise it before the next call that takes `&mut self`.
     #[inline]
-    pub fn allocate(&mut self, info: &'static TypeInfo, length: usize) -> Result<Object, OutOfMemory> {
+    pub unsafe fn allocate(&mut self, info: &'static TypeInfo, length: usize) -> Result<Object, OutOfMemory> {
         let size = info.size_for(length).filter(|&size| size <= self.heap.limit());
         let size = size.ok_or_else(|| self.full(info.size_for(length)))?;
         self.safepoint()?;
@@ -80,7 +84,7 @@ impl<R: Runtime> Mutator<R> {
     ///
     /// # Safety
     /// This thread must have allocated it since its last call that takes `&mut self`, and nothing may
-    /// refer to it.
+    /// refer to it. It must not have been logged, pinned or registered for finalization.
     pub unsafe fn abandon(&self, object: Object) {
         // SAFETY: the header and length are set, and the object is ours alone.
         unsafe {
@@ -223,7 +227,8 @@ impl<R: Runtime> Mutator<R> {
             if debt.lag == Lag::None { Bytes::ZERO } else { debt.allocated + (budget.spent() - spent) };
         let is_unattended = !heap.background.is_running();
         let (has_work, is_big) = (budget.pace.is_some(), is_unattended && heap.is_worth_shrinking(&space));
-        let starts_growing = heap.background.is_allowed() && !space.budget.is_growing && heap.wants_memory_touched(&space);
+        let starts_growing =
+            heap.background.is_allowed() && !space.budget.is_growing && heap.wants_memory_touched(&space);
         space.budget.is_growing |= starts_growing;
         drop(space);
 

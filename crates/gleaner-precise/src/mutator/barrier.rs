@@ -4,6 +4,8 @@
 //! saved; and a reference to something young or in a candidate dirties the slot's card. No safepoint falls
 //! between a barrier and its store, and only pauses read what it records, so it needs no fence.
 
+use std::time::{Duration, Instant};
+
 use gleaner_core::memory::Addr;
 use gleaner_core::sync::Ordering::{Acquire, Release};
 use gleaner_core::trace::BatchStorage;
@@ -17,6 +19,8 @@ use crate::{Object, Runtime};
 
 /// Saved references go to the marker this many at a time.
 const SAVED_BATCH: usize = 512;
+/// A thread that has greyed this many objects makes sure that they are being marked.
+const MOST_GREYED: usize = 16 << 10;
 /// Dirty cards are charged to the budget this many at a time.
 const CARD_BATCH: usize = 1024;
 
@@ -110,7 +114,25 @@ impl<R: Runtime> Mutator<R> {
     #[inline(never)]
     pub(super) fn save(&self, slot: Addr, old: R::Slot) {
         if let Some(target) = self.map.target::<R, _>(old).filter(|_| self.map.contains(slot)) {
-            self.with_local(|local| self.grey(local, target));
+            let greyed = self.with_local(|local| {
+                self.grey(local, target);
+                local.greyed
+            });
+            if greyed >= MOST_GREYED {
+                self.mark_greyed();
+            }
+        }
+    }
+
+    /// With no background thread, a program that stores but does not allocate would grey the same objects
+    /// without end. It holds no claim here, and the objects that it is writing or building are marked.
+    #[cold]
+    fn mark_greyed(&self) {
+        self.with_local(|local| local.greyed = 0);
+        let heap = self.shared();
+        if !heap.background.is_running() {
+            heap.work_slice(Instant::now() + Duration::from_millis(1), || false);
+            self.raise_flag();
         }
     }
 
@@ -118,7 +140,7 @@ impl<R: Runtime> Mutator<R> {
     fn grey(&self, local: &mut Local, target: Addr) {
         local.saved.push(target);
         if local.saved.len() >= SAVED_BATCH {
-            self.shared().cycle.add_saved(&mut local.saved);
+            local.greyed += self.shared().cycle.add_saved(&mut local.saved);
         }
     }
 

@@ -84,6 +84,8 @@ pub(crate) struct Local {
     queues: Queues,
     /// The references that the barrier saved for the marker.
     saved: Vec<Addr>,
+    /// How many of them were not yet marked, since that last mattered.
+    greyed: usize,
     /// External bytes not yet charged to the budget.
     external: Bytes,
     /// The allocations since the last collection for `stress`.
@@ -123,6 +125,7 @@ impl<R: Runtime> Mutator<R> {
             reservation: Reservation::default(),
             queues: Queues::default(),
             saved: Vec::new(),
+            greyed: 0,
             external: Bytes::ZERO,
             allocations: 0,
             stack: None,
@@ -166,7 +169,8 @@ impl<R: Runtime> Mutator<R> {
     }
 
     /// Makes this thread's registers and whole stack [ambiguous roots](crate::AmbiguousRoots), or stops that.
-    /// The thread must then reach safepoints only on the stack that it was born with.
+    /// The thread must then reach safepoints only on the stack that it was born with. A reference that
+    /// is there only in its compressed form is not found.
     ///
     /// # Panics
     /// If the system does not say where that stack is.

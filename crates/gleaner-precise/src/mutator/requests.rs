@@ -111,7 +111,9 @@ impl<R: Runtime> Mutator<R> {
     /// Runs a full collection and gives all free memory back to the system.
     pub fn release_memory(&mut self) {
         self.collect(Request::Full);
-        self.shared().space.lock().pool.trim(Bytes::new(usize::MAX));
+        let mut space = self.shared().space.lock();
+        space.budget.is_growing = false;
+        space.pool.trim(Bytes::new(usize::MAX));
     }
 
     /// Drives the concurrent cycle to `point` and holds it there, starting one if none is held. Young

@@ -34,7 +34,8 @@ impl<R: Runtime> Mutator<R> {
     }
 
     /// A safepoint that also sets `size` aside for this thread, collecting until it fits, so that one
-    /// object of that size, or small ones that add up to it, can then be allocated. `size` counts headers.
+    /// object of that size, or several that add up to it, can then be allocated. `size` counts headers.
+    /// For several that add up to more than 64 KiB, ask for a seventh more, for the gaps between them.
     ///
     /// It lasts until it is used, until the next `reserve`, or until the heap runs short. A request above
     /// the limit is refused without a collection.
@@ -71,7 +72,11 @@ impl<R: Runtime> Mutator<R> {
         let space = heap.space.lock();
         let is_unattended =
             !heap.background.is_running() && (space.budget.pace.is_some() || heap.is_worth_shrinking(&space));
-        if is_unattended || space.budget.due.is_some() || space.is_short() || heap.destructors.is_waiting() {
+        if is_unattended
+            || space.budget.due.is_some()
+            || space.is_short()
+            || heap.destructors.is_waiting(&space)
+        {
             self.raise_flag();
         }
     }
@@ -115,7 +120,7 @@ impl<R: Runtime> Mutator<R> {
             }
         }
         let guard = PollAfterPanic(self);
-        self.shared().destructors.run::<R>();
+        self.shared().destructors.run::<R>(&self.shared().space);
         std::mem::forget(guard);
     }
 
@@ -144,16 +149,17 @@ impl<R: Runtime> Mutator<R> {
             // Asking before the world restarts keeps other threads from taking what this pause freed.
             let order = if is_partial { Order::Ordinary } else { Order::Full(None) };
             let outcome = self.try_pause(order, Cause::Limit, |mutator, space| {
-                (has_room(mutator, space), space.used(), space.headroom())
+                let error = OutOfMemory {
+                    request: mutator.full(request.or(Some(space.headroom()))),
+                    live: Some(space.used()),
+                    held_by_pins: space.held_by_pins,
+                };
+                (has_room(mutator, space), !space.doomed.is_empty(), error)
             });
             match outcome {
                 Some((_, (true, ..))) => break,
-                Some((Kind::Full, (false, live, headroom))) => {
-                    return Err(OutOfMemory {
-                        request: self.full(request.or(Some(headroom))),
-                        live: Some(live),
-                    });
-                }
+                Some((_, (false, true, _))) => self.run_destructors(),
+                Some((Kind::Full, (false, false, error))) => return Err(error),
                 Some(_) => remedies += 1,
                 None => {}
             }

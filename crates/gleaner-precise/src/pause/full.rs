@@ -76,7 +76,8 @@ impl<R: Runtime> Pause<'_, R> {
             pinned,
         };
         // SAFETY: all that it requires was done above.
-        unsafe { compact::<R>(memory, &heap.crew, &space.pool.small_regions(), &large, outside) };
+        space.held_by_pins =
+            unsafe { compact::<R>(memory, &heap.crew, &space.pool.small_regions(), &large, outside) };
         self.charge(Phase::Compact);
         self.enter(Phase::Reclaim);
 

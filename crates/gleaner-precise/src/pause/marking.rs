@@ -147,7 +147,7 @@ impl<R: Runtime> Pause<'_, R> {
         let mut remains = Remains::default();
         for object in objects.extract_if(.., |object| !heap.memory.is_marked(object.addr())) {
             // SAFETY: the caller's promise; each object is listed once.
-            unsafe { remains.add(object) };
+            unsafe { remains.add(&heap.memory, object) };
         }
         objects.shrink_to(objects.len() * 2);
         heap.destructors.push(remains);

@@ -213,7 +213,8 @@ impl<R: Runtime> Pause<'_, R> {
         if starts || is_due(self) && !heap.space.lock().has_young() {
             self.start_marking();
         } else if may_advance
-            && (stage == Stage::Drained || stage == Stage::Marking && cause == Cause::Marking)
+            && (stage == Stage::Drained
+                || stage == Stage::Marking && matches!(cause, Cause::Marking | Cause::Limit))
         {
             self.remark();
         }

@@ -27,7 +27,8 @@ impl<R: Runtime> Shared<R> {
 
     /// Whether the heap is growing, and has used up half of what was made resident for it.
     pub(crate) fn wants_memory_touched(&self, space: &Space) -> bool {
-        space.pool.resident() > TOUCH_AHEAD / 2 && space.pool.next_to_touch(TOUCH_AHEAD / 2, touch_limit(space)).is_some()
+        space.pool.resident() > TOUCH_AHEAD / 2
+            && space.pool.next_to_touch(TOUCH_AHEAD / 2, touch_limit(space)).is_some()
     }
 
     /// Makes a little of the memory that the heap is growing into resident, so that neither a pause nor a

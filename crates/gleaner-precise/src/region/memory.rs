@@ -261,7 +261,9 @@ impl Memory {
     pub(super) fn use_huge_side_tables(&self) {
         if !self.has_huge_tables.swap(true, Relaxed) {
             let small = Bytes::ZERO..self.geometry.limit / 64;
-            self.bitmaps.iter().for_each(|bitmap| bitmap.words().mapping().use_huge_pages(small.clone(), true));
+            self.bitmaps
+                .iter()
+                .for_each(|bitmap| bitmap.words().mapping().use_huge_pages(small.clone(), true));
         }
     }
 

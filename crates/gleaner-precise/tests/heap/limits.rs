@@ -47,12 +47,11 @@ fn allocation_without_safepoints_stops_at_the_limit() {
 fn impossible_requests_are_refused_without_a_collection() {
     let (mut m, _) = start::<u64>(options("heap=4m"), 0);
     let array = Test::<u64>::info(Shape::Array);
-    assert!(m.allocate(array, usize::MAX).unwrap_err().to_string().contains("overflows"));
+    // SAFETY: an array of zeros is valid.
+    let mut allocate = |length| unsafe { m.allocate(array, length) };
+    assert!(allocate(usize::MAX).unwrap_err().to_string().contains("overflows"));
     assert!(
-        m.allocate(array, 1 << 20)
-            .unwrap_err()
-            .to_string()
-            .contains("8.0 MiB is above the heap limit of 4.0 MiB")
+        allocate(1 << 20).unwrap_err().to_string().contains("8.0 MiB is above the heap limit of 4.0 MiB")
     );
     assert!(m.reserve(Bytes::new(usize::MAX)).unwrap_err().to_string().contains("above the heap limit"));
     assert!(m.try_make(Shape::Leaf, 1 << 50, 0).unwrap_err().is_too_large());
@@ -144,4 +143,21 @@ fn a_very_deep_graph_overflows_no_stack() {
     m.idle(std::time::Duration::from_secs(600));
     m.collect(Request::Full);
     assert_eq!(m.list().len(), 2_000_000);
+}
+
+#[test]
+fn pins_in_every_region_are_named_as_the_cause() {
+    let (mut m, _) = start::<u64>(options("heap=16m,workers=1"), 1);
+    let mut pins = Vec::new();
+    for id in 0.. {
+        if m.try_push(Shape::Array, 30, id).is_err() {
+            break;
+        }
+        // SAFETY: the object is new.
+        pins.extend((id % 100 == 0).then(|| unsafe { m.pin(m.make(Shape::Leaf, 8, 0)) }));
+    }
+    m.set_root(0, None);
+    assert!(m.reserve(Bytes::mib(8)).unwrap_err().to_string().contains("between pinned objects"));
+    pins.clear();
+    m.reserve(Bytes::mib(8)).unwrap();
 }

@@ -10,6 +10,7 @@ mod outputs;
 mod pinning;
 mod process;
 mod random;
+mod shared_slots;
 mod threads;
 mod verifier;
 mod weak;

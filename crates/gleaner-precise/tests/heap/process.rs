@@ -162,3 +162,18 @@ fn a_spike_goes_back_on_request() {
         assert!(resident() < Bytes::mib(16), "{}", resident());
     });
 }
+
+#[test]
+fn stores_alone_do_not_grow_the_grey_list() {
+    passes_alone(|| {
+        let (mut m, _) = start::<u64>(options("heap=16m,workers=1"), 1);
+        m.set_root(0, Some(m.make(Shape::Array, 1000, 0)));
+        (0..1000).for_each(|index| m.set(m.root(0).unwrap(), index, Some(m.make(Shape::Node, 0, 1))));
+        m.collect(gleaner_precise::Request::Concurrent);
+        let (before, slots) = (resident(), m.slot(m.root(0).unwrap(), 0));
+        // SAFETY: the slots are the array's, and nothing moves without a safepoint.
+        (0..4_000_000)
+            .for_each(|count| unsafe { m.store(slots.add(count % 1000), *slots.add(count % 1000)) });
+        assert!(resident() < before + Bytes::mib(8), "{before} grew to {}", resident());
+    });
+}

@@ -128,3 +128,20 @@ fn a_pinned_object_stays_in_place_and_outlasts_the_heap() {
     drop(heap);
     assert_eq!(pinned.unwrap()[98..], [0, 7]);
 }
+
+#[test]
+fn large_objects_are_dropped_in_time_to_make_room() {
+    let witness = Rc::new(());
+    with(checked().heap(8 * MIB), |m| {
+        for round in 0..6 {
+            m.reserve(5 * MIB).unwrap();
+            assert_eq!(Rc::strong_count(&witness), 1);
+            let slice = m.root(m.alloc_slice(MIB / 2, |_| witness.clone()).unwrap());
+            if round % 2 == 0 {
+                m.collect(Request::Young);
+            }
+            assert_eq!(slice.get(m).len(), MIB / 2);
+        }
+    });
+    assert_eq!(Rc::strong_count(&witness), 1);
+}
