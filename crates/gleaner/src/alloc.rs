@@ -1,7 +1,6 @@
 //! Allocation. None of it collects, so a new object is filled with plain stores.
 
 use std::mem::{self, MaybeUninit};
-use std::ptr;
 
 use gleaner_precise::{Object as RawObject, TypeInfo};
 
@@ -85,7 +84,21 @@ impl<K> Mutator<K> {
     pub fn alloc_slice<'m, T: Trace<'m>>(
         &'m self,
         len: usize,
-        element: impl FnMut(usize) -> T,
+        mut element: impl FnMut(usize) -> T,
+    ) -> Result<Gc<'m, [T]>, Full>
+    where
+        K: Admits<T::At<'static>>,
+    {
+        self.try_alloc_slice(len, |index| Ok(element(index)))
+    }
+
+    /// [`alloc_slice`](Self::alloc_slice) with a closure that may find the heap full. If it does, the
+    /// elements made so far are dropped.
+    #[inline]
+    pub fn try_alloc_slice<'m, T: Trace<'m>>(
+        &'m self,
+        len: usize,
+        element: impl FnMut(usize) -> Result<T, Full>,
     ) -> Result<Gc<'m, [T]>, Full>
     where
         K: Admits<T::At<'static>>,
@@ -148,14 +161,14 @@ impl<K> Mutator<K> {
     pub(crate) unsafe fn build_slice<'m, T: Trace<'m>>(
         &'m self,
         len: usize,
-        mut element: impl FnMut(usize) -> T,
+        mut element: impl FnMut(usize) -> Result<T, Full>,
     ) -> Result<Gc<'m, [T]>, Full> {
         // SAFETY: the closure cannot reach a safepoint while `self` is borrowed, and by the end every
         // element is written or the object is abandoned.
         let object = unsafe { self.raw.try_allocate_uninit(InfoOf::<T>::SLICE, len)? };
         let mut built = HalfBuilt { mutator: self, object, first: first_element::<T>(object), len: 0 };
         while built.len < len {
-            let value = element(built.len);
+            let value = element(built.len)?;
             // SAFETY: the index is below the object's length.
             unsafe { built.first.add(built.len).write(value) };
             built.len += 1;
@@ -171,7 +184,7 @@ fn first_element<T>(array: RawObject) -> *mut T {
     array.as_ptr().as_ptr().wrapping_add(RawObject::ARRAY_BODY_OFFSET).cast()
 }
 
-/// A slice with its first `len` elements written. Dropped only when the closure that fills it panics.
+/// A slice with its first `len` elements written. Dropped only when the closure that fills it fails.
 struct HalfBuilt<'m, T, K> {
     mutator: &'m Mutator<K>,
     object: RawObject,
@@ -181,10 +194,13 @@ struct HalfBuilt<'m, T, K> {
 
 impl<T, K> Drop for HalfBuilt<'_, T, K> {
     fn drop(&mut self) {
-        // SAFETY: nothing refers to the object, and exactly these elements were written. A panic in one
-        // of their drops, being the second, aborts.
+        // SAFETY: nothing refers to the object, and exactly these elements were written. Abandoning it
+        // overwrites them, so they move out first, and a panic in a drop finds the heap in order.
         unsafe {
-            ptr::slice_from_raw_parts_mut(self.first, self.len).drop_in_place();
+            let mut written = Vec::<T>::new();
+            if mem::needs_drop::<T>() {
+                written.extend((0..self.len).map(|index| self.first.add(index).read()));
+            }
             self.mutator.raw.abandon(self.object);
         }
     }

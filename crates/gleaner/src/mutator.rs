@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::descriptor::InfoOf;
 use crate::heap::Suspended;
 use crate::runtime::{Attachment, SafeRuntime};
-use crate::{Bytes, External, Heap, OutOfMemory, Request, Single, Trace};
+use crate::{Bytes, External, Full, Heap, OutOfMemory, Request, Single, Trace};
 
 /// An attached thread's access to its heap. [`Heap::attach`] lends one.
 ///
@@ -53,7 +53,7 @@ impl<K> Mutator<K> {
     }
 
     /// A safepoint that also sets `size` aside for this thread's next allocations. Use it before one
-    /// whose size a script chooses, or with [`Full::requested`](crate::Full::requested) to try again.
+    /// whose size a script chooses, if you know that size, and otherwise [`retry`](Self::retry).
     /// Each object takes a header of 8 bytes, or 16 for a slice or string, and is rounded up to 8.
     ///
     /// # Errors
@@ -67,6 +67,25 @@ impl<K> Mutator<K> {
     #[inline]
     pub fn reserve_slice<'a, T: Trace<'a>>(&mut self, len: usize) -> Result<(), OutOfMemory> {
         self.reserve(InfoOf::<T>::SLICE.size_for(len).unwrap_or(Bytes::new(usize::MAX)))
+    }
+
+    /// Runs `attempt`, which may allocate any amount. If it finds the heap [`Full`], makes room and runs it
+    /// again, so it should allocate before it changes anything. It is not a safepoint otherwise.
+    ///
+    /// ```
+    /// # gleaner::Heap::new(gleaner::Options::new())?.attach(|m| {
+    /// let text = m.retry(|m| Ok(m.handle(m.alloc_str("of any length")?))).unwrap();
+    /// assert_eq!(&*text.get(m), "of any length");
+    /// # })?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    /// At once for an object above the limit, and otherwise when an attempt fails after a full collection.
+    #[inline]
+    pub fn retry<T>(&mut self, mut attempt: impl FnMut(&Self) -> Result<T, Full>) -> Result<T, OutOfMemory> {
+        // SAFETY: `Self` is a transparent wrapper, and this is the mutator that `self` wraps.
+        self.raw.retry(|raw| attempt(unsafe { &*std::ptr::from_ref(raw).cast() }))
     }
 
     /// Runs `wait` while collections go on without this thread. Anything that may take long or wait for

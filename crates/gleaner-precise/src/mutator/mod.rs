@@ -9,6 +9,7 @@ mod barrier;
 mod fork;
 mod lifetimes;
 mod requests;
+mod retry;
 mod safepoint;
 mod snapshot;
 

@@ -84,7 +84,7 @@ impl<'m, E: Element + 'm, I: Items<Element = E>> Storage<'m, I> {
     ) -> Result<&'m [E], Full> {
         // SAFETY: any heap admits atomics, and `Stored` is transparent.
         let slice: Gc<'m, [E]> =
-            unsafe { Gc::from_raw(Gc::raw(m.build_slice(len, |at| Stored(element(at)))?)) };
+            unsafe { Gc::from_raw(Gc::raw(m.build_slice(len, |at| Ok(Stored(element(at))))?)) };
         finish(&slice);
         self.slice.set(m, Some(Gc::erase(slice)));
         Ok(Gc::get(slice))

@@ -4,6 +4,7 @@ mod cleanup;
 mod collections;
 mod marking;
 mod refusals;
+mod retry;
 mod roots;
 mod threads;
 mod values;

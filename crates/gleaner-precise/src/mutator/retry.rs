@@ -1,0 +1,47 @@
+//! Running code that allocates an unknown amount, with collections only between attempts.
+
+use gleaner_core::observe::Cause;
+
+use super::Mutator;
+use crate::pause::Order;
+use crate::{Full, OutOfMemory, Runtime};
+
+impl<R: Runtime> Mutator<R> {
+    /// Runs `attempt` and, if it finds the heap full, makes room and runs it again: three times at most,
+    /// the last after a full collection. Nothing is collected if the first attempt succeeds.
+    #[inline]
+    pub fn retry<T>(&mut self, mut attempt: impl FnMut(&Self) -> Result<T, Full>) -> Result<T, OutOfMemory> {
+        attempt(self).or_else(|full| self.collect_and_retry(full, &mut attempt))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn collect_and_retry<T>(
+        &mut self,
+        mut full: Full,
+        attempt: &mut dyn FnMut(&Self) -> Result<T, Full>,
+    ) -> Result<T, OutOfMemory> {
+        let mut live = self.reserve(full.requested()).err().and_then(|error| error.live);
+        // Even with no room for the headroom there may be room for this, and it may be what frees the rest.
+        while !full.is_too_large() {
+            full = match attempt(self) {
+                Ok(value) => return Ok(value),
+                Err(full) => full,
+            };
+            if full.is_too_large() {
+                break;
+            }
+            if live.is_some() {
+                return Err(OutOfMemory { request: full, live });
+            }
+            while live.is_none() {
+                live =
+                    self.try_pause(Order::Full(None), Cause::Limit, |_, space| space.used()).map(|it| it.1);
+            }
+            // This keeps other threads from the room. If it fails, the last attempt will say so.
+            let _ = self.reserve(full.requested());
+            self.poll_if_needed();
+        }
+        Err(full.into())
+    }
+}
