@@ -21,7 +21,7 @@ impl<R: Runtime> Mutator<R> {
         mut full: Full,
         attempt: &mut dyn FnMut(&Self) -> Result<T, Full>,
     ) -> Result<T, OutOfMemory> {
-        let mut live = self.reserve(full.requested()).err().and_then(|error| error.live);
+        let mut after_full_collection = self.reserve(full.requested()).err().filter(|it| it.live.is_some());
         // Even with no room for the headroom there may be room for this, and it may be what frees the rest.
         while !full.is_too_large() {
             full = match attempt(self) {
@@ -31,12 +31,16 @@ impl<R: Runtime> Mutator<R> {
             if full.is_too_large() {
                 break;
             }
-            if live.is_some() {
-                return Err(OutOfMemory { request: full, live });
+            if let Some(error) = after_full_collection {
+                return Err(OutOfMemory { request: full, ..error });
             }
-            while live.is_none() {
-                live =
-                    self.try_pause(Order::Full(None), Cause::Limit, |_, space| space.used()).map(|it| it.1);
+            while after_full_collection.is_none() {
+                let outcome = self.try_pause(Order::Full(None), Cause::Limit, |_, space| OutOfMemory {
+                    request: full,
+                    live: Some(space.used()),
+                    held_by_pins: space.held_by_pins,
+                });
+                after_full_collection = outcome.map(|(_, error)| error);
             }
             // This keeps other threads from the room. If it fails, the last attempt will say so.
             let _ = self.reserve(full.requested());
