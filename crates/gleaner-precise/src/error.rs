@@ -105,7 +105,7 @@ impl fmt::Display for OutOfMemory {
         let (Some(live), Full { size: Some(size), limit }) = (self.live, self.request) else {
             return write!(f, "out of memory: {}", self.request);
         };
-        if self.held_by_pins > size.max(limit / 16) {
+        if self.held_by_pins > limit / 16 && live + size < limit {
             return write!(
                 f,
                 "out of memory: {} of the heap's {limit} is free but lies between pinned objects, which \

@@ -148,16 +148,15 @@ fn a_very_deep_graph_overflows_no_stack() {
 #[test]
 fn pins_in_every_region_are_named_as_the_cause() {
     let (mut m, _) = start::<u64>(options("heap=16m,workers=1"), 1);
-    let mut pins = Vec::new();
-    for id in 0.. {
-        if m.try_push(Shape::Array, 30, id).is_err() {
-            break;
-        }
-        // SAFETY: the object is new.
-        pins.extend((id % 100 == 0).then(|| unsafe { m.pin(m.make(Shape::Leaf, 8, 0)) }));
-    }
+    (0..).find(|&id| m.try_push(Shape::Array, 30, id).is_err());
+    let list = std::iter::successors(m.root(0), |&object| m.get(object, 0));
+    let objects: Vec<_> = list.step_by(100).collect();
+    // SAFETY: there has been no safepoint since the list was read.
+    let mut pins: Vec<_> = objects.iter().map(|&object| unsafe { m.pin(object) }).collect();
+    objects.into_iter().for_each(|object| m.set(object, 0, None));
     m.set_root(0, None);
-    assert!(m.reserve(Bytes::mib(8)).unwrap_err().to_string().contains("between pinned objects"));
+    let message = m.reserve(Bytes::mib(8)).unwrap_err().to_string();
+    assert!(message.contains("between pinned objects"), "{message}");
     pins.clear();
     m.reserve(Bytes::mib(8)).unwrap();
 }
