@@ -12,7 +12,8 @@ fn allocate(thread: Option<&Thread>, of: &'static Type, length: usize) -> Result
         of.check_heap(thread.common())?;
         match thread.polls_only.get() {
             true => allocate_without_collecting(mutator, of, length)?,
-            false => mutator.allocate(&of.info, length)?,
+            // SAFETY: the type was checked when it was defined, and the header has it initialised in time.
+            false => unsafe { mutator.allocate(&of.info, length) }?,
         }
     });
     Ok(object.as_ptr().as_ptr())
