@@ -126,7 +126,7 @@ fn the_one_word_value_holds_every_float() {
     stressed(|m| {
         let mut random = fastrand::Rng::with_seed(2);
         let edges = [0.0, -0.0, f64::INFINITY, f64::NEG_INFINITY, f64::MIN_POSITIVE, f64::NAN, -f64::NAN];
-        let any = (0..10_000).map(|_| f64::from_bits(random.u64(..) | random.u64(..2) * (0xfff << 52)));
+        let any = (0..10_000).map(|_| f64::from_bits(random.u64(..) | (random.u64(..2) * (0xfff << 52))));
         let floats: Vec<_> = edges.into_iter().chain(any).collect();
         let boxed = |at: usize| Field::new(NanBox::<Gc<u64>>::float(floats[at]));
         let root = m.root(m.alloc_slice(floats.len(), boxed).unwrap());
