@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use gleaner_core::memory::Bytes;
+use gleaner_core::memory::{Addr, Bytes};
 use gleaner_core::observe::{Listeners, Observers, Occasion, Statistics};
 use gleaner_core::options::{Options, Settings};
 use gleaner_core::sync::{Arc, AtomicBool, AtomicU64, Mutex};
@@ -20,6 +20,8 @@ use crate::pin::Pins;
 use crate::policy::{Capacity, Occupancy, Policy, Situation};
 use crate::region::{Geometry, Memory};
 use crate::remember::Queues;
+use crate::runtime::Word;
+use crate::verify::Neighbours;
 use crate::weak::QueueList;
 use crate::{FinalizationQueue, HeapError, Mutator, Runtime};
 
@@ -28,6 +30,8 @@ const DEFAULT_SAFEPOINT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Lock order: `collector`, then `queues`, then `space`, then the cycle's locks.
 pub(crate) struct Shared<R: Runtime> {
+    /// First, so that it is dropped before the memory is unmapped.
+    pub(crate) neighbours: Neighbours,
     pub(crate) runtime: R,
     pub(crate) settings: Settings,
     pub(crate) pause_goal: Duration,
@@ -52,6 +56,12 @@ pub(crate) struct Shared<R: Runtime> {
     pub(crate) held: AtomicBool,
     /// The nanoseconds that mutators have spent helping.
     pub(crate) assisted: AtomicU64,
+}
+
+impl<R: Runtime> Shared<R> {
+    pub(crate) fn is_foreign(&self, word: u64) -> bool {
+        self.neighbours.hold(word.offset::<R>(Addr::NULL, self.memory.map.tags))
+    }
 }
 
 /// A garbage-collected heap. Clones are handles to the same one.
@@ -91,6 +101,7 @@ impl<R: Runtime> Heap<R> {
         let collector =
             Collector::new(&memory, &space, &observers, &crew, &settings, policy).map_err(refused)?;
         Ok(Self(Arc::new(Owner(Arc::new(Shared {
+            neighbours: Neighbours::join(memory.map.addresses()),
             runtime,
             world: World::new(settings.safepoint_timeout.unwrap_or(DEFAULT_SAFEPOINT_TIMEOUT)),
             settings,
@@ -155,7 +166,13 @@ impl<R: Runtime> Heap<R> {
     /// The addresses that the heap has reserved. Every object lies among them.
     #[inline]
     pub fn addresses(&self) -> std::ops::Range<usize> {
-        self.base()..self.base() + self.shared().memory.map.size().get()
+        self.shared().memory.map.addresses()
+    }
+
+    /// Whether a 64-bit word refers into another heap of this process.
+    #[doc(hidden)]
+    pub fn is_foreign(&self, word: u64) -> bool {
+        self.shared().is_foreign(word)
     }
 
     #[inline(always)]

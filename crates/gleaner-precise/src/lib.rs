@@ -55,7 +55,7 @@ pub use pin::{AmbiguousRoots, Pin};
 #[doc(hidden)]
 pub use runtime::Tags;
 pub use runtime::{Runtime, Slot, Visit};
-pub use weak::FinalizationQueue;
+pub use weak::{FinalizationQueue, WeakTable};
 
 /// Events and statistics.
 pub mod observe {
@@ -66,3 +66,7 @@ pub mod observe {
     };
     pub use gleaner_core::trace::RootTimes;
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/guide-runtime-trait.md")]
+mod guide {}

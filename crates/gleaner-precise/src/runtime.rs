@@ -44,6 +44,10 @@ pub unsafe trait Runtime: Send + Sync + Sized + 'static {
         word
     }
 
+    /// For the safe API, whose traces cannot skip a field, and whose padding would seem to be one.
+    #[doc(hidden)]
+    const TRACES_ARE_DERIVED: bool = false;
+
     /// Whether [`tags`](Self::tags) is applied to every word before `decode` or `untag_compressed`.
     #[doc(hidden)]
     const TAGS_ARE_DATA: bool = false;

@@ -38,6 +38,8 @@ unsafe impl Runtime for SafeRuntime {
     type Slot = u64;
     type ThreadRoots = Attachment;
 
+    const TRACES_ARE_DERIVED: bool = true;
+
     #[inline(always)]
     fn decode(word: u64) -> usize {
         (word & !TAG_MASK) as usize

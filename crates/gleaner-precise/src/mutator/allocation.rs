@@ -8,7 +8,6 @@ use super::{Debt, Mutator};
 use crate::alloc::{Budget, Reservation, Space};
 use crate::object::{Header, fill};
 use crate::policy::Lag;
-use crate::runtime::Word;
 use crate::{External, Full, Object, OutOfMemory, Runtime, TypeInfo};
 
 /// External growth is charged in lumps of this size, to spare the lock.
@@ -20,10 +19,14 @@ impl<R: Runtime> Mutator<R> {
     /// `length` is ignored if the type has no elements.
     ///
     /// # Safety
-    /// The type's bitmaps must name only slots inside it. If it has a destructor or a custom trace that
-    /// cannot take an object of zeros, initialise it before the next call that takes `&mut self`.
+    /// If the type has a destructor or a custom trace that cannot take an object of zeros, initialise it
+    /// before the next call that takes `&mut self`.
+    ///
+    /// # Panics
+    /// If a bitmap of the type names a slot outside it.
     #[inline]
     pub unsafe fn allocate(&mut self, info: &'static TypeInfo, length: usize) -> Result<Object, OutOfMemory> {
+        info.check::<R>();
         let size = info.size_for(length).filter(|&size| size <= self.heap.limit());
         let size = size.ok_or_else(|| self.full(info.size_for(length)))?;
         self.safepoint()?;
@@ -53,11 +56,9 @@ impl<R: Runtime> Mutator<R> {
     /// be initialised or [abandoned](Self::abandon). Initialising stores need no barrier.
     #[inline(always)]
     pub unsafe fn try_allocate_uninit(&self, info: &'static TypeInfo, length: usize) -> Result<Object, Full> {
-        debug_assert!(
-            info.fits_slots_of(R::Slot::SIZE),
-            "a bitmap of `{}` names a slot outside it",
-            info.name()
-        );
+        if cfg!(debug_assertions) {
+            info.check::<R>();
+        }
         let Some(size) = info.size_for(length) else { return Err(self.full(None)) };
         let mut window = Span { start: self.cursor.get(), end: self.limit.get() };
         let object = match window.bump(size) {

@@ -34,6 +34,7 @@ impl<R: Runtime> Mutator<R> {
             let fork = || heap.background.around_fork(fork);
             let fork = || heap.observers.around_fork(fork);
             let fork = || heap.pins.around_fork(fork);
+            let fork = || heap.neighbours.around_fork(fork);
             let fork = || heap.finalization.around_fork(fork);
             let child = heap.runtime.around_fork(|| stopped.around_fork(fork))?;
             if child == 0 {

@@ -27,6 +27,12 @@ impl<R: Runtime> Mutator<R> {
         word
     }
 
+    /// The object that the word of a slot refers to, if any. It is as stale as the word.
+    #[inline(always)]
+    pub fn referent(&self, word: R::Slot) -> Option<Object> {
+        self.map.target::<R, _>(word).map(Object::at)
+    }
+
     /// Has `object` put on `queue` once nothing else refers to it. Each registration is delivered once,
     /// in no particular order, and the members of a dead cycle all together.
     ///

@@ -3,6 +3,8 @@
 use gleaner_core::memory::Bytes;
 
 use super::Object;
+use crate::Runtime;
+use crate::runtime::Word;
 
 /// No object is larger, so that adding a size to an address never wraps.
 const LARGEST: usize = 1 << 62;
@@ -225,8 +227,19 @@ impl TypeInfo {
         self.flags & DESTRUCTOR != 0
     }
 
-    /// Whether every bit of both bitmaps names an aligned slot of size `slot` inside the object.
-    pub(crate) fn fits_slots_of(&self, slot: Bytes) -> bool {
+    /// Panics unless every bit of both bitmaps names an aligned slot inside the object.
+    #[inline(always)]
+    pub(crate) fn check<R: Runtime>(&'static self) {
+        assert!(
+            self.fits_slots_of(R::Slot::SIZE),
+            "bad type `{}`: a bitmap names a slot that is unaligned or outside it. Bits count slots of {}",
+            R::type_name(self),
+            R::Slot::SIZE
+        );
+    }
+
+    #[inline(always)]
+    fn fits_slots_of(&self, slot: Bytes) -> bool {
         let extent = |bitmap: u64| slot * (u64::BITS - bitmap.leading_zeros()) as usize;
         let aligned = self.element_references == 0 || self.element_size.get().is_multiple_of(slot.get());
         aligned

@@ -93,13 +93,13 @@ impl RegionMap {
     }
 
     #[inline(always)]
-    pub(crate) fn size(self) -> Bytes {
-        self.size
+    pub(crate) fn contains(self, address: Addr) -> bool {
+        address.bits().wrapping_sub(self.base.bits()) < self.size.get()
     }
 
     #[inline(always)]
-    pub(crate) fn contains(self, address: Addr) -> bool {
-        address.bits().wrapping_sub(self.base.bits()) < self.size.get()
+    pub(crate) fn addresses(self) -> Range<usize> {
+        self.base.bits()..self.base.bits() + self.size.get()
     }
 
     /// The object that `word` refers to, if any.

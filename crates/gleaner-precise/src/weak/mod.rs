@@ -8,8 +8,10 @@
 
 mod finalization;
 mod resolution;
+mod table;
 mod waiters;
 
 pub use finalization::FinalizationQueue;
 pub(crate) use finalization::{QueueList, Registration, deliver, resurrect};
 pub(crate) use resolution::{Discovered, Discoveries, WeakJob, examine, resolve};
+pub use table::WeakTable;

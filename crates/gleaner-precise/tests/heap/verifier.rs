@@ -1,9 +1,9 @@
 //! Proof that `verify` can fail: each test breaks a rule on purpose.
 
-use gleaner_precise::{CyclePoint, Mutator, Request};
+use gleaner_precise::{CyclePoint, Mutator, Request, TypeInfo};
 
-use crate::aborts_saying;
 use crate::runtime::{Owned, Program, Shape, Test, options, start};
+use crate::{aborts_saying, in_child};
 
 /// Root 0 is an old object of `shape` with two slots.
 fn with_old(shape: Shape) -> Mutator<Test<u64>> {
@@ -52,6 +52,41 @@ fn a_root_into_the_middle_of_an_object_is_reported() {
         m.roots_mut()[1] = m.roots()[0] + 8;
         m.collect(Request::Young);
     });
+}
+
+#[test]
+fn a_root_of_another_heap_is_reported() {
+    aborts_saying(&["foreign root", "in another heap"], || {
+        let (other, mut m) = (with_old(Shape::Node), with_old(Shape::Node));
+        m.roots_mut()[1] = other.roots()[0];
+        m.collect(Request::Young);
+    });
+}
+
+#[test]
+fn a_bitmap_that_leaves_the_object_is_refused() {
+    static SHORT: TypeInfo = TypeInfo::new("Short", 8).with_references(0b10);
+    // SAFETY: it is not, on purpose; the type is refused before it is used.
+    let allocate = || unsafe { with_old(Shape::Node).allocate(&SHORT, 0) }.is_ok();
+    let message = std::panic::catch_unwind(allocate).unwrap_err().downcast::<String>().unwrap();
+    assert!(message.contains("bad type `Short`"), "{message}");
+}
+
+#[test]
+fn a_skipped_field_is_reported_once_and_a_number_is_not() {
+    let output = in_child(|| {
+        let mut m = with_old(Shape::Node);
+        for _ in 0..2 {
+            let address = m.roots()[0];
+            m.make(Shape::Node, 0, address);
+            m.make(Shape::Array, 0, address);
+            m.make(Shape::Array, 0, address + 8);
+            m.collect(Request::Young);
+        }
+    });
+    let Some(stderr) = output.map(|output| String::from_utf8(output.stderr).unwrap()) else { return };
+    assert_eq!(stderr.matches("skipped field").count(), 1, "{stderr}");
+    assert!(stderr.contains("`Node`") && stderr.contains("at offset 8,"), "{stderr}");
 }
 
 #[test]

@@ -1,0 +1,273 @@
+//! The `verify` option: checking the whole heap while the world is stopped.
+//!
+//! Nothing is freed between pauses, and a pause frees nothing that a remaining object refers to. So every
+//! reference in every object that can be parsed must be good, whether that object is live or not, and the
+//! check is a linear walk.
+
+mod neighbours;
+mod skipped;
+
+use std::collections::HashSet;
+use std::fmt;
+
+use gleaner_core::fatal;
+use gleaner_core::memory::{Addr, Bitmap, Bytes, Span};
+use gleaner_core::os::MapError;
+use gleaner_core::trace::BatchStorage;
+pub(crate) use neighbours::Neighbours;
+use skipped::SkippedFields;
+
+use crate::heap::Shared;
+use crate::mark::Stage;
+use crate::object::{Edge, Form, Header, for_each_edge};
+use crate::pause::Roots;
+use crate::region::{Attributes, Memory};
+use crate::remember::{Candidates, Queues};
+use crate::task::Task;
+use crate::{Object, Runtime, Visit};
+
+pub(crate) struct Verifier {
+    /// A bit for the first word of each object. Clear between checks.
+    starts: Bitmap,
+    skipped: SkippedFields,
+}
+
+/// Where a bad reference was found.
+struct Holder<R>(Option<(Object, Edge)>, std::marker::PhantomData<R>);
+
+impl<R: Runtime> fmt::Display for Holder<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some((object, edge)) = self.0 else { return f.write_str("a root") };
+        // SAFETY: the holder was parsed, so its header is good.
+        let (name, size) = unsafe { (R::type_name(object.type_info()), object.size(object.header())) };
+        write!(f, "`{name}` at {:?}, ", object.addr())?;
+        match edge.address().bits().checked_sub(object.address()).filter(|&offset| offset < size.get()) {
+            Some(offset) => write!(f, "at offset {offset},"),
+            None => write!(f, "in a slot that it owns at {:?},", edge.address()),
+        }
+    }
+}
+
+fn holder<R>(place: Option<(Object, Edge)>) -> Holder<R> {
+    Holder(place, std::marker::PhantomData)
+}
+
+/// Everything that remembers references from old objects.
+struct Remembered {
+    cards: HashSet<usize>,
+    logged: HashSet<Object>,
+    /// `None` while the candidates' sets are still being built.
+    referrers: Option<HashSet<Task>>,
+}
+
+impl Remembered {
+    fn new(queues: &Queues, candidates: &Candidates, are_built: bool) -> Self {
+        let referrers =
+            || candidates.remaining().flat_map(|group| &group.referrers).map(|each| each.task).collect();
+        Self {
+            cards: queues.cards.iter().copied().collect(),
+            logged: queues.logged.iter().copied().collect(),
+            referrers: are_built.then(referrers),
+        }
+    }
+
+    /// Whether a pause that moves `target` will find `edge`, a slot of the old `object`.
+    fn covers(&self, memory: &Memory, object: Object, edge: Edge, target: Addr) -> bool {
+        let (map, slot) = (memory.map, edge.address());
+        let is_candidate = map.at(target).has(Attributes::CANDIDATE);
+        if !is_candidate && memory.is_old(target) {
+            return true;
+        }
+        let is_dirty = map.contains(slot)
+            && memory.cards.is_dirty(slot)
+            && self.cards.contains(&memory.cards.card_of(slot));
+        let is_filed = |referrers: &HashSet<Task>| {
+            let group = |address| {
+                memory.region(map.region_of(address)).index.load(gleaner_core::sync::Ordering::Relaxed)
+            };
+            let same_group =
+                map.at(object.addr()).has(Attributes::CANDIDATE) && group(object.addr()) == group(target);
+            same_group || referrers.contains(&Task::plain(slot)) || referrers.contains(&Task::owner(object))
+        };
+        is_dirty
+            || self.logged.contains(&object)
+            || is_candidate && self.referrers.as_ref().is_none_or(is_filed)
+    }
+}
+
+impl Verifier {
+    pub(crate) fn new(memory: &Memory) -> Result<Self, MapError> {
+        Ok(Self {
+            starts: Bitmap::new((memory.geometry.region * memory.region_count()).words())?,
+            skipped: SkippedFields::default(),
+        })
+    }
+
+    /// Checks every header and reference, and that all that must be remembered is. No buffer is open.
+    pub(crate) fn check_heap<R: Runtime>(
+        &mut self,
+        heap: &Shared<R>,
+        roots: &Roots<'_, R>,
+        when: &str,
+        number: u64,
+    ) {
+        let (memory, map) = (&*heap.memory, heap.memory.map);
+        let found = format!("found {when} collection {number}");
+        let objects = parse(heap, &found);
+        objects.iter().for_each(|&object| self.set_start(memory, object, true));
+        let check_target = |place: Option<(Object, Edge)>, target: Addr| {
+            if !target.bits().is_multiple_of(8) || !self.starts.get(map.bit(target)) {
+                fatal::abort(format_args!(
+                    "dangling reference, {found}: {} refers to {target:?}, where there is no object. It was \
+                     probably kept across a safepoint in a place that is not reported as a root or traced.",
+                    holder::<R>(place)
+                ));
+            }
+        };
+        for_each_root_target(memory, roots, |target| check_target(None, target));
+        check_roots_are_ours(heap, roots, &found);
+
+        let are_built = heap.cycle.stage() == Stage::Idle;
+        let remembered = Remembered::new(&heap.queues.lock(), &heap.cycle.candidates.lock(), are_built);
+        let batch = &mut BatchStorage::default();
+        for &object in &objects {
+            // SAFETY: the object was parsed.
+            unsafe { object.type_info() }.check::<R>();
+            let is_old = memory.is_old(object.addr());
+            let check = |edge, target| {
+                check_target(Some((object, edge)), target);
+                if is_old && !remembered.covers(memory, object, edge, target) {
+                    let kind = if memory.is_old(target) { "movable old" } else { "young" };
+                    fatal::abort(format_args!(
+                        "missed write barrier, {found}: old {} refers to {kind} object {target:?}, but that is \
+                         not remembered. Store through the mutator, or log the object first.",
+                        holder::<R>(Some((object, edge)))
+                    ));
+                }
+            };
+            // SAFETY: the object was parsed.
+            unsafe { for_each_target::<R>(memory, object, batch, check) };
+        }
+        // After a pause, a skipped field no longer looks like a reference.
+        if !R::TRACES_ARE_DERIVED && when == "before" {
+            let is_object =
+                |target: Addr| target.bits().is_multiple_of(8) && self.starts.get(map.bit(target));
+            // SAFETY: the objects were parsed.
+            unsafe { self.skipped.check::<R>(map, &objects, is_object, &found) };
+        }
+        objects.iter().for_each(|&object| self.set_start(memory, object, false));
+    }
+
+    /// Checks that finished concurrent marks hold every old object that a stopped trace reaches.
+    pub(crate) fn check_marks<R: Runtime>(&mut self, heap: &Shared<R>, roots: &Roots<'_, R>, number: u64) {
+        let memory = &*heap.memory;
+        let mut reached: Vec<Object> = Vec::new();
+        let reach = |reached: &mut Vec<Object>, place: Option<(Object, Edge)>, target: Addr| {
+            if memory.is_old(target) && !memory.is_marked(target) {
+                fatal::abort(format_args!(
+                    "concurrent marking missed an object, found in collection {number}: {} refers to {target:?}, \
+                     which is not marked. A reference was probably overwritten without the write barrier.",
+                    holder::<R>(place)
+                ));
+            }
+            if !self.starts.get(memory.map.bit(target)) {
+                self.set_start(memory, Object::at(target), true);
+                reached.push(Object::at(target));
+            }
+        };
+        for_each_root_target(memory, roots, |target| reach(&mut reached, None, target));
+        let (batch, mut scanned) = (&mut BatchStorage::default(), 0);
+        while let Some(&object) = reached.get(scanned) {
+            scanned += 1;
+            // SAFETY: the heap was checked before this pause, so what is reached is an object.
+            unsafe {
+                for_each_target::<R>(memory, object, batch, |edge, target| {
+                    reach(&mut reached, Some((object, edge)), target)
+                })
+            };
+        }
+        reached.iter().for_each(|&object| self.set_start(memory, object, false));
+    }
+
+    fn set_start(&self, memory: &Memory, object: Object, is_set: bool) {
+        let bit = memory.map.bit(object.addr());
+        match is_set {
+            true => self.starts.set_range::<false>(bit..bit + 1),
+            false => self.starts.clear_range::<false>(bit..bit + 1),
+        }
+    }
+}
+
+/// Every object that is young or valid.
+fn parse<R: Runtime>(heap: &Shared<R>, found: &str) -> Vec<Object> {
+    let (memory, space) = (&*heap.memory, heap.space.lock());
+    let old =
+        space.pool.small_regions().into_iter().filter(|&region| memory.map.get(region).has(Attributes::OLD));
+    let old = old.flat_map(|region| memory.runs(memory.valid(), memory.map.span(region)));
+    let small = space.young_spans().into_iter().chain(old).map(|run| (run, false));
+    let large = space.young_large.runs.iter().chain(&space.old_large.runs).map(|&run| (run, true));
+    let mut objects = Vec::new();
+    for (mut run, holds_one) in small.chain(large) {
+        while !run.is_empty() {
+            let object = Object::at(run.start);
+            // SAFETY: the run is heap memory, and a header is used as a type only if it looks like one.
+            let (header, size) = unsafe {
+                let header = object.header();
+                (header, header.filler_size().or_else(|| header.is_plausible().then(|| object.size(header))))
+            };
+            if size.filter(|&size| size > Bytes::ZERO).and_then(|size| run.bump(size)).is_none() {
+                fatal::abort(format_args!(
+                    "corrupt header, {found}: {:#x} at {:?}. Something wrote past the end of the object before \
+                     it, or through a stale reference.",
+                    header.0,
+                    object.addr()
+                ));
+            }
+            objects.extend(Header::filler_size(header).is_none().then_some(object));
+            if holds_one {
+                run = Span::EMPTY;
+            }
+        }
+    }
+    objects
+}
+
+fn check_roots_are_ours<R: Runtime>(heap: &Shared<R>, roots: &Roots<'_, R>, found: &str) {
+    roots.for_each(|root| {
+        // SAFETY: a root is valid during its visit.
+        let word = || unsafe { root.address.as_ptr::<u64>().read_unaligned() };
+        if root.form == Form::Full && heap.is_foreign(word()) {
+            fatal::abort(format_args!(
+                "foreign root, {found}: the root at {:?} holds {:#x}, which is in another heap. A root must be \
+                 given to the heap that holds its object.",
+                root.address,
+                word()
+            ));
+        }
+    });
+}
+
+fn for_each_root_target<R: Runtime>(memory: &Memory, roots: &Roots<'_, R>, mut visit: impl FnMut(Addr)) {
+    roots.for_each(|root| {
+        // SAFETY: a root is valid during its visit.
+        unsafe { Edge::Loose(root).target::<R>(memory.map) }.into_iter().for_each(&mut visit)
+    });
+}
+
+/// # Safety
+/// `object` must be an object, and the world stopped.
+unsafe fn for_each_target<R: Runtime>(
+    memory: &Memory,
+    object: Object,
+    batch: &mut BatchStorage,
+    mut visit: impl FnMut(Edge, Addr),
+) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let info = object.type_info();
+        let whole = Visit { elements: 0..object.element_count(info), in_pause: false };
+        for_each_edge::<R>(object, info, whole, batch, |edge| {
+            edge.target::<R>(memory.map).inspect(|&target| visit(edge, target));
+        });
+    }
+}
