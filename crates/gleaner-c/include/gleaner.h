@@ -23,6 +23,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "gleaner-events.h"
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -139,6 +141,9 @@ enum {
 
 /* The bit for a member that holds a reference, among the first 64 slots of a struct. */
 #define GLEANER_SLOT(type, member) (UINT64_C(1) << offsetof(type, member) / sizeof(((type *)0)->member))
+
+/* The bits for the members from `first` to `last`, which all hold references. */
+#define GLEANER_SLOTS(type, first, last) (GLEANER_SLOT(type, last) * 2 - GLEANER_SLOT(type, first))
 
 typedef struct gleaner_layout {
     const char *name;
@@ -410,6 +415,27 @@ uint64_t gleaner_load_weak(gleaner_thread *thread, const void *slot);
 /* A number for the object that stays the same however it moves. Two objects seldom share one. */
 uint64_t gleaner_identity_hash(gleaner_thread *thread, const void *object);
 
+/* A weak table: a hash table whose entries last only while their keys are alive. With gleaner_identity_hash
+ * it is a weak-keyed map, and with a hash of the contents and gleaner_table_find an intern table.
+ *
+ * `table` is any object whose first slot is in its bitmap and used for nothing else. Zero there is an empty
+ * table. Keys and values are words as slots hold them, and keys are references. Threads that share a table
+ * must take turns. The callbacks may read objects, but not use the heap. */
+
+/* A key with this hash that `matches`, or 0. */
+uint64_t gleaner_table_find(gleaner_thread *thread, const void *table, uint64_t hash,
+                            bool (*matches)(void *data, uint64_t key), void *data);
+
+/* Each says whether `key` was there. `value` may be null. */
+bool gleaner_table_get(gleaner_thread *thread, const void *table, uint64_t hash, uint64_t key, uint64_t *value);
+bool gleaner_table_remove(gleaner_thread *thread, void *table, uint64_t hash, uint64_t key);
+
+/* SAFEPOINT, like allocation. Adds an entry or changes its value. */
+gleaner_status gleaner_table_set(gleaner_thread *thread, void *table, uint64_t hash, uint64_t key, uint64_t value);
+
+void gleaner_table_each(gleaner_thread *thread, const void *table,
+                        void (*visit)(void *data, uint64_t key, uint64_t value), void *data);
+
 /* Where registered objects arrive, alive again, once nothing else refers to them. Weak slots to them have
  * been cleared by then. Freeing a queue forgets its registrations. */
 typedef struct gleaner_queue gleaner_queue;
@@ -453,7 +479,17 @@ gleaner_status gleaner_collect_unless(gleaner_thread *thread, bool (*abandon)(vo
 /* Lends the thread to the collector for up to this long, give or take one pause. */
 gleaner_status gleaner_idle(gleaner_thread *thread, uint64_t nanoseconds);
 
-/* ---- Statistics ---- */
+/* ---- Observing ---- */
+
+/* Any thread may call these four at any time. A setter returns the listener before, which is then not
+ * running on any other thread. A new one first hears the next collection. */
+gleaner_listener gleaner_set_listener(gleaner_heap *heap, gleaner_listener listener);
+gleaner_listener gleaner_get_listener(gleaner_heap *heap);
+gleaner_thread_listener gleaner_set_thread_listener(gleaner_heap *heap, gleaner_thread_listener listener);
+gleaner_thread_listener gleaner_get_thread_listener(gleaner_heap *heap);
+
+/* SAFEPOINT. Writes every reachable object to a .heapsnapshot file, for `gleaner report` or Chrome. */
+gleaner_status gleaner_write_snapshot(gleaner_thread *thread, const char *path);
 
 typedef struct gleaner_statistics {
     uint64_t collections, full_collections, mixed_collections, marking_cycles;

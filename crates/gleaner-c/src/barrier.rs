@@ -5,7 +5,7 @@ use std::ffi::c_void;
 use crate::error::{Result, Status, or_abort};
 use crate::thread::{Thread, object_in, with_mutator};
 
-trait Width: Copy {
+pub(crate) trait Width: Copy {
     fn narrow(word: u64) -> Result<Self>;
     fn widen(self) -> u64;
 }

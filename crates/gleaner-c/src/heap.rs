@@ -11,7 +11,7 @@ use gleaner_precise::{Bytes, Options, Tags};
 
 use crate::error::{Result, Status, check_flags, free, handle, required, status};
 use crate::growable::Growable;
-use crate::roots::{self, Callback, TraceRoots};
+use crate::roots::{Callback, TraceRoots};
 use crate::runtime::{Encoding, with_door};
 use crate::thread::Threads;
 use crate::types::OwnedType;
@@ -47,7 +47,6 @@ pub(crate) struct Heap {
 pub(crate) struct Common {
     pub(crate) encoding: Encoding,
     pub(crate) tags: Tags,
-    pub(crate) verifies: bool,
     pub(crate) trace_roots: Option<Callback<TraceRoots>>,
     /// The number of slots in each range of roots, by its address.
     pub(crate) roots: Mutex<BTreeMap<usize, usize>>,
@@ -58,19 +57,13 @@ pub(crate) struct Common {
 impl Common {
     pub(crate) fn around_fork<T>(&self, fork: impl FnOnce() -> T) -> T {
         let _locks = (self.roots.lock(), self.types.lock(), self.threads.lock());
-        roots::around_fork(fork)
+        fork()
     }
 }
 
 impl Heap {
     pub(crate) fn precise<R: gleaner_precise::Runtime>(&self) -> &gleaner_precise::Heap<R> {
         self.precise.downcast_ref().expect("the runtime is that of the heap's encoding")
-    }
-}
-
-impl Drop for Heap {
-    fn drop(&mut self) {
-        roots::forget_heap(&self.common);
     }
 }
 
@@ -116,7 +109,6 @@ unsafe extern "C" fn gleaner_heap_new_sized(given: *const HeapOptions, size: usi
         let common = Arc::new(Common {
             encoding: Encoding::new(is_compressed, given.tags),
             tags: given.tags,
-            verifies: options.settings().verify,
             trace_roots: Callback::new(given.trace_roots, given.data),
             roots: Mutex::default(),
             types: Mutex::default(),
@@ -124,7 +116,6 @@ unsafe extern "C" fn gleaner_heap_new_sized(given: *const HeapOptions, size: usi
         });
         with_door!(common.encoding, R => {
             let precise = gleaner_precise::Heap::<R>::new(Door(Arc::clone(&common), PhantomData), options)?;
-            roots::note_heap(&common, precise.addresses());
             Ok(Heap { precise: Box::new(precise), common })
         })
     })

@@ -13,6 +13,7 @@ mod lifetimes;
 mod observe;
 mod roots;
 mod runtime;
+mod table;
 mod thread;
 mod types;
 

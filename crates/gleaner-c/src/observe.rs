@@ -1,12 +1,56 @@
-//! Statistics.
+//! Listeners, snapshots and statistics.
 
+use std::ffi::{CStr, OsStr, c_char};
+use std::os::unix::ffi::OsStrExt;
 use std::ptr::NonNull;
 use std::time::Duration;
 
-use crate::error::{Status, required, status};
+use gleaner_core::observe::Listeners;
+use gleaner_core::observe::c::{CListener, CThreadListener};
+
+use crate::error::{Status, or_abort, required, status};
 use crate::growable::Growable;
 use crate::heap::Heap;
 use crate::runtime::with_door;
+use crate::thread::{Thread, with_mutator};
+
+fn listeners<'a>(function: &str, heap: Option<&'a Heap>) -> &'a Listeners {
+    let heap = or_abort(function, || required(heap, "heap"));
+    with_door!(heap.common.encoding, R => heap.precise::<R>().listeners())
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gleaner_set_listener(heap: Option<&Heap>, listener: CListener) -> CListener {
+    listener.install(listeners("gleaner_set_listener", heap))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gleaner_get_listener(heap: Option<&Heap>) -> CListener {
+    CListener::of(listeners("gleaner_get_listener", heap))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gleaner_set_thread_listener(heap: Option<&Heap>, listener: CThreadListener) -> CThreadListener {
+    listener.install(listeners("gleaner_set_thread_listener", heap))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gleaner_get_thread_listener(heap: Option<&Heap>) -> CThreadListener {
+    CThreadListener::of(listeners("gleaner_get_thread_listener", heap))
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gleaner_write_snapshot(
+    thread: Option<&Thread>,
+    path: Option<NonNull<c_char>>,
+) -> Status {
+    status(|| {
+        // SAFETY: the header's contract.
+        let path = OsStr::from_bytes(unsafe { CStr::from_ptr(required(path, "path")?.as_ptr()) }.to_bytes());
+        with_mutator!(thread, |mutator| mutator.write_snapshot(path))
+            .map_err(|error| Status::SystemError.because(format_args!("cannot write {path:?}: {error}")))
+    })
+}
 
 #[repr(C)]
 struct Statistics {

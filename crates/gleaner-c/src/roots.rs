@@ -1,18 +1,14 @@
 //! The shadow stack, ranges of roots, and the callbacks that report others.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::ffi::c_void;
-use std::ops::Range;
 use std::ptr::{self, NonNull};
-use std::sync::LazyLock;
 
-use gleaner_core::sync::Mutex;
 use gleaner_precise::{AmbiguousRoots, Slots};
 
-use crate::error::{Result, Status, or_abort, required, status};
+use crate::error::{Status, required, status};
 use crate::heap::Common;
-use crate::thread::Thread;
+use crate::thread::{Thread, with_mutator};
 
 pub(crate) type TraceRoots = unsafe extern "C" fn(*mut c_void, &mut Slots<'_>);
 pub(crate) type TraceAmbiguous = unsafe extern "C" fn(*mut c_void, &mut AmbiguousRoots<'_>);
@@ -54,12 +50,12 @@ pub(crate) struct ThreadRoots {
 unsafe impl Send for ThreadRoots {}
 
 impl ThreadRoots {
-    pub(crate) fn trace(&self, heap: &Common, slots: &mut Slots<'_>) {
+    pub(crate) fn trace(&self, slots: &mut Slots<'_>) {
         // SAFETY: the thread is stopped, and by the header's contract its frames and callback are valid.
         unsafe {
             let mut next = *self.frames;
             while let Some(frame) = next.as_ref() {
-                heap.report_roots(slots, frame.slots, frame.count);
+                gleaner_report(slots, frame.slots, frame.count);
                 next = frame.previous;
             }
             self.trace.inspect(|callback| (callback.function)(callback.data, slots));
@@ -77,68 +73,11 @@ impl Common {
         // SAFETY: the header's contract. Only running threads remove ranges, so they outlast the pause.
         unsafe {
             for (&first, &count) in self.roots.lock().iter() {
-                self.report_roots(slots, ptr::with_exposed_provenance_mut(first), count);
+                gleaner_report(slots, ptr::with_exposed_provenance_mut(first), count);
             }
             self.trace_roots.inspect(|callback| (callback.function)(callback.data, slots));
         }
     }
-
-    /// # Safety
-    /// The slots must be roots of this heap, which is stopped.
-    unsafe fn report_roots(&self, slots: &mut Slots<'_>, first: *mut u64, count: usize) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            if self.verifies {
-                or_abort("verify", || self.check_roots(first, count));
-            }
-            gleaner_report(slots, first, count);
-        }
-    }
-
-    /// The collector would take another heap's object for a number, and leave the root to go stale.
-    ///
-    /// # Safety
-    /// The slots must be readable.
-    unsafe fn check_roots(&self, first: *const u64, count: usize) -> Result<()> {
-        let heaps = HEAPS.lock();
-        for slot in (0..count).map(|index| first.wrapping_add(index)) {
-            // SAFETY: the caller's promise.
-            let address = self.tags.strip(unsafe { slot.read_unaligned() }) as usize;
-            let nearest = heaps.range(..=address).next_back();
-            if nearest.is_some_and(|(_, heap)| address < heap.end && heap.identity != self.identity()) {
-                return Err(Status::WrongHeap.because(format_args!(
-                    "the root at {slot:p} refers to {address:#x}, in another heap: a root must be given to the \
-                     heap that holds its object"
-                )));
-            }
-        }
-        Ok(())
-    }
-
-    fn identity(&self) -> usize {
-        ptr::from_ref(self).addr()
-    }
-}
-
-struct KnownHeap {
-    end: usize,
-    identity: usize,
-}
-
-/// Every C heap in the process, by its lowest address.
-static HEAPS: LazyLock<Mutex<BTreeMap<usize, KnownHeap>>> = LazyLock::new(Mutex::default);
-
-pub(crate) fn note_heap(heap: &Common, addresses: Range<usize>) {
-    HEAPS.lock().insert(addresses.start, KnownHeap { end: addresses.end, identity: heap.identity() });
-}
-
-pub(crate) fn forget_heap(heap: &Common) {
-    HEAPS.lock().retain(|_, known| known.identity != heap.identity());
-}
-
-pub(crate) fn around_fork<T>(fork: impl FnOnce() -> T) -> T {
-    let _heaps = HEAPS.lock();
-    fork()
 }
 
 #[unsafe(no_mangle)]
@@ -148,15 +87,22 @@ unsafe extern "C" fn gleaner_add_roots(
     size: usize,
 ) -> Status {
     status(|| {
-        let (entry, first) = (Thread::enter(thread)?, required(slots, "slots")?.as_ptr());
+        let first = required(slots, "slots")?.as_ptr();
         if !size.is_multiple_of(8) || size > isize::MAX as usize {
             return Err(Status::BadArgument.because(format_args!(
                 "{size} bytes is not a whole number of 64-bit slots: pass the size, not the count"
             )));
         }
         // SAFETY: the header's contract.
-        unsafe { entry.common().check_roots(first, size / 8) }?;
-        match entry.common().roots.lock().entry(first.expose_provenance()) {
+        let mut words = (0..size / 8).map(|index| unsafe { first.add(index).read_unaligned() });
+        if let Some(word) =
+            with_mutator!(thread, |mutator| words.find(|&word| mutator.heap().is_foreign(word)))
+        {
+            return Err(Status::WrongHeap.because(format_args!(
+                "a root holds {word:#x}, which is in another heap: give it to the heap that holds its object"
+            )));
+        }
+        match Thread::enter(thread)?.common().roots.lock().entry(first.expose_provenance()) {
             Entry::Vacant(place) => _ = place.insert(size / 8),
             Entry::Occupied(_) => {
                 return Err(Status::InUse.because(format_args!("the roots at {first:p} were added already")));

@@ -78,7 +78,7 @@ unsafe impl<S: Slot, const TAGGED: bool> Runtime for Door<S, TAGGED> {
     }
 
     fn trace_thread_roots(&self, roots: &mut ThreadRoots, slots: &mut Slots<'_>) {
-        roots.trace(&self.0, slots);
+        roots.trace(slots);
     }
 
     fn trace_global_roots(&self, slots: &mut Slots<'_>) {

@@ -115,6 +115,7 @@ pub(crate) struct Type {
     inline_lengths: usize,
     pub(crate) info: TypeInfo,
     heap: *const Common,
+    can_hold_table: bool,
     far: Vec<usize>,
     far_in_elements: Vec<usize>,
     trace: Option<Trace>,
@@ -211,6 +212,7 @@ impl Type {
             inline_lengths: if is_inline && has_elements { INLINE_LENGTHS } else { 0 },
             info,
             heap: Arc::as_ptr(heap),
+            can_hold_table: body.near & 1 != 0 && weak_slots == 0,
             far: body.far,
             far_in_elements: element.far,
             trace: layout.trace,
@@ -235,6 +237,16 @@ impl Type {
         }
         let name = self.info.name();
         Err(Status::WrongHeap.because(format_args!("type `{name}` is another heap's: define it in each")))
+    }
+
+    pub(crate) fn check_table(&self) -> Result<()> {
+        if self.can_hold_table {
+            return Ok(());
+        }
+        let name = self.info.name();
+        Err(Status::BadType.because(format_args!(
+            "`{name}` cannot hold a table: its first slot must be in its bitmap, and not weak"
+        )))
     }
 
     /// # Safety

@@ -198,6 +198,16 @@ TEST_ABORTS(verify_finds_a_missed_root, "dangling reference*`vector`*at offset 1
     collect_in_turn(0);
 }
 
+TEST_ABORTS(verify_finds_a_skipped_field, "skipped field*`forgetful`*at offset 16*dangling reference") {
+    start("heap=4m,verify");
+    set_root(0, gleaner_new(self, DEFINE(.name = "forgetful", .size = 24, .trace = no_slots), 24));
+    box *skipped = new_box(1);
+    store_word(slot_at(root(0), 16, 0), encode(skipped));
+    collect_in_turn(0);
+    set_root(1, get(root(0), 0));
+    collect_in_turn(0);
+}
+
 TEST_ABORTS(a_store_of_the_wrong_width, "this heap's slots need gleaner_store") {
     start("heap=4m");
     gleaner_store32_slow(self, slot_at(new_vector(1), 16, 0), 0);

@@ -18,7 +18,7 @@ pub static LIBRARIES: LazyLock<PathBuf> = LazyLock::new(|| {
 
 /// Returns what the command printed.
 pub fn succeed(command: &mut Command) -> String {
-    let output = command.env_remove("GLEANER_OPTIONS").output().unwrap();
+    let output = command.output().unwrap();
     assert!(
         output.status.success(),
         "{command:?}: {}\n{}",
@@ -30,4 +30,36 @@ pub fn succeed(command: &mut Command) -> String {
 
 pub fn scratch(name: &str) -> PathBuf {
     Path::new(SCRATCH).join(format!("gleaner-c-{name}"))
+}
+
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(CRATE).join("../..").join(path)
+}
+
+pub fn compiler() -> Command {
+    let mut command = Command::new(std::env::var_os("CC").unwrap_or("cc".into()));
+    command.args(["-std=c11", "-O2", "-Wall", "-Wextra", "-Wpedantic", "-Werror", "-I"]);
+    command.arg(Path::new(CRATE).join("include"));
+    command
+}
+
+/// Runs a program that is linked to the shared library, with no options from the environment.
+pub fn launch(program: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().env("LD_LIBRARY_PATH", &*LIBRARIES);
+    command
+}
+
+/// Builds one file, and returns what launches the program.
+pub fn compile(name: &str, source: &Path, flags: &[&str]) -> impl Fn() -> Command + use<> {
+    let program = scratch(name);
+    succeed(
+        compiler()
+            .args(flags)
+            .arg(source)
+            .arg(LIBRARIES.join("libgleaner.so"))
+            .args(["-pthread", "-o"])
+            .arg(&program),
+    );
+    move || launch(&program)
 }

@@ -1,4 +1,5 @@
 //! Tests the header and the libraries from C.
 
 mod build;
+mod programs;
 mod suite;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use crate::build::{CRATE, LIBRARIES, scratch, succeed};
+use crate::build::{CRATE, LIBRARIES, launch, scratch, succeed};
 
 static SUITE: LazyLock<PathBuf> = LazyLock::new(|| {
     let (script, program) = (Path::new(CRATE).join("tests/c/build"), scratch("suite"));
@@ -14,8 +14,7 @@ static SUITE: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 fn suite() -> Command {
-    let mut command = Command::new(&*SUITE);
-    command.env_clear().env("LD_LIBRARY_PATH", &*LIBRARIES);
+    let mut command = launch(&SUITE);
     // `mallinfo2` counts what the cache holds as in use.
     command.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
     command
@@ -55,4 +54,4 @@ macro_rules! files {
         }
     )*};
 }
-files!(errors, jit, lifetimes, process, types);
+files!(errors, jit, lifetimes, observe, process, tables, types);

@@ -1,0 +1,1 @@
+../../gleaner-core/include/gleaner-events.h

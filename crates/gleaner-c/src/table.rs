@@ -1,0 +1,126 @@
+//! Weak tables.
+
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+
+use gleaner_precise::{Mutator, Runtime, WeakTable};
+
+use crate::barrier::Width;
+use crate::error::{Result, Status, or_abort, required, status};
+use crate::thread::{Thread, object_in, with_mutator};
+use crate::types::Type;
+
+/// # Safety
+/// The header's contract for a table.
+unsafe fn table_in<R: Runtime>(mutator: &Mutator<R>, holder: *const c_void) -> Result<WeakTable<'_, R>> {
+    let holder = object_in(mutator, holder)?;
+    // SAFETY: the caller's promise, and the type was just checked.
+    unsafe {
+        Type::of(holder).check_table()?;
+        Ok(WeakTable::of(mutator, holder))
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gleaner_table_find(
+    thread: Option<&Thread>,
+    table: *const c_void,
+    hash: u64,
+    matches: Option<unsafe extern "C" fn(*mut c_void, u64) -> bool>,
+    data: *mut c_void,
+) -> u64 {
+    or_abort("gleaner_table_find", || {
+        let matches = required(matches, "matches")?;
+        with_mutator!(thread, |mutator| {
+            // SAFETY: the header's contract.
+            let found = unsafe { table_in(mutator, table)?.find(hash, |key| matches(data, key.widen())) };
+            Ok(found.map_or(0, Width::widen))
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gleaner_table_get(
+    thread: Option<&Thread>,
+    table: *const c_void,
+    hash: u64,
+    key: u64,
+    value: Option<&mut MaybeUninit<u64>>,
+) -> bool {
+    let found = or_abort("gleaner_table_get", || {
+        with_mutator!(thread, |mutator| {
+            // SAFETY: the header's contract.
+            Ok(unsafe { table_in(mutator, table) }?.get(hash, Width::narrow(key)?).map(Width::widen))
+        })
+    });
+    value.zip(found).map(|(value, found)| value.write(found));
+    found.is_some()
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gleaner_table_set(
+    thread: Option<&Thread>,
+    table: *const c_void,
+    hash: u64,
+    key: u64,
+    value: u64,
+) -> Status {
+    status(|| {
+        with_mutator!(thread, |mutator| {
+            let (key, value) = (Width::narrow(key)?, Width::narrow(value)?);
+            let no_key =
+                || Status::BadArgument.because(format_args!("the key {key:#x} is no object of this heap"));
+            let held = [
+                Some(object_in(mutator, table)?),
+                Some(mutator.referent(key).ok_or_else(no_key)?),
+                mutator.referent(value),
+            ];
+            // SAFETY: the header's contract. The three objects are pinned across any collection.
+            unsafe {
+                let outcome = table_in(mutator, table)?.insert(hash, key, value);
+                if outcome.is_ok() || required(thread, "thread")?.polls_only.get() {
+                    return Ok(outcome?);
+                }
+                let _pins = held.map(|object| object.map(|object| mutator.pin(object)));
+                let holder = object_in(mutator, table)?;
+                Ok(mutator.retry(|mutator| WeakTable::of(mutator, holder).insert(hash, key, value))?)
+            }
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gleaner_table_remove(
+    thread: Option<&Thread>,
+    table: *const c_void,
+    hash: u64,
+    key: u64,
+) -> bool {
+    or_abort("gleaner_table_remove", || {
+        with_mutator!(thread, |mutator| {
+            // SAFETY: the header's contract.
+            Ok(unsafe { table_in(mutator, table) }?.remove(hash, Width::narrow(key)?).is_some())
+        })
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gleaner_table_each(
+    thread: Option<&Thread>,
+    table: *const c_void,
+    visit: Option<unsafe extern "C" fn(*mut c_void, u64, u64)>,
+    data: *mut c_void,
+) {
+    or_abort("gleaner_table_each", || {
+        let visit = required(visit, "visit")?;
+        with_mutator!(thread, |mutator| {
+            // SAFETY: the header's contract.
+            unsafe {
+                table_in(mutator, table)?
+                    .entries()
+                    .for_each(|(key, value)| visit(data, key.widen(), value.widen()))
+            };
+            Ok(())
+        })
+    })
+}

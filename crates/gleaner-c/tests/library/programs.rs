@@ -1,0 +1,92 @@
+//! The header by itself, and the C programs elsewhere in the repository.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::process::Command;
+
+use crate::build::{LIBRARIES, compile, compiler, repository, scratch, succeed};
+
+fn read(path: &str) -> String {
+    fs::read_to_string(repository(path)).unwrap()
+}
+
+/// The text of each block of C in a page.
+fn c_blocks(page: &str) -> Vec<String> {
+    read(page).split("```c\n").skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn the_header_declares_what_the_library_exports() {
+    let exports = succeed(
+        Command::new("nm").args(["--dynamic", "--defined-only"]).arg(LIBRARIES.join("libgleaner.so")),
+    );
+    let exported: BTreeSet<_> = exports.lines().filter_map(|line| line.split(' ').next_back()).collect();
+    let header = read("crates/gleaner-c/include/gleaner.h");
+    let prototypes = header.lines().filter(|line| line.starts_with(char::is_alphabetic));
+    let declared: BTreeSet<_> = prototypes
+        .filter(|line| !line.starts_with("static") && !line.starts_with("typedef"))
+        .filter_map(|line| line.split_once('(')?.0.split([' ', '*']).next_back())
+        .collect();
+    assert_eq!(declared, exported);
+}
+
+#[test]
+fn the_header_is_strict_c11() {
+    let flags =
+        ["-fsyntax-only", "-Wconversion", "-Wshadow", "-Wstrict-prototypes", "-Wcast-qual", "-x", "c"];
+    succeed(compiler().args(flags).arg(repository("crates/gleaner-c/include/gleaner.h")));
+}
+
+#[test]
+fn the_example_prints_what_it_should() {
+    let program = compile("example", &repository("examples/c/symbols.c"), &[]);
+    for options in ["workers=1", "workers=3,verify,stress=20011"] {
+        assert_eq!(succeed(program().env("GLEANER_OPTIONS", options)), read("examples/c/symbols.expected"));
+    }
+}
+
+#[test]
+fn the_ports_give_the_specified_checksums_and_compression_saves_memory() {
+    let specification = read("docs/workloads.md");
+    let ports =
+        [&[][..], &["-DSCAN_STACK"], &["-DCOMPRESSED"], &["-DCOMPRESSED", "-DSCAN_STACK"]].map(|flags| {
+            compile(&format!("port{}", flags.concat()), &repository("benchmarks/c/workloads.c"), flags)
+        });
+    for (workload, most_percent) in [("trees", 76), ("splay", 91)] {
+        let row =
+            specification.lines().find(|row| row.starts_with(&format!("| {workload} | small |"))).unwrap();
+        let [full, _, compressed, _] = ports.each_ref().map(|port| {
+            let report = succeed(port().args([workload, "small", "heap=24m", "live"]));
+            assert!(report.contains(row.split('`').nth(1).unwrap()), "{report}");
+            report.rsplit(':').next().unwrap().trim_end_matches(['}', '\n']).parse::<u64>().unwrap()
+        });
+        assert!(
+            compressed > 0 && compressed * 100 <= full * most_percent,
+            "{workload}: {compressed} of {full}"
+        );
+    }
+}
+
+/// A block with a `main` ends a program. The blocks that follow it may use all but that.
+#[test]
+fn the_guides_compile_and_run() {
+    for page in ["guide-c", "from-libgc"] {
+        let (mut before, mut programs) = (String::new(), 0);
+        for block in c_blocks(&format!("docs/{page}.md")) {
+            let Some((rest, _)) = block.split_once("int main(") else {
+                before += &block;
+                continue;
+            };
+            let source = scratch(&format!("{page}.c"));
+            fs::write(&source, before.clone() + &block).unwrap();
+            let program = compile(page, &source, &["-Wno-unused-function", "-Wno-unused-variable"]);
+            succeed(program().env("GLEANER_OPTIONS", "verify"));
+            (before, programs) = (before + rest, programs + 1);
+        }
+        assert!(programs > 0, "{page} has no program");
+        fs::write(scratch(&format!("{page}.c")), before).unwrap();
+        succeed(
+            compiler().args(["-fsyntax-only", "-Wno-unused-function"]).arg(scratch(&format!("{page}.c"))),
+        );
+    }
+}
