@@ -114,6 +114,33 @@ fn ephemerons() {
     );
 }
 
+/// Young pauses in which ten coroutines were resumed, beside none and many that stay parked.
+fn coroutines() {
+    const RESUMED: usize = 10;
+    let mut heaps = [RESUMED, RESUMED + 100_000].map(|count| {
+        let (mut m, log) = start::<u64>(options("heap=512m,eden=4m"), 1);
+        let all = m.make(Shape::Array, count, 0);
+        (0..count).for_each(|index| m.set(all, index, Some(m.make(Shape::Owner, 8, 0))));
+        m.set_root(0, Some(all));
+        m.collect(Request::Full);
+        (m, log)
+    });
+    let mut pauses = [Vec::new(), Vec::new()];
+    for _ in 0..1000 {
+        for ((m, log), pauses) in heaps.iter_mut().zip(&mut pauses) {
+            let coroutine = |index| m.get(m.root(0).unwrap(), index).unwrap();
+            (0..RESUMED).for_each(|index| m.set(coroutine(index), 0, Some(m.tree(4, 1))));
+            m.collect(Request::Young);
+            pauses.push(log.lock().unwrap().last().unwrap().pause);
+        }
+    }
+    let [few, many] = pauses.map(median);
+    println!(
+        "young pause: {few:.1?} with no parked coroutine, {many:.1?} with 100,000, {:.2} times",
+        many.div_duration_f64(few)
+    );
+}
+
 fn spike() {
     type Wait = fn(&mut Mutator<Test<u64>>);
     const TICK: Duration = Duration::from_millis(20);
@@ -140,12 +167,13 @@ fn spike() {
 }
 
 fn main() {
-    let all: [(&str, fn()); 6] = [
+    let all: [(&str, fn()); 7] = [
         ("startup", startup),
         ("parallel", parallel),
         ("old-size", old_size),
         ("fill", fill),
         ("ephemerons", ephemerons),
+        ("coroutines", coroutines),
         ("spike", spike),
     ];
     let wanted: Vec<String> = std::env::args().skip(1).filter(|argument| argument != "--bench").collect();
