@@ -1,0 +1,1 @@
+"""Measures Gleaner beside its peers. `scripts/compare` is the command."""

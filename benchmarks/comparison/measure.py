@@ -1,0 +1,81 @@
+"""Interleaved runs, with every checksum checked."""
+
+import json
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from statistics import geometric_mean, median
+
+from .cases import Case
+from .collectors import DROP_IN, Collector, Setup
+from .memory import touch_free_memory
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    resident_mib: float
+    full_collections: int | None
+    stall_ms: float | None
+
+
+# The runs of one collector on one workload, or why there are none.
+Cell = list[Run] | str
+# By collector and workload.
+Results = dict[str, dict[str, Cell]]
+
+
+def run_once(collector: Collector, case: Case, setup: Setup, timeout: float) -> Run | str:
+    touch_free_memory((case.heap_mib or 3 * case.live_mib) + 200)
+    which = f"compare: {collector.name} on {case.workload}"
+    try:
+        done = subprocess.run(collector.command(case), capture_output=True, text=True, timeout=timeout)
+    except subprocess.TimeoutExpired:
+        return f"over {timeout} s"
+    finally:
+        ran_on_drop_in = setup.witness.exists()
+        if ran_on_drop_in:
+            setup.witness.rmdir()
+    if ran_on_drop_in != (collector.name == DROP_IN):
+        sys.exit(f"{which} ran on the wrong library")
+    # A Java thread that runs out of memory dies alone, and the process still succeeds.
+    if re.search("out ?of ?memory", done.stderr, re.IGNORECASE) and (
+        done.returncode != 0 or "OutOfMemoryError" in done.stderr
+    ):
+        return "out of memory"
+    line = re.search(r"^\{.*\}", done.stdout, re.MULTILINE)
+    if done.returncode != 0 or not line:
+        sys.exit(f"{which} failed with status {done.returncode}:\n{done.stderr}")
+    report = json.loads(line[0])
+    if report["checksum"] != case.checksum:
+        sys.exit(f"{which} gave the checksum {report['checksum']}, not {case.checksum}")
+    full = report.get("full_collections", collector.count_full(done.stdout))
+    return Run(report["seconds"], report["max_rss_mib"], full, report.get("max_stall_ms"))
+
+
+def measure(collectors: list[Collector], cases: list[Case], setup: Setup, runs: int, timeout: int) -> Results:
+    results: Results = {collector.name: {} for collector in collectors}
+    for turn in range(runs):
+        first = turn % len(collectors)
+        for case in cases:
+            for collector in collectors[first:] + collectors[:first]:
+                cells = results[collector.name]
+                earlier = cells.get(case.workload, [])
+                if isinstance(earlier, str) or collector.only not in (None, case.workload):
+                    continue
+                run = run_once(collector, case, setup, timeout)
+                cells[case.workload] = run if isinstance(run, str) else [*earlier, run]
+                outcome = run if isinstance(run, str) else f"{run.seconds:.2f} s"
+                print(f"[{turn + 1}/{runs}] {case.workload} on {collector.name}: {outcome}", file=sys.stderr)
+    return {name: cells for name, cells in results.items() if cells}
+
+
+def speed_ups(results: Results, ours: str, theirs: str) -> dict[str, float]:
+    """By workload, where both finished; and their geometric mean, if there are several."""
+    ratios = {
+        workload: median(run.seconds for run in other) / median(run.seconds for run in own)
+        for workload, own in results[ours].items()
+        if isinstance(own, list) and isinstance(other := results[theirs].get(workload), list)
+    }
+    return ratios | {"mean": geometric_mean(ratios.values())} if len(ratios) > 1 else ratios
