@@ -11,7 +11,7 @@ use fastrand::Rng;
 use gleaner_precise::observe::Statistics;
 use gleaner_precise::{Heap, HeapError, Options};
 use runtime::{Test, Width};
-use shadow::Shadow;
+use shadow::{Company, Shadow};
 
 const ROUNDS: usize = 24;
 /// With several threads, each is replaced this often while the others carry on.
@@ -20,13 +20,15 @@ const SHIFTS: usize = 2;
 pub fn run<S: Width>(options: Options, threads: usize, mut random: Rng) -> Result<Statistics, HeapError> {
     let heap = Heap::new(Test::<S>::default(), options)?;
     let owners = Mutex::new(Vec::new());
+    let company = if random.bool() { Company::Exact } else { Company::Ambiguous };
     let shift = |number: usize, random: Rng| {
-        let made = Shadow::new(&heap, (number as u64) << 32, random).play(ROUNDS / SHIFTS / 2, false, false);
+        let made =
+            Shadow::new(&heap, (number as u64) << 32, company, random).play(ROUNDS / SHIFTS / 2, false);
         owners.lock().unwrap().extend(made);
     };
     if threads == 1 {
         let steps_the_cycle = random.bool();
-        *owners.lock().unwrap() = Shadow::new(&heap, 0, random).play(ROUNDS, steps_the_cycle, true);
+        *owners.lock().unwrap() = Shadow::new(&heap, 0, Company::Alone, random).play(ROUNDS, steps_the_cycle);
     } else {
         thread::scope(|scope| {
             for lane in 0..threads {

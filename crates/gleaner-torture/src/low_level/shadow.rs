@@ -17,8 +17,20 @@ struct Twin {
     hash: Option<u64>,
 }
 
+/// Who else uses the heap. An ambiguous word may keep any thread's garbage: a stale word on a stack does,
+/// and so does half of a word where references are compressed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Company {
+    Alone,
+    /// No thread has ambiguous roots.
+    Exact,
+    /// Threads have ambiguous roots, so none can tell that all its garbage goes.
+    Ambiguous,
+}
+
 pub struct Shadow<S: Width> {
     mutator: Mutator<Test<S>>,
+    company: Company,
     random: Rng,
     twins: HashMap<u64, Twin>,
     roots: [Option<u64>; ROOTS],
@@ -45,9 +57,10 @@ fn is_weak(shape: Shape) -> bool {
 
 impl<S: Width> Shadow<S> {
     /// Attaches the calling thread, whose objects' ids count up from `first_id`.
-    pub fn new(heap: &Heap<Test<S>>, first_id: u64, mut random: Rng) -> Self {
+    pub fn new(heap: &Heap<Test<S>>, first_id: u64, company: Company, mut random: Rng) -> Self {
         Self {
             mutator: heap.attach(vec![S::default(); ROOTS]),
+            company,
             twins: HashMap::new(),
             roots: [None; ROOTS],
             made: first_id,
@@ -63,7 +76,7 @@ impl<S: Width> Shadow<S> {
     }
 
     /// Returns the ids of the owners that it made. `steps_the_cycle` is for a thread that is alone.
-    pub fn play(mut self, rounds: usize, steps_the_cycle: bool, is_alone: bool) -> Vec<u64> {
+    pub fn play(mut self, rounds: usize, steps_the_cycle: bool) -> Vec<u64> {
         for round in 0..rounds {
             (0..STEPS_PER_ROUND).for_each(|_| self.step());
             match self.random.u8(..9) {
@@ -73,20 +86,23 @@ impl<S: Width> Shadow<S> {
                 0 => self.mutator.collect(Request::Full),
                 1 => _ = self.mutator.collect_unless(|| self.random.bool()),
                 2..5 => self.mutator.collect(Request::Concurrent),
-                5 => self.hold_on_the_native_stack(),
+                5 if self.company != Company::Exact => self.hold_on_the_native_stack(),
                 _ => self.mutator.collect(Request::Young),
             }
             self.check();
         }
-        self.check_finalization();
-        let live = self.check_exactly();
-        // Otherwise another thread may be part of the way through the destructors.
-        if is_alone {
-            let dead = self.owners.iter().filter(|id| !live.contains(id)).count();
-            assert_eq!(self.mutator.heap().runtime().destroyed.lock().unwrap().len(), dead, "garbage stayed");
-        }
-        self.pinned.clear();
+        self.pinned.retain(|(.., pin)| pin.is_some());
         self.publish_words();
+        if self.company != Company::Ambiguous {
+            self.check_finalization();
+            let live = self.check_exactly();
+            // Otherwise another thread may be part of the way through the destructors.
+            if self.company == Company::Alone {
+                let dead = self.owners.iter().filter(|id| !live.contains(id)).count();
+                let destroyed = self.mutator.heap().runtime().destroyed.lock().unwrap().len();
+                assert_eq!(destroyed, dead, "garbage stayed");
+            }
+        }
         self.owners
     }
 
@@ -178,9 +194,10 @@ impl<S: Width> Shadow<S> {
                 0 if self.registered.insert(id_of(object)) => {
                     self.mutator.register_finalizer(object, &self.queue)
                 }
-                way => self
-                    .pinned
-                    .insert(0, (id_of(object), object, (way == 1).then(|| self.mutator.pin(object)))),
+                way => {
+                    let pin = (way == 1 || self.company == Company::Exact).then(|| self.mutator.pin(object));
+                    self.pinned.insert(0, (id_of(object), object, pin));
+                }
             }
         }
         self.pinned.truncate(6);
