@@ -1,11 +1,12 @@
-//! Faults on a schedule, for `gleaner torture`: refused system calls, and threads that are held up.
+//! Faults on a schedule, for `gleaner torture`: refused system calls, threads that are held up, and work
+//! that is shared too soon.
 //!
 //! The hooks are in every build, so that what is tested is what ships. They sit only beside system calls
 //! and locks, where one more load costs nothing. The schedule is the whole process's.
 
 use std::ops::Range;
 // Relaxed throughout: the schedule is set before the heap is made, and the counters only deal out numbers.
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 const LONGEST_DELAY_MICROS: u64 = 1000;
@@ -30,6 +31,7 @@ static SCHEDULES: [Schedule; 2] = [const {
 }; 2];
 /// The seed of the next delay, or zero for none.
 static DELAY: AtomicU64 = AtomicU64::new(0);
+static SHARES_EAGERLY: AtomicBool = AtomicBool::new(false);
 
 /// Makes the calls with these numbers fail. The process's first is 0.
 pub fn refuse(call: Call, numbers: Range<u64>) {
@@ -52,6 +54,15 @@ pub fn has_refused(call: Call) -> bool {
 pub(crate) fn is_refused(call: Call) -> bool {
     let Schedule { count, first_refused, end } = &SCHEDULES[call as usize];
     (first_refused.load(Relaxed)..end.load(Relaxed)).contains(&count.fetch_add(1, Relaxed))
+}
+
+/// From now on, every crew is [eager](crate::trace::Crew::set_eager).
+pub fn share_eagerly() {
+    SHARES_EAGERLY.store(true, Relaxed);
+}
+
+pub(crate) fn shares_eagerly() -> bool {
+    SHARES_EAGERLY.load(Relaxed)
 }
 
 /// From now on, holds threads up at random at each [`delay_point`].

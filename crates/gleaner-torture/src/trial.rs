@@ -2,9 +2,10 @@
 
 use std::fmt;
 use std::ops::AddAssign;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use fastrand::Rng;
-use gleaner::observe::Statistics;
+use gleaner::observe::{Event, Statistics, WorkerReport};
 use gleaner::{Bytes, Options};
 use gleaner_core::faults::{self, Call};
 use serde::{Deserialize, Serialize};
@@ -45,6 +46,7 @@ pub struct Trial {
     pub options: String,
     pub(crate) threads: usize,
     has_delays: bool,
+    shares_eagerly: bool,
 }
 
 impl Trial {
@@ -75,7 +77,8 @@ impl Trial {
                 options = format!("{options},{option}");
             }
         }
-        Self { seed, subject, options, threads, has_delays: random.u32(..4) == 0 }
+        let (has_delays, shares_eagerly) = (random.u32(..4) == 0, workers > 1 && random.bool());
+        Self { seed, subject, options, threads, has_delays, shares_eagerly }
     }
 
     /// Plays the trial, which must be the only one of this process.
@@ -89,8 +92,11 @@ impl Trial {
         if self.has_delays {
             faults::delay_threads(self.seed);
         }
+        if self.shares_eagerly {
+            faults::share_eagerly();
+        }
         let random = Rng::with_seed(self.seed).fork();
-        let options = Options::new().resolve()?;
+        let options = Options::new().listener(count_help).resolve()?;
         let tally = match self.subject {
             Subject::Safe => safe::run(options, self.threads, random)?.into(),
             Subject::FullWidth => low_level::run::<u64>(options, self.threads, random)?.into(),
@@ -101,15 +107,34 @@ impl Trial {
                 Tally { pauses, full_collections: pauses, ..Tally::default() }
             }
         };
-        Ok(Tally { mappings: faults::count(Call::Mapping), threads: faults::count(Call::Thread), ..tally })
+        Ok(Tally {
+            parallel_evacuations: PARALLEL_EVACUATIONS.load(Relaxed),
+            parallel_markings: PARALLEL_MARKINGS.load(Relaxed),
+            mappings: faults::count(Call::Mapping),
+            threads: faults::count(Call::Thread),
+            ..tally
+        })
+    }
+}
+
+static PARALLEL_EVACUATIONS: AtomicU64 = AtomicU64::new(0);
+static PARALLEL_MARKINGS: AtomicU64 = AtomicU64::new(0);
+
+fn count_help(event: &Event<'_>) {
+    let helped =
+        |workers: &[WorkerReport]| workers.iter().any(|worker| worker.index > 0 && worker.steals > 0);
+    if let Event::CollectionEnded(collection) = event {
+        PARALLEL_EVACUATIONS.fetch_add(helped(&collection.evacuation.workers).into(), Relaxed);
+        PARALLEL_MARKINGS.fetch_add(helped(&collection.markers).into(), Relaxed);
     }
 }
 
 impl fmt::Display for Trial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { seed, subject, options, threads, has_delays } = self;
+        let Self { seed, subject, options, threads, has_delays, shares_eagerly } = self;
         let delays = if *has_delays { ", delayed at random" } else { "" };
-        write!(f, "seed {seed} ({}; threads: {threads}{delays}; options: {options})", subject.name())
+        let eager = if *shares_eagerly { "; work shared eagerly" } else { "" };
+        write!(f, "seed {seed} ({}; threads: {threads}{delays}{eager}; options: {options})", subject.name())
     }
 }
 
@@ -124,6 +149,10 @@ pub struct Tally {
     pub mixed_pauses: u64,
     /// Those that were full collections.
     pub full_collections: u64,
+    /// The precise heap's pauses in which a second worker copied.
+    pub parallel_evacuations: u64,
+    /// Those in which a second worker marked.
+    pub parallel_markings: u64,
     /// Trials in which some object could not be copied.
     pub failed_evacuations: u64,
     /// Mappings that it asked the system for.
@@ -151,6 +180,8 @@ impl AddAssign for Tally {
         self.marking_cycles += other.marking_cycles;
         self.mixed_pauses += other.mixed_pauses;
         self.full_collections += other.full_collections;
+        self.parallel_evacuations += other.parallel_evacuations;
+        self.parallel_markings += other.parallel_markings;
         self.failed_evacuations += other.failed_evacuations;
         self.mappings += other.mappings;
         self.threads += other.threads;

@@ -119,6 +119,11 @@ impl Progress {
             out,
             "pauses: {pauses} (remark {marking_cycles}, mixed {mixed_pauses}, full {full_collections})"
         )?;
+        let Tally { parallel_evacuations, parallel_markings, .. } = tally;
+        writeln!(
+            out,
+            "precise pauses with help: copying {parallel_evacuations}, marking {parallel_markings}"
+        )?;
         writeln!(out, "runs with failed evacuation: {failed_evacuations}")?;
         if carried_on + gave_up > 0 {
             let runs = carried_on + gave_up;

@@ -5,7 +5,7 @@
 
 use std::io;
 
-use crate::sync::{Arc, AtomicUsize, Condvar, Mutex, Ordering, spin_loop, spins};
+use crate::sync::{Arc, AtomicBool, AtomicUsize, Condvar, Mutex, Ordering, spin_loop, spins};
 use crate::{fatal, os};
 
 /// Helpers usually finish within microseconds of the leader: sleeping for them would cost more.
@@ -33,6 +33,8 @@ struct Shared {
 /// A leader and `size - 1` helper threads, started when first needed and joined when dropped.
 pub struct Crew {
     size: usize,
+    /// Relaxed: it changes between traces.
+    is_eager: AtomicBool,
     shared: Arc<Shared>,
     /// Held throughout `run`, so there is one leader at a time.
     threads: Mutex<Vec<os::Spawned>>,
@@ -42,12 +44,22 @@ impl Crew {
     /// A crew of `size` workers, the leader included. No thread starts yet.
     pub fn new(size: usize) -> Self {
         assert!(size > 0, "a crew has a leader");
-        Self { size, shared: Arc::default(), threads: Mutex::default() }
+        Self { size, is_eager: AtomicBool::new(false), shared: Arc::default(), threads: Mutex::default() }
     }
 
     /// The number of workers, the leader included.
     pub fn size(&self) -> usize {
         self.size
+    }
+
+    /// Has tracers share even the least work, and wait for a helper to take it. That is slow, but without
+    /// it a small test graph is done before any helper wakes.
+    pub fn set_eager(&self, on: bool) {
+        self.is_eager.store(on, Ordering::Relaxed);
+    }
+
+    pub(super) fn is_eager(&self) -> bool {
+        self.is_eager.load(Ordering::Relaxed) || crate::faults::shares_eagerly()
     }
 
     /// Starts the helpers now, and says whether all of them started. If so, `run` never calls `malloc`.

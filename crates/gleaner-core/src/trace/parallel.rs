@@ -4,7 +4,7 @@
 //! alone, as a serial tracer, and calls the crew only once a backlog has lasted. From then on each
 //! worker pops from a private stack, and sets out a batch only while another is idle.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::sharing::Trays;
 use super::termination::Termination;
@@ -13,6 +13,11 @@ use crate::sync::{Arc, Mutex, Padded};
 
 /// Rounds of `STEPS` tasks that must end with work to spare before the crew is called.
 const ROUNDS_ALONE: usize = 16;
+/// With an eager crew: the tasks between two looks for an idle worker, and how often and how long the
+/// leader naps until a helper has taken its first batch.
+const EAGER_STEPS: usize = 32;
+const EAGER_NAPS: usize = 20;
+const EAGER_NAP: Duration = Duration::from_micros(20);
 
 /// Traces on the calling thread and, when that pays, on a [`Crew`].
 pub struct ParallelTracer<J: Job> {
@@ -43,8 +48,9 @@ impl<J: Job> ParallelTracer<J> {
     }
 
     /// Returns false if `stop` ended the trace with work left, all of it then with the leader.
-    fn trace_with_crew(&mut self, job: &J, stop: &mut dyn FnMut() -> bool) -> bool {
-        let team = Team { job, trays: &self.trays, termination: Termination::new() };
+    fn trace_with_crew(&mut self, job: &J, is_eager: bool, stop: &mut dyn FnMut() -> bool) -> bool {
+        let steps = if is_eager { EAGER_STEPS } else { STEPS };
+        let team = Team { job, steps, trays: &self.trays, termination: Termination::new() };
         let (worker, tasks) = self.leader.leader();
         team.trays.share(0, tasks);
         let help = |index: usize| {
@@ -56,7 +62,11 @@ impl<J: Job> ParallelTracer<J> {
                 (cost.worker, cost.helped) = (index, Some((joined, Instant::now())));
             }
         };
-        self.crew.run(&help, || team.work(0, worker, tasks, &mut self.leader_cost, stop));
+        self.crew.run(&help, || {
+            let naps = (0..EAGER_NAPS).take_while(|_| is_eager && team.trays.any_stocked());
+            naps.for_each(|_| std::thread::sleep(EAGER_NAP));
+            team.work(0, worker, tasks, &mut self.leader_cost, stop);
+        });
         for helper in &mut self.helpers {
             helper.get_mut().tasks.give_oldest(usize::MAX, tasks);
         }
@@ -70,6 +80,7 @@ impl<J: Job> ParallelTracer<J> {
 /// What the workers of one parallel phase have in common.
 struct Team<'a, J: Job> {
     job: &'a J,
+    steps: usize,
     trays: &'a Trays<J::Task>,
     termination: Termination,
 }
@@ -91,7 +102,7 @@ impl<J: Job> Team<'_, J> {
             }
             if !tasks.is_empty() || self.trays.take(index, tasks) {
                 crate::faults::delay_point();
-                self.job.trace_tasks::<true>(worker, tasks, STEPS);
+                self.job.trace_tasks::<true>(worker, tasks, self.steps);
                 if self.termination.anyone_idle() && self.trays.share(index, tasks) {
                     self.termination.announce_work();
                 }
@@ -128,18 +139,20 @@ impl<J: Job> Tracer<J> for ParallelTracer<J> {
     fn trace_until(&mut self, job: &J, stop: &mut dyn FnMut() -> bool) -> bool {
         self.trace_roots_only(job);
         let (worker, tasks) = self.leader.leader();
+        let is_eager = self.crew.is_eager();
+        let (rounds_alone, steps) = if is_eager { (1, 1) } else { (ROUNDS_ALONE, STEPS) };
         let mut backlogged_rounds = 0;
-        while backlogged_rounds < ROUNDS_ALONE {
+        while backlogged_rounds < rounds_alone {
             if tasks.is_empty() {
                 return true;
             }
             if stop() {
                 return false;
             }
-            job.trace_tasks::<false>(worker, tasks, STEPS);
+            job.trace_tasks::<false>(worker, tasks, steps);
             backlogged_rounds += usize::from(tasks.len() >= 2);
         }
-        self.trace_with_crew(job, stop)
+        self.trace_with_crew(job, is_eager, stop)
     }
 
     fn leader(&mut self) -> (&mut J::Worker, &mut Worklist<J::Task>) {

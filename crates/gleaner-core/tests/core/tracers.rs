@@ -140,6 +140,19 @@ fn helpers_steal_from_a_backlog() {
 }
 
 #[test]
+fn an_eager_crew_shares_a_tiny_graph() {
+    let (job, crew) = (Visit::binary_tree(31), Arc::new(Crew::new(2)));
+    crew.set_eager(true);
+    job.awaits_helper.store(true, Relaxed);
+    let mut tracer = tracer_for(&crew);
+    tracer.prepare(&job);
+    tracer.add_root(0);
+    tracer.trace_all(&job);
+    let flushed = release(&mut *tracer);
+    assert!(matches!(flushed[..], [(0, first), (1, second)] if first + second == 31), "{flushed:?}");
+}
+
+#[test]
 fn a_long_chain_needs_no_stack_and_no_helper() {
     let nodes = 1_000_000;
     let (job, mut tracer) =

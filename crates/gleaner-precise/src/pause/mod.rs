@@ -220,10 +220,12 @@ impl<R: Runtime> Pause<'_, R> {
         }
     }
 
-    /// Under `stress`, pauses go through every kind of collection and both ways of allocating.
+    /// Under `stress`, pauses go through every kind of collection and both ways of allocating, and some
+    /// share their work however little it is.
     fn next_stress<'o>(&mut self) -> Order<'o> {
         self.collector.stress_pauses += 1;
         let count = self.collector.stress_pauses;
+        self.heap.crew.set_eager(count % 7 == 3);
         self.collector.policy.try_direct(count % 23 >= 20);
         let is_between_cycles =
             self.heap.cycle.stage() == Stage::Idle && self.heap.cycle.candidates.lock().is_empty();
