@@ -1,10 +1,11 @@
 //! Objects that threads pass around and write to at the same time.
 
-use std::sync::Arc;
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
 use fastrand::Rng;
-use gleaner::{Bytes, Field, Full, Gc, Leaf, Lock, Root, Trace};
+use gleaner::{Bytes, Ephemeron, Field, FinalizationQueue, Full, Gc, Leaf, Lock, Pinned, Root, Trace, Weak};
 
 use super::Mutator;
 use super::witness::{Ledger, Witness};
@@ -13,7 +14,7 @@ const MAILBOXES: usize = 96;
 const LONGEST_NOTE: u64 = 12;
 const MOST_DRAFTS: usize = 2;
 /// The most that a parcel and its notes take in the heap.
-pub const PARCEL_SIZE: Bytes = Bytes::new(128 + (1 + MOST_DRAFTS) * 8 * (2 + LONGEST_NOTE as usize));
+pub const PARCEL_SIZE: Bytes = Bytes::new(192 + (2 + MOST_DRAFTS) * 8 * (2 + LONGEST_NOTE as usize));
 
 /// Words that follow from the first, so that any thread can check any note.
 type Note<'m> = Gc<'m, [u64]>;
@@ -25,6 +26,10 @@ pub struct Parcel<'m> {
     note: Field<Note<'m>>,
     /// Every thread that writes to it races to log it, and races the marker to trace it.
     drafts: Gc<'m, Lock<Vec<Note<'m>>>>,
+    /// The note before the present one. A thread that finds it alive may bring it back.
+    former: Field<Weak<'m, [u64]>>,
+    /// Its key is `drafts`, so it is never cleared while the parcel is held.
+    annex: Ephemeron<'m, Lock<Vec<Note<'m>>>, Note<'m>>,
     /// The first identity hash that any thread saw, or 0.
     hash: Leaf<AtomicU64>,
     witness: Leaf<Witness>,
@@ -38,14 +43,18 @@ fn note(m: &Mutator, first: u64) -> Result<Note<'_>, Full> {
     m.alloc_slice(note_length(first), |index| first.rotate_left(index as u32))
 }
 
+pub fn check_note(note: &[u64]) {
+    let expected = |first: u64| (0..note_length(first)).map(move |index| first.rotate_left(index as u32));
+    let is_whole = note.first().is_some_and(|&first| expected(first).eq(note.iter().copied()));
+    assert!(is_whole, "a note of {} words is damaged", note.len());
+}
+
 impl<'m> Parcel<'m> {
     pub fn check(&self, m: &Mutator, serial: u64) {
         assert!(self.serial == serial, "expected parcel {serial:x}, found {:x}", self.serial);
-        let expected = |first: u64| (0..note_length(first)).map(move |index| first.rotate_left(index as u32));
-        for note in self.drafts.read(m).iter().chain([&self.note.get()]) {
-            let is_whole = note.first().is_some_and(|&first| expected(first).eq(note.iter().copied()));
-            assert!(is_whole, "parcel {serial:x} has a damaged note of {} words", note.len());
-        }
+        let (key, annex) = self.annex.get(m).expect("an ephemeron with a live key was cleared");
+        assert!(Gc::ptr_eq(key, self.drafts), "parcel {serial:x} has an ephemeron with another key");
+        self.drafts.read(m).iter().chain([&self.note.get(), &annex]).for_each(|note| check_note(note));
         self.witness.0.check(serial)
     }
 
@@ -56,7 +65,14 @@ impl<'m> Parcel<'m> {
     }
 
     pub fn rewrite(&self, m: &'m Mutator, random: &mut Rng) -> Result<(), Full> {
-        let draft = note(m, random.u64(..))?;
+        let revived = self.former.get().upgrade(m).filter(|_| random.bool());
+        let draft = revived.map_or_else(|| note(m, random.u64(..)), Ok)?;
+        check_note(&draft);
+        if random.bool() {
+            self.annex.replace(m, draft).expect("an ephemeron with a live key was cleared");
+            return Ok(());
+        }
+        self.former.set(m, Weak::new(m, self.note.get())?);
         let mut drafts = self.drafts.write(m);
         drafts.push(draft);
         if drafts.len() > MOST_DRAFTS {
@@ -67,32 +83,59 @@ impl<'m> Parcel<'m> {
     }
 }
 
-pub struct Mailboxes(Root<Gc<'static, [Mailbox<'static>]>>);
+pub struct Mailboxes {
+    boxes: Root<Gc<'static, [Mailbox<'static>]>>,
+    /// Any thread may take back a dead parcel that another registered.
+    returned: FinalizationQueue<Parcel<'static>>,
+    /// The serial numbers of the registered parcels that have not been taken back.
+    registered: Mutex<HashSet<u64>>,
+}
 
 impl Mailboxes {
     pub fn new(m: &Mutator) -> Self {
-        Self(m.root(m.alloc_slice(MAILBOXES, |_| Mailbox::new(None)).expect("the heap is empty")))
+        let boxes = m.root(m.alloc_slice(MAILBOXES, |_| Mailbox::new(None)).expect("the heap is empty"));
+        Self { boxes, returned: FinalizationQueue::new(m), registered: Mutex::default() }
     }
 
-    /// Returns what is in some mailbox, which keeps it or gets a new parcel.
+    /// Pins a note that other threads may be using.
+    pub fn pin_a_note(&self, m: &Mutator, random: &mut Rng) -> Option<Pinned<[u64]>> {
+        Some(m.pin(self.boxes.get(m)[random.usize(..MAILBOXES)].get()?.note.get()))
+    }
+
+    /// Returns a parcel that has come back from the dead, or else what is in some mailbox, which keeps it or
+    /// gets a new parcel.
     pub fn visit<'m>(
         &'m self,
         m: &'m Mutator,
         ledger: &Arc<Ledger>,
         random: &mut Rng,
     ) -> Result<Option<Gc<'m, Parcel<'m>>>, Full> {
+        if let Some(parcel) = self.returned.pop(m) {
+            assert!(self.registered.lock().unwrap().remove(&parcel.serial), "a parcel came back twice");
+            return Ok(Some(parcel));
+        }
         // Most visits go to the first few, where threads collide; the rest hold parcels that grow old.
         let busy = random.usize(1..=MAILBOXES);
-        let mailbox = &self.0.get(m)[random.usize(..busy) * busy / MAILBOXES];
+        let mailbox = &self.boxes.get(m)[random.usize(..busy) * busy / MAILBOXES];
         if random.bool() {
             return Ok(mailbox.get());
         }
         let serial = random.u64(..);
-        let note = Field::new(note(m, serial)?);
-        let drafts = m.try_alloc(Lock::new(Vec::new()))?;
-        let witness = Leaf(ledger.witness(serial));
-        let parcel =
-            Some(m.try_alloc(Parcel { serial, note, drafts, hash: Leaf(AtomicU64::new(0)), witness })?);
+        let (first, drafts) = (note(m, serial)?, m.try_alloc(Lock::new(Vec::new()))?);
+        let parcel = m.try_alloc(Parcel {
+            serial,
+            note: Field::new(first),
+            drafts,
+            former: Field::new(Weak::new(m, first)?),
+            annex: Ephemeron::new(m, drafts, note(m, !serial)?)?,
+            hash: Leaf(AtomicU64::new(0)),
+            witness: Leaf(ledger.witness(serial)),
+        })?;
+        if random.u32(..8) == 0 {
+            self.registered.lock().unwrap().insert(serial);
+            self.returned.register(m, parcel);
+        }
+        let parcel = Some(parcel);
         if random.bool() {
             return Ok(mailbox.swap(m, parcel));
         }

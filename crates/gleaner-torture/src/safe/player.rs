@@ -10,6 +10,7 @@ use super::audit::{Audit, Known, audit};
 use super::changes::Graph;
 use super::halt::Halt;
 use super::objects::Value;
+use super::parcel::check_note;
 use super::shadow::{Kind, Model, Shadow, Shape};
 use super::{Mutator, Table};
 use crate::trial::pick;
@@ -132,16 +133,21 @@ impl Player {
         Ok(())
     }
 
-    /// Leaves a handle as an object's only root while pauses may go on without this thread.
+    /// Leaves a handle as an object's only root, and reads a pinned one, while pauses may go on without
+    /// this thread.
     fn hold_in_a_handle(&mut self, m: &mut Mutator, table: &Table) -> Result<(), Halt> {
         let Known { value: Value::Node(node), model } = self.graph(m, table).chain()? else {
             unreachable!("a chain starts with a node")
         };
-        let handle = m.handle(node);
+        let (handle, pinned) = (m.handle(node), table.mailboxes.pin_a_note(m, &mut self.random));
         match self.random.u32(..4) {
             0 => m.collect(Request::Young),
-            _ => m.blocking(thread::yield_now),
+            _ => m.blocking(|| {
+                thread::yield_now();
+                pinned.as_deref().map(check_note);
+            }),
         }
+        pinned.as_deref().map(check_note);
         let known = Known { value: Value::Node(handle.get(m)), model }.check(m, &self.shadow);
         self.graph(m, table).hold(known);
         Ok(())
