@@ -100,8 +100,8 @@ pub enum ThreadEvent {
 /// Hears a heap's events.
 ///
 /// It is called on the thread that leads the collection, and for object events on several workers at
-/// once. It may read statistics and change listeners. It must not otherwise use the heap, or wait for a
-/// thread that does, and a panic in it aborts the process.
+/// once. It may read statistics and change listeners. It must not otherwise use the heap, drop the last
+/// handle to it, or wait for a thread that uses it, and a panic in it aborts the process.
 pub trait Listener: Any + Send + Sync {
     /// Called for each event.
     fn event(&self, event: &Event<'_>);

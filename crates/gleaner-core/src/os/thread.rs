@@ -15,6 +15,12 @@ const STACK_BYTES: usize = 2 << 20;
 pub struct Spawned(libc::pthread_t);
 
 impl Spawned {
+    /// Whether it is the calling thread.
+    pub fn is_current(&self) -> bool {
+        // SAFETY: it has no preconditions.
+        self.0 == unsafe { libc::pthread_self() }
+    }
+
     /// Waits for it to end.
     pub fn join(self) {
         // SAFETY: the thread is joinable, and this consumes its only handle.

@@ -86,6 +86,12 @@ impl Background {
         self.dismissed.store(true, Relaxed);
         let threads = std::mem::take(&mut state.threads);
         drop(state);
+        // Going on would destroy every object in the middle of a pause that is tracing them.
+        if threads.iter().any(os::Spawned::is_current) {
+            gleaner_core::fatal::abort(format_args!(
+                "a listener dropped the last handle to its own heap: keep one outside it while the heap is in use"
+            ));
+        }
         self.alarm.notify_all();
         threads.into_iter().for_each(os::Spawned::join);
     }

@@ -1,13 +1,14 @@
 //! Threads that misbehave, and forking.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::mpsc;
+use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
 use gleaner_precise::Request;
+use gleaner_precise::observe::Event;
 
 use crate::runtime::{Program, options, start};
-use crate::{in_child, passes_alone};
+use crate::{aborts_saying, in_child, passes_alone};
 
 #[test]
 fn a_thread_that_does_not_stop_is_named_and_the_pause_goes_on() {
@@ -78,5 +79,26 @@ fn the_child_of_a_fork_collects_in_every_way() {
             done.store(true, Relaxed);
             drop(m);
         });
+    });
+}
+
+#[test]
+fn a_listener_cannot_tear_down_its_heap_in_a_pause() {
+    aborts_saying(&["a listener dropped the last handle"], || {
+        let ((give, given), tester) = (mpsc::channel(), std::thread::current().id());
+        let given = Mutex::new(given);
+        let listener = move |_: &Event<'_>| {
+            if std::thread::current().id() != tester {
+                drop(given.lock().unwrap().recv());
+            }
+        };
+        let (mut m, _) = start::<u64>(options("heap=8m,workers=2").listener(listener), 1);
+        m.set_root(0, Some(m.tree(4, 1)));
+        m.collect(Request::Concurrent);
+        let heap = m.heap().clone();
+        drop(m);
+        // With no mutator left, the background thread leads the remark.
+        give.send(heap).unwrap();
+        std::thread::sleep(Duration::from_secs(120));
     });
 }

@@ -80,6 +80,11 @@ pub struct Spawned(loom::thread::JoinHandle<()>);
 unsafe impl Send for Spawned {}
 
 impl Spawned {
+    /// Whether it is the calling thread.
+    pub fn is_current(&self) -> bool {
+        self.0.thread().id() == loom::thread::current().id()
+    }
+
     /// Waits for it to end.
     pub fn join(self) {
         self.0.join().expect("a panic ends the whole check");
