@@ -88,7 +88,7 @@ impl Options {
         items.map(str::trim).filter(|item| !item.is_empty()).try_fold(self, |options, item| {
             let (name, value) = item.split_once('=').unwrap_or((item, ""));
             match value.trim().strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-                Some(quoted) => options.set(name, &quoted.replace("\"\"", "\"")),
+                Some(quoted) => options.set_verbatim(name, &quoted.replace("\"\"", "\"")),
                 None if value.contains('"') => {
                     Err(OptionError::new(item, "quotes must enclose the whole value"))
                 }
@@ -104,16 +104,24 @@ impl Options {
     }
 
     /// Sets one option from text, as for a command-line flag. A switch takes an empty value as "on".
-    pub fn set(mut self, name: &str, value: &str) -> Result<Self, OptionError> {
-        let (name, value) = (name.trim(), value.trim());
+    pub fn set(self, name: &str, value: &str) -> Result<Self, OptionError> {
+        self.set_verbatim(name, value.trim())
+    }
+
+    /// Spaces around a file's name are part of it.
+    fn set_verbatim(mut self, name: &str, value: &str) -> Result<Self, OptionError> {
+        let name = name.trim();
         let typed = if value.is_empty() { name.to_owned() } else { format!("{name}={value}") };
         let clean_name = name.to_ascii_lowercase().replace('_', "-");
         let Some((_, setter)) = OPTIONS.iter().find(|(known, _)| *known == clean_name) else {
             let names: Vec<_> = OPTIONS.iter().map(|(known, _)| *known).collect();
             return Err(OptionError::new(typed, format!("the options are {}", names.join(", "))));
         };
-        let value =
-            if FILE_OPTIONS.contains(&&*clean_name) { value.to_owned() } else { value.to_ascii_lowercase() };
+        let value = if FILE_OPTIONS.contains(&&*clean_name) {
+            value.to_owned()
+        } else {
+            value.trim().to_ascii_lowercase()
+        };
         // Checking the value alone keeps another option's fault from being blamed on this one.
         let mut alone = Settings::default();
         setter(&mut alone, &value)

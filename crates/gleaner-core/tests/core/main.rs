@@ -1,6 +1,7 @@
 //! The foundation's public behaviour, without a heap.
 
 mod options;
+mod properties;
 mod root_buffer;
 mod tracers;
 mod world;

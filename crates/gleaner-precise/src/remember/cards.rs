@@ -94,3 +94,57 @@ impl Cards {
         self.base + Bytes::new((card * SLOTS) << self.slot_shift)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const CARDS: usize = 4;
+
+    proptest! {
+        #[test]
+        fn cards_agree_with_a_set_of_slots(
+            width in prop_oneof![Just(4), Just(8)].prop_map(Bytes::new),
+            changes in vec((0..10, 0..CARDS * SLOTS), 1..60),
+        ) {
+            let base = Addr::exposed(1 << 20);
+            let cards = Cards::new(base, width * CARDS * SLOTS, width).unwrap();
+            let mut twin = BTreeSet::new();
+            for (change, index) in changes {
+                let (slot, card) = (base + width * index, index / SLOTS);
+                let span = Span::new(cards.start_of(card), width * SLOTS);
+                let before: Vec<Addr> = twin.range(span.start..span.end).copied().collect();
+                let keeps_below = match change {
+                    0 => {
+                        prop_assert_eq!(&Vec::from_iter(cards.take(card)), &before);
+                        span.start
+                    }
+                    1 => {
+                        cards.clean(span);
+                        span.start
+                    }
+                    2 => {
+                        let is_kept = |other: Addr| other < slot;
+                        prop_assert_eq!(cards.retain(card, is_kept), before.into_iter().any(is_kept));
+                        slot
+                    }
+                    _ => {
+                        let mut queue = Vec::new();
+                        cards.dirty(slot, &mut queue);
+                        prop_assert_eq!(queue, Vec::from_iter(before.is_empty().then_some(card)));
+                        twin.insert(slot);
+                        span.end
+                    }
+                };
+                twin.retain(|other| !(keeps_below..span.end).contains(other));
+                let dirty = (0..CARDS * SLOTS).map(|index| base + width * index).filter(|&slot| cards.is_dirty(slot));
+                prop_assert!(dirty.eq(twin.iter().copied()));
+            }
+        }
+    }
+}

@@ -54,3 +54,33 @@ impl Waiters {
         key.address() / 8 % self.heads.len()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use gleaner_core::memory::Addr;
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn waiters_agree_with_a_list(changes in vec((0..4, 1..150_usize), 1..200)) {
+            let object = |number: usize| Object::at(Addr::exposed(8 * number));
+            let (mut waiters, mut twin) = (Waiters::default(), Vec::new());
+            for (serial, (change, key)) in changes.into_iter().enumerate() {
+                let (key, ephemeron) = (object(key), object(1000 + serial));
+                if change > 0 || serial == 0 {
+                    waiters.add(key, ephemeron);
+                    twin.push((key, ephemeron));
+                    continue;
+                }
+                let mut woken = Vec::new();
+                waiters.remove(key, |ephemeron| woken.push((key, ephemeron)));
+                woken.sort_by_key(|(_, ephemeron)| ephemeron.address());
+                prop_assert_eq!(woken, Vec::from_iter(twin.extract_if(.., |entry| entry.0 == key)));
+            }
+            prop_assert_eq!(Vec::from_iter(waiters.remaining()), twin);
+        }
+    }
+}
