@@ -11,6 +11,7 @@ mod pinning;
 mod process;
 mod random;
 mod shared_slots;
+mod soak;
 mod threads;
 mod verifier;
 mod weak;
