@@ -2,6 +2,7 @@
 
 mod cleanup;
 mod collections;
+mod hostile;
 mod marking;
 mod refusals;
 mod retry;

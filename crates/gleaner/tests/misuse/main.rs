@@ -6,6 +6,7 @@
 mod escapes;
 mod stale;
 mod threads;
+mod tricks;
 mod types;
 
 use std::io::Write;
