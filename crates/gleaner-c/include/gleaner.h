@@ -5,12 +5,16 @@
  *    only in roots and in the heap.
  * 2. Initialise a new object with plain stores before the next safepoint. After that, change its
  *    references only with gleaner_store and its kin, or after gleaner_log_object.
- * 3. Reach a safepoint often, and wait for other threads only inside gleaner_blocking.
- * 4. Callbacks return normally: no longjmp, exception or pthread_exit may leave one.
+ * 3. Reach a safepoint often, and wait for other threads only inside gleaner_blocking. A safepoint of
+ *    another heap that has other threads is such a wait.
+ * 4. Callbacks return normally: no longjmp, exception or pthread_exit may leave one. Disable cancellation
+ *    around these functions in a thread that may be cancelled.
  * The `verify` option reports most breaches.
  *
  * A function that fails returns a status other than GLEANER_OK, or NULL, and changes nothing. One that has
- * no way to say so, such as a store by a thread that is not attached, prints the message and aborts.
+ * no way to say so, such as a store by a thread that is not attached, prints the message and aborts. The
+ * inline functions check their arguments only on their slow paths; under the `stress` option, allocation
+ * always takes that.
  *
  * In the structs that you fill in, zero means the default. They may grow: the inline wrappers pass their
  * size, so a program works with any library that knows the fields it sets.

@@ -26,6 +26,22 @@ TEST(a_heap_goes_from_thread_to_thread_and_exiting_detaches) {
     finish();
 }
 
+static void never_called(void *data, gleaner_slots *slots) { CHECK(!data && !slots); }
+
+static void *exit_inside_a_frame(void *unused) {
+    CHECK((self = gleaner_attach(heap, &(gleaner_thread_options){.trace_roots = never_called})));
+    /* A later use of the stack could leave anything here. */
+    static gleaner_frame frame;
+    gleaner_push_frame(self, &frame, (void *)8, 8);
+    pthread_exit(unused);
+}
+
+TEST(the_last_snapshot_reads_no_root_of_a_thread_that_has_exited) {
+    CHECK((heap = gleaner_heap_new(&(gleaner_heap_options){.options = "heap=4m,snapshot=/dev/null"})));
+    in_another_thread(exit_inside_a_frame);
+    OK(gleaner_heap_free(heap));
+}
+
 static void call_back_in(void *forgets_to_detach) {
     gleaner_thread *outer = self;
     count_up_and_exit_attached(NULL);
