@@ -3,9 +3,6 @@
 //! This crate is internal to Gleaner. Embedders use `gleaner` or `gleaner-precise`, which re-export
 //! the parts that are meant for them; the rest may change in any release.
 
-#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
-compile_error!("Gleaner runs on Linux, on x86-64 and AArch64");
-
 pub mod fatal;
 pub mod faults;
 pub mod memory;

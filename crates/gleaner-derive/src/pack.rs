@@ -5,13 +5,19 @@ use quote::quote;
 use syn::{Data, DataEnum, DeriveInput, Error, Fields, Member, Result, Type, parse_quote};
 
 pub(crate) fn derive(input: &DeriveInput) -> Result<TokenStream> {
+    let unpackable = || {
+        Error::new_spanned(
+            &input.ident,
+            "only an enum with variants, or a struct of one field, can be packed",
+        )
+    };
     let items = match &input.data {
         Data::Enum(data) if !data.variants.is_empty() => for_enum(data)?,
-        Data::Struct(data) if let Some((member, ty)) = payload(&data.fields)? => for_wrapper(&member, ty),
-        _ => {
-            let message = "only an enum with variants, or a struct of one field, can be packed";
-            return Err(Error::new_spanned(&input.ident, message));
+        Data::Struct(data) => {
+            let (member, ty) = payload(&data.fields)?.ok_or_else(unpackable)?;
+            for_wrapper(&member, ty)
         }
+        _ => return Err(unpackable()),
     };
 
     // A parameter that is only pointed to needs no bound, so the bounds go on the payloads.

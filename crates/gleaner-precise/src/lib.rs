@@ -15,6 +15,9 @@
 //!
 //! The `verify` option reports most breaches. `examples/embedding.rs` is a complete runtime.
 
+// Windows has no `fork`, which leaves the parts that prepare for one unused.
+#![cfg_attr(windows, allow(dead_code))]
+
 mod alloc;
 mod compact;
 mod destructor;

@@ -142,7 +142,7 @@ impl Ticket {
     fn acquire(self, state: &AtomicU64, admit: impl Fn(u64) -> Option<u64>) -> bool {
         if self.contended {
             // Acquire pairs with the Release of the guard that was last dropped.
-            state.try_update(Acquire, Relaxed, admit).is_ok()
+            state.fetch_update(Acquire, Relaxed, admit).is_ok()
         } else {
             admit(state.load(Relaxed)).map(|next| state.store(next, Relaxed)).is_some()
         }

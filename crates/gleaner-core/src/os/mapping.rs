@@ -1,32 +1,27 @@
 //! Private, zero-filled memory straight from the kernel. A page costs nothing until it is touched.
 
 use std::ops::Range;
-use std::{fmt, io, ptr};
+use std::{fmt, io};
 
+use super::page_size;
+use super::system::memory;
 use crate::faults::{self, Call};
-use crate::memory::{Addr, Bytes};
+use crate::memory::{Addr, Bytes, Span};
 
 /// The size and alignment of a transparent huge page.
 pub const HUGE_PAGE: Bytes = Bytes::mib(2);
-
-/// The size of an ordinary page.
-pub fn page_size() -> Bytes {
-    // SAFETY: `sysconf` has no preconditions.
-    Bytes::new(unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize)
-}
 
 /// The kernel refused a mapping.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MapError {
     size: Bytes,
-    errno: i32,
+    /// A kind, unlike an error, is formatted without allocating.
+    reason: io::ErrorKind,
 }
 
 impl fmt::Display for MapError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // The kind, unlike the error itself, is formatted without allocating.
-        let reason = io::Error::from_raw_os_error(self.errno).kind();
-        write!(f, "the system refused {} of address space ({reason})", self.size)
+        write!(f, "the system refused {} of address space ({})", self.size, self.reason)
     }
 }
 
@@ -42,31 +37,18 @@ pub struct Mapping {
 impl Mapping {
     /// Maps at least `size` bytes, and at least a page.
     pub fn new(size: Bytes) -> Result<Self, MapError> {
-        let size = size.max(Bytes::new(1)).round_up(page_size());
-        if faults::is_refused(Call::Mapping) {
-            return Err(MapError { size, errno: libc::ENOMEM });
-        }
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-        let protection = libc::PROT_READ | libc::PROT_WRITE;
-        // SAFETY: the kernel picks an unused address, so no existing memory changes.
-        let start = unsafe { libc::mmap(ptr::null_mut(), size.get(), protection, flags, -1, 0) };
-        if start == libc::MAP_FAILED {
-            return Err(MapError { size, errno: io::Error::last_os_error().raw_os_error().unwrap_or(0) });
-        }
-        // Runtimes keep references as plain integers, and turn them back into pointers.
-        start.expose_provenance();
-        Ok(Self { start: Addr::new(start), size })
+        Self::aligned(size, page_size())
     }
 
-    /// Maps at least `size` bytes at a multiple of `alignment`, which is a multiple of the page size.
+    /// The same, at a multiple of `alignment`, which is a multiple of the page size.
     pub fn aligned(size: Bytes, alignment: Bytes) -> Result<Self, MapError> {
-        let size = size.round_up(page_size());
-        let padded = Self::new(size + alignment)?;
-        let start = padded.start.round_up(alignment);
-        // Dropping these two unmaps the padding on each side.
-        let _before = Self { start: padded.start, size: start - padded.start };
-        let _after = Self { start: start + size, size: padded.start + padded.size - (start + size) };
-        std::mem::forget(padded);
+        let size = size.max(Bytes::new(1)).round_up(page_size());
+        if faults::is_refused(Call::Mapping) {
+            return Err(MapError { size, reason: io::ErrorKind::OutOfMemory });
+        }
+        let start = memory::map(size, alignment).map_err(|error| MapError { size, reason: error.kind() })?;
+        // Runtimes keep references as plain integers, and turn them back into pointers.
+        start.as_ptr::<u8>().expose_provenance();
         Ok(Self { start, size })
     }
 
@@ -82,24 +64,9 @@ impl Mapping {
         self.size
     }
 
-    /// Asks for huge pages at these offsets, or forbids them. A kernel without them ignores it.
+    /// Asks for huge pages at these offsets, or forbids them. A system without them ignores it.
     pub fn use_huge_pages(&self, offsets: Range<Bytes>, wanted: bool) {
-        let advice = if wanted { libc::MADV_HUGEPAGE } else { libc::MADV_NOHUGEPAGE };
-        // SAFETY: this advice does not change what the memory holds.
-        unsafe { self.advise(offsets, advice) }
-    }
-
-    /// Has core dumps include these offsets, or leave them out.
-    pub fn include_in_dumps(&self, offsets: Range<Bytes>, wanted: bool) {
-        // SAFETY: this advice does not change what the memory holds.
-        unsafe { self.advise(offsets, if wanted { libc::MADV_DODUMP } else { libc::MADV_DONTDUMP }) }
-    }
-
-    /// Lets code in the mapping run, and says whether the system allowed it.
-    pub fn make_executable(&self) -> bool {
-        let protection = libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC;
-        // SAFETY: this value owns the range, which stays readable and writable.
-        unsafe { libc::mprotect(self.start.as_ptr(), self.size.get(), protection) == 0 }
+        self.whole_pages(offsets).inspect(|&pages| memory::use_huge_pages(pages, wanted));
     }
 
     /// Backs these offsets with memory now, without changing what they hold, so that no thread faults on
@@ -116,27 +83,21 @@ impl Mapping {
     /// # Safety
     /// Nothing may rely on what those bytes hold.
     pub unsafe fn discard(&self, offsets: Range<Bytes>) {
-        // SAFETY: the caller gives up the contents. `MADV_FREE` would leave the pages resident.
-        unsafe { self.advise(offsets, libc::MADV_DONTNEED) }
+        // SAFETY: the pages are this mapping's, and the caller gives up their contents.
+        self.whole_pages(offsets).inspect(|&pages| unsafe { memory::discard(pages) });
     }
 
-    /// # Safety
-    /// The effect of `advice` on the whole pages at `offsets` must be acceptable.
-    unsafe fn advise(&self, offsets: Range<Bytes>, advice: i32) {
+    /// The whole pages of the mapping at these offsets, if there are any.
+    pub(super) fn whole_pages(&self, offsets: Range<Bytes>) -> Option<Span> {
         let page = page_size();
         let (from, to) = (offsets.start.round_up(page), offsets.end.min(self.size).round_down(page));
-        if from < to {
-            // SAFETY: the range lies in this mapping, and the caller accepts the effect.
-            unsafe { libc::madvise((self.start + from).as_ptr(), (to - from).get(), advice) };
-        }
+        (from < to).then(|| Span { start: self.start + from, end: self.start + to })
     }
 }
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        if self.size > Bytes::ZERO {
-            // SAFETY: this value owns the range, and nothing borrows from it any more.
-            unsafe { libc::munmap(self.start.as_ptr(), self.size.get()) };
-        }
+        // SAFETY: this value owns the range, and nothing borrows from it any more.
+        unsafe { memory::unmap(Span::new(self.start, self.size)) };
     }
 }

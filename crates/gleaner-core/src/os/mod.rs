@@ -1,39 +1,33 @@
 //! Everything that depends on the operating system or the processor.
+//!
+//! `linux` serves both heaps, inside programs in any language. `portable` has what the precise heap needs,
+//! inside a Rust program, on macOS and Windows.
 
-mod foreground;
-mod futex;
-mod loader;
-mod machine;
+#[cfg(target_os = "linux")]
+mod linux;
 mod mapping;
-mod output;
-mod posix;
-mod probe;
+#[cfg(not(target_os = "linux"))]
+mod portable;
 mod processor;
-mod signal;
-mod stack;
+mod registers;
 mod stderr;
-#[cfg_attr(loom, allow(dead_code))]
-mod thread;
-mod thread_word;
+#[cfg(unix)]
+mod unix;
 
-pub use foreground::{end_like, run_in_foreground};
-pub use futex::{sleep_while, wake_all, wake_one};
-pub use loader::{for_each_data_segment, static_thread_locals, with_libraries_fixed};
-pub use machine::{
-    address_space_limit, machine_memory, memory_limit, peak_resident_memory, resident_memory, usable_cpus,
-};
-pub use mapping::{HUGE_PAGE, MapError, Mapping, page_size};
-pub use output::{GuardedFile, at_exit, monotonic_time, thread_name};
-pub use posix::{Lifeline, NoCancellation, SavedErrno, ThreadId, is_detached, on_fork};
-pub use probe::{for_each_readable, is_mapped, is_readable, mapped_tail};
-pub use processor::prefetch;
-pub use signal::{handle_signal, signal_stack_end, unblock_signal};
-pub use stack::{own_stack, stack_pointer, wipe_stack, with_registers_on_stack};
+#[cfg(target_os = "linux")]
+use linux as system;
+pub use mapping::{HUGE_PAGE, MapError, Mapping};
+#[cfg(not(target_os = "linux"))]
+use portable as system;
+pub use processor::{prefetch, usable_cpus};
+pub use registers::{stack_pointer, wipe_stack, with_registers_on_stack};
 pub use stderr::write_line;
-#[cfg(not(loom))]
-pub use thread::{Spawned, spawn};
-pub use thread::{fork, identify_thread};
-pub use thread_word::{set_thread_word, thread_pointer, thread_word};
+pub use system::*;
+#[cfg(unix)]
+pub use unix::fork;
 
 #[cfg(loom)]
 pub use crate::sync::model::{Spawned, spawn};
+
+/// Nothing in a collector recurses, but an embedder's trace functions run on its threads too.
+const STACK_BYTES: usize = 2 << 20;

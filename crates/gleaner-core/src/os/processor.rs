@@ -1,6 +1,11 @@
-//! Hints to the processor.
+//! The processors, and hints to them.
 
 use crate::memory::Addr;
+
+/// The CPUs that this process may use, given its affinity mask and its container's quota.
+pub fn usable_cpus() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
 
 /// Starts loading the cache line at `address`, which need not be mapped.
 #[inline(always)]

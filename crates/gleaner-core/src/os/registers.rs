@@ -1,17 +1,16 @@
-//! The calling thread's stack and registers.
+//! The calling thread's registers, and the top of its stack.
 
 use std::arch::asm;
-use std::ffi::c_void;
 use std::hint::black_box;
-use std::ptr;
 
-use super::is_mapped;
-use super::posix::own_attributes;
-use crate::memory::{Addr, Bytes, Span};
+use crate::memory::Addr;
 
-unsafe extern "C" {
-    static __libc_stack_end: *mut c_void;
-}
+/// The size of the registers that a function must preserve.
+const SAVED_WORDS: usize = match (cfg!(target_arch = "x86_64"), cfg!(windows)) {
+    (true, false) => 6,
+    (true, true) => 28,
+    (false, _) => 20,
+};
 
 /// An address at or below every frame of the callers.
 #[inline(always)]
@@ -27,23 +26,6 @@ pub fn stack_pointer() -> Addr {
     Addr::new(pointer)
 }
 
-/// The stack that the calling thread was born with. The first thread's can grow, so it starts at null.
-pub fn own_stack() -> Option<Span> {
-    // SAFETY: the loader writes this once, before any code of ours runs.
-    let first_end = Addr::new(unsafe { __libc_stack_end });
-    let here = stack_pointer();
-    // The C library would parse `/proc` to answer for the first thread.
-    if here < first_end && is_mapped(Span { start: here, end: first_end }) {
-        return Some(Span { start: Addr::NULL, end: first_end });
-    }
-    own_attributes(|attributes| {
-        let (mut start, mut size) = (ptr::null_mut(), 0);
-        // SAFETY: the attributes are initialised, and the other two are valid places for the results.
-        unsafe { libc::pthread_attr_getstack(attributes, &mut start, &mut size) };
-        Span::new(Addr::new(start), Bytes::new(size))
-    })
-}
-
 /// Calls `work` with an address above which the stack holds every value that the callers still need,
 /// those in registers included.
 #[inline(never)]
@@ -54,13 +36,21 @@ pub fn with_registers_on_stack<T>(work: impl FnOnce(Addr) -> T) -> T {
     }
     // A register that this function has already changed was saved in its frame. `setjmp` would not do:
     // it scrambles some.
-    let mut saved = [0_usize; if cfg!(target_arch = "x86_64") { 6 } else { 20 }];
+    let mut saved = [0_usize; SAVED_WORDS];
     // SAFETY: the stores stay within `saved`.
     unsafe {
         #[cfg(target_arch = "x86_64")]
         asm!(
             "mov [rax], rbx", "mov [rax + 8], rbp", "mov [rax + 16], r12",
             "mov [rax + 24], r13", "mov [rax + 32], r14", "mov [rax + 40], r15",
+            in("rax") saved.as_mut_ptr(), options(nostack, preserves_flags),
+        );
+        #[cfg(all(target_arch = "x86_64", windows))]
+        asm!(
+            "mov [rax + 48], rsi", "mov [rax + 56], rdi", "movups [rax + 64], xmm6",
+            "movups [rax + 80], xmm7", "movups [rax + 96], xmm8", "movups [rax + 112], xmm9",
+            "movups [rax + 128], xmm10", "movups [rax + 144], xmm11", "movups [rax + 160], xmm12",
+            "movups [rax + 176], xmm13", "movups [rax + 192], xmm14", "movups [rax + 208], xmm15",
             in("rax") saved.as_mut_ptr(), options(nostack, preserves_flags),
         );
         #[cfg(target_arch = "aarch64")]

@@ -14,6 +14,5 @@ pub fn write_line(text: fmt::Arguments<'_>) {
     let _ = cursor.write_fmt(text);
     let length = cursor.position() as usize;
     line[length] = b'\n';
-    // SAFETY: the first `length + 1` bytes of `line` are initialised and outlive the call.
-    unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), length + 1) };
+    super::system::write_to_stderr(&line[..=length]);
 }

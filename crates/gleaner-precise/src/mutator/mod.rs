@@ -6,6 +6,7 @@
 
 mod allocation;
 mod barrier;
+#[cfg(unix)]
 mod fork;
 mod lifetimes;
 mod requests;
@@ -213,16 +214,13 @@ impl<R: Runtime> Mutator<R> {
         let guard = Resume(self, stack);
         let Some(whole) = stack else { return away(guard.0) };
         os::with_registers_on_stack(|top| {
-            let in_use = Span { start: top, end: whole.end };
-            // The first thread's stack has no fixed start, so a far-off one is told by the gap in between.
-            if top < whole.start || top > whole.end || in_use.size() > Bytes::mib(8) && !os::is_mapped(in_use)
-            {
+            if !os::is_on_stack(top, whole) {
                 fatal::abort(format_args!(
                     "a thread whose native stack is scanned reached a safepoint on another stack: report \
                      coroutine stacks with `Runtime::trace_ambiguous_roots` instead"
                 ));
             }
-            guard.0.with_local(|local| local.stack = Some(in_use));
+            guard.0.with_local(|local| local.stack = Some(Span { start: top, end: whole.end }));
             away(guard.0)
         })
     }

@@ -66,7 +66,7 @@ impl<E: Pack<Width = OneWord>> NanBox<E> {
     pub const fn float(value: f64) -> Self {
         if value.is_nan() {
             // A branch, which is never taken, keeps the test off the path from operand to result.
-            std::hint::cold_path();
+            cold_path();
             return Self::from_word(0x7ff8_0000_0000_0000 + FLOAT);
         }
         Self::from_word(value.to_bits() + FLOAT)
@@ -169,3 +169,8 @@ unsafe impl<'m, E: Trace<'m> + Pack> Trace<'m> for NanBox<E> {
         unsafe { tracer.slot(&raw mut this.word) }
     }
 }
+
+/// Calling it marks a branch as unlikely.
+#[cold]
+#[inline]
+const fn cold_path() {}

@@ -3,19 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use super::page_size;
+use super::machine_memory;
 use crate::memory::Bytes;
-
-/// The CPUs that this process may use, given its affinity mask and its container's quota.
-pub fn usable_cpus() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
-}
-
-/// The machine's memory.
-pub fn machine_memory() -> Bytes {
-    // SAFETY: `sysconf` has no preconditions.
-    page_size() * unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) } as usize
-}
 
 /// The machine's memory, or the container's limit if that is lower.
 pub fn memory_limit() -> Bytes {
@@ -41,14 +30,6 @@ fn cgroup_limit(groups: &str, mount: &Path) -> Option<Bytes> {
         .filter_map(|path| fs::read_to_string(path).ok()?.trim().parse().ok())
         .min()
         .map(Bytes::new)
-}
-
-/// The limit on the process's address space (`ulimit -v`), if there is one.
-pub fn address_space_limit() -> Option<Bytes> {
-    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
-    // SAFETY: `limit` is a valid place for the result.
-    unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) };
-    (limit.rlim_cur != libc::RLIM_INFINITY).then(|| Bytes::new(limit.rlim_cur as usize))
 }
 
 /// The process's resident memory now, if `/proc` is mounted.

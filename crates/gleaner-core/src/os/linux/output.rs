@@ -72,6 +72,12 @@ impl Drop for GuardedFile {
     }
 }
 
+/// One system call, with no lock.
+pub(in crate::os) fn write_to_stderr(bytes: &[u8]) {
+    // SAFETY: the kernel only reads the slice.
+    unsafe { libc::write(libc::STDERR_FILENO, bytes.as_ptr().cast(), bytes.len()) };
+}
+
 /// Has `handler` run when the process exits normally, before those that were registered earlier.
 pub fn at_exit(handler: extern "C" fn()) {
     // SAFETY: it is a safe function, and the C library runs it first if this code is unloaded.

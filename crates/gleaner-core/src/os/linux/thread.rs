@@ -1,4 +1,4 @@
-//! Threads and processes.
+//! The collector's threads, and the names of others.
 
 use std::ffi::{CStr, c_void};
 use std::mem::MaybeUninit;
@@ -6,9 +6,7 @@ use std::{io, ptr};
 
 use crate::fatal;
 use crate::faults::{self, Call};
-
-/// Nothing in a collector recurses, but an embedder's trace functions run here too.
-const STACK_BYTES: usize = 2 << 20;
+use crate::os::STACK_BYTES;
 
 /// One of the collector's own threads.
 #[derive(Debug)]
@@ -81,13 +79,4 @@ pub fn identify_thread() -> (u32, std::sync::Arc<str>) {
     };
     let (thread, short) = (std::thread::current(), CStr::from_bytes_until_nul(&name).unwrap_or_default());
     (id as u32, thread.name().unwrap_or(&short.to_string_lossy()).into())
-}
-
-/// Forks, and returns the child's id, or 0 in the child.
-///
-/// # Safety
-/// The child must not use what another thread was changing.
-pub unsafe fn fork() -> io::Result<u32> {
-    // SAFETY: the caller's promise.
-    u32::try_from(unsafe { libc::fork() }).map_err(|_| io::Error::last_os_error())
 }

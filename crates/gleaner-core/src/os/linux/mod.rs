@@ -1,0 +1,32 @@
+//! Linux with glibc.
+
+mod foreground;
+mod futex;
+mod loader;
+mod machine;
+pub(super) mod memory;
+mod output;
+mod posix;
+mod probe;
+mod signal;
+mod stack;
+#[cfg_attr(loom, allow(dead_code))]
+mod thread;
+mod thread_word;
+
+pub use foreground::{end_like, run_in_foreground};
+pub use futex::{sleep_while, wake_all, wake_one};
+pub use loader::{for_each_data_segment, static_thread_locals, with_libraries_fixed};
+pub use machine::{memory_limit, peak_resident_memory, resident_memory};
+pub(super) use output::write_to_stderr;
+pub use output::{GuardedFile, at_exit, monotonic_time, thread_name};
+pub use posix::{Lifeline, NoCancellation, SavedErrno, ThreadId, is_detached, on_fork};
+pub use probe::{for_each_readable, is_mapped, is_readable, mapped_tail};
+pub use signal::{handle_signal, signal_stack_end, unblock_signal};
+pub use stack::{is_on_stack, own_stack};
+pub use thread::identify_thread;
+#[cfg(not(loom))]
+pub use thread::{Spawned, spawn};
+pub use thread_word::{set_thread_word, thread_pointer, thread_word};
+
+pub use super::unix::{address_space_limit, machine_memory, page_size};
