@@ -35,7 +35,8 @@ impl Heap {
 
 impl Locked {
     pub(crate) fn collect(&self, cause: Cause, stop: Stop<'_>) -> bool {
-        let (_, tuning) = (self.heap.thread(), self.heap.host.tuning());
+        self.heap.thread();
+        let tuning = self.heap.host.tuning();
         let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
         let may_start = !tuning.disabled && !self.busy.get() && !stop();
         may_start

@@ -100,6 +100,13 @@ typedef struct gleaner_thread_event {
     uint64_t time_to_stop_ns; /* if it was suspended */
 } gleaner_thread_event;
 
+/* All pauses so far. */
+typedef struct gleaner_pause_totals {
+    uint64_t histogram[32]; /* entry i counts those under 2^i microseconds and not under half that */
+    /* The smallest share, from 0 to 1, that pauses left to the program of any 1 ms, 10 ms, 100 ms and 1 s. */
+    double minimum_utilisation[4];
+} gleaner_pause_totals;
+
 /* A null function means no listener. It must not throw or longjmp. */
 typedef struct gleaner_listener {
     void (*function)(const gleaner_event *event, void *data);

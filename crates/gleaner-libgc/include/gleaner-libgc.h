@@ -17,6 +17,9 @@ __attribute__((weak)) gleaner_listener gleaner_libgc_get_listener(void);
 __attribute__((weak)) gleaner_thread_listener gleaner_libgc_set_thread_listener(gleaner_thread_listener listener);
 __attribute__((weak)) gleaner_thread_listener gleaner_libgc_get_thread_listener(void);
 
+/* Any thread may ask, and a listener too. */
+__attribute__((weak)) gleaner_pause_totals gleaner_libgc_get_pause_totals(void);
+
 /* Writes every reachable object to a .heapsnapshot file. Returns 0, or else a value of errno: the file's,
  * ENOMEM, or EBUSY if called from inside a collection. */
 __attribute__((weak)) int gleaner_libgc_write_snapshot(const char *path);

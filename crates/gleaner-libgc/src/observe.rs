@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
 use gleaner_conservative::lock;
-use gleaner_core::observe::c::{CListener, CThreadListener};
+use gleaner_core::observe::c::{CListener, CPauseTotals, CThreadListener};
 use gleaner_core::observe::{Event, Listener, Listeners, ThreadEvent, ThreadListener};
 use gleaner_core::sync::Mutex;
 
@@ -78,6 +78,11 @@ extern "C" fn gleaner_libgc_set_thread_listener(listener: CThreadListener) -> CT
 #[unsafe(no_mangle)]
 extern "C" fn gleaner_libgc_get_thread_listener() -> CThreadListener {
     THREADS.get()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gleaner_libgc_get_pause_totals() -> CPauseTotals {
+    joined_heap().lock().statistics().into()
 }
 
 #[unsafe(no_mangle)]

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    Collection, Event, Listener, Listeners, Phase, RootKind, ThreadEvent, ThreadListener, WorkerReport,
+    Collection, Event, Listener, Listeners, Phase, RootKind, Statistics, ThreadEvent, ThreadListener,
+    WorkerReport,
 };
 use crate::memory::Bytes;
 
@@ -57,6 +58,23 @@ pub struct CThreadEvent {
     event_type: u32,
     thread: u32,
     time_to_stop: u64,
+}
+
+/// `gleaner_pause_totals`.
+#[derive(Default)]
+#[repr(C)]
+pub struct CPauseTotals {
+    histogram: [u64; 32],
+    minimum_utilisation: [f64; 4],
+}
+
+impl From<Statistics> for CPauseTotals {
+    fn from(statistics: Statistics) -> Self {
+        let mut totals = Self { histogram: statistics.histogram, ..Self::default() };
+        let shares = statistics.minimum_utilisation().map(|(_, share)| share);
+        totals.minimum_utilisation.iter_mut().zip(shares).for_each(|(place, share)| *place = share);
+        totals
+    }
 }
 
 /// `gleaner_listener`. Only C makes one that has a function, and so promises that it may be called.

@@ -118,6 +118,22 @@ named_enum! {
     }
 }
 
+impl Overrun {
+    /// Its name in recordings, which unlike its wording never changes.
+    pub const fn key(self) -> &'static str {
+        match self {
+            Self::SlowSafepoint => "slow-safepoint",
+            Self::Roots => "roots",
+            Self::Remembered => "remembered",
+            Self::SerialCopy => "serial-copy",
+            Self::Survivors => "survivors",
+            Self::Reclaiming => "reclaiming",
+            Self::FullCollection => "full-collection",
+            Self::Verifying => "verifying",
+        }
+    }
+}
+
 named_enum! {
     /// Where roots come from.
     RootKind {

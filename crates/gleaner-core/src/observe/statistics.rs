@@ -34,7 +34,7 @@ pub struct Statistics {
     pub elapsed: Duration,
     overruns: [u64; Overrun::ALL.len()],
     /// Entry `i` counts the pauses that were under 2^i microseconds and not under half that.
-    histogram: [u64; 32],
+    pub(super) histogram: [u64; 32],
     most_paused: [Duration; Self::WINDOWS.len()],
 }
 

@@ -59,6 +59,10 @@ OURS(gleaner_events_come_in_order_and_time_a_slow_thread) {
     gleaner_libgc_set_thread_listener((gleaner_thread_listener){0});
     collect();
     CHECK(!strcmp(story, "S(T[Mm]U)RrE" "S(T[Mm!]U)E"));
+    gleaner_pause_totals totals = gleaner_libgc_get_pause_totals();
+    uint64_t over_16_ms = 0;
+    for (int i = 15; i < 32; i++) over_16_ms += totals.histogram[i];
+    CHECK(over_16_ms > 0 && totals.minimum_utilisation[1] == 0 && totals.minimum_utilisation[2] <= 0.7);
 }
 
 static void hand_over(const gleaner_event *event, void *data) {

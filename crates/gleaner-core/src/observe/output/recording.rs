@@ -159,6 +159,10 @@ impl Recorder {
         let (start, end) = (collection.start, collection.start + collection.pause);
         let (mut clock, mut evacuating, mut marking) = (start, None, None);
         for (phase, length) in collection.phases.steps() {
+            // The conservative heap, which has no goal, reclaims once the world has restarted.
+            if phase == Phase::Reclaim && collection.goal.is_none() {
+                clock = clock.max(end);
+            }
             self.slice(phase.name(), "phase", PHASES, clock, length)?;
             self.buffer += "}}";
             match phase {
@@ -245,7 +249,7 @@ impl Recorder {
         )?;
         collection.goal.map_or(Ok(()), |goal| write!(out, ",\"goal\":{}", nanos(goal)))?;
         collection.predicted.map_or(Ok(()), |time| write!(out, ",\"predicted\":{}", nanos(time)))?;
-        collection.overrun.map_or(Ok(()), |reason| write!(out, ",\"overrun\":\"{reason}\""))?;
+        collection.overrun.map_or(Ok(()), |reason| write!(out, ",\"overrun\":\"{}\"", reason.key()))?;
         *out += ",\"roots\":{";
         for (position, &kind) in RootKind::ALL.iter().enumerate() {
             let (roots, comma) = (collection.roots_by_kind.get(kind), if position == 0 { "" } else { "," });
