@@ -12,7 +12,7 @@ use gleaner_core::options::Options;
 use gleaner_core::os;
 
 use crate::Failure;
-use crate::outputs::OutputFlags;
+use crate::outputs::{self, OutputFlags};
 
 const OPTIONS: &str = "GLEANER_OPTIONS";
 const SEARCH_PATH: &str = "LD_LIBRARY_PATH";
@@ -63,6 +63,9 @@ impl Arguments {
             options = options.set(name, value)?;
             list.push(if list.is_empty() { "" } else { "," });
             list.push(Options::item(name, value));
+        }
+        for item in outputs::share_among_processes(options.settings()) {
+            list.push(format!(",{item}"));
         }
         Ok(list)
     }
