@@ -5,6 +5,7 @@
 pub mod bench;
 mod failure;
 mod outputs;
+pub mod report;
 pub mod run;
 pub mod torture;
 mod workloads;

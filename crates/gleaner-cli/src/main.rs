@@ -5,7 +5,7 @@
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
-use gleaner_cli::{Failure, bench, run, torture};
+use gleaner_cli::{Failure, bench, report, run, torture};
 
 /// Instruments for the Gleaner garbage collector. With no command, shows a short run.
 #[derive(Parser)]
@@ -21,6 +21,8 @@ enum Command {
     Bench(bench::Arguments),
     /// Runs a program that was built for libgc on Gleaner
     Run(run::Arguments),
+    /// Explains a recording or a heap snapshot, in the terminal or as a web page
+    Report(report::Arguments),
     /// Checks both heaps with seeded random programs
     Torture(torture::Arguments),
 }
@@ -29,6 +31,7 @@ fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Some(Command::Bench(arguments)) => bench::run(&arguments),
         Some(Command::Run(arguments)) => run::run(&arguments),
+        Some(Command::Report(arguments)) => report::run(&arguments),
         Some(Command::Torture(arguments)) => torture::run(&arguments),
         None => bench::demonstrate(),
     };

@@ -18,6 +18,7 @@ Try next (from a checkout, `cargo run --release --` stands for `gleaner`):
   gleaner bench cache --pause-goal 2ms      trade some speed for shorter pauses
   gleaner bench splay --heap auto           let the heap size itself
   GLEANER_OPTIONS=log gleaner bench trees   see every collection
+  gleaner bench cache --record run.json     record them, for `gleaner report run.json`
   gleaner bench --help                      list the workloads and flags";
 
 /// Runs the chosen workloads. One that fails does not stop the rest.

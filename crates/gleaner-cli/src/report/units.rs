@@ -1,0 +1,41 @@
+//! Figures as people read them, and sums that no file can overflow.
+
+use std::time::Duration;
+
+use gleaner_core::memory::Bytes;
+use thousands::Separable;
+
+/// Three figures and a unit.
+pub(super) fn time(time: Duration) -> String {
+    match time.as_nanos() {
+        0 => "0".into(),
+        nanos if nanos < 1000 => format!("{time:?}"),
+        nanos => format!("{time:.*?}", 2 - nanos.min(100_000_000_000).ilog10() as usize % 3),
+    }
+}
+
+pub(super) fn percent(share: f64) -> String {
+    format!("{:.*}%", usize::from(share > 0.0 && share < 0.0995), share * 100.0)
+}
+
+/// `part` as a share of `whole`, which may be zero.
+pub(super) fn share(part: Duration, whole: Duration) -> f64 {
+    part.div_duration_f64(whole.max(Duration::from_nanos(1)))
+}
+
+pub(super) fn number(count: impl Separable) -> String {
+    count.separate_with_commas()
+}
+
+/// Such as "1 pause" and "1,200 pauses".
+pub(super) fn count(count: usize, noun: &str) -> String {
+    format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
+}
+
+pub(super) fn total(counts: impl IntoIterator<Item = usize>) -> usize {
+    counts.into_iter().fold(0, usize::saturating_add)
+}
+
+pub(super) fn total_size(sizes: impl IntoIterator<Item = Bytes>) -> Bytes {
+    Bytes::new(total(sizes.into_iter().map(Bytes::get)))
+}
