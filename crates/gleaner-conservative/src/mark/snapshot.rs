@@ -1,7 +1,7 @@
 //! Walking the reachable objects for a snapshot.
 //!
 //! Roots are pushed as for a collection, but the markers divert them into a graph. Objects are then read
-//! by their descriptors, as a marker would read them. No mark changes, and nothing is reclaimed.
+//! by their descriptors, as a marker would read them. Nothing is reclaimed.
 
 use std::cell::RefCell;
 use std::io::{self, Write};

@@ -33,29 +33,33 @@ impl GuardedFile {
     }
 }
 
+/// Calls `write`, and swallows the signal by which a closed pipe or a limit on files would end the program.
+fn write_without_signals(
+    bytes: &[u8],
+    write: impl FnOnce(&[u8]) -> io::Result<usize>,
+) -> io::Result<usize> {
+    let (mut fatal, mut previous) = (MaybeUninit::uninit(), MaybeUninit::uninit());
+    // SAFETY: `sigemptyset` initialises `fatal` and the first `pthread_sigmask` fills `previous`, each
+    // before it is read. The rest of the arguments are valid or may be null.
+    unsafe {
+        libc::sigemptyset(fatal.as_mut_ptr());
+        libc::sigaddset(fatal.as_mut_ptr(), libc::SIGPIPE);
+        libc::sigaddset(fatal.as_mut_ptr(), libc::SIGXFSZ);
+        libc::pthread_sigmask(libc::SIG_BLOCK, fatal.as_ptr(), previous.as_mut_ptr());
+        let outcome = write(bytes);
+        // A pipe that closes in mid-write raises its signal and still reports the part that was written.
+        if !matches!(outcome, Ok(count) if count == bytes.len()) {
+            libc::sigtimedwait(fatal.as_ptr(), ptr::null_mut(), &libc::timespec { tv_sec: 0, tv_nsec: 0 });
+        }
+        libc::pthread_sigmask(libc::SIG_SETMASK, previous.as_ptr(), ptr::null_mut());
+        outcome
+    }
+}
+
 impl Write for GuardedFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let mut file = self.get()?;
-        let (mut fatal, mut previous) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-        // SAFETY: `sigemptyset` initialises `fatal` and the first `pthread_sigmask` fills `previous`, each
-        // before it is read. The rest of the arguments are valid or may be null.
-        unsafe {
-            libc::sigemptyset(fatal.as_mut_ptr());
-            libc::sigaddset(fatal.as_mut_ptr(), libc::SIGPIPE);
-            libc::sigaddset(fatal.as_mut_ptr(), libc::SIGXFSZ);
-            libc::pthread_sigmask(libc::SIG_BLOCK, fatal.as_ptr(), previous.as_mut_ptr());
-            let outcome = file.write(bytes);
-            // A pipe that closes in mid-write raises its signal and still reports the part that was written.
-            if !matches!(outcome, Ok(count) if count == bytes.len()) {
-                libc::sigtimedwait(
-                    fatal.as_ptr(),
-                    ptr::null_mut(),
-                    &libc::timespec { tv_sec: 0, tv_nsec: 0 },
-                );
-            }
-            libc::pthread_sigmask(libc::SIG_SETMASK, previous.as_ptr(), ptr::null_mut());
-            outcome
-        }
+        write_without_signals(bytes, |bytes| file.write(bytes))
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -74,8 +78,13 @@ impl Drop for GuardedFile {
 
 /// One system call, with no lock.
 pub(in crate::os) fn write_to_stderr(bytes: &[u8]) {
-    // SAFETY: the kernel only reads the slice.
-    unsafe { libc::write(libc::STDERR_FILENO, bytes.as_ptr().cast(), bytes.len()) };
+    let _errno = super::SavedErrno::new();
+    // There is nowhere left to report a failure.
+    _ = write_without_signals(bytes, |bytes| {
+        // SAFETY: the pointer and length are those of a slice.
+        let written = unsafe { libc::write(libc::STDERR_FILENO, bytes.as_ptr().cast(), bytes.len()) };
+        usize::try_from(written).map_err(|_| io::Error::last_os_error())
+    });
 }
 
 /// Has `handler` run when the process exits normally, before those that were registered earlier.
