@@ -31,7 +31,7 @@ pub(super) enum Body {
     /// Only the page shows it.
     Chart(Chart),
     Table(Table),
-    /// Items that the page folds away, all but the first.
+    /// The page folds away those with charts, all but the first.
     Entries(Vec<Entry>),
 }
 

@@ -62,7 +62,7 @@ fn section(section: &Section) -> Markup {
                 Body::Chart(it) => (chart(it, section.title)),
                 Body::Table(it) => (table(it)),
                 Body::Entries(entries) => @for (index, entry) in entries.iter().enumerate() {
-                    details open[index == 0] {
+                    details open[index == 0 || entry.chart.is_none()] {
                         summary { (entry.heading) }
                         div {
                             @if let Some(it) = &entry.chart { (chart(it, "Phases and workers")) }

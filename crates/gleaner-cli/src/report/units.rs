@@ -7,11 +7,20 @@ use thousands::Separable;
 
 /// Three figures and a unit.
 pub(super) fn time(time: Duration) -> String {
-    match time.as_nanos() {
-        0 => "0".into(),
-        nanos if nanos < 1000 => format!("{time:?}"),
-        nanos => format!("{time:.*?}", 2 - nanos.min(100_000_000_000).ilog10() as usize % 3),
-    }
+    let nanos = time.as_nanos() as f64;
+    let units = [(1e9, "s"), (1e6, "ms"), (1e3, "µs")];
+    let Some((unit, name)) = units.into_iter().find(|&(unit, _)| nanos >= unit) else {
+        return format!("{nanos} ns");
+    };
+    let value = nanos / unit;
+    format!("{value:.*} {name}", usize::from(value < 10.0) + usize::from(value < 100.0))
+}
+
+/// A time that somebody chose, with no figure added or lost.
+pub(super) fn round_time(time: Duration) -> String {
+    let text = format!("{time:?}");
+    let (figures, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(0));
+    format!("{figures} {unit}")
 }
 
 pub(super) fn percent(share: f64) -> String {

@@ -11,7 +11,7 @@ use super::Run;
 use super::plot::{Axis, Marks, Point, Series, plot, thin};
 use super::read::{Pause, Span};
 use crate::report::document::{Body, Chart, Section};
-use crate::report::units::{number, total};
+use crate::report::units::{number, round_time, total};
 
 const HEIGHT: u32 = 220;
 const MOST_BARS: usize = 130;
@@ -120,8 +120,10 @@ fn pauses(run: &Run<'_>) -> Option<Section> {
     // A goal far above every pause would flatten them all.
     let shown_goal = run.goal().filter(|&goal| goal <= longest * 10);
     let caption = match (run.goal(), shown_goal) {
-        (Some(goal), Some(_)) => format!("Each pause, against the goal of {goal:?}."),
-        (Some(goal), None) => format!("Each pause. All are under a tenth of the goal of {goal:?}."),
+        (Some(goal), Some(_)) => format!("Each pause, against the goal of {}.", round_time(goal)),
+        (Some(goal), None) => {
+            format!("Each pause. All are under a tenth of the goal of {}.", round_time(goal))
+        }
         (None, _) => "Each pause. The conservative heap has no goal.".into(),
     };
     let line = |goal: Duration| {
@@ -171,7 +173,7 @@ fn utilisation(run: &Run<'_>) -> Option<Section> {
     let windows: Vec<_> = (0..=STEPS).map(|step| Duration::from_secs_f64(10_f64.powf(power(step)))).collect();
     let points = (0..).zip(run.minimum_utilisation(&windows)).map(|(step, (_, share))| (power(step), share));
     let x = Axis::whole("window", shortest..longest, |power| {
-        format!("{:?}", Duration::from_secs_f64(10_f64.powi(power as i32)))
+        round_time(Duration::from_secs_f64(10_f64.powi(power as i32)))
     });
     let series = [Series::new("minimum mutator utilisation", GREEN, Marks::Area(points.collect()))];
     let caption = "The least share of any window of that length that pauses left to the program.";

@@ -14,7 +14,7 @@ use gleaner_core::observe::Utilisation;
 use read::{Pause, Recording};
 
 use super::document::Document;
-use super::units::{count, number, percent, share, time};
+use super::units::{count, number, percent, round_time, share, time};
 
 /// The pauses to report on, and the stretch of time that they fell in.
 struct Run<'a> {
@@ -53,7 +53,10 @@ impl Run<'_> {
         ];
         facts.extend(self.longest().map(|pause| ("Longest pause", time(pause.length()))));
         let missed = self.pauses.iter().filter(|pause| pause.missed_goal()).count();
-        facts.extend(self.goal().map(|goal| ("Over the goal", format!("{} over {goal:?}", number(missed)))));
+        facts.extend(
+            self.goal()
+                .map(|goal| ("Over the goal", format!("{} over {}", number(missed), round_time(goal)))),
+        );
         facts.extend(
             self.pauses.iter().map(|pause| pause.before).max().map(|most| ("Most in use", most.to_string())),
         );

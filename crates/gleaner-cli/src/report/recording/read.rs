@@ -88,6 +88,13 @@ pub(super) struct Worker {
     pub remembered_slots: usize,
 }
 
+impl Thread {
+    pub fn label(&self) -> String {
+        let name = self.name.as_deref().filter(|name| !name.is_empty());
+        name.map_or(self.id.to_string(), |name| format!("{} ({name})", self.id))
+    }
+}
+
 impl Span {
     pub fn end(self) -> Duration {
         self.start + self.length

@@ -7,7 +7,6 @@ use std::time::Duration;
 use gleaner_core::memory::Bytes;
 use gleaner_core::observe::{Cause, Phase, RootKind};
 
-use super::findings::thread_label;
 use super::read::{Pause, Span, Worker};
 use super::{Run, charts};
 use crate::report::document::Column::{Figures, Shares, Words};
@@ -189,7 +188,7 @@ fn entry(pause: &Pause) -> Entry {
         format!("Roots and evacuation: predicted {}, took {}", time(predicted), time(actual))
     }));
     lines.extend(pause.slowest_thread.iter().map(|thread| {
-        format!("Last to stop: thread {}, after {}", thread_label(thread), time(thread.time_to_stop))
+        format!("Last to stop: thread {}, after {}", thread.label(), time(thread.time_to_stop))
     }));
     lines.extend(pause.roots.iter().filter(|(_, cost)| cost.slots > 0).map(|(kind, cost)| {
         let (finding, processing) = (time(cost.finding), time(cost.processing));

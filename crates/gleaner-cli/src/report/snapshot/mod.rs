@@ -87,10 +87,10 @@ pub(super) fn explain(graph: &Graph) -> Document {
 }
 
 fn of_hoard(hoard: &Hoard<'_>, graph: &Graph, paths: &Paths<'_>, total: Bytes) -> Finding {
-    let describe = |it: &Type<'_>| format!("{} × {} ({})", number(it.objects), it.name, it.own);
+    let describe = |it: &Type<'_>| format!("{} in {} × {}", it.own, number(it.objects), it.name);
     Finding {
         claim: format!(
-            "One {} keeps {} alive, {} of the heap.",
+            "One object, of type {}, keeps {} alive, {} of the heap.",
             graph.name_of(hoard.node),
             hoard.retained,
             percent(hoard.retained.fraction_of(total))

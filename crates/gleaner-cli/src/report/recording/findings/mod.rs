@@ -1,13 +1,16 @@
 //! What stands out in a recording, and what to do about it.
 
+mod long_pauses;
+
 use std::cmp::Reverse;
 use std::time::Duration;
 
 use gleaner_core::memory::Bytes;
 use gleaner_core::observe::{Cause, Kind, Overrun, RootKind};
+use long_pauses::{Pace, overruns, slow_thread, stalls};
 
 use super::Run;
-use super::read::{Pause, Roots, Thread};
+use super::read::{Pause, Roots};
 use crate::report::document::Finding;
 use crate::report::units::{count, number, percent, share, time, total, total_size};
 
@@ -24,7 +27,9 @@ fn weighed(weight: Duration, claim: String, evidence: String, remedy: impl Into<
 pub(super) fn find(run: &Run<'_>) -> Vec<Finding> {
     let rules = [overhead, roots, slow_thread, idle_workers, growth, failed_evacuation];
     let mut found: Vec<_> = rules.iter().filter_map(|rule| rule(run)).collect();
-    found.extend(Overrun::ALL.iter().filter_map(|&reason| overruns(run, reason)));
+    let pace = Pace::of(run);
+    found.extend(pace.and_then(|pace| stalls(run, pace)));
+    found.extend(Overrun::ALL.iter().filter_map(|&reason| overruns(run, reason, pace)));
     found.extend(Cause::ALL.iter().filter_map(|&cause| costly_cause(run, cause)));
     found.sort_by_key(|&(weight, _)| Reverse(weight));
     if found.is_empty() { vec![all_is_well(run)] } else { found.into_iter().map(|(_, it)| it).collect() }
@@ -132,94 +137,6 @@ fn roots(run: &Run<'_>) -> Option<Weighed> {
             time(run.paused),
             count(total(of_kind(kind).map(|cost| cost.slots)) / run.pauses.len(), "slot"),
         ),
-        remedy,
-    )
-}
-
-pub(super) fn thread_label(thread: &Thread) -> String {
-    let name = thread.name.as_deref().filter(|name| !name.is_empty());
-    name.map_or(thread.id.to_string(), |name| format!("{} ({name})", thread.id))
-}
-
-fn held_up_by(pause: &Pause) -> Option<&Thread> {
-    let is_slow = |wait: Duration| {
-        wait >= NOTICEABLE && wait >= pause.length() / 3 || pause.overrun == Some(Overrun::SlowSafepoint)
-    };
-    pause.slowest_thread.as_ref().filter(|thread| is_slow(thread.time_to_stop))
-}
-
-const POLL_MORE: &str = "Put a safepoint in the thread's long loops, and wrap its waits and I/O in `blocking`. \
-                         If it has them, it was waiting for a CPU: run fewer threads.";
-
-fn slow_thread(run: &Run<'_>) -> Option<Weighed> {
-    let waits = || run.pauses.iter().filter_map(|pause| Some((pause, held_up_by(pause)?)));
-    let (pause, thread) = waits().max_by_key(|(_, thread)| thread.time_to_stop)?;
-    let waited = waits().map(|(_, thread)| thread.time_to_stop).sum();
-    weighed(
-        waited,
-        format!("Thread {} took {} to stop.", thread_label(thread), time(thread.time_to_stop)),
-        format!(
-            "That was in collection {}, which took {}. Slow threads held up {}, for {} in all.",
-            pause.number,
-            time(pause.length()),
-            count(waits().count(), "pause"),
-            time(waited),
-        ),
-        match run.goal() {
-            Some(_) => POLL_MORE,
-            None => {
-                "Do not block the suspend signal in that thread. If it does not, it was waiting for a CPU or a disk."
-            }
-        },
-    )
-}
-
-fn overruns(run: &Run<'_>, reason: Overrun) -> Option<Weighed> {
-    // `slow_thread` speaks for the pauses that name one.
-    let is_told = |pause: &Pause| reason == Overrun::SlowSafepoint && held_up_by(pause).is_some();
-    let group = Group::of(run, |pause| pause.overrun == Some(reason) && !is_told(pause))?;
-    let (pause, goal) = (group.longest, group.longest.goal?);
-    let copied = || format!("It copied {}", pause.copied());
-    let (detail, remedy) = match reason {
-        Overrun::SlowSafepoint => ("The time went before its work began".into(), POLL_MORE),
-        Overrun::Roots => (
-            format!("It had {}", count(total(pause.roots.iter().map(|(_, cost)| cost.slots)), "root")),
-            FEWER_ROOTS,
-        ),
-        Overrun::Remembered => (
-            format!("It visited {}", count(pause.count(|it| it.remembered_slots), "old slot")),
-            "Split large logged objects, or use a heap array: only the written parts of those are scanned.",
-        ),
-        Overrun::SerialCopy => (
-            copied() + ", nearly all on one worker",
-            "Break long lists into arrays or trees, which workers can share, or cap the young space with `eden`. \
-             On a busy machine the other workers may have had no CPU.",
-        ),
-        Overrun::Survivors => (
-            copied()
-                + &pause
-                    .predicted
-                    .map_or(String::new(), |it| format!(", and was expected to take {}", time(it))),
-            "The young space shrinks by itself after such a pause. To be safe from the first, cap it with `eden`.",
-        ),
-        Overrun::Reclaiming => (
-            format!("It freed {}", pause.before.saturating_sub(pause.after)),
-            "Use fewer weak references, finalizers and objects with destructors: each is looked at in a pause.",
-        ),
-        Overrun::FullCollection => (
-            format!("It left {} in use of {}", pause.after, pause.capacity),
-            match pause.cause {
-                Some(Cause::Request) => "The program asked for it. Ask only where a long pause does no harm.",
-                _ => "Raise `heap`, so that concurrent marking finishes before memory runs short.",
-            },
-        ),
-        Overrun::Verifying => ("Most of that was checks".into(), "Turn `verify` off when you measure."),
-        _ => (copied(), "Look at its phases, or raise `pause-goal`."),
-    };
-    weighed(
-        group.paused,
-        format!("{} missed the goal of {goal:?}: {reason}.", count(group.members.len(), "pause")),
-        format!("The longest is collection {}, at {}. {detail}.", pause.number, time(pause.length())),
         remedy,
     )
 }
