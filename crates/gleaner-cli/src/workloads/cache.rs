@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use gleaner::{Field, Full, Gc, Root, Trace};
 
-use super::common::{Checksum, GOLDEN, Random, array_size, bytes, probe};
+use super::common::{Checksum, GOLDEN, Random, array_size, bytes, keep, probe};
 use super::node::{build, digest};
 use super::{Mutator, Size, Stop};
 
@@ -71,6 +71,7 @@ pub fn run(m: &mut Mutator, size: Size, latencies: &mut Vec<Duration>) -> Result
             checksum.emit(entry.key + probe(&pair.chunk));
         }
     }
+    keep(root);
     Ok(checksum.0)
 }
 

@@ -40,6 +40,11 @@ pub fn probe(bytes: &[u8]) -> u64 {
     ((bytes.len() as u64) << 16) + (u64::from(bytes[0]) << 8) + u64::from(bytes[bytes.len() - 1])
 }
 
+/// Leaves a root or handle in place until the heap goes, so that a snapshot at exit shows what it holds.
+pub fn keep<T>(root: T) {
+    std::mem::forget(root);
+}
+
 /// The size of an array of `length` references or doubles.
 pub const fn array_size(length: usize) -> usize {
     16 + 8 * length

@@ -2,7 +2,7 @@
 
 use gleaner::{Gc, OutOfMemory};
 
-use super::common::{Checksum, Random, array_size};
+use super::common::{Checksum, Random, array_size, keep};
 use super::node::{Node, Tree, UNPOLLED_DEPTH, digest, node, with_tree};
 use super::{Mutator, Size, Stop};
 
@@ -29,6 +29,7 @@ pub fn run(m: &mut Mutator, size: Size) -> Result<u64, Stop> {
 
     checksum.emit(digest(&kept.get(m)));
     doubles.get(m).iter().for_each(|double| checksum.emit(double.to_bits()));
+    keep((kept, doubles));
     Ok(checksum.0)
 }
 

@@ -4,7 +4,7 @@ use std::iter::successors;
 
 use gleaner::{Field, Gc, Trace};
 
-use super::common::{Checksum, Random, array_size};
+use super::common::{Checksum, Random, array_size, keep};
 use super::{Mutator, Size, Stop};
 
 /// The steps between safepoints, which allocate under 32 KiB. Every length is a multiple of it.
@@ -63,6 +63,7 @@ pub fn run(m: &mut Mutator, size: Size) -> Result<u64, Stop> {
 
     successors(Some(root.get(m).head), |cell| cell.next.get()).for_each(|cell| checksum.emit(cell.value));
     array.get(m).iter().filter_map(Field::get).for_each(|boxed| checksum.emit(*boxed));
+    keep((root, array));
     Ok(checksum.0)
 }
 

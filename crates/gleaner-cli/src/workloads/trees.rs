@@ -1,6 +1,6 @@
 //! Short-lived trees of every depth beside one that stays.
 
-use super::common::{Checksum, Random};
+use super::common::{Checksum, Random, keep};
 use super::node::{build_polling, digest, with_tree};
 use super::{Mutator, Size, Stop};
 
@@ -14,5 +14,6 @@ pub fn run(m: &mut Mutator, size: Size) -> Result<u64, Stop> {
         }
     }
     checksum.emit(digest(&kept.get(m)));
+    keep(kept);
     Ok(checksum.0)
 }
