@@ -11,7 +11,6 @@ mod units;
 use std::fs;
 use std::io::{self, Write};
 use std::ops::RangeInclusive;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 pub use document::Document;
@@ -78,7 +77,5 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
 }
 
 fn is_same_file(one: &Path, other: &Path) -> bool {
-    let identity =
-        |path: &Path| path.metadata().ok().filter(|it| it.is_file()).map(|it| (it.dev(), it.ino()));
-    identity(one).is_some_and(|one| Some(one) == identity(other))
+    one.is_file() && one.canonicalize().is_ok_and(|one| other.canonicalize().is_ok_and(|other| one == other))
 }

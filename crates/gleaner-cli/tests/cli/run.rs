@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
@@ -11,16 +11,17 @@ use std::sync::LazyLock;
 
 use crate::{BINARY, failure, gleaner, success, text};
 
-/// Prints the library that it runs on and the size of its heap.
+/// Prints the library that it runs on and the size of its heap. Given an argument, it collects first.
 const CLIENT: &str = r#"
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
-int main(void) {
+int main(int count, char **arguments) {
     void *gc = dlopen("libgc.so.1", RTLD_NOW), *allocate = dlsym(gc, "GC_malloc");
     Dl_info found;
     if (!gc || !((void *(*)(size_t))allocate)(16) || !dladdr(allocate, &found)) return 1;
+    if (count > 1) ((void (*)(void))dlsym(gc, "GC_gcollect"))();
     printf("%s %zu\n", realpath(found.dli_fname, 0), ((size_t (*)(void))dlsym(gc, "GC_get_heap_size"))());
 }
 "#;
@@ -166,4 +167,29 @@ fn mistakes_are_named_before_anything_runs() {
         assert!(message.contains(part) && !message.contains("never loaded"), "{message}");
     }
     assert!(failure(&mut gleaner("run true", "hep=1"), 2).contains("GLEANER_OPTIONS"));
+}
+
+#[test]
+fn each_process_of_a_run_has_its_own_outputs_wherever_it_runs() {
+    let directory = BUILT.join("outputs");
+    _ = fs::remove_dir_all(&directory);
+    fs::create_dir(&directory).unwrap();
+    fs::write(directory.join("run.json"), "from an earlier run").unwrap();
+    let script = "./client && cd / && \"$OLDPWD/client\"";
+    success(&mut run(&["--record", "outputs/run.json", "--snapshot", "outputs/heap", "sh", "-c", script]));
+    let title = |file: io::Result<fs::DirEntry>| {
+        success(gleaner("report", "").arg(file.unwrap().path())).lines().next().unwrap().to_owned()
+    };
+    let mut titles: Vec<_> = fs::read_dir(directory).unwrap().map(title).collect();
+    titles.sort();
+    assert_eq!(titles, ["Collections in client", "Collections in client", "Heap snapshot", "Heap snapshot"]);
+}
+
+#[test]
+fn a_log_that_nobody_reads_does_not_end_the_program() {
+    let logged = run(&["--log", "./client", "collect"]).output().unwrap();
+    assert!(text(&logged.stderr).contains(" full (request) "), "{logged:?}");
+    let (reader, writer) = io::pipe().unwrap();
+    drop(reader);
+    success(run(&["--log", "./client", "collect"]).stderr(writer));
 }

@@ -1,6 +1,7 @@
 //! The report of a snapshot.
 
 mod dominators;
+mod names;
 mod paths;
 mod read;
 mod retention;

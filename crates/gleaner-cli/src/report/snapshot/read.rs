@@ -148,6 +148,7 @@ impl Graph {
         snapshot.check()?;
         let mut graph = Self { nodes, edges, strings };
         graph.link().map_err(|problem| format!("is a damaged snapshot: {problem}"))?;
+        super::names::shorten(&mut graph.strings);
         Ok(graph)
     }
 

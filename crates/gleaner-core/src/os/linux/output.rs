@@ -34,10 +34,7 @@ impl GuardedFile {
 }
 
 /// Calls `write`, and swallows the signal by which a closed pipe or a limit on files would end the program.
-fn write_without_signals(
-    bytes: &[u8],
-    write: impl FnOnce(&[u8]) -> io::Result<usize>,
-) -> io::Result<usize> {
+fn write_without_signals(bytes: &[u8], write: impl FnOnce(&[u8]) -> io::Result<usize>) -> io::Result<usize> {
     let (mut fatal, mut previous) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: `sigemptyset` initialises `fatal` and the first `pthread_sigmask` fills `previous`, each
     // before it is read. The rest of the arguments are valid or may be null.
