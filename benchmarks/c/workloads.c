@@ -31,7 +31,7 @@ typedef void *ref;
 
 /* KEEP makes a local variable, a pointer or a struct of them, a root until RELEASE. */
 #ifdef SCAN_STACK
-#define THREAD_FLAGS GLEANER_SCAN_STACK
+#define THREAD_FLAGS GLEANER_SCAN_NATIVE_STACK
 #define KEEP(roots) (void)0
 #define RELEASE() (void)0
 #else

@@ -72,7 +72,7 @@ static word *intern(gleaner_thread *thread, char *text) {
         found = gleaner_new_array(thread, word_type, strlen(text) + 1);
         require(found);
         strcpy(found->text, text);
-        require(!gleaner_table_set(thread, shared, hash, (uintptr_t)found, 0));
+        require(!gleaner_table_insert(thread, shared, hash, (uintptr_t)found, 0));
     }
     pthread_mutex_unlock(&table_lock);
     return found;
@@ -104,7 +104,7 @@ static weak *new_weak(gleaner_thread *thread, cell *target) {
 /* Keeps its first sentence, and remembers the first and the last weakly. */
 static void *write_sentences(void *argument) {
     unsigned writer = (unsigned)(uintptr_t)argument;
-    gleaner_thread *thread = gleaner_attach(heap, &(gleaner_thread_options){.flags = GLEANER_SCAN_STACK});
+    gleaner_thread *thread = gleaner_attach(heap, &(gleaner_thread_options){.flags = GLEANER_SCAN_NATIVE_STACK});
     require(thread);
     cell *first = new_sentence(thread, writer / 2), *last = first;
     for (unsigned turn = 1; turn < SENTENCES; turn++) last = new_sentence(thread, turn * WRITERS + writer);
@@ -138,7 +138,7 @@ static const char *first_word(gleaner_thread *thread, weak *reference) {
 }
 
 int main(void) {
-    heap = gleaner_heap_new(&(gleaner_heap_options){.limit = 8 << 20});
+    heap = gleaner_heap_new(&(gleaner_heap_options){.heap = 8 << 20});
     require(heap);
     word_type = define((gleaner_layout){.name = "word", .size = sizeof(word), .element_size = 1});
     weak_type = define((gleaner_layout){.name = "weak", .size = sizeof(weak), .flags = GLEANER_WEAK});

@@ -81,14 +81,14 @@ typedef struct gleaner_heap gleaner_heap;
 
 enum {
     GLEANER_COMPRESSED = 1,        /* Slots in objects have 32 bits. See gleaner_compress. */
-    GLEANER_IGNORE_ENVIRONMENT = 2 /* GLEANER_OPTIONS is not applied. */
+    GLEANER_IGNORE_ENV = 2 /* GLEANER_OPTIONS is not applied. */
 };
 
 typedef struct gleaner_heap_options {
     uint64_t flags;
-    /* In bytes. By default the heap follows the live size. */
-    size_t limit;
-    /* A list such as "workers=2,pause-goal=5ms,verify". GLEANER_OPTIONS overrides it, and it `limit`. */
+    /* The limit, in bytes. By default the heap follows the live size. */
+    size_t heap;
+    /* A list such as "workers=2,pause-goal=5ms,verify". GLEANER_OPTIONS overrides it, and it `heap`. */
     const char *options;
     /* A word is a reference if (word & tag_test) == tag_value, and then its address is word & ~tag_mask.
      * Tags may use the low 3 bits and, unless slots are compressed, the high 16. The rule holds for
@@ -232,10 +232,10 @@ typedef struct gleaner_thread {
 enum {
     /* The thread's registers and stack are ambiguous roots. It must reach safepoints only on the stack
      * that it was born with. */
-    GLEANER_SCAN_STACK = 1,
+    GLEANER_SCAN_NATIVE_STACK = 1,
     /* Allocation is not a safepoint. The thread may allocate the `headroom` option's worth (1 MiB, or an
-     * eighth of a smaller heap) between two polls, and more after gleaner_reserve. */
-    GLEANER_POLLS_ONLY = 2
+     * eighth of a smaller heap) between two safepoints, and more after gleaner_reserve. */
+    GLEANER_EXPLICIT_SAFEPOINTS = 2
 };
 
 typedef struct gleaner_thread_options {
@@ -264,12 +264,12 @@ gleaner_status gleaner_blocking(gleaner_thread *thread, void (*wait)(void *data)
  * this is the only attached thread, and other heaps must not be used. */
 gleaner_status gleaner_fork(gleaner_thread *thread, int *child);
 
-gleaner_status gleaner_poll_slow(gleaner_thread *thread);
+gleaner_status gleaner_safepoint_slow(gleaner_thread *thread);
 
 /* SAFEPOINT. Lets the heap collect if it wants to. */
-static inline gleaner_status gleaner_poll(gleaner_thread *thread) {
+static inline gleaner_status gleaner_safepoint(gleaner_thread *thread) {
     bool is_wanted = __atomic_load_n(thread->poll, __ATOMIC_RELAXED);
-    return __builtin_expect(is_wanted, 0) ? gleaner_poll_slow(thread) : GLEANER_OK;
+    return __builtin_expect(is_wanted, 0) ? gleaner_safepoint_slow(thread) : GLEANER_OK;
 }
 
 /* ---- Roots: 64-bit slots, which are changed without a barrier ---- */
@@ -338,7 +338,7 @@ static inline void *gleaner_new_array_uninit(gleaner_thread *thread, const glean
     return gleaner_new_array_(thread, type, length, false);
 }
 
-/* SAFEPOINT. Sets `size` bytes aside for the next allocations of a GLEANER_POLLS_ONLY thread. */
+/* SAFEPOINT. Sets `size` bytes aside for the next allocations of a GLEANER_EXPLICIT_SAFEPOINTS thread. */
 gleaner_status gleaner_reserve(gleaner_thread *thread, size_t size);
 
 /* ---- Compressed references ----
@@ -404,7 +404,7 @@ static inline void gleaner_store32(gleaner_thread *thread, uint32_t *slot, uint3
 
 /* Atomic updates of a slot of the heap's width, with the barrier. Each returns what the slot held. */
 uint64_t gleaner_swap(gleaner_thread *thread, void *slot, uint64_t value);
-uint64_t gleaner_compare_and_swap(gleaner_thread *thread, void *slot, uint64_t expected, uint64_t value);
+uint64_t gleaner_compare_exchange(gleaner_thread *thread, void *slot, uint64_t expected, uint64_t value);
 
 /* Lets this thread change the slots that a GLEANER_LOGGED object owns, until its next safepoint. It may
  * call the type's `trace`. Here and below, `object` has no tags. */
@@ -435,7 +435,7 @@ bool gleaner_table_get(gleaner_thread *thread, const void *table, uint64_t hash,
 bool gleaner_table_remove(gleaner_thread *thread, void *table, uint64_t hash, uint64_t key);
 
 /* SAFEPOINT, like allocation. Adds an entry or changes its value. */
-gleaner_status gleaner_table_set(gleaner_thread *thread, void *table, uint64_t hash, uint64_t key, uint64_t value);
+gleaner_status gleaner_table_insert(gleaner_thread *thread, void *table, uint64_t hash, uint64_t key, uint64_t value);
 
 void gleaner_table_each(gleaner_thread *thread, const void *table,
                         void (*visit)(void *data, uint64_t key, uint64_t value), void *data);
@@ -469,8 +469,7 @@ void gleaner_pin_free(gleaner_pin *pin);
 typedef enum gleaner_request {
     GLEANER_COLLECT_YOUNG = 0,
     GLEANER_COLLECT_CONCURRENT = 1, /* Starts concurrent marking, unless it is under way. */
-    GLEANER_COLLECT_FULL = 2,
-    GLEANER_COLLECT_AND_RELEASE = 3 /* A full collection, and all free memory goes back to the system. */
+    GLEANER_COLLECT_FULL = 2
 } gleaner_request;
 
 gleaner_status gleaner_collect(gleaner_thread *thread, gleaner_request request);
@@ -479,6 +478,9 @@ gleaner_status gleaner_collect(gleaner_thread *thread, gleaner_request request);
  * microseconds while marking lasts, with the world stopped. `finished` may be null. */
 gleaner_status gleaner_collect_unless(gleaner_thread *thread, bool (*abandon)(void *data), void *data,
                                       bool *finished);
+
+/* A full collection, after which all free memory goes back to the system. */
+gleaner_status gleaner_release_memory(gleaner_thread *thread);
 
 /* Lends the thread to the collector for up to this long, give or take one pause. */
 gleaner_status gleaner_idle(gleaner_thread *thread, uint64_t nanoseconds);
@@ -499,8 +501,9 @@ typedef struct gleaner_statistics {
     uint64_t collections, full_collections, mixed_collections, marking_cycles;
     uint64_t max_pause_ns, total_pause_ns;
     uint64_t total_assist_ns; /* Spent by the program's threads on concurrent work. */
-    uint64_t missed_goals;    /* Pauses longer than the goal. */
+    uint64_t overruns;        /* Pauses longer than the goal. */
     size_t copied;            /* Bytes moved by young and mixed pauses. */
+    size_t failed;            /* Bytes that they left in place for want of room. */
     size_t used;              /* Bytes in objects after the last collection. */
     size_t limit;
 } gleaner_statistics;

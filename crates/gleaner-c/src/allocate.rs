@@ -10,7 +10,7 @@ fn allocate(thread: Option<&Thread>, of: &'static Type, length: usize) -> Result
     let object = with_mutator!(thread, |mutator| {
         let thread = required(thread, "thread")?;
         of.check_heap(thread.common())?;
-        match thread.polls_only.get() {
+        match thread.has_explicit_safepoints.get() {
             true => allocate_without_collecting(mutator, of, length)?,
             // SAFETY: the type was checked when it was defined, and the header has it initialised in time.
             false => unsafe { mutator.allocate(&of.info, length) }?,
@@ -64,6 +64,6 @@ extern "C" fn gleaner_reserve(thread: Option<&Thread>, size: usize) -> Status {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn gleaner_poll_slow(thread: Option<&Thread>) -> Status {
+extern "C" fn gleaner_safepoint_slow(thread: Option<&Thread>) -> Status {
     status(|| Ok(with_mutator!(thread, |mutator| mutator.safepoint())?))
 }

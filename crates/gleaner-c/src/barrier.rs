@@ -75,13 +75,13 @@ unsafe extern "C" fn gleaner_swap(thread: Option<&Thread>, slot: *mut c_void, va
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn gleaner_compare_and_swap(
+unsafe extern "C" fn gleaner_compare_exchange(
     thread: Option<&Thread>,
     slot: *mut c_void,
     expected: u64,
     value: u64,
 ) -> u64 {
-    or_abort("gleaner_compare_and_swap", || {
+    or_abort("gleaner_compare_exchange", || {
         with_mutator!(thread, |mutator| {
             let (expected, value) = (Width::narrow(expected)?, Width::narrow(value)?);
             // SAFETY: the header's contract.

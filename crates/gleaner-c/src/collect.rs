@@ -16,7 +16,6 @@ extern "C" fn gleaner_collect(thread: Option<&Thread>, request: c_uint) -> Statu
             0 => mutator.collect(Request::Young),
             1 => mutator.collect(Request::Concurrent),
             2 => mutator.collect(Request::Full),
-            3 => mutator.release_memory(),
             _ => return Err(Status::BadArgument.because(format_args!("{request} is no gleaner_request"))),
         });
         Ok(())
@@ -37,6 +36,14 @@ unsafe extern "C" fn gleaner_collect_unless(
         let has_finished = with_mutator!(thread, |mutator| mutator.collect_unless(abandon));
         // SAFETY: the header's contract.
         unsafe { finished.as_mut() }.map(|finished| finished.write(has_finished));
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gleaner_release_memory(thread: Option<&Thread>) -> Status {
+    status(|| {
+        with_mutator!(thread, |mutator| mutator.release_memory());
         Ok(())
     })
 }

@@ -17,12 +17,12 @@ use crate::thread::Threads;
 use crate::types::OwnedType;
 
 const COMPRESSED: u64 = 1;
-const IGNORE_ENVIRONMENT: u64 = 2;
+const IGNORE_ENV: u64 = 2;
 
 #[repr(C)]
 struct HeapOptions {
     flags: u64,
-    limit: usize,
+    heap: usize,
     options: *const c_char,
     tags: Tags,
     trace_roots: Option<TraceRoots>,
@@ -89,19 +89,19 @@ unsafe extern "C" fn gleaner_heap_new_sized(given: *const HeapOptions, size: usi
     handle(|| {
         // SAFETY: the header's contract.
         let given = unsafe { HeapOptions::read(given, size) }?;
-        check_flags(given.flags, COMPRESSED | IGNORE_ENVIRONMENT, Status::BadOption)?;
+        check_flags(given.flags, COMPRESSED | IGNORE_ENV, Status::BadOption)?;
         let is_compressed = given.flags & COMPRESSED != 0;
         check_tags(given.tags, is_compressed)?;
 
         let mut options = Options::new();
-        if given.limit != 0 {
-            options = options.heap(Bytes::new(given.limit));
+        if given.heap != 0 {
+            options = options.heap(Bytes::new(given.heap));
         }
         if !given.options.is_null() {
             // SAFETY: the header's contract.
             options = options.apply(&unsafe { CStr::from_ptr(given.options) }.to_string_lossy())?;
         }
-        if given.flags & IGNORE_ENVIRONMENT != 0 {
+        if given.flags & IGNORE_ENV != 0 {
             options = options.ignore_env();
         }
         let options = options.apply_env()?;

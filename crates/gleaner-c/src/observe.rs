@@ -61,8 +61,9 @@ struct Statistics {
     max_pause_ns: u64,
     total_pause_ns: u64,
     total_assist_ns: u64,
-    missed_goals: u64,
+    overruns: u64,
     copied: usize,
+    failed: usize,
     used: usize,
     limit: usize,
 }
@@ -95,8 +96,9 @@ unsafe extern "C" fn gleaner_get_statistics_sized(
             max_pause_ns: nanoseconds(totals.max_pause),
             total_pause_ns: nanoseconds(totals.total_pause),
             total_assist_ns: nanoseconds(totals.total_assist),
-            missed_goals: totals.overruns().map(|(_, count)| count).sum(),
+            overruns: totals.overruns().map(|(_, count)| count).sum(),
             copied: totals.copied.get(),
+            failed: totals.failed.get(),
             used: totals.used.get(),
             limit: limit.get(),
         };

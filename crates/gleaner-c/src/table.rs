@@ -58,7 +58,7 @@ unsafe extern "C" fn gleaner_table_get(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn gleaner_table_set(
+unsafe extern "C" fn gleaner_table_insert(
     thread: Option<&Thread>,
     table: *const c_void,
     hash: u64,
@@ -78,7 +78,7 @@ unsafe extern "C" fn gleaner_table_set(
             // SAFETY: the header's contract. The three objects are pinned across any collection.
             unsafe {
                 let outcome = table_in(mutator, table)?.insert(hash, key, value);
-                if outcome.is_ok() || required(thread, "thread")?.polls_only.get() {
+                if outcome.is_ok() || required(thread, "thread")?.has_explicit_safepoints.get() {
                     return Ok(outcome?);
                 }
                 let _pins = held.map(|object| object.map(|object| mutator.pin(object)));

@@ -12,8 +12,8 @@ use crate::heap::Heap;
 use crate::roots::{Callback, ThreadRoots, TraceAmbiguous, TraceRoots};
 use crate::runtime::with_door;
 
-const SCAN_STACK: u64 = 1;
-const POLLS_ONLY: u64 = 2;
+const SCAN_NATIVE_STACK: u64 = 1;
+const EXPLICIT_SAFEPOINTS: u64 = 2;
 
 #[repr(C)]
 struct ThreadOptions {
@@ -39,7 +39,7 @@ unsafe extern "C" fn gleaner_attach_sized(
         let common = &*heap.common;
         // SAFETY: the header's contract.
         let options = unsafe { ThreadOptions::read(options, size) }?;
-        check_flags(options.flags, SCAN_STACK | POLLS_ONLY, Status::BadOption)?;
+        check_flags(options.flags, SCAN_NATIVE_STACK | EXPLICIT_SAFEPOINTS, Status::BadOption)?;
         if own_attachments().any(|own| ptr::eq(own.heap, common) && own.activity.get() != Activity::Blocking)
         {
             return Err(Status::InUse.because("this thread is attached to the heap: use that gleaner_thread"));
@@ -52,11 +52,11 @@ unsafe extern "C" fn gleaner_attach_sized(
         };
         with_door!(common.encoding, R => {
             let mut mutator = heap.precise::<R>().attach(roots);
-            mutator.scan_native_stack(options.flags & SCAN_STACK != 0);
+            mutator.scan_native_stack(options.flags & SCAN_NATIVE_STACK != 0);
             // SAFETY: the thread has no owner, so nothing else uses this place.
             unsafe { thread.mutator::<R>().write(mutator) };
         });
-        thread.polls_only.set(options.flags & POLLS_ONLY != 0);
+        thread.has_explicit_safepoints.set(options.flags & EXPLICIT_SAFEPOINTS != 0);
         thread.owner.store(current_id(), Relaxed);
         thread.older.set(own_attachments().next().map_or(ptr::null(), ptr::from_ref));
         set_newest(thread);

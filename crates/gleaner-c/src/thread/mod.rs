@@ -42,7 +42,7 @@ pub(crate) struct Thread {
     compressed_shift: u32,
     pub(crate) encoding: Encoding,
     activity: Cell<Activity>,
-    pub(crate) polls_only: Cell<bool>,
+    pub(crate) has_explicit_safepoints: Cell<bool>,
     /// A thread's id, or 0. Relaxed: a thread finds its own id here only if it wrote it.
     owner: AtomicUsize,
     /// The owner's previous attachment, to any heap.

@@ -43,7 +43,7 @@ impl Threads {
                 compressed_shift: with_door!(heap.encoding, R => R::COMPRESSED_SHIFT),
                 encoding: heap.encoding,
                 activity: Cell::new(Activity::Running),
-                polls_only: Cell::default(),
+                has_explicit_safepoints: Cell::default(),
                 owner: AtomicUsize::new(0),
                 older: Cell::default(),
                 heap,

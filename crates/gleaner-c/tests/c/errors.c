@@ -8,8 +8,8 @@
 TEST(bad_options_are_named) {
     IS_REFUSED(NEW_HEAP(.options = "heep=1g"), GLEANER_BAD_OPTION, "`heep=1g`: the options are heap,");
     IS_REFUSED(NEW_HEAP(.options = "workers=\xff"), GLEANER_BAD_OPTION, "whole number");
-    IS_REFUSED(NEW_HEAP(.limit = 100), GLEANER_BAD_OPTION, "1.0 MiB");
-    IS_REFUSED(NEW_HEAP(.limit = SIZE_MAX), GLEANER_BAD_OPTION, "heap=");
+    IS_REFUSED(NEW_HEAP(.heap = 100), GLEANER_BAD_OPTION, "1.0 MiB");
+    IS_REFUSED(NEW_HEAP(.heap = SIZE_MAX), GLEANER_BAD_OPTION, "heap=");
     IS_REFUSED(NEW_HEAP(.flags = 64), GLEANER_BAD_OPTION, "unknown flags 0x40");
     IS_REFUSED(NEW_HEAP(.tag_mask = 15), GLEANER_BAD_OPTION, "covers address bits");
     IS_REFUSED(NEW_HEAP(.flags = GLEANER_COMPRESSED, .tag_mask = UINT64_C(1) << 63), GLEANER_BAD_OPTION, "low 3");
@@ -26,18 +26,18 @@ static size_t limit_of(gleaner_heap *made) {
 }
 
 TEST(the_environment_overrides_the_text_which_overrides_the_limit) {
-    CHECK(limit_of(NEW_HEAP(.limit = 4 << 20)) == 4);
-    CHECK(limit_of(NEW_HEAP(.limit = 4 << 20, .options = " Heap = 8 MiB\r\n")) == 8);
+    CHECK(limit_of(NEW_HEAP(.heap = 4 << 20)) == 4);
+    CHECK(limit_of(NEW_HEAP(.heap = 4 << 20, .options = " Heap = 8 MiB\r\n")) == 8);
     setenv("GLEANER_OPTIONS", "heap=16m", 1);
     CHECK(limit_of(NEW_HEAP(.options = "heap=8m")) == 16 && limit_of(gleaner_heap_new(NULL)) == 16);
-    CHECK(limit_of(NEW_HEAP(.flags = GLEANER_IGNORE_ENVIRONMENT, .options = "heap=8m")) == 8);
+    CHECK(limit_of(NEW_HEAP(.flags = GLEANER_IGNORE_ENV, .options = "heap=8m")) == 8);
 }
 
 TEST(structs_may_be_older_or_newer_than_the_library) {
     struct {
         gleaner_heap_options known;
         uint64_t future;
-    } newer = {{.limit = 4 << 20}, 0};
+    } newer = {{.heap = 4 << 20}, 0};
     CHECK(limit_of(gleaner_heap_new_sized(&newer.known, sizeof newer)) == 4);
     newer.future = 1;
     IS_REFUSED(gleaner_heap_new_sized(&newer.known, sizeof newer), GLEANER_BAD_OPTION, "use a newer library");
@@ -135,7 +135,7 @@ TEST(unattached_threads_are_named) {
     OK(gleaner_detach(self));
     IS_REFUSED(gleaner_new(self, box_type, sizeof(box)), GLEANER_NOT_ATTACHED, "was detached");
     IS_REFUSED(gleaner_new_array(self, vector_type, 1), GLEANER_NOT_ATTACHED, "was detached");
-    FAILS(gleaner_poll(self), GLEANER_NOT_ATTACHED, "was detached");
+    FAILS(gleaner_safepoint(self), GLEANER_NOT_ATTACHED, "was detached");
     FAILS(gleaner_detach(self), GLEANER_NOT_ATTACHED, "was detached");
     OK(gleaner_heap_free(heap));
 }

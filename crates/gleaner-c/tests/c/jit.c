@@ -1,7 +1,7 @@
 /* Machine code emitted from the published layout, with references embedded in it. It is the function
  *
  *     void push(gleaner_thread *thread, uint64_t number) {
- *         gleaner_poll(thread);
+ *         gleaner_safepoint(thread);
  *         cell *made = gleaner_new(thread, cell_type, sizeof(cell));
  *         made->item = CONSTANT, made->next = HOLDER->next, made->number = number;
  *         gleaner_store(thread, &HOLDER->next, made);
@@ -34,7 +34,7 @@ static size_t slow_polls, slow_allocations, slow_stores;
 
 static void poll_slowly(gleaner_thread *thread) {
     slow_polls++;
-    OK(gleaner_poll_slow(thread));
+    OK(gleaner_safepoint_slow(thread));
 }
 
 static void *allocate_slowly(gleaner_thread *thread) {

@@ -67,7 +67,7 @@ TEST(a_million_owners_of_big_buffers_do_not_run_away) {
         OK(gleaner_external_resize(self, made->external, 16 << 10));
         set_root(turn % 8, made);
         CHECK(++owners * (16 << 10) < 256 << 20);
-        OK(gleaner_poll(self));
+        OK(gleaner_safepoint(self));
     }
     CHECK(owners >= 8);
     finish();
@@ -131,7 +131,7 @@ static uint64_t leaves(void *node) {
 }
 
 static void *build_trees(void *unused) {
-    CHECK((self = gleaner_attach(heap, &(gleaner_thread_options){.flags = GLEANER_SCAN_STACK})));
+    CHECK((self = gleaner_attach(heap, &(gleaner_thread_options){.flags = GLEANER_SCAN_NATIVE_STACK})));
     void *kept = tree(8);
     for (int turn = 0; turn < 20; turn++) CHECK(leaves(tree(9)) == 512 && leaves(kept) == 256);
     OK(gleaner_detach(self));

@@ -35,7 +35,7 @@ const gleaner_type *defined(const gleaner_type *type) {
 }
 
 void start_with(gleaner_heap_options options, gleaner_thread_options thread) {
-    options.flags |= schemes[current].flags | GLEANER_IGNORE_ENVIRONMENT;
+    options.flags |= schemes[current].flags | GLEANER_IGNORE_ENV;
     options.tag_mask = schemes[current].mask;
     options.tag_test = schemes[current].test;
     options.tag_value = schemes[current].value;

@@ -40,7 +40,7 @@ static void hear_thread(const gleaner_thread_event *event, void *data) {
 static void *poll_until_told(void *unused) {
     CHECK((self = gleaner_attach(heap, NULL)));
     __atomic_store_n(&other_id, gettid(), __ATOMIC_RELEASE);
-    while (__atomic_load_n(&other_id, __ATOMIC_ACQUIRE)) OK(gleaner_poll(self));
+    while (__atomic_load_n(&other_id, __ATOMIC_ACQUIRE)) OK(gleaner_safepoint(self));
     return unused;
 }
 

@@ -84,7 +84,7 @@ TEST_EACH_ENCODING(the_child_of_a_fork_collects_and_frees_the_heap) {
     set_root(1, gleaner_new(self, DEFINE(.name = "last", .size = 8, .destroy = count_destroyed), 8));
     pthread_t other;
     CHECK(!pthread_create(&other, NULL, churn, NULL));
-    while (!__atomic_load_n(&is_churning, __ATOMIC_ACQUIRE)) OK(gleaner_poll(self));
+    while (!__atomic_load_n(&is_churning, __ATOMIC_ACQUIRE)) OK(gleaner_safepoint(self));
     for (int turn = 0, child; turn < 3; turn++) {
         OK(gleaner_fork(self, &child));
         if (child == 0) {
@@ -130,7 +130,7 @@ TEST(collections_can_be_abandoned_and_memory_released) {
     CHECK(finished && statistics().used > COUNT * 4000 * 8);
     size_t resident_kib = status_field("VmRSS: %zu");
     set_root(0, NULL);
-    OK(gleaner_collect(self, GLEANER_COLLECT_AND_RELEASE));
+    OK(gleaner_release_memory(self));
     CHECK(status_field("VmRSS: %zu") + 50000 < resident_kib);
     finish();
 }

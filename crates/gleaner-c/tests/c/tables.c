@@ -22,7 +22,7 @@ static size_t entries(void) {
 }
 
 static uint64_t hash_of(void *key) { return gleaner_identity_hash(self, key); }
-static gleaner_status put(void *key, void *value) { return gleaner_table_set(self, root(0), hash_of(key), encode(key), encode(value)); }
+static gleaner_status put(void *key, void *value) { return gleaner_table_insert(self, root(0), hash_of(key), encode(key), encode(value)); }
 
 static void *value_for(void *key) {
     uint64_t value;
@@ -77,7 +77,7 @@ static box *intern(uint64_t number) {
     uint64_t hash = number / 2, known = gleaner_table_find(self, root(0), hash, has_number, &number);
     if (known) return decode(known);
     set_root(2, new_box(number));
-    OK(gleaner_table_set(self, root(0), hash, encode(root(2)), 0));
+    OK(gleaner_table_insert(self, root(0), hash, encode(root(2)), 0));
     return root(2);
 }
 
@@ -112,7 +112,7 @@ TEST(a_full_table_is_an_error_that_loses_no_entry) {
 TEST(bad_tables_and_keys_are_named) {
     start_table("heap=4m");
     set_root(1, new_box(1));
-    FAILS(gleaner_table_set(self, root(0), 0, 42, 0), GLEANER_BAD_ARGUMENT, "the key 0x2a is no object");
-    FAILS(gleaner_table_set(self, root(1), 0, encode(root(1)), 0), GLEANER_BAD_TYPE, "`box` cannot hold a table");
+    FAILS(gleaner_table_insert(self, root(0), 0, 42, 0), GLEANER_BAD_ARGUMENT, "the key 0x2a is no object");
+    FAILS(gleaner_table_insert(self, root(1), 0, encode(root(1)), 0), GLEANER_BAD_TYPE, "`box` cannot hold a table");
     finish();
 }

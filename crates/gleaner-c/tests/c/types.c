@@ -166,8 +166,8 @@ TEST_EACH_ENCODING(references_shuffled_in_every_kind_of_pause_survive) {
         expected[from] = turn;
         if (turn < COUNT) continue;
         uint64_t displaced = gleaner_swap(self, target, made);
-        CHECK(gleaner_compare_and_swap(self, source, 0, displaced) == made);
-        CHECK(gleaner_compare_and_swap(self, source, made, displaced) == made);
+        CHECK(gleaner_compare_exchange(self, source, 0, displaced) == made);
+        CHECK(gleaner_compare_exchange(self, source, made, displaced) == made);
         expected[from] = expected[to];
         expected[to] = turn;
     }
@@ -178,11 +178,11 @@ TEST_EACH_ENCODING(references_shuffled_in_every_kind_of_pause_survive) {
 }
 
 TEST(a_thread_may_collect_only_at_polls) {
-    start_with((gleaner_heap_options){.options = "heap=4m,verify"}, (gleaner_thread_options){.flags = GLEANER_POLLS_ONLY});
+    start_with((gleaner_heap_options){.options = "heap=4m,verify"}, (gleaner_thread_options){.flags = GLEANER_EXPLICIT_SAFEPOINTS});
     while (gleaner_new_array(self, vector_type, 100)) {}
     LAST_ERROR_IS(GLEANER_OUT_OF_MEMORY, "without a collection");
     CHECK(statistics().collections == 0);
-    OK(gleaner_poll(self));
+    OK(gleaner_safepoint(self));
     OK(gleaner_reserve(self, 16 + 8 * 300000));
     void *vector = new_vector(300000);
     for (size_t index = 0; index < 300000; index++) CHECK(!get(vector, index));

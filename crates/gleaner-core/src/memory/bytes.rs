@@ -16,6 +16,7 @@ impl Bytes {
     /// No bytes.
     pub const ZERO: Self = Self(0);
     /// One machine word.
+    #[doc(hidden)]
     pub const WORD: Self = Self(8);
 
     /// `count` bytes.
@@ -47,18 +48,21 @@ impl Bytes {
 
     /// The number of whole machine words.
     #[inline(always)]
+    #[doc(hidden)]
     pub const fn words(self) -> usize {
         self.0 / Self::WORD.0
     }
 
     /// The next multiple of `unit`, which is a power of two.
     #[inline(always)]
+    #[doc(hidden)]
     pub const fn round_up(self, unit: Self) -> Self {
         Self(self.0 + (unit.0 - 1)).round_down(unit)
     }
 
     /// The previous multiple of `unit`, which is a power of two.
     #[inline(always)]
+    #[doc(hidden)]
     pub const fn round_down(self, unit: Self) -> Self {
         Self(self.0 & !(unit.0 - 1))
     }
@@ -69,11 +73,13 @@ impl Bytes {
     }
 
     /// This size times `factor`, rounded down.
+    #[doc(hidden)]
     pub fn scale(self, factor: f64) -> Self {
         Self((self.0 as f64 * factor) as usize)
     }
 
     /// This size as a fraction of `whole`, which counts as at least one byte.
+    #[doc(hidden)]
     pub fn fraction_of(self, whole: Self) -> f64 {
         self.0 as f64 / whole.0.max(1) as f64
     }

@@ -211,6 +211,7 @@ impl Options {
 
 impl Settings {
     /// The `workers` option or its default.
+    #[doc(hidden)]
     pub fn worker_count(&self) -> usize {
         self.workers.unwrap_or_else(|| crate::os::usable_cpus().min(text::MOST_WORKERS))
     }
