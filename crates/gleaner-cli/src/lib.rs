@@ -4,6 +4,7 @@
 
 pub mod bench;
 mod failure;
+pub mod help;
 mod outputs;
 pub mod report;
 pub mod run;

@@ -2,10 +2,11 @@
 
 #![forbid(unsafe_code)]
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
-use gleaner_cli::{Failure, bench, report, run, torture};
+use clap::{CommandFactory, Parser, Subcommand};
+use gleaner_cli::{Failure, bench, help, report, run, torture};
 
 /// Instruments for the Gleaner garbage collector. With no command, shows a short run.
 #[derive(Parser)]
@@ -25,6 +26,11 @@ enum Command {
     Report(report::Arguments),
     /// Checks both heaps with seeded random programs
     Torture(torture::Arguments),
+    /// Prints the script that completes this command in a shell
+    Completions { shell: help::Shell },
+    /// Writes the manual pages into a folder
+    #[command(hide = true)]
+    Manual { folder: PathBuf },
 }
 
 fn main() -> ExitCode {
@@ -33,6 +39,8 @@ fn main() -> ExitCode {
         Some(Command::Run(arguments)) => run::run(&arguments),
         Some(Command::Report(arguments)) => report::run(&arguments),
         Some(Command::Torture(arguments)) => torture::run(&arguments),
+        Some(Command::Completions { shell }) => help::print_completions(Arguments::command(), shell),
+        Some(Command::Manual { folder }) => help::write_manual(Arguments::command(), &folder),
         None => bench::demonstrate(),
     };
     outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)

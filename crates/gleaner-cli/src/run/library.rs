@@ -19,8 +19,8 @@ pub(crate) fn find() -> Result<PathBuf, Failure> {
     let places = PLACES.map(|place| command.with_file_name(place));
     places.iter().find(|place| place.is_file()).cloned().ok_or_else(|| {
         Failure::Run(format!(
-            "Gleaner's {SONAME} is not installed. In Gleaner's source, run `cargo build --release -p \
-             gleaner-libgc`. Then copy target/release/libgc.so to {}, or name it with --library.",
+            "Gleaner's {SONAME} is not installed as {}. In Gleaner's source, run `make install`; or run \
+             `cargo build --release -p gleaner-libgc`, and name target/release/libgc.so with --library.",
             places[PLACES.len() - 1].display()
         ))
     })
