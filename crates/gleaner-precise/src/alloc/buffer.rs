@@ -4,6 +4,7 @@
 //! is made valid when it is taken, so placing an object costs no more than in a young buffer.
 
 use gleaner_core::memory::{Addr, Bytes, Span};
+use gleaner_core::os::prefetch;
 
 use super::Space;
 use super::old::next_hole;
@@ -70,6 +71,7 @@ impl Buffer {
             };
             self.close();
             place_old(memory, hole);
+            prefetch_beyond(hole);
             self.free = hole;
         } else if size > (usual / 8).max(LARGEST_IN_HOLES) {
             return take(Want::Young { least: size, most: size }).map(|exact| exact.start);
@@ -130,6 +132,16 @@ impl Buffer {
         // SAFETY: the rest of the buffer is ours.
         unsafe { fill(rest) };
     }
+}
+
+/// Holes are cold, and too short for the processor to see a stream in them. So each asks for as much
+/// memory as it has, a little further on.
+#[inline]
+fn prefetch_beyond(hole: Span) {
+    const DISTANCE: Bytes = Bytes::kib(2);
+    const LINE: Bytes = Bytes::new(64);
+    let lines = (hole.size().get() / LINE.get() + 2).min(64);
+    (0..lines).for_each(|line| prefetch(hole.start + DISTANCE + LINE * line));
 }
 
 /// Makes a span of one small region old, and live if marking is under way.

@@ -10,6 +10,7 @@ use gleaner_core::memory::{Addr, Bytes};
 use gleaner_core::sync::{Arc, AtomicBool, AtomicUsize, Mutex, Ordering::Relaxed, Padded};
 use gleaner_core::trace::{SerialTracer, Tracer, Worklist};
 
+use super::job::prefetch_mark;
 use super::{Chore, Marker};
 use crate::Runtime;
 use crate::region::Memory;
@@ -131,6 +132,7 @@ impl<R: Runtime> Cycle<R> {
     #[inline(never)]
     pub(crate) fn add_saved(&self, objects: &mut Vec<Addr>) -> usize {
         let (memory, map, marks) = (&*self.memory, self.memory.map, &**self.memory.marks().words());
+        objects.iter().for_each(|&object| prefetch_mark(marks, map, object));
         let mut unmarked = 0;
         for index in 0..objects.len() {
             // No branch on the mark, which would be a guess that waits for the miss.

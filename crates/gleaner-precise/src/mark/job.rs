@@ -8,7 +8,7 @@ use std::marker::PhantomData;
 
 use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::os::prefetch;
-use gleaner_core::sync::{Arc, Ordering::Relaxed};
+use gleaner_core::sync::{Arc, AtomicU64, Ordering::Relaxed};
 use gleaner_core::trace::{BatchStorage, Job, Worklist};
 
 #[cfg(feature = "layout-stats")]
@@ -20,10 +20,10 @@ use crate::weak::{Discovered, Discoveries, WeakJob, examine};
 use crate::{Object, Runtime, Visit};
 
 /// The objects whose cache misses are in flight at once.
-const PREFETCH_DISTANCE: usize = 16;
+const PREFETCH_DISTANCE: usize = 32;
 /// When objects are reached in the order of their addresses, the marker asks for the memory this far on.
 const READ_AHEAD: Bytes = Bytes::kib(2);
-const CACHED_REGIONS: usize = 256;
+const CACHED_REGIONS: usize = 1024;
 
 /// Marks old objects while mutators run or, with `FULL`, all objects while they are stopped.
 ///
@@ -201,6 +201,11 @@ impl<R: Runtime, const FULL: bool> Marker<R, FULL> {
     }
 }
 
+#[inline(always)]
+pub(super) fn prefetch_mark(marks: &[AtomicU64], map: RegionMap, object: Addr) {
+    prefetch(Addr::new(marks.as_ptr().wrapping_add(map.bit(object) / 64).cast_mut()));
+}
+
 /// Marks a logged object and visits its slots, and returns its size; or `None` if it was marked already.
 ///
 /// # Safety
@@ -271,7 +276,7 @@ impl<R: Runtime, const FULL: bool> Job for Marker<R, FULL> {
                     break;
                 }
                 prefetch(object);
-                prefetch(Addr::new(marks.as_ptr().wrapping_add(map.bit(object) / 64).cast_mut()));
+                prefetch_mark(marks, map, object);
                 ring[taken % PREFETCH_DISTANCE] = object;
                 taken += 1;
             }

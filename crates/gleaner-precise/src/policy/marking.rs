@@ -9,6 +9,9 @@ use super::{Capacity, Occupancy};
 
 /// Marking is given this much more time than it is expected to take.
 const MARGIN: f64 = 1.4;
+/// The most of the free space that marking starts with. What is allocated during a cycle outlives it, so
+/// an earlier start means more cycles, and those cost more than the help that mutators then have to give.
+const LONGEST_RUNWAY: f64 = 0.2;
 /// Waking the marker, and the pauses at either end.
 const OVERHEAD: Duration = Duration::from_millis(2);
 /// Rates are averaged over about this long, however many pauses that is.
@@ -86,9 +89,8 @@ impl MarkingModel {
         Bytes::new((self.consumption.mean() * time.as_secs_f64()) as usize)
     }
 
-    /// Starting with more than half of the free space left would only make cycles overlap.
     fn longest_runway(&self, capacity: Capacity) -> Bytes {
-        capacity.size().saturating_sub(self.live.unwrap_or(Bytes::ZERO)) / 2
+        capacity.size().saturating_sub(self.live.unwrap_or(Bytes::ZERO)).scale(LONGEST_RUNWAY)
     }
 
     /// The whole regions that objects too big for the holes are expected to take during one marking, and
@@ -98,7 +100,7 @@ impl MarkingModel {
         let (rate, longest) = (self.region_consumption.mean(), self.longest_runway(capacity));
         // However quick marking is, it starts and ends only in pauses, which come an eden apart.
         let share = (rate / self.consumption.mean().max(1.0)).min(1.0);
-        Bytes::new((rate * seconds) as usize).clamp(longest.scale(share / 3.0), longest)
+        Bytes::new((rate * seconds) as usize).clamp(longest.scale(share * 0.8), longest)
     }
 
     /// How much more old space can be used before marking must start. `imminent` will be promoted before
@@ -109,7 +111,7 @@ impl MarkingModel {
         let longest = self.longest_runway(capacity);
         let runway = self.consumption_in(self.expected_time(now).mul_f64(MARGIN)) + imminent;
         let supply = capacity.supply(now);
-        let mut distance = supply.all.saturating_sub(runway.clamp(longest / 6, longest));
+        let mut distance = supply.all.saturating_sub(runway.clamp(longest / 3, longest));
         let regions_needed = self.regions_needed(capacity, now);
         if regions_needed >= capacity.region() {
             distance = distance.min(supply.regions.saturating_sub(regions_needed));
