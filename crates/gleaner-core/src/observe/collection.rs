@@ -330,6 +330,10 @@ pub struct WorkerReport {
     pub cards: usize,
     /// Slots visited for those cards, for logged objects and for remembered sets.
     pub remembered_slots: usize,
+    /// Times that it took the heap's lock to get room for copies.
+    pub refills: usize,
+    /// Copies that it gave up because another worker made one first.
+    pub lost_races: usize,
     /// Batches of work taken from other workers.
     pub steals: usize,
     /// Time spent without work.

@@ -1,8 +1,8 @@
 //! Moving one object: copy first, then claim the original's header, and take the copy back on losing.
 //!
-//! The claim is Relaxed. A loser uses only the copy's address and its region's attributes, and the copy's slots reach other workers
-//! through a worklist or a card, which order them. A loser may copy a kept object while its slots are
-//! being redirected; that copy is never read.
+//! The claim is Relaxed. A loser uses only the copy's address and its region's attributes, and the copy's
+//! slots reach other workers through a worklist or a card, which order them. A loser may copy a kept object
+//! while its slots are being redirected; that copy is never read.
 
 use std::mem::MaybeUninit;
 
@@ -91,7 +91,7 @@ impl Copier {
                     copy_body(object.addr(), copy, size);
                     Object::at(copy).set_header(if is_old { header } else { header.older() });
                     if let Err(winner) = claim::<SHARED>(object, header, Header::forwarding(copy)) {
-                        self.undo(is_old, Span::new(copy, size));
+                        self.lose_race(is_old, Span::new(copy, size));
                         return (winner, None);
                     }
                     self.count_young(&job.memory, object, header, size);
@@ -168,7 +168,7 @@ impl Copier {
             }
             Object::at(copy).set_header(new_header);
             claim::<SHARED>(object, header, Header::forwarding(copy))
-                .inspect_err(|_| self.undo(is_old, Span::new(copy, new_size)))?;
+                .inspect_err(|_| self.lose_race(is_old, Span::new(copy, new_size)))?;
         }
         if was_young {
             self.count_young(&job.memory, object, header, size);
@@ -219,7 +219,9 @@ impl Copier {
         size: Bytes,
         stays_young: bool,
     ) -> Option<(Addr, bool)> {
-        let take = |want: Want| {
+        let refills = &mut self.findings.report.refills;
+        let mut take = |want: Want| {
+            *refills += 1;
             let mut space = job.space.lock();
             let is_full =
                 matches!(want, Want::Young { .. }) && space.young_size() >= job.settings.survivor_limit;
@@ -230,14 +232,18 @@ impl Copier {
         };
         let [survivor, old] = &mut self.buffers;
         if stays_young {
-            match survivor.free.bump(size).or_else(|| survivor.refill_and_allocate(&job.memory, size, take)) {
+            match survivor
+                .free
+                .bump(size)
+                .or_else(|| survivor.refill_and_allocate(&job.memory, size, &mut take))
+            {
                 Some(copy) => return Some((copy, false)),
                 None => self.threshold = 0,
             }
         }
         let copy = old.free.bump(size).or_else(|| {
             let worth_asking = size.get() < job.refused.load(Relaxed);
-            worth_asking.then(|| old.refill_and_allocate(&job.memory, size, take)).flatten()
+            worth_asking.then(|| old.refill_and_allocate(&job.memory, size, &mut take)).flatten()
         });
         if copy.is_none() {
             job.refused.fetch_min(size.get(), Relaxed);
@@ -249,6 +255,12 @@ impl Copier {
         let Some(period) = period else { return false };
         self.copies_until_failure = self.copies_until_failure.checked_sub(1).unwrap_or(period - 1);
         self.copies_until_failure == period - 1
+    }
+
+    #[cold]
+    fn lose_race(&mut self, is_old: bool, copy: Span) {
+        self.findings.report.lost_races += 1;
+        self.undo(is_old, copy);
     }
 
     #[cold]

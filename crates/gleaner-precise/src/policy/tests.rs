@@ -194,12 +194,17 @@ fn runway(allocation_rate: f64, marking: Duration) -> Bytes {
 
 #[test]
 fn marking_starts_early_enough_to_finish_and_no_earlier() {
-    for (rate, marking) in [(2e9, 0.1), (4e9, 0.1), (1e9, 0.3)] {
+    for (rate, marking) in [(1e9, 0.1), (2e9, 0.1), (0.5e9, 0.3)] {
         let needed = Bytes::new((rate * 0.5 * marking) as usize);
         let left = runway(rate, Duration::from_secs_f64(marking));
         assert!(left > needed && left < needed * 3, "{left} for {needed}");
     }
-    assert!(runway(100e9, Duration::from_secs(1)) < Bytes::mib(512), "cycles never overlap");
+}
+
+#[test]
+fn marking_that_cannot_keep_up_starts_with_a_fifth_of_the_free_space() {
+    let left = runway(100e9, Duration::from_secs(1));
+    assert!(left > Bytes::mib(170) && left < Bytes::mib(200), "{left}");
 }
 
 #[test]
