@@ -13,6 +13,7 @@ use gleaner_core::sync::model::{UnsafeCell, check, race};
 use gleaner_core::trace::{Job, Worklist};
 
 use crate::evacuate::{CollectionSet, Evacuator, Settings};
+use crate::region::Lease;
 use crate::remember::Group;
 use crate::runtime::Word;
 use crate::task::Task;
@@ -72,7 +73,7 @@ fn mark(heap: &Heap<Model>) {
 }
 
 /// Two workers each do a slot that refers to the same young object, which has a child.
-fn forward(fail_every: Option<usize>, is_hashed: bool) {
+fn forward(fail_every: Option<usize>, is_hashed: bool, is_open: bool) {
     let mut m = start("");
     m.roots_mut()[0] = node(&m, [0; 2], 0);
     m.collect(Request::Full);
@@ -84,6 +85,12 @@ fn forward(fail_every: Option<usize>, is_hashed: bool) {
 
     let inner = heap.shared();
     let set = CollectionSet::condemn(&inner.memory, &mut inner.space.lock(), Group::default());
+    if is_open {
+        // Leases that are never used are strikes against the plot.
+        let mut lease = Lease::default();
+        (0..2).for_each(|_| lease.move_to(&inner.memory.plots, object(shared).addr()));
+        assert!(!lease.use_once(), "the plot is open");
+    }
     let mut job = Evacuator::<Model>::new(&inner.memory, &inner.space, &inner.observers, fail_every);
     job.begin(Settings { young_regions: set.young_regions(), threshold: 1, survivor_limit: Bytes::kib(256) });
     let mut workers = [0, 1].map(|index| job.new_worker(index));
@@ -107,20 +114,26 @@ fn forward(fail_every: Option<usize>, is_hashed: bool) {
     assert!(!grew || Some(read(copy, 3)) == hash);
 }
 
+fn check_forwarding(fail_every: Option<usize>, is_hashed: bool) {
+    for is_open in [false, true] {
+        check(3, move || forward(fail_every, is_hashed, is_open));
+    }
+}
+
 #[test]
 fn one_worker_wins_a_copy() {
-    check(3, || forward(None, false));
+    check_forwarding(None, false);
 }
 
 #[test]
 fn one_worker_wins_a_copy_that_carries_a_hash() {
-    check(3, || forward(None, true));
+    check_forwarding(None, true);
 }
 
 #[test]
 fn one_worker_wins_when_there_is_no_room() {
-    check(3, || forward(Some(1), false));
-    check(3, || forward(Some(2), false));
+    check_forwarding(Some(1), false);
+    check_forwarding(Some(2), false);
 }
 
 #[test]

@@ -27,6 +27,7 @@ impl CollectionSet {
         for (index, used) in young.regions.iter().enumerate() {
             let region = map.region_of(used.start);
             map.set(region, Attributes::CONDEMNED);
+            memory.plots.reset(*used);
             memory.region(region).index.store(index as u32, Relaxed);
         }
         // Cards of condemned objects would keep garbage alive, and those that live are scanned whole.
@@ -37,6 +38,7 @@ impl CollectionSet {
         for &region in &old.regions {
             map.set(region, Attributes::OLD | Attributes::CONDEMNED);
             memory.cards.clean(map.span(region));
+            memory.plots.reset(map.span(region));
             memory.valid().clear_range::<false>(map.bits(map.span(region)));
         }
         space.old.remove_candidate(old.live);

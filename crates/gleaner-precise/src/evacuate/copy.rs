@@ -1,4 +1,4 @@
-//! Moving one object: copy first, then claim the original's header, and take the copy back on losing.
+//! Moving one object: take room, claim the original's header, and give the room back on losing.
 //!
 //! The claim is Relaxed. A loser uses only the copy's address and its region's attributes, and the copy's
 //! slots reach other workers through a worklist or a card, which order them. A loser may copy a kept object
@@ -15,13 +15,14 @@ use gleaner_core::sync::fence;
 use super::{Evacuator, Findings};
 use crate::alloc::{Buffer, Space, Want, place_old};
 use crate::object::Header;
-use crate::region::{Attributes, Memory, RegionMap};
+use crate::region::{Attributes, Lease, Memory, RegionMap};
 use crate::weak::Discovered;
 use crate::{Object, Runtime, TypeInfo};
 
 /// Objects that were allocated together are mostly reached together, but in an order too jumpy for the
 /// processor to guess. So each copy asks for the memory this far beyond its original.
 const READ_AHEAD: Bytes = Bytes::kib(4);
+const WRITE_AHEAD: Bytes = Bytes::kib(1);
 
 const UNUSUAL: u64 = Header::FORWARDED | Header::KEPT | Header::HASHED | Header::AWAITED;
 const NOT_YOUNG: Attributes = Attributes::OLD.and(Attributes::LARGE);
@@ -39,6 +40,7 @@ pub(super) struct Copier {
     /// Header bits that keep an object off the fast path: all, if every copy is to be watched.
     unusual: u64,
     copies_until_failure: usize,
+    pub(super) lease: Lease,
     pub(super) discovered: Discovered,
     pub(super) findings: Findings,
 }
@@ -52,6 +54,7 @@ impl Copier {
             threshold: job.settings.threshold,
             unusual: if watched { u64::MAX } else { UNUSUAL },
             copies_until_failure: job.fail_every.map_or(0, |period| job.evacuations % period),
+            lease: Lease::default(),
             discovered: Discovered::default(),
             findings: Findings {
                 surviving_words: vec![0; job.settings.young_regions],
@@ -81,6 +84,12 @@ impl Copier {
         // SAFETY: the caller's promise. The header is read once, and is used as a type only if that
         // reading is not a forwarding address.
         unsafe {
+            if SHARED && !self.lease.covers(object.addr()) {
+                if let Some(place) = object.header().destination(object.addr()) {
+                    return (place, None);
+                }
+                self.lease.move_to(&job.memory.plots, object.addr());
+            }
             let header = object.header();
             if !header.has(self.unusual) && !attributes.has(NOT_YOUNG) {
                 let info = header.type_info();
@@ -88,12 +97,14 @@ impl Copier {
                 let is_old = header.age() >= self.threshold;
                 if let Some(copy) = self.buffers[usize::from(is_old)].free.bump(size) {
                     prefetch(object.addr() + READ_AHEAD);
-                    copy_body(object.addr(), copy, size);
-                    Object::at(copy).set_header(if is_old { header } else { header.older() });
-                    if let Err(winner) = claim::<SHARED>(object, header, Header::forwarding(copy)) {
+                    prefetch(copy + WRITE_AHEAD);
+                    let is_contested = SHARED && !self.lease.use_once();
+                    if let Err(winner) = claim(object, header, Header::forwarding(copy), is_contested) {
                         self.lose_race(is_old, Span::new(copy, size));
                         return (winner, None);
                     }
+                    copy_body(object.addr(), copy, size);
+                    Object::at(copy).set_header(if is_old { header } else { header.older() });
                     self.count_young(&job.memory, object, header, size);
                     self.count_copy(is_old, size);
                     return (copy, Some(info));
@@ -167,7 +178,7 @@ impl Copier {
                 new_header = new_header.with(Header::CARRIES_HASH);
             }
             Object::at(copy).set_header(new_header);
-            claim::<SHARED>(object, header, Header::forwarding(copy))
+            claim(object, header, Header::forwarding(copy), SHARED)
                 .inspect_err(|_| self.lose_race(is_old, Span::new(copy, new_size)))?;
         }
         if was_young {
@@ -195,7 +206,7 @@ impl Copier {
         let aged = if stays_young && header.age() < Header::OLDEST { header.older() } else { header };
         // SAFETY: the caller's promise.
         let size = unsafe {
-            claim::<SHARED>(object, header, aged.with(Header::KEPT))?;
+            claim(object, header, aged.with(Header::KEPT), SHARED)?;
             object.size(header)
         };
         let place = Span::new(object.addr(), size);
@@ -297,12 +308,12 @@ fn promote_large(memory: &Memory, object: Span) -> bool {
 /// Replaces the header `seen`, or returns where the worker that got there first has put the object.
 ///
 /// # Safety
-/// `object` must be condemned, and without `SHARED` no other worker may be running.
+/// `object` must be condemned, and unless `is_contested` no other worker may be able to claim it.
 #[inline(always)]
-unsafe fn claim<const SHARED: bool>(object: Object, seen: Header, new: Header) -> Result<(), Addr> {
+unsafe fn claim(object: Object, seen: Header, new: Header, is_contested: bool) -> Result<(), Addr> {
     // SAFETY: condemned memory is intact until the trace ends.
     let word = unsafe { object.header_word() };
-    if !SHARED {
+    if !is_contested {
         word.store(new.0, Relaxed);
         return Ok(());
     }

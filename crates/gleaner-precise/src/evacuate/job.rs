@@ -362,6 +362,7 @@ impl<R: Runtime> Job for Evacuator<R> {
                 None => done += self.do_other::<SHARED>(task, worker, tasks),
             }
         }
+        worker.copier.lease.end(&self.memory.plots);
         self.discoveries.publish(&mut worker.copier.discovered);
     }
 }

@@ -10,7 +10,7 @@ use gleaner_core::memory::{Addr, Bitmap, Bytes, Span, Table, Zeroable};
 use gleaner_core::os::{HUGE_PAGE, MapError, Mapping};
 use gleaner_core::sync::{AtomicBool, AtomicU8, AtomicU32, Ordering::Relaxed};
 
-use super::{Attributes, Geometry, RegionId, RegionMap};
+use super::{Attributes, Geometry, Plots, RegionId, RegionMap};
 use crate::remember::Cards;
 use crate::{HeapError, Object, object};
 
@@ -39,6 +39,7 @@ pub(crate) struct Memory {
     pub(crate) map: RegionMap,
     pub(crate) geometry: Geometry,
     pub(crate) cards: Cards,
+    pub(crate) plots: Plots,
     #[cfg(feature = "layout-stats")]
     pub(crate) layouts: std::sync::Arc<gleaner_core::sync::Mutex<gleaner_core::observe::LayoutCounts>>,
     bitmaps: [Bitmap; 2],
@@ -75,6 +76,7 @@ impl Memory {
             map,
             geometry,
             cards: Cards::new(reservation.start(), size, geometry.slot)?,
+            plots: Plots::new(Span::new(reservation.start(), size))?,
             #[cfg(feature = "layout-stats")]
             layouts: Default::default(),
             bitmaps: [Bitmap::new(size.words())?, Bitmap::new(size.words())?],

@@ -2,12 +2,14 @@
 
 mod geometry;
 mod large;
+mod lease;
 mod map;
 mod memory;
 mod pool;
 
 pub(crate) use geometry::Geometry;
 pub(crate) use large::LargeArea;
+pub(crate) use lease::{Lease, Plots};
 pub(crate) use map::{Attributes, RegionId, RegionMap};
 pub(crate) use memory::Memory;
 pub(crate) use pool::RegionPool;
