@@ -72,7 +72,8 @@ fn mark(heap: &Heap<Model>) {
     heap.shared().cycle.work(Instant::now() + Duration::from_secs(3600), || false);
 }
 
-/// Two workers each do a slot that refers to the same young object, which has a child.
+/// Two workers each do a slot that refers to the same young object, which has a child. They claim it
+/// under a lease, or atomically if its plot `is_open`.
 fn forward(fail_every: Option<usize>, is_hashed: bool, is_open: bool) {
     let mut m = start("");
     m.roots_mut()[0] = node(&m, [0; 2], 0);
@@ -114,26 +115,24 @@ fn forward(fail_every: Option<usize>, is_hashed: bool, is_open: bool) {
     assert!(!grew || Some(read(copy, 3)) == hash);
 }
 
-fn check_forwarding(fail_every: Option<usize>, is_hashed: bool) {
-    for is_open in [false, true] {
-        check(3, move || forward(fail_every, is_hashed, is_open));
-    }
-}
-
 #[test]
 fn one_worker_wins_a_copy() {
-    check_forwarding(None, false);
+    check(3, || forward(None, false, false));
+    check(3, || forward(None, false, true));
 }
 
 #[test]
 fn one_worker_wins_a_copy_that_carries_a_hash() {
-    check_forwarding(None, true);
+    check(3, || forward(None, true, false));
+    check(3, || forward(None, true, true));
 }
 
 #[test]
 fn one_worker_wins_when_there_is_no_room() {
-    check_forwarding(Some(1), false);
-    check_forwarding(Some(2), false);
+    check(3, || forward(Some(1), false, false));
+    check(3, || forward(Some(1), false, true));
+    check(3, || forward(Some(2), false, false));
+    check(3, || forward(Some(2), false, true));
 }
 
 #[test]

@@ -68,6 +68,8 @@ impl Lisp {
 /// The code in the guides runs with this crate's tests.
 #[cfg(doctest)]
 mod guides {
+    #[doc = include_str!("../../../README.md")]
+    mod readme {}
     #[doc = include_str!("../../../docs/guide-rust.md")]
     mod rust {}
     #[doc = include_str!("../../../docs/from-gc-arena-or-rc.md")]
