@@ -59,7 +59,7 @@ def cargo_build(file: str, *arguments: str) -> Path:
 
 
 def precise(setup: Setup) -> Collector:
-    binary = cargo_build("gleaner", "--workspace")
+    binary = cargo_build("gleaner", "-p", "gleaner-cli")
     version = output_of(binary, "--version").strip()
     if tuning := os.environ.get("GLEANER_OPTIONS"):
         version += f" with GLEANER_OPTIONS={tuning}"
@@ -94,7 +94,7 @@ def libgc(setup: Setup) -> Collector:
 
 def drop_in(setup: Setup) -> Collector:
     c_port(setup)
-    (setup.scratch / "libgc.so.1").symlink_to(cargo_build("libgc.so", "--workspace"))
+    (setup.scratch / "libgc.so.1").symlink_to(cargo_build("libgc.so", "-p", "gleaner-libgc"))
     return Collector(DROP_IN, "", partial(c_command, setup, setup.scratch))
 
 
