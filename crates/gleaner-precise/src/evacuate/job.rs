@@ -125,12 +125,13 @@ impl<R: Runtime> Evacuator<R> {
         let word = unsafe { R::Slot::load(slot, Relaxed) };
         let Some(from) = map.target::<R, _>(word) else { return };
         let attributes = map.at(from);
-        if !attributes.has(Attributes::CONDEMNED) {
-            return;
+        // A slot that is a root too may have been redirected as one, which did not remember it.
+        let mut to = from;
+        if attributes.has(Attributes::CONDEMNED) {
+            to = self.relocate::<SHARED>(from, attributes, worker, tasks);
+            // SAFETY: as above.
+            unsafe { word.moved::<R>(from, to).store(slot, Relaxed) };
         }
-        let to = self.relocate::<SHARED>(from, attributes, worker, tasks);
-        // SAFETY: as above.
-        unsafe { word.moved::<R>(from, to).store(slot, Relaxed) };
         if map.at(to).has(Attributes::YOUNG) && !map.at(slot).has(Attributes::YOUNG) {
             self.remember_young(slot, &mut worker.copier);
         }

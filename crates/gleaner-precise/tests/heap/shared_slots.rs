@@ -34,6 +34,19 @@ fn an_owner_stays_logged_when_a_root_has_moved_its_target() {
 }
 
 #[test]
+fn a_pinned_object_that_becomes_old_remembers_a_slot_that_a_root_has_redirected() {
+    let mut m = owner_of_the_global_root();
+    // SAFETY: the object is current.
+    let pin = unsafe { m.pin(m.make(Shape::Array, 100_000, 0)) };
+    m.set(pin.object(), 0, Some(m.make(Shape::Node, 0, 42)));
+    report_as_root(&m, Some(m.slot(pin.object(), 0)));
+    m.collect(Request::Young);
+    report_as_root(&m, None);
+    m.collect(Request::Young);
+    assert_eq!(m.get(pin.object(), 0).map(id_of), Some(42));
+}
+
+#[test]
 fn compaction_redirects_such_a_slot_once() {
     for is_inside_a_pinned_object in [false, true] {
         let mut m = owner_of_the_global_root();
