@@ -23,7 +23,7 @@ pub struct Thread {
     heap: &'static Heap,
     pub(crate) stoppable: Stoppable,
     info: Info,
-    /// Relaxed, these four: only the thread itself uses them.
+    /// Relaxed, these five: only the thread itself uses them.
     allocated: AtomicUsize,
     freed: AtomicUsize,
     /// How many calls that run finalizers are under way, and the frame of the innermost.

@@ -101,7 +101,7 @@ impl<T: Copy> Worklist<T> {
     }
 
     /// The size of the memory behind the list.
-    pub fn mapped(&self) -> Bytes {
+    fn mapped(&self) -> Bytes {
         self.mapping.as_ref().map_or(Bytes::ZERO, Mapping::size)
     }
 

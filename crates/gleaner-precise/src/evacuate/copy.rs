@@ -1,8 +1,9 @@
 //! Moving one object: take room, claim the original's header, and give the room back on losing.
 //!
-//! The claim is Relaxed. A loser uses only the copy's address and its region's attributes, and the copy's
-//! slots reach other workers through a worklist or a card, which order them. A loser may copy a kept object
-//! while its slots are being redirected; that copy is never read.
+//! Invariant: only the winner follows a forwarding address while workers run. The fast path claims before it
+//! copies, and the claim is Relaxed, so others may use only the address and its region's attributes. The
+//! copy's slots reach them through a worklist or a card, which order them. On the slow path a loser may copy
+//! a kept object while its slots are being redirected; that copy is never read.
 
 use std::mem::MaybeUninit;
 
@@ -25,7 +26,7 @@ const READ_AHEAD: Bytes = Bytes::kib(4);
 const WRITE_AHEAD: Bytes = Bytes::kib(1);
 
 const UNUSUAL: u64 = Header::FORWARDED | Header::KEPT | Header::HASHED | Header::AWAITED;
-const NOT_YOUNG: Attributes = Attributes::OLD.and(Attributes::LARGE);
+const NOT_YOUNG: Attributes = Attributes::OLD.union(Attributes::LARGE);
 
 /// Where an object now is and, if this worker put it there and so must scan it, its type.
 type Outcome = (Addr, Option<&'static TypeInfo>);

@@ -31,7 +31,7 @@ impl Attributes {
     /// An old region that a mixed pause is to evacuate.
     pub(crate) const CANDIDATE: Self = Self(1 << 5);
 
-    pub(crate) const fn and(self, other: Self) -> Self {
+    pub(crate) const fn union(self, other: Self) -> Self {
         Self(self.0 | other.0)
     }
 
@@ -46,7 +46,7 @@ impl BitOr for Attributes {
     type Output = Self;
     #[inline(always)]
     fn bitor(self, other: Self) -> Self {
-        self.and(other)
+        self.union(other)
     }
 }
 
