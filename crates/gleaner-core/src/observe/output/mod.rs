@@ -2,6 +2,7 @@
 
 mod file;
 mod log;
+mod pieces;
 mod recording;
 mod snapshot;
 

@@ -4,12 +4,12 @@
 //! memory is one buffer. A collection's own event follows those of its phases and workers, so a reader
 //! of a file that was cut short never sees half a collection. Times in `args` are nanoseconds.
 
-use std::fmt::{self, Write};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
 use super::file::OutputFile;
+use super::pieces::{Micros, put};
 use crate::observe::{Collection, Kind, LayoutCounts, Phase, RegionUse, RootKind, WorkerReport};
 use crate::options::Settings;
 use crate::os;
@@ -39,20 +39,6 @@ pub(super) struct Recorder {
     next_map: Duration,
     named_workers: usize,
     marking_since: Option<Duration>,
-}
-
-/// A time in the trace format's microseconds.
-struct Micros(Duration);
-
-impl fmt::Display for Micros {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let time = nanos(self.0);
-        write!(f, "{}.{:03}", time / 1000, time % 1000)
-    }
-}
-
-fn nanos(time: Duration) -> u64 {
-    time.as_nanos() as u64
 }
 
 impl Recorder {
@@ -95,7 +81,7 @@ impl Recorder {
         if !self.file.is_open() {
             return;
         }
-        self.format(collection).expect("writing to a string cannot fail");
+        self.format(collection);
         let now = collection.start + collection.pause;
         let is_notable = collection.kind == Kind::Full && collection.pause >= WRITE_INTERVAL / 4;
         if self.buffer.len() >= BUFFER_BYTES || now >= self.written_at + WRITE_INTERVAL || is_notable {
@@ -139,23 +125,29 @@ impl Recorder {
     }
 
     /// Writes an event as far as the inside of its `args`.
-    fn slice(
-        &mut self,
-        name: &str,
-        category: &str,
-        track: usize,
-        start: Duration,
-        length: Duration,
-    ) -> fmt::Result {
-        let (process, start, length) = (self.process, Micros(start), Micros(length));
-        write!(
+    fn slice(&mut self, name: &str, category: &str, track: usize, start: Duration, length: Duration) {
+        put!(
             self.buffer,
-            ",\n{{\"name\":\"{name}\",\"cat\":\"gc.{category}\",\"ph\":\"X\",\"pid\":{process},\"tid\":{track},\
-             \"ts\":{start},\"dur\":{length},\"args\":{{"
-        )
+            ",\n{\"name\":\"",
+            name,
+            "\",\"cat\":\"gc.",
+            category,
+            "\",\"ph\":\"X\",\"pid\":",
+            self.process
+        );
+        put!(
+            self.buffer,
+            ",\"tid\":",
+            track,
+            ",\"ts\":",
+            Micros(start),
+            ",\"dur\":",
+            Micros(length),
+            ",\"args\":{"
+        );
     }
 
-    fn format(&mut self, collection: &Collection) -> fmt::Result {
+    fn format(&mut self, collection: &Collection) {
         let (start, end) = (collection.start, collection.start + collection.pause);
         let (mut clock, mut evacuating, mut marking) = (start, None, None);
         for (phase, length) in collection.phases.steps() {
@@ -163,7 +155,7 @@ impl Recorder {
             if phase == Phase::Reclaim && collection.goal.is_none() {
                 clock = clock.max(end);
             }
-            self.slice(phase.name(), "phase", PHASES, clock, length)?;
+            self.slice(phase.name(), "phase", PHASES, clock, length);
             self.buffer += "}}";
             match phase {
                 Phase::Evacuate => evacuating.get_or_insert(clock..clock).end = clock + length,
@@ -177,36 +169,40 @@ impl Recorder {
             (Phase::Mark, marking, &collection.markers),
         ] {
             let span = span.unwrap_or(start..end);
-            workers.iter().try_for_each(|worker| self.worker(phase, worker, span.start, span.end))?;
+            workers.iter().for_each(|worker| self.worker(phase, worker, span.start, span.end));
         }
         if matches!(collection.kind, Kind::MarkStart | Kind::Remark | Kind::Full | Kind::Abandoned) {
             let next = (collection.kind == Kind::MarkStart).then_some(end);
             if let Some(since) = std::mem::replace(&mut self.marking_since, next) {
-                self.slice("marking", "concurrent", MARKING, since, start.saturating_sub(since))?;
+                self.slice("marking", "concurrent", MARKING, since, start.saturating_sub(since));
                 self.buffer += "}}";
             }
         }
         for (time, used) in [(start, collection.used_before), (end, collection.used_after)] {
-            let (process, time, used, capacity) =
-                (self.process, Micros(time), used.get(), collection.capacity.get());
-            write!(
+            put!(self.buffer, ",\n{\"name\":\"heap\",\"cat\":\"gc\",\"ph\":\"C\",\"pid\":", self.process);
+            put!(
                 self.buffer,
-                ",\n{{\"name\":\"heap\",\"cat\":\"gc\",\"ph\":\"C\",\"pid\":{process},\"tid\":{PAUSES},\"ts\":{time},\
-                 \"args\":{{\"used\":{used},\"capacity\":{capacity}}}}}"
-            )?;
+                ",\"tid\":",
+                PAUSES,
+                ",\"ts\":",
+                Micros(time),
+                ",\"args\":{\"used\":",
+                used.get()
+            );
+            put!(self.buffer, ",\"capacity\":", collection.capacity.get(), "}}");
         }
-        self.slice(collection.kind.name(), "pause", PAUSES, start, collection.pause)?;
-        self.summary(collection)?;
+        self.slice(collection.kind.name(), "pause", PAUSES, start, collection.pause);
+        self.summary(collection);
         if !collection.regions.is_empty() {
             // Maps thin out as a run goes on, so that a long one has some thousands at most.
             self.next_map = start + LEAST_MAP_INTERVAL.max(start / 200);
-            self.regions(collection)?;
+            self.regions(collection);
         }
-        self.buffer.write_str("}}")
+        self.buffer += "}}";
     }
 
     /// The thread that leads works from `start` to `end`, and a helper for as long as it says.
-    fn worker(&mut self, phase: Phase, worker: &WorkerReport, start: Duration, end: Duration) -> fmt::Result {
+    fn worker(&mut self, phase: Phase, worker: &WorkerReport, start: Duration, end: Duration) {
         while self.named_workers <= worker.index {
             let index = self.named_workers;
             self.name("thread_name", FIRST_WORKER + index, format!("worker {index}").into());
@@ -216,13 +212,9 @@ impl Recorder {
             Some(span) => (span.start - self.born, span.end - span.start),
             None => (start, end - start),
         };
-        self.slice(phase.name(), "worker", FIRST_WORKER + worker.index, start, length)?;
-        let WorkerReport { index, steals, termination, .. } = worker;
-        write!(
-            self.buffer,
-            "\"worker\":{index},\"steals\":{steals},\"termination\":{}",
-            nanos(*termination)
-        )?;
+        self.slice(phase.name(), "worker", FIRST_WORKER + worker.index, start, length);
+        put!(self.buffer, "\"worker\":", worker.index, ",\"steals\":", worker.steals);
+        put!(self.buffer, ",\"termination\":", worker.termination);
         for (name, count) in [
             ("survived", worker.survived.get()),
             ("promoted", worker.promoted.get()),
@@ -233,47 +225,47 @@ impl Recorder {
             ("remembered_slots", worker.remembered_slots),
         ] {
             if count > 0 {
-                write!(self.buffer, ",\"{name}\":{count}")?;
+                put!(self.buffer, ",\"", name, "\":", count);
             }
         }
-        self.buffer.write_str("}}")
+        self.buffer += "}}";
     }
 
-    fn summary(&mut self, collection: &Collection) -> fmt::Result {
-        let (out, Collection { number, cause, evacuation, .. }) = (&mut self.buffer, collection);
-        let [before, after, capacity] =
-            [collection.used_before, collection.used_after, collection.capacity].map(|size| size.get());
-        write!(
-            out,
-            "\"number\":{number},\"cause\":\"{cause}\",\"before\":{before},\"after\":{after},\"capacity\":{capacity}"
-        )?;
-        collection.goal.map_or(Ok(()), |goal| write!(out, ",\"goal\":{}", nanos(goal)))?;
-        collection.predicted.map_or(Ok(()), |time| write!(out, ",\"predicted\":{}", nanos(time)))?;
-        collection.overrun.map_or(Ok(()), |reason| write!(out, ",\"overrun\":\"{}\"", reason.key()))?;
+    fn summary(&mut self, collection: &Collection) {
+        let (out, evacuation) = (&mut self.buffer, &collection.evacuation);
+        put!(*out, "\"number\":", collection.number, ",\"cause\":\"", collection.cause.name());
+        put!(
+            *out,
+            "\",\"before\":",
+            collection.used_before.get(),
+            ",\"after\":",
+            collection.used_after.get()
+        );
+        put!(*out, ",\"capacity\":", collection.capacity.get());
+        collection.goal.inspect(|&goal| put!(*out, ",\"goal\":", goal));
+        collection.predicted.inspect(|&time| put!(*out, ",\"predicted\":", time));
+        collection.overrun.inspect(|reason| put!(*out, ",\"overrun\":\"", reason.key(), "\""));
         *out += ",\"roots\":{";
         for (position, &kind) in RootKind::ALL.iter().enumerate() {
             let (roots, comma) = (collection.roots_by_kind.get(kind), if position == 0 { "" } else { "," });
-            let (slots, finding, processing) = (roots.slots, nanos(roots.finding), nanos(roots.processing));
-            write!(
-                out,
-                "{comma}\"{kind}\":{{\"slots\":{slots},\"finding\":{finding},\"processing\":{processing}}}"
-            )?;
+            put!(*out, comma, "\"", kind.name(), "\":{\"slots\":", roots.slots);
+            put!(*out, ",\"finding\":", roots.finding, ",\"processing\":", roots.processing, "}");
         }
         *out += "}";
         if !evacuation.workers.is_empty() {
             let ages = evacuation.ages.map(|size| size.get());
             let ages = &ages[..ages.iter().rposition(|&size| size > 0).map_or(0, |last| last + 1)];
-            let (threshold, old_regions) = (evacuation.tenuring_threshold, evacuation.old_regions);
-            write!(out, ",\"threshold\":{threshold},\"ages\":{ages:?},\"old_regions\":{old_regions}")?;
+            put!(*out, ",\"threshold\":", evacuation.tenuring_threshold, ",\"ages\":", ages);
+            put!(*out, ",\"old_regions\":", evacuation.old_regions);
         }
-        collection.slowest_thread.as_ref().map_or(Ok(()), |thread| {
-            let (id, name, time) =
-                (thread.id, Value::from(thread.name_if_slow()), nanos(thread.time_to_stop));
-            write!(out, ",\"slowest_thread\":{{\"id\":{id},\"name\":{name},\"time_to_stop\":{time}}}")
-        })
+        if let Some(thread) = &collection.slowest_thread {
+            let name = Value::from(thread.name_if_slow()).to_string();
+            put!(*out, ",\"slowest_thread\":{\"id\":", thread.id, ",\"name\":", &*name);
+            put!(*out, ",\"time_to_stop\":", thread.time_to_stop, "}");
+        }
     }
 
-    fn regions(&mut self, collection: &Collection) -> fmt::Result {
+    fn regions(&mut self, collection: &Collection) {
         let letter = |region: &RegionUse| match region {
             RegionUse::Free => '.',
             RegionUse::Young => 'y',
@@ -284,11 +276,8 @@ impl Recorder {
         let (regions, words) = (&collection.regions, &collection.evacuation.surviving_words);
         let map: String = regions.iter().step_by(regions.len().div_ceil(LONGEST_MAP)).map(letter).collect();
         let words = &words[..words.len().min(LONGEST_MAP)];
-        write!(
-            self.buffer,
-            ",\"region_count\":{},\"regions\":\"{map}\",\"surviving_words\":{words:?}",
-            regions.len()
-        )
+        put!(self.buffer, ",\"region_count\":", regions.len(), ",\"regions\":\"", &*map);
+        put!(self.buffer, "\",\"surviving_words\":", words);
     }
 }
 
