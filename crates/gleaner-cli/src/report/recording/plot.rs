@@ -139,7 +139,8 @@ fn draw<B: DrawingBackend>(backend: B, x: &Axis, y: &Axis, series: &[Series]) ->
                 AreaSeries::new(points.iter().map(place), 0.0, colour.mix(0.18)).border_style(colour),
             ),
             Marks::Dots(points) => {
-                chart.draw_series(points.iter().map(|it| Circle::new(place(it), 2, colour.filled())))
+                let radius = if points.len() < 200 { 3 } else { 2 };
+                chart.draw_series(points.iter().map(|it| Circle::new(place(it), radius, colour.filled())))
             }
             Marks::Boxes(boxes) => chart.draw_series(
                 boxes.iter().map(|it| Rectangle::new(it.each_ref().map(place), colour.filled())),
