@@ -156,7 +156,8 @@ fn layouts_are_counted_once_for_each_scan() {
     let others =
         [Shape::Array, Shape::Custom, Shape::Pairs, Shape::Leaf, Shape::Owner].map(|it| m.make(it, 50, 0));
     m.set(others[4], 0, Some(others[0]));
-    let wide = [&LAST, &BEYOND].map(|info| m.alloc_zeroed(info, 0).unwrap());
+    // SAFETY: the bitmaps name slots inside the types.
+    let wide = [&LAST, &BEYOND].map(|info| unsafe { m.allocate(info, 0) }.unwrap());
     let objects = others.into_iter().chain(wide).chain([m.tree(15, 1)]);
     objects.enumerate().for_each(|(index, object)| m.set_root(index, Some(object)));
     m.collect(Request::Young);
