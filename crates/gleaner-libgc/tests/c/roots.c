@@ -18,6 +18,18 @@ TEST(every_loaded_library_is_a_root_until_it_is_unloaded) {
     CHECK(most_die(batch));
 }
 
+/* The array is above every frame of the first thread. Whether libgc sees it depends on where a page ends. */
+static NOINLINE Batch *fill_from(char **place) { return fill((void **)(*place = GC_malloc(PLACES)), 32, 0); }
+
+OURS(the_first_environment_is_a_root) {
+    GC_init();
+    char *variable = environ[0];
+    Batch *batch = fill_from(environ);
+    CHECK(all_survive(batch));
+    environ[0] = variable;
+    CHECK(most_die(batch));
+}
+
 /* Naming the variables gives this program copy relocations. */
 TEST(stores_to_exported_variables_take_effect) {
     static void *places[BATCH];

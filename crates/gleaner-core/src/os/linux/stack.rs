@@ -14,8 +14,11 @@ unsafe extern "C" {
 
 /// The stack that the calling thread was born with. The first thread's can grow, so it starts at null.
 pub fn own_stack() -> Option<Span> {
-    // SAFETY: the loader writes this once, before any code of ours runs.
-    let first_end = Addr::new(unsafe { __libc_stack_end });
+    // SAFETY: the loader writes both once, before any code of ours runs.
+    let (frames_end, random_bytes) =
+        unsafe { (Addr::new(__libc_stack_end), libc::getauxval(libc::AT_RANDOM)) };
+    // Between the two lie `argv` and the first `environ`, where programs store pointers too.
+    let first_end = frames_end.max(frames_end.with_bits(random_bytes as usize & !7));
     let here = stack_pointer();
     // The C library would parse `/proc` to answer for the first thread.
     if here < first_end && is_mapped(Span { start: here, end: first_end }) {
