@@ -191,7 +191,7 @@ pub(crate) unsafe fn resize(address: Addr, size: Bytes) -> Addr {
         return allocate(Kind::NORMAL, size);
     }
     let heap = heap();
-    let Some(object) = heap.object_to_change(address, "GC_realloc") else { return Addr::NULL };
+    let Some(object) = heap.object_to_resize(address, "GC_realloc") else { return Addr::NULL };
     // SAFETY: the caller's promise, and an object from the out-of-memory function has the size asked for.
     unsafe {
         if size == Bytes::ZERO {

@@ -13,7 +13,7 @@ use gleaner_core::sync::fence;
 use super::{Run, in_order};
 use crate::block::{BLOCK, GRANULE, HUGE_OBJECT, LARGEST_CELL, Status};
 use crate::sweep::POISON;
-use crate::{Heap, Locked, Object, Thread};
+use crate::{Heap, Kind, Locked, Object, Thread};
 
 impl Heap {
     /// The object that the program was given at `address`. Otherwise it says on standard error that the
@@ -30,6 +30,20 @@ impl Heap {
         };
         complain(format_args!("ignored {operation} of {address:?}: {problem}"));
         None
+    }
+
+    /// Like [`object_to_change`](Self::object_to_change), for one that is to be resized.
+    #[inline]
+    pub fn object_to_resize(&self, address: Addr, operation: &str) -> Option<Object> {
+        let object = self.object_to_change(address, operation)?;
+        // Its descriptor is in its last word, so it would lose that and with it all that it refers to.
+        if object.kind == Kind::TYPED {
+            complain(format_args!(
+                "ignored {operation} of {address:?}: it is explicitly typed. Allocate another and copy it."
+            ));
+            return None;
+        }
+        Some(object)
     }
 
     #[inline]

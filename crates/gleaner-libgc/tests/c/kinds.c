@@ -23,6 +23,19 @@ static void *typed(void) { return GC_malloc_explicitly_typed(words * 8, descript
 static void *array(void) { return GC_calloc_explicitly_typed(words / 3, 24, descriptor); }
 static void *of_kind(void) { return GC_generic_malloc(words * 8, kind); }
 
+static void *typed_after_realloc(void) {
+    void *object = typed();
+    CHECK(!GC_realloc(object, words * 8) && !GC_realloc(object, KIB));
+    return object;
+}
+
+OURS(realloc_refuses_a_typed_object_and_leaves_it_whole) {
+    descriptor = GC_make_descriptor((word[]){5}, words = 3);
+    capture(2);
+    check_layout(typed_after_realloc, 2, 1);
+    CHECK(occurrences(captured(), "explicitly typed") == 2 * BATCH);
+}
+
 TEST(typed_objects_and_arrays_are_scanned_by_their_bitmaps) {
     descriptor = GC_make_descriptor((word[]){5}, words = 3);
     check_layout(typed, 2, 1);
