@@ -29,6 +29,8 @@ pub(super) struct MarkingModel {
     /// Bytes per second that old space takes, and that it takes in whole regions although it has holes.
     consumption: Average,
     region_consumption: Average,
+    /// The second's share of the first. It is averaged over bytes, so that a quick change is not missed.
+    region_share: Average,
     live: Option<Bytes>,
     previous: Occupancy,
     /// The old bytes that the last cycle left, and the least external memory since then.
@@ -42,6 +44,7 @@ impl MarkingModel {
             seconds_per_byte: Average::guessing(0.5e-9),
             consumption: Average::guessing(0.0),
             region_consumption: Average::guessing(0.0),
+            region_share: Average::guessing(0.0),
             live: None,
             previous: empty,
             old_after_cycle: Bytes::ZERO,
@@ -58,6 +61,12 @@ impl MarkingModel {
         let regions = rate(self.previous.committed, now.committed);
         let had_holes = now.holes > now.committed / 16;
         self.region_consumption.add_weighted(if had_holes { regions } else { 0.0 }, weight);
+        let grown = now.old.saturating_sub(self.previous.old);
+        if grown > Bytes::ZERO {
+            let share = now.committed.saturating_sub(self.previous.committed).fraction_of(grown).min(1.0);
+            let weight = grown.fraction_of(grown + now.committed / 16);
+            self.region_share.add_weighted(if had_holes { share } else { 0.0 }, weight);
+        }
         self.external_floor = self.external_floor.min(now.external);
         self.previous = now;
     }
@@ -99,7 +108,7 @@ impl MarkingModel {
         let seconds = self.expected_time(now).as_secs_f64() * MARGIN * 2.0;
         let (rate, longest) = (self.region_consumption.mean(), self.longest_runway(capacity));
         // However quick marking is, it starts and ends only in pauses, which come an eden apart.
-        let share = (rate / self.consumption.mean().max(1.0)).min(1.0);
+        let share = self.region_share.mean();
         Bytes::new((rate * seconds) as usize).clamp(longest.scale(share * 0.8), longest)
     }
 

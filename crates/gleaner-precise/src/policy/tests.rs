@@ -218,6 +218,24 @@ fn marking_is_not_repeated_with_nothing_new_unless_external_memory_grows() {
 }
 
 #[test]
+fn a_turn_to_objects_too_big_for_the_holes_is_noticed_however_quick() {
+    let capacity = Capacity::new(Bytes::mib(48), REGION, false);
+    let after = |committed, old| Occupancy {
+        committed: Bytes::mib(committed),
+        old: Bytes::mib(old),
+        holes: Bytes::mib(committed - old),
+        ..Occupancy::default()
+    };
+    for time in [Duration::from_micros(100), Duration::from_secs(1)] {
+        let mut model = marking::MarkingModel::new(after(32, 2));
+        model.record_interval(Duration::from_millis(1), after(32, 8));
+        assert_eq!(model.regions_needed(capacity, after(32, 8)), Bytes::ZERO);
+        model.record_interval(time, after(38, 14));
+        assert!(model.regions_needed(capacity, after(38, 14)) >= Bytes::mib(4));
+    }
+}
+
+#[test]
 fn mutators_help_only_when_marking_falls_behind() {
     let policy = Simulation::new(Bytes::gib(1), GOAL, |_| 0.0).policy;
     let at = |mib| Occupancy { committed: Bytes::mib(mib), old: Bytes::mib(mib), ..Occupancy::default() };
