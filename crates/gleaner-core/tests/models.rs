@@ -3,7 +3,7 @@
 #![cfg(loom)]
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use gleaner_core::sync::model::{UnsafeCell, check, modelled, race};
@@ -123,6 +123,26 @@ fn a_thread_that_only_polls_is_stopped() {
             }
         };
         race(lead, [poll]);
+    });
+}
+
+#[test]
+fn a_thread_that_attaches_between_two_pauses_is_stopped() {
+    check(3, || {
+        let (world, is_over) = (world(), AtomicBool::new(false));
+        let leader = world.attach(Guarded::default());
+        let lead = || {
+            assert!(pause(&world, &leader) && pause(&world, &leader));
+            is_over.store(true, Relaxed);
+            world.detach(&leader);
+        };
+        let arrive = &mut || {
+            let other = world.attach(Guarded::default());
+            while !is_over.load(Relaxed) {
+                if other.poll_flag().load(Relaxed) { world.safepoint(&other) } else { yield_now() }
+            }
+        };
+        race(lead, [arrive]);
     });
 }
 

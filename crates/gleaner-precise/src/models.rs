@@ -8,7 +8,7 @@
 use std::time::{Duration, Instant};
 
 use gleaner_core::memory::{Addr, Bytes};
-use gleaner_core::sync::Ordering::Relaxed;
+use gleaner_core::sync::Ordering::{Acquire, Relaxed};
 use gleaner_core::sync::model::{UnsafeCell, check, race};
 use gleaner_core::trace::{Job, Worklist};
 
@@ -80,6 +80,7 @@ fn forward(fail_every: Option<usize>, is_hashed: bool, is_open: bool) {
     m.collect(Request::Full);
     let (holder, shared) = (m.roots()[0], node(&m, [node(&m, [0; 2], 2), 0], 1));
     unsafe { slot(holder, 0).cast::<[u64; 2]>().write([shared; 2]) };
+    let spares = [0, 1].map(|_| node(&m, [node(&m, [0; 2], 3), 0], 0));
     let hash = is_hashed.then(|| unsafe { m.identity_hash(object(shared)) });
     let heap = m.heap().clone();
     drop(m);
@@ -95,14 +96,15 @@ fn forward(fail_every: Option<usize>, is_hashed: bool, is_open: bool) {
     let mut job = Evacuator::<Model>::new(&inner.memory, &inner.space, &inner.observers, fail_every);
     job.begin(Settings { young_regions: set.young_regions(), threshold: 1, survivor_limit: Bytes::kib(256) });
     let mut workers = [0, 1].map(|index| job.new_worker(index));
-    let work = |index: usize, worker| {
+    let work = |slot: *mut u64, worker: &mut _| {
         let mut tasks = Worklist::new();
-        tasks.push(Task::plain(Addr::new(slot(holder, index))));
+        tasks.push(Task::plain(Addr::new(slot)));
         job.trace_tasks::<true>(worker, &mut tasks, usize::MAX);
     };
+    // A worker's first copy takes the slow path, to get a buffer.
+    spares.into_iter().zip(&mut workers).for_each(|(spare, worker)| work(slot(spare, 0), worker));
     let [first, second] = &mut workers;
-    let mut second = Some(second);
-    race(|| work(0, first), [&mut || work(1, second.take().unwrap())]);
+    race(|| work(slot(holder, 0), first), [&mut || work(slot(holder, 1), second)]);
 
     let copy = read(holder, 0);
     assert_eq!(copy, read(holder, 1), "the object exists twice");
@@ -111,7 +113,7 @@ fn forward(fail_every: Option<usize>, is_hashed: bool, is_open: bool) {
     let reports = workers.map(|worker| job.finish(worker).report);
     let placed: Bytes = reports.iter().map(|report| report.survived + report.promoted + report.failed).sum();
     let grew = is_hashed && copy != shared;
-    assert_eq!(placed, Bytes::new(2 * 32 + 8 * usize::from(grew)), "each object has one winner");
+    assert_eq!(placed, Bytes::new(4 * 32 + 8 * usize::from(grew)), "each object has one winner");
     assert!(!grew || Some(read(copy, 3)) == hash);
 }
 
@@ -188,8 +190,27 @@ fn a_reference_that_is_taken_from_under_the_marker_survives() {
     });
 }
 
-/// A thread takes an old owner's only reference while `rival` runs.
-fn take_from_an_owner(rival: fn(&Mutator<Model>, Object)) {
+#[test]
+fn a_store_publishes_what_was_written_before_it() {
+    check(2, || {
+        let m = start("");
+        let (holder, target, contents) = (node(&m, [0; 2], 0), node(&m, [0; 2], 1), UnsafeCell::new(0));
+        let publish = || unsafe {
+            contents.with_mut(|word| word.write(7));
+            m.store(slot(holder, 0), target);
+        };
+        let follow = &mut || unsafe {
+            if u64::load(Addr::new(slot(holder, 0)), Acquire) == target {
+                assert_eq!(contents.with(|word| word.read()), 7);
+            }
+        };
+        race(publish, [follow]);
+    });
+}
+
+/// A thread takes an old owner's only reference while `rival` runs. Loom does not try every order of a
+/// load and a later update, so each thread must have its turn at starting.
+fn take_from_an_owner(rival_starts: bool, rival: fn(&Mutator<Model>, Object)) {
     let mut m = start("");
     let owned = UnsafeCell::new(node(&m, [0; 2], 1));
     let owner = unsafe { m.try_allocate_uninit(OWNER, 0) }.unwrap();
@@ -198,11 +219,16 @@ fn take_from_an_owner(rival: fn(&Mutator<Model>, Object)) {
     m.collect(Request::Full);
     m.hold_cycle_at(CyclePoint::MarkingStarted);
     let (owner, other) = (object(m.roots()[0]), m.heap().attach([0; 2]));
-    let take = || {
+    let mut take = || {
         unsafe { m.log_object(owner) };
         m.roots_mut()[1] = owned.with_mut(|slot| unsafe { slot.replace(0) });
     };
-    race(take, [&mut || rival(&other, owner)]);
+    let mut rival = || rival(&other, owner);
+    if rival_starts {
+        race(rival, [&mut take])
+    } else {
+        race(take, [&mut rival])
+    }
     drop(other);
     m.hold_cycle_at(CyclePoint::Finished);
     assert_eq!(read(m.roots()[1], 2), 1);
@@ -210,10 +236,12 @@ fn take_from_an_owner(rival: fn(&Mutator<Model>, Object)) {
 
 #[test]
 fn a_writer_and_the_marker_trace_a_logged_object_before_it_changes() {
-    check(3, || take_from_an_owner(|m, _| mark(m.heap())));
+    check(3, || take_from_an_owner(false, |m, _| mark(m.heap())));
+    check(3, || take_from_an_owner(true, |m, _| mark(m.heap())));
 }
 
 #[test]
 fn two_writers_trace_a_logged_object_before_it_changes() {
-    check(3, || take_from_an_owner(|m, owner| unsafe { m.log_object(owner) }));
+    check(3, || take_from_an_owner(false, |m, owner| unsafe { m.log_object(owner) }));
+    check(3, || take_from_an_owner(true, |m, owner| unsafe { m.log_object(owner) }));
 }

@@ -1,5 +1,6 @@
 //! The heap through its low-level API, with full-width and compressed slots.
 
+mod barrier;
 mod cycle;
 mod evacuation;
 mod events;
