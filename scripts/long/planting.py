@@ -1,0 +1,187 @@
+"""Runs the tests on a copy of the sources with faults in it.
+
+The copy is built once with every fault, each behind a switch. So a fault costs only the time
+that the tests take to fail.
+"""
+
+import contextlib
+import json
+import os
+import re
+import resource
+import signal
+import subprocess
+import sys
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+WORK = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve() / "planted"
+PATIENCE_SECONDS = 120
+MOST_RESIDENT_KIB = 3 << 20
+TIMED_OUT = 124
+# It may run while other threads are stopped in `malloc`, so it allocates nothing. It reads a file
+# because the C tests are started with an empty environment.
+SWITCH = """
+#[doc(hidden)]
+#[inline(always)]
+pub fn planted(fault: u16) -> bool {
+    use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
+    static CHOSEN: AtomicU16 = AtomicU16::new(u16::MAX);
+    #[cold]
+    fn choose() {
+        let mut chosen = [0; 2];
+        std::io::Read::read_exact(&mut std::fs::File::open(%s).unwrap(), &mut chosen).unwrap();
+        CHOSEN.store(u16::from_le_bytes(chosen), Relaxed);
+    }
+    if CHOSEN.load(Relaxed) == u16::MAX {
+        choose();
+    }
+    CHOSEN.load(Relaxed) == fault
+}
+"""
+
+
+@dataclass(frozen=True)
+class Fault:
+    """The expression from byte `start` to `end` of `file` becomes `wrong` when `number` is chosen."""
+
+    number: int
+    name: str
+    file: str
+    start: int
+    end: int
+    wrong: str
+
+
+@dataclass(frozen=True)
+class Suite:
+    build: str
+    arguments: str = ""
+    is_model: bool = False
+
+
+@dataclass(frozen=True)
+class BuildError(Exception):
+    """The compiler's messages, as Cargo gives them in JSON."""
+
+    errors: list[dict]
+
+
+HEAP_TESTS = "test --no-run -p gleaner-precise --test heap"
+SUITES = {
+    "random": Suite(HEAP_TESTS, "random::"),
+    "heap": Suite(HEAP_TESTS, "--skip random:: --skip process:: --skip limits::"),
+    "limits": Suite(HEAP_TESTS, "process:: limits::"),
+    "units": Suite("test --no-run -p gleaner-precise --lib"),
+    "api": Suite("test --no-run -p gleaner --test api"),
+    "libgc": Suite("test --no-run -p gleaner-libgc --test library"),
+    # The seeds that `cargo test` runs.
+    "torture": Suite("build -p gleaner-cli --bin gleaner", "torture --seed 0 --seeds 32"),
+    "core models": Suite("test --no-run -p gleaner-core --test models", is_model=True),
+    "heap models": Suite("test --no-run -p gleaner-precise --lib", "models::", is_model=True),
+}
+
+
+def write_tree(faults: list[Fault]) -> None:
+    """Copies every tracked file. Comments such as `/*<7*/` and `/*7>*/` enclose each fault."""
+    names = subprocess.check_output(["git", "ls-files", "-z"], cwd=ROOT, text=True).split("\0")
+    sources = {name: (ROOT / name).read_bytes() for name in names if (ROOT / name).is_file()}
+    insertions: list[tuple[str, int, tuple[int, ...], str]] = []
+    for fault in faults:
+        crate = "crate" if "/gleaner-core/" in fault.file else "::gleaner_core"
+        number, length = fault.number, fault.end - fault.start
+        opening = f"/*<{number}*/(if !{crate}::planted({number}) {{ "
+        closing = f" }} else {{ {fault.wrong} }})/*{number}>*/"
+        # At one place, inner faults close first and open last.
+        insertions.append((fault.file, fault.start, (1, -length, -number), opening))
+        insertions.append((fault.file, fault.end, (0, length, number), closing))
+    for name, at, _, text in sorted(insertions, reverse=True):
+        sources[name] = sources[name][:at] + text.encode() + sources[name][at:]
+    sources["crates/gleaner-core/src/lib.rs"] += (SWITCH % f'r#"{WORK / "chosen"}"#').encode()
+    for name, contents in sources.items():
+        path = WORK / "tree" / name
+        if not path.exists() or path.read_bytes() != contents:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(contents)
+            path.chmod((ROOT / name).stat().st_mode)
+
+
+def build(suite: Suite) -> list[str]:
+    """Returns the command that runs the suite."""
+    variables = {"CARGO_TARGET_DIR": str(WORK / "target"), "CARGO_PROFILE_DEV_DEBUG": "false"}
+    if suite.is_model:
+        variables |= {"CARGO_TARGET_DIR": str(WORK / "loom"), "RUSTFLAGS": "--cfg loom"}
+    command = ["cargo", *suite.build.split(), "--quiet", "--message-format=json"]
+    built = subprocess.run(command, cwd=WORK / "tree", env=os.environ | variables, stdout=subprocess.PIPE)
+    messages = [json.loads(line) for line in built.stdout.splitlines()]
+    if built.returncode != 0:
+        notes = (each["message"] for each in messages if each["reason"] == "compiler-message")
+        raise BuildError([note for note in notes if note["level"] == "error"])
+    return [[each["executable"] for each in messages if each.get("executable")][-1], *suite.arguments.split()]
+
+
+def first_failure(command: list[str], fault: int, patience: int = PATIENCE_SECONDS) -> str | None:
+    """Runs a suite until it fails, and says where it did. Fault 0 is none."""
+    (WORK / "chosen").write_bytes(fault.to_bytes(2, "little"))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    run = subprocess.Popen(
+        ["timeout", "--foreground", str(patience), *command],
+        env=os.environ | {"RUST_BACKTRACE": "0", "RUST_TEST_THREADS": "1"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+    )
+    is_over = threading.Event()
+
+    def stop() -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(run.pid, signal.SIGKILL)
+
+    def watch_memory() -> None:
+        while not is_over.wait(1):
+            sizes = subprocess.run(["ps", "-o", "rss=", "--sid", str(run.pid)], stdout=subprocess.PIPE).stdout
+            if sum(map(int, sizes.split())) > MOST_RESIDENT_KIB:
+                stop()
+
+    threading.Thread(target=watch_memory).start()
+    try:
+        where = "its start"
+        for line in run.stdout or []:
+            if named := re.search(rb"^test (\S+) \.\.\.|(seed \d+) \(", line):
+                where = (named[1] or named[2]).decode()
+            if line.rstrip().endswith(b"FAILED"):
+                return where
+        status = run.wait()
+        return None if status == 0 else f"a hang in {where}" if status == TIMED_OUT else where
+    finally:
+        is_over.set()
+        stop()
+
+
+class Judge:
+    """Builds each suite when it is first needed, and makes sure that it passes with no fault."""
+
+    def __init__(self, patience: int = PATIENCE_SECONDS) -> None:
+        self.patience = patience
+        self.commands: dict[str, list[str]] = {}
+
+    def command(self, suite: str) -> list[str]:
+        if suite not in self.commands:
+            try:
+                self.commands[suite] = build(SUITES[suite])
+            except BuildError as failure:
+                sys.exit("".join(error["rendered"] for error in failure.errors))
+            if where := first_failure(self.commands[suite], 0, self.patience):
+                sys.exit(f"the suite `{suite}` fails with no fault planted, in {where}")
+        return self.commands[suite]
+
+    def catches(self, fault: Fault, suites: list[str]) -> bool:
+        """Tries the suites in turn, and prints the outcome."""
+        for suite in suites:
+            if where := first_failure(self.command(suite), fault.number, self.patience):
+                print(f"{fault.name}: caught by {suite}, {where}", flush=True)
+                return True
+        print(f"{fault.name}: MISSED", flush=True)
+        return False
