@@ -5,6 +5,7 @@ use std::alloc::Layout;
 use std::ptr::NonNull;
 
 use allocator_api2::alloc::{AllocError, Allocator};
+use gleaner_core::fatal;
 use gleaner_core::memory::{Addr, Bytes};
 use gleaner_core::os::{self, Mapping};
 use hashbrown::{DefaultHashBuilder, HashMap};
@@ -21,7 +22,8 @@ pub(crate) fn shrink_if_sparse<V>(map: &mut AddrMap<V>) {
     }
 }
 
-/// Keeps each allocation's `Mapping` in a header just before it.
+/// Keeps each allocation's `Mapping` in a header just before it. A refusal aborts with its cause, since a
+/// table that a collection is changing cannot be left as it was.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Mapped;
 
@@ -33,7 +35,11 @@ unsafe impl Allocator for Mapped {
     fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
         assert!(layout.align() <= HEADER.get() && size_of::<Mapping>() <= HEADER.get());
         let _errno = os::SavedErrno::new();
-        let mapping = Mapping::new(HEADER + Bytes::new(layout.size())).map_err(|_| AllocError)?;
+        let mapping = Mapping::new(HEADER + Bytes::new(layout.size())).unwrap_or_else(|error| {
+            fatal::abort(format_args!(
+                "cannot grow a table of finalizers, links or guards: {error}. Raise the address-space limit."
+            ))
+        });
         let start = mapping.start();
         // SAFETY: the header is aligned, large enough and unused.
         unsafe { start.as_ptr::<Mapping>().write(mapping) };

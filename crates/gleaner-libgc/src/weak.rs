@@ -13,7 +13,6 @@ use crate::start::{existing_heap, heap};
 
 pub(crate) const SUCCESS: c_int = 0;
 pub(crate) const DUPLICATE: c_int = 1;
-const NO_MEMORY: c_int = 2;
 pub(crate) const UNIMPLEMENTED: c_int = 3;
 const NOT_FOUND: c_int = 4;
 
@@ -78,7 +77,6 @@ fn code(outcome: Result<(), LinkError>) -> c_int {
     match outcome {
         Ok(()) => SUCCESS,
         Err(LinkError::Duplicate) => DUPLICATE,
-        Err(LinkError::NoMemory) => NO_MEMORY,
         Err(LinkError::NotFound) => NOT_FOUND,
     }
 }

@@ -28,6 +28,14 @@ fn a_refused_call_gives_a_clear_error_or_a_slower_run() {
 }
 
 #[test]
+fn every_refusal_in_the_conservative_heap_is_explained() {
+    for first in 0..20 {
+        let summary = success(&mut gleaner(&format!("torture --seed 3 --refuse mapping={first}.."), ""));
+        assert_eq!(figure(&summary, "runs with a refused call: "), 1);
+    }
+}
+
+#[test]
 fn a_failure_names_its_seed_and_settings() {
     let message = failure(&mut gleaner("torture --seed 5 --seconds 100", "heap=1m,headroom=1m"), 1);
     for part in [

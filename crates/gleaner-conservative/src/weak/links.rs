@@ -23,8 +23,6 @@ pub enum LinkError {
     Duplicate,
     /// There is no link to move.
     NotFound,
-    /// The table cannot grow.
-    NoMemory,
 }
 
 #[derive(Default)]
@@ -68,7 +66,6 @@ impl Locked {
     /// `place` must be aligned, and stay writable until the link is removed or an object that holds it dies.
     pub unsafe fn add_link(&self, strength: Strength, place: Addr, object: Addr) -> Result<(), LinkError> {
         let table = &mut self.links.borrow_mut().tables[strength as usize];
-        table.try_reserve(1).map_err(|_| LinkError::NoMemory)?;
         table.insert(place, object).map_or(Ok(()), |_| Err(LinkError::Duplicate))
     }
 
