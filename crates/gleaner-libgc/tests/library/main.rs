@@ -32,12 +32,15 @@ fn run_tests_in(file: &str) {
     let names: Vec<_> =
         listing.lines().filter_map(|line| line.strip_prefix(file)?.split(' ').nth(1)).collect();
     assert!(!names.is_empty(), "{file} has no tests");
-    let failure = |name: &&str| {
+    // Those that an emulator cannot run.
+    let skipped = std::env::var("GLEANER_TEST_SKIP").unwrap_or_default();
+    let names = names.into_iter().filter(|name| !skipped.split_whitespace().any(|skipped| skipped == *name));
+    let failure = |name: &str| {
         let run = suite(&[library.to_str().unwrap(), name]);
         (!run.status.success())
             .then(|| format!("{name}: {}\n{}", run.status, String::from_utf8_lossy(&run.stderr)))
     };
-    let failures: Vec<_> = names.iter().filter_map(failure).collect();
+    let failures: Vec<_> = names.filter_map(failure).collect();
     assert!(failures.is_empty(), "\n{}", failures.join("\n"));
 }
 
