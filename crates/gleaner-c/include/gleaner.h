@@ -515,6 +515,9 @@ static inline gleaner_status gleaner_get_statistics(gleaner_heap *heap, gleaner_
     return gleaner_get_statistics_sized(heap, statistics, sizeof *statistics);
 }
 
+/* The histogram of pauses, and the minimum mutator utilisation. Any thread may ask. */
+gleaner_status gleaner_get_pause_totals(gleaner_heap *heap, gleaner_pause_totals *totals);
+
 #ifdef __cplusplus
 }
 #endif

@@ -1,12 +1,13 @@
 //! Listeners, snapshots and statistics.
 
 use std::ffi::{CStr, OsStr, c_char};
+use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::ptr::NonNull;
 use std::time::Duration;
 
 use gleaner_core::observe::Listeners;
-use gleaner_core::observe::c::{CListener, CThreadListener};
+use gleaner_core::observe::c::{CListener, CPauseTotals, CThreadListener};
 
 use crate::error::{Status, or_abort, required, status};
 use crate::growable::Growable;
@@ -104,5 +105,17 @@ unsafe extern "C" fn gleaner_get_statistics_sized(
         };
         // SAFETY: the header's contract.
         unsafe { statistics.write(target.as_ptr(), size) }
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gleaner_get_pause_totals(
+    heap: Option<&Heap>,
+    totals: Option<&mut MaybeUninit<CPauseTotals>>,
+) -> Status {
+    status(|| {
+        let (heap, totals) = (required(heap, "heap")?, required(totals, "totals")?);
+        totals.write(with_door!(heap.common.encoding, R => { heap.precise::<R>().statistics() }).into());
+        Ok(())
     })
 }

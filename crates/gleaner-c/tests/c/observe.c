@@ -71,3 +71,14 @@ TEST_EACH_ENCODING(a_snapshot_names_the_types_of_what_is_reachable) {
     FAILS(gleaner_write_snapshot(self, "/no/such/folder"), GLEANER_SYSTEM_ERROR, "/no/such/folder");
     finish();
 }
+
+TEST_EACH_ENCODING(the_histogram_counts_every_pause) {
+    start("heap=4m");
+    for (int i = 0; i < 3; i++) collect_in_turn(GLEANER_COLLECT_YOUNG);
+    gleaner_pause_totals totals;
+    OK(gleaner_get_pause_totals(heap, &totals));
+    uint64_t pauses = 0;
+    for (int i = 0; i < 32; i++) pauses += totals.histogram[i];
+    CHECK(pauses >= 3 && pauses == statistics().collections && totals.minimum_utilisation[0] < 1);
+    finish();
+}
