@@ -19,6 +19,7 @@ mod alloc;
 mod block;
 mod collect;
 mod debug;
+mod dump;
 mod heap;
 mod host;
 mod inspect;

@@ -39,6 +39,7 @@ mod policy;
 mod region;
 mod remember;
 mod runtime;
+mod schedule;
 mod snapshot;
 mod task;
 mod verify;

@@ -73,8 +73,8 @@ fn mark(heap: &Heap<Model>) {
 }
 
 /// Two workers each do a slot that refers to the same young object, which has a child. They claim it
-/// under a lease, or atomically if its plot `is_open`.
-fn forward(fail_every: Option<usize>, is_hashed: bool, is_open: bool) {
+/// under a lease, or atomically once its plot, which starts with some `strikes`, is open.
+fn forward(fail_every: Option<usize>, is_hashed: bool, strikes: usize) {
     let mut m = start("");
     m.roots_mut()[0] = node(&m, [0; 2], 0);
     m.collect(Request::Full);
@@ -87,12 +87,11 @@ fn forward(fail_every: Option<usize>, is_hashed: bool, is_open: bool) {
 
     let inner = heap.shared();
     let set = CollectionSet::condemn(&inner.memory, &mut inner.space.lock(), Group::default());
-    if is_open {
-        // Leases that are never used are strikes against the plot.
-        let mut lease = Lease::default();
-        (0..2).for_each(|_| lease.move_to(&inner.memory.plots, object(shared).addr()));
-        assert!(!lease.use_once(), "the plot is open");
-    }
+    // A lease that is never used is a strike against the plot.
+    let mut lease = Lease::default();
+    (0..=strikes).for_each(|_| lease.move_to(&inner.memory.plots, object(shared).addr()));
+    assert_eq!(lease.use_once(), strikes < 2, "two strikes open a plot");
+    lease.end(&inner.memory.plots);
     let mut job = Evacuator::<Model>::new(&inner.memory, &inner.space, &inner.observers, fail_every);
     job.begin(Settings { young_regions: set.young_regions(), threshold: 1, survivor_limit: Bytes::kib(256) });
     let mut workers = [0, 1].map(|index| job.new_worker(index));
@@ -119,22 +118,23 @@ fn forward(fail_every: Option<usize>, is_hashed: bool, is_open: bool) {
 
 #[test]
 fn one_worker_wins_a_copy() {
-    check(3, || forward(None, false, false));
-    check(3, || forward(None, false, true));
+    check(3, || forward(None, false, 0));
+    check(3, || forward(None, false, 1));
+    check(3, || forward(None, false, 2));
 }
 
 #[test]
 fn one_worker_wins_a_copy_that_carries_a_hash() {
-    check(3, || forward(None, true, false));
-    check(3, || forward(None, true, true));
+    check(3, || forward(None, true, 0));
+    check(3, || forward(None, true, 2));
 }
 
 #[test]
 fn one_worker_wins_when_there_is_no_room() {
-    check(3, || forward(Some(1), false, false));
-    check(3, || forward(Some(1), false, true));
-    check(3, || forward(Some(2), false, false));
-    check(3, || forward(Some(2), false, true));
+    check(3, || forward(Some(1), false, 0));
+    check(3, || forward(Some(1), false, 2));
+    check(3, || forward(Some(2), false, 0));
+    check(3, || forward(Some(2), false, 2));
 }
 
 #[test]

@@ -57,14 +57,9 @@ impl Options {
     }
 
     /// The hard limit on the heap, which it will use all of before it works hard. At least 1 MiB.
+    /// Without one, the heap follows the live size, within what the machine or container has.
     pub fn heap(mut self, limit: impl Into<Bytes>) -> Self {
         self.0.heap = Some(limit.into());
-        self
-    }
-
-    /// Lets the heap follow the live size, within what the machine or container has. The default.
-    pub fn heap_auto(mut self) -> Self {
-        self.0.heap = None;
         self
     }
 
@@ -136,7 +131,7 @@ impl Options {
     }
 
     /// Checks the whole heap around each pause, and aborts with a report at the first fault.
-    /// It turns [`poison`](Self::poison) on too.
+    /// In the precise heap it turns [`poison`](Self::poison) on too.
     pub fn verify(mut self, on: bool) -> Self {
         self.0.verify = on;
         self

@@ -241,6 +241,8 @@ impl<R: Runtime> Evacuator<R> {
     /// is logged again if it may: at worst, the next pause scans it for nothing.
     fn scan_owner(&self, owner: Object, worker: &mut Worker, tasks: &mut Worklist<Task>) -> usize {
         let Worker { copier, batch, .. } = worker;
+        // An owner cannot be split, so this may take long.
+        copier.lease.end(&self.memory.plots);
         let (map, mut slots, mut may_stay_young, mut groups) = (copier.map, 0, false, 0);
         // SAFETY: as in `scan_chunk`. The slots stay valid until the world restarts.
         unsafe {

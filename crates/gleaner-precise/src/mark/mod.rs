@@ -8,12 +8,10 @@
 //!
 //! All of this work is done in short slices, by background threads or by mutators that outrun them.
 
-mod background;
 mod chores;
 mod cycle;
 mod job;
 
-pub(crate) use background::Background;
 pub(crate) use chores::{Chore, parts_of};
 pub(crate) use cycle::{Cycle, Progress, Stage};
 pub(crate) use job::{Marker, claim_owner};

@@ -7,7 +7,6 @@ mod evacuation;
 mod full;
 mod marking;
 mod roots;
-mod schedule;
 
 use std::time::{Duration, Instant};
 

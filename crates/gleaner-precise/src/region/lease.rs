@@ -16,7 +16,7 @@ const PLOT: Bytes = Bytes::kib(16);
 /// A plot's state is this, or else its strikes.
 const HELD: u8 = u8::MAX;
 /// The strikes that open a plot. A short lease is one, and a contested one is half of them.
-const OPEN: u8 = sync::spins(8) as u8;
+const OPEN: u8 = if cfg!(loom) { 2 } else { 8 };
 /// A lease for fewer objects than this cost more than it saved.
 const SHORT: usize = 4;
 const SPINS_BEFORE_YIELD: usize = sync::spins(200);

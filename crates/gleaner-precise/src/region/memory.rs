@@ -10,8 +10,8 @@ use gleaner_core::memory::{Addr, Bitmap, Bytes, Span, Table, Zeroable};
 use gleaner_core::os::{HUGE_PAGE, MapError, Mapping};
 use gleaner_core::sync::{AtomicBool, AtomicU8, AtomicU32, Ordering::Relaxed};
 
+use super::cards::Cards;
 use super::{Attributes, Geometry, Plots, RegionId, RegionMap};
-use crate::remember::Cards;
 use crate::{HeapError, Object, object};
 
 /// A small program stays on small pages: the first huge one would add 2 MiB at a stroke.

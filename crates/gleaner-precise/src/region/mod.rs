@@ -1,5 +1,6 @@
 //! The reservation, its regions and the side tables that describe them.
 
+mod cards;
 mod geometry;
 mod large;
 mod lease;

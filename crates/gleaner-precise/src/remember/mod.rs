@@ -5,10 +5,8 @@
 //! in that candidate's set.
 
 mod candidates;
-mod cards;
 
 pub(crate) use candidates::{Candidates, Group, MOST_GROUPS, Referrers};
-pub(crate) use cards::Cards;
 
 use crate::Object;
 use crate::weak::Registration;

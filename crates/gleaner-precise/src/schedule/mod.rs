@@ -1,7 +1,10 @@
 //! What the heap wants done between pauses, for whichever thread has time to do it.
 
+mod background;
+
 use std::time::{Duration, Instant};
 
+pub(crate) use background::Background;
 use gleaner_core::memory::Bytes;
 use gleaner_core::observe::Cause;
 use gleaner_core::sync::Ordering::Relaxed;

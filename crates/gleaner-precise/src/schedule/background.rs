@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use gleaner_core::os;
 use gleaner_core::sync::{Arc, AtomicBool, Condvar, Mutex, Ordering::Relaxed};
 
-use super::Progress;
 use crate::Runtime;
 use crate::heap::Shared;
+use crate::mark::Progress;
 use crate::pause::Order;
 
 /// Short, because progress is reported, and so the pace judged, only between slices.
