@@ -3,7 +3,6 @@
 use std::fmt;
 
 use gleaner_core::memory::Bytes;
-use gleaner_core::sync::Ordering::Relaxed;
 
 use crate::block::{BLOCK, Class};
 use crate::{Kind, Locked, Strength, Thread};
