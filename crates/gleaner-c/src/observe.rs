@@ -115,7 +115,7 @@ extern "C" fn gleaner_get_pause_totals(
 ) -> Status {
     status(|| {
         let (heap, totals) = (required(heap, "heap")?, required(totals, "totals")?);
-        totals.write(with_door!(heap.common.encoding, R => { heap.precise::<R>().statistics() }).into());
+        totals.write(with_door!(heap.common.encoding, R => heap.precise::<R>().statistics()).into());
         Ok(())
     })
 }

@@ -31,7 +31,8 @@ static void *lag(void *unused) {
     sigset_t signals, pending;
     sigfillset(&signals);
     sigprocmask(SIG_BLOCK, &signals, NULL);
-    other_id = gettid(), is_ready = 1;
+    other_id = gettid();
+    is_ready = 1;
     do sched_yield(), sigpending(&pending);
     while (!sigismember(&pending, GC_get_suspend_signal()));
     usleep(30000);
