@@ -87,6 +87,8 @@ extern "C" fn gleaner_libgc_get_pause_totals() -> CPauseTotals {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gleaner_libgc_write_snapshot(path: *const c_char) -> c_int {
+    // As before a collection, or stale words would show up as roots.
+    gleaner_core::os::wipe_stack();
     if path.is_null() {
         return libc::EINVAL;
     }

@@ -52,7 +52,7 @@ static size_t survivors(const Batch *batch) {
 bool all_survive(const Batch *batch) { return survivors(batch) == BATCH; }
 bool most_die(const Batch *batch) { return survivors(batch) < BATCH / 10; }
 
-static NOINLINE void wipe_stack(void) {
+NOINLINE void wipe_stack(void) {
     char area[16 * KIB] = {0};
     KEEP(area);
 }

@@ -92,7 +92,8 @@ static NOINLINE void make_described_objects(void) {
     word descriptor = (word)GC_new_proc(mark_hidden) << 2 | 2;
     word *hiding = roots[1] = GC_generic_malloc(16, GC_new_kind(GC_new_free_list(), descriptor, 0, 1));
     *hiding = ~(word)GC_malloc_atomic(300 * KIB - 1);
-    *(void **)GC_malloc_uncollectable(8) = GC_malloc_atomic(400 * KIB - 1);
+    /* Volatile, or the compiler drops a store that nothing can read. */
+    *(void *volatile *)GC_malloc_uncollectable(8) = GC_malloc_atomic(400 * KIB - 1);
 }
 
 OURS(a_snapshot_follows_descriptors_and_changes_nothing) {
@@ -100,6 +101,7 @@ OURS(a_snapshot_follows_descriptors_and_changes_nothing) {
     int file = mkstemp(path);
     make_described_objects();
     Batch *kept = fill(GC_malloc_uncollectable(BATCH * sizeof(void *)), 32, 0);
+    wipe_stack();
     CHECK(gleaner_libgc_write_snapshot(path) == 0 && read(file, text, sizeof text - 1) > 0 && !unlink(path));
     CHECK(occurrences(text, "\"pointer-free (") == 3 && !strstr(text, "pointer-free (1"));
     CHECK(strstr(text, "\"mark procedure\"") && strstr(text, "\"typed (") && strstr(text, "\"(static data)\""));

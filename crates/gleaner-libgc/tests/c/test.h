@@ -50,6 +50,8 @@ Batch *fill(void **places, size_t size, size_t offset);
 /* These collect first. */
 bool all_survive(const Batch *), most_die(const Batch *);
 
+/* Clears the stale words below the caller's frame. */
+void wipe_stack(void);
 /* Collects with no stale words on the stack. */
 void collect(void);
 /* Allocates and scribbles on garbage, so that a lost object is overwritten. */
