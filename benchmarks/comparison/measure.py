@@ -11,6 +11,9 @@ from .cases import Case
 from .collectors import DROP_IN, Collector, Setup
 from .memory import touch_free_memory
 
+# The exit status of `timeout`.
+TIMED_OUT = 124
+
 
 @dataclass(frozen=True)
 class Run:
@@ -29,14 +32,14 @@ Results = dict[str, dict[str, Cell]]
 def run_once(collector: Collector, case: Case, setup: Setup, timeout: float) -> Run | str:
     touch_free_memory((case.heap_mib or 3 * case.live_mib) + 200)
     which = f"compare: {collector.name} on {case.workload}"
-    try:
-        done = subprocess.run(collector.command(case), capture_output=True, text=True, timeout=timeout)
-    except subprocess.TimeoutExpired:
+    # `timeout` also stands between the two processes: a child of this one would inherit its peak size.
+    command = ["timeout", "--foreground", str(timeout), *collector.command(case)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    ran_on_drop_in = setup.witness.exists()
+    if ran_on_drop_in:
+        setup.witness.rmdir()
+    if done.returncode == TIMED_OUT:
         return f"over {timeout} s"
-    finally:
-        ran_on_drop_in = setup.witness.exists()
-        if ran_on_drop_in:
-            setup.witness.rmdir()
     if ran_on_drop_in != (collector.name == DROP_IN):
         sys.exit(f"{which} ran on the wrong library")
     # A Java thread that runs out of memory dies alone, and the process still succeeds.

@@ -9,9 +9,9 @@ MADV_POPULATE_WRITE = 23
 def populate(mib: int) -> None:
     size = max(mib, 1) << 20
     # The kernel serves small and huge pages from different lists.
-    with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as huge, mmap.mmap(-1, size, mmap.MAP_PRIVATE) as small:
-        huge.madvise(mmap.MADV_HUGEPAGE)
-        for memory in huge, small:
+    for pages in mmap.MADV_NOHUGEPAGE, mmap.MADV_HUGEPAGE:
+        with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as memory:
+            memory.madvise(pages)
             memory.madvise(MADV_POPULATE_WRITE)
 
 
