@@ -111,6 +111,8 @@ named_enum! {
         Survivors = "more survived than predicted",
         /// Finishing marking, freeing and queueing destructors.
         Reclaiming = "reclaiming took that long",
+        /// Memory ran short, so the pause did at once what is otherwise spread out.
+        NearlyFull = "the heap was nearly full",
         /// Full collections do not try to meet the goal.
         FullCollection = "it was a full collection",
         /// The `verify` option's checks.
@@ -128,6 +130,7 @@ impl Overrun {
             Self::SerialCopy => "serial-copy",
             Self::Survivors => "survivors",
             Self::Reclaiming => "reclaiming",
+            Self::NearlyFull => "nearly-full",
             Self::FullCollection => "full-collection",
             Self::Verifying => "verifying",
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gleaner_core::memory::Bytes;
-use gleaner_core::observe::{Collection, Kind, Overrun, Phase};
+use gleaner_core::observe::{Cause, Collection, Kind, Overrun, Phase};
 
 /// A decaying mean and deviation. The first sample replaces the guess, which would otherwise take
 /// dozens of pauses to wash out.
@@ -106,6 +106,8 @@ pub(crate) fn explain_overrun(pause: &Collection, goal: Duration, workers: usize
         _ if matches!(pause.kind, Kind::Full | Kind::Abandoned) => Overrun::FullCollection,
         Phase::Stop => Overrun::SlowSafepoint,
         Phase::Roots => Overrun::Roots,
+        Phase::Mark if pause.cause == Cause::Limit => Overrun::NearlyFull,
+        _ if pause.kind == Kind::Mixed && pause.cause == Cause::Limit => Overrun::NearlyFull,
         Phase::Evacuate if remembered > total => Overrun::Remembered,
         Phase::Evacuate if workers > 1 && busiest > Some(total.scale(0.9)) => Overrun::SerialCopy,
         Phase::Evacuate => Overrun::Survivors,

@@ -1,6 +1,6 @@
 //! Policy on simulated histories.
 
-use gleaner_core::observe::{Collection, Overrun, Phase, WorkerReport};
+use gleaner_core::observe::{Cause, Collection, Kind, Overrun, Phase, WorkerReport};
 
 use super::eden::{SMALLEST_EDEN, STARTING_EDEN};
 use super::*;
@@ -306,4 +306,18 @@ fn an_overrun_is_blamed_on_its_longest_phase() {
     assert_eq!(explain(Phase::Evacuate, [40, 0], 0), Overrun::SerialCopy);
     assert_eq!(explain(Phase::Evacuate, [20, 20], 0), Overrun::Survivors);
     assert_eq!(explain(Phase::Evacuate, [1, 1], 1 << 20), Overrun::Remembered);
+}
+
+#[test]
+fn work_that_the_limit_forces_into_a_pause_is_blamed_on_the_heap() {
+    let explain = |kind, cause, phase| {
+        let mut pause = Collection::default();
+        (pause.kind, pause.cause, pause.pause) = (kind, cause, GOAL * 2);
+        pause.phases.charge(phase, &mut (std::time::Instant::now() - GOAL));
+        explain_overrun(&pause, GOAL, 1).unwrap()
+    };
+    assert_eq!(explain(Kind::Remark, Cause::Limit, Phase::Mark), Overrun::NearlyFull);
+    assert_eq!(explain(Kind::Mixed, Cause::Limit, Phase::Evacuate), Overrun::NearlyFull);
+    assert_eq!(explain(Kind::Remark, Cause::Marking, Phase::Mark), Overrun::Reclaiming);
+    assert_eq!(explain(Kind::Full, Cause::Limit, Phase::Mark), Overrun::FullCollection);
 }

@@ -143,6 +143,10 @@ pub(super) fn overruns(run: &Run<'_>, reason: Overrun, pace: Option<Pace>) -> Op
             format!("It freed {}", pause.before.saturating_sub(pause.after)),
             "Use fewer weak references, finalizers and objects with destructors: each is looked at in a pause.",
         ),
+        Overrun::NearlyFull => (
+            format!("It began with {} in use of {}", pause.before, pause.capacity),
+            "Raise `heap`, so that concurrent marking finishes before memory runs short.",
+        ),
         Overrun::FullCollection => (
             format!("It left {} in use of {}", pause.after, pause.capacity),
             match pause.cause {
