@@ -17,6 +17,7 @@ fn held_up_by(pause: &Pause) -> Option<&Thread> {
     pause.slowest_thread.as_ref().filter(|thread| is_slow(thread.time_to_stop))
 }
 
+const RAISE_THE_HEAP: &str = "Raise `heap`, so that concurrent marking finishes before memory runs short.";
 const POLL_MORE: &str = "Put a safepoint in the thread's long loops, and wrap its waits and I/O in `blocking`. \
                          If it has them, it was waiting for a CPU: run fewer threads.";
 
@@ -143,15 +144,14 @@ pub(super) fn overruns(run: &Run<'_>, reason: Overrun, pace: Option<Pace>) -> Op
             format!("It freed {}", pause.before.saturating_sub(pause.after)),
             "Use fewer weak references, finalizers and objects with destructors: each is looked at in a pause.",
         ),
-        Overrun::NearlyFull => (
-            format!("It began with {} in use of {}", pause.before, pause.capacity),
-            "Raise `heap`, so that concurrent marking finishes before memory runs short.",
-        ),
+        Overrun::NearlyFull => {
+            (format!("It began with {} in use of {}", pause.before, pause.capacity), RAISE_THE_HEAP)
+        }
         Overrun::FullCollection => (
             format!("It left {} in use of {}", pause.after, pause.capacity),
             match pause.cause {
                 Some(Cause::Request) => "The program asked for it. Ask only where a long pause does no harm.",
-                _ => "Raise `heap`, so that concurrent marking finishes before memory runs short.",
+                _ => RAISE_THE_HEAP,
             },
         ),
         Overrun::Verifying => ("Most of that was checks".into(), "Turn `verify` off when you measure."),
