@@ -63,7 +63,7 @@ fn one_worker_means_no_thread() {
 #[test]
 fn dropped_heaps_give_back_their_threads_and_memory() {
     passes_alone(|| {
-        for _ in 0..30 {
+        for _ in 0..100 {
             std::thread::scope(|scope| {
                 (0..3).for_each(|_| {
                     _ = scope.spawn(|| assert!(use_every_thread(3).heap().statistics().collections > 1))
