@@ -10,6 +10,7 @@ import os
 import re
 import resource
 import signal
+import struct
 import subprocess
 import sys
 import threading
@@ -21,24 +22,36 @@ WORK = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve() / "pl
 PATIENCE_SECONDS = 120
 MOST_RESIDENT_KIB = 3 << 20
 TIMED_OUT = 124
+# Choosing this plants nothing, and has each switch that is passed add its number to the file `reached`.
+SURVEY = 4095
 # It may run while other threads are stopped in `malloc`, so it allocates nothing. It reads a file
 # because the C tests are started with an empty environment.
 SWITCH = """
 #[doc(hidden)]
 #[inline(always)]
 pub fn planted(fault: u16) -> bool {
-    use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
+    use std::io::{Read, Write};
+    use std::sync::atomic::{AtomicBool, AtomicU16, Ordering::Relaxed};
+    const SURVEY: u16 = %d;
     static CHOSEN: AtomicU16 = AtomicU16::new(u16::MAX);
+    static REACHED: [AtomicBool; SURVEY as usize] = [const { AtomicBool::new(false) }; SURVEY as usize];
     #[cold]
-    fn choose() {
-        let mut chosen = [0; 2];
-        std::io::Read::read_exact(&mut std::fs::File::open(%s).unwrap(), &mut chosen).unwrap();
-        CHOSEN.store(u16::from_le_bytes(chosen), Relaxed);
+    fn choose_or_survey(fault: u16) -> bool {
+        if CHOSEN.load(Relaxed) == u16::MAX {
+            let mut chosen = [0; 2];
+            std::fs::File::open("chosen").unwrap().read_exact(&mut chosen).unwrap();
+            CHOSEN.store(u16::from_le_bytes(chosen), Relaxed);
+        }
+        let reached = &REACHED[usize::from(fault)];
+        if CHOSEN.load(Relaxed) == SURVEY && !reached.load(Relaxed) {
+            reached.store(true, Relaxed);
+            let mut file = std::fs::File::options().append(true).open("reached").unwrap();
+            file.write_all(&fault.to_le_bytes()).unwrap();
+        }
+        CHOSEN.load(Relaxed) == fault
     }
-    if CHOSEN.load(Relaxed) == u16::MAX {
-        choose();
-    }
-    CHOSEN.load(Relaxed) == fault
+    let chosen = CHOSEN.load(Relaxed);
+    if chosen >= SURVEY { choose_or_survey(fault) } else { chosen == fault }
 }
 """
 
@@ -99,7 +112,7 @@ def write_tree(faults: list[Fault]) -> None:
         insertions.append((fault.file, fault.end, (0, length, number), closing))
     for name, at, _, text in sorted(insertions, reverse=True):
         sources[name] = sources[name][:at] + text.encode() + sources[name][at:]
-    sources["crates/gleaner-core/src/lib.rs"] += (SWITCH % f'r#"{WORK / "chosen"}"#').encode()
+    sources["crates/gleaner-core/src/lib.rs"] += (SWITCH % SURVEY).encode()
     for name, contents in sources.items():
         path = WORK / "tree" / name
         if not path.exists() or path.read_bytes() != contents:
@@ -122,13 +135,30 @@ def build(suite: Suite) -> list[str]:
     return [[each["executable"] for each in messages if each.get("executable")][-1], *suite.arguments.split()]
 
 
-def first_failure(command: list[str], fault: int, patience: int = PATIENCE_SECONDS) -> str | None:
+def own_folder() -> Path:
+    """Where the tests that this thread starts look for the switch's files."""
+    folder = WORK / "runs" / threading.current_thread().name
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def survey(command: list[str]) -> set[int]:
+    """The faults that a command's tests pass through."""
+    reached = own_folder() / "reached"
+    reached.write_bytes(b"")
+    if where := first_failure(command, SURVEY, PATIENCE_SECONDS * 5):
+        sys.exit(f"a test fails with no fault planted, in {where}")
+    return {number for (number,) in struct.iter_unpack("<H", reached.read_bytes())}
+
+
+def first_failure(command: list[str], fault: int, patience: float = PATIENCE_SECONDS) -> str | None:
     """Runs a suite until it fails, and says where it did. Fault 0 is none."""
-    (WORK / "chosen").write_bytes(fault.to_bytes(2, "little"))
+    (own_folder() / "chosen").write_bytes(fault.to_bytes(2, "little"))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     run = subprocess.Popen(
         ["timeout", "--foreground", str(patience), *command],
-        env=os.environ | {"RUST_BACKTRACE": "0", "RUST_TEST_THREADS": "1"},
+        cwd=own_folder(),
+        env=os.environ | {"RUST_BACKTRACE": "0", "RUST_TEST_THREADS": "1", "PROPTEST_DISABLE_FAILURE_PERSISTENCE": "1"},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         start_new_session=True,
@@ -163,8 +193,7 @@ def first_failure(command: list[str], fault: int, patience: int = PATIENCE_SECON
 class Judge:
     """Builds each suite when it is first needed, and makes sure that it passes with no fault."""
 
-    def __init__(self, patience: int = PATIENCE_SECONDS) -> None:
-        self.patience = patience
+    def __init__(self) -> None:
         self.commands: dict[str, list[str]] = {}
 
     def command(self, suite: str) -> list[str]:
@@ -173,14 +202,14 @@ class Judge:
                 self.commands[suite] = build(SUITES[suite])
             except BuildError as failure:
                 sys.exit("".join(error["rendered"] for error in failure.errors))
-            if where := first_failure(self.commands[suite], 0, self.patience):
+            if where := first_failure(self.commands[suite], 0):
                 sys.exit(f"the suite `{suite}` fails with no fault planted, in {where}")
         return self.commands[suite]
 
     def catches(self, fault: Fault, suites: list[str]) -> bool:
         """Tries the suites in turn, and prints the outcome."""
         for suite in suites:
-            if where := first_failure(self.command(suite), fault.number, self.patience):
+            if where := first_failure(self.command(suite), fault.number):
                 print(f"{fault.name}: caught by {suite}, {where}", flush=True)
                 return True
         print(f"{fault.name}: MISSED", flush=True)
