@@ -107,6 +107,8 @@ struct Debt {
 impl Local {
     /// Retires the buffer and hands over the queues, for a pause or because the thread is leaving.
     pub(crate) fn hand_over<R: Runtime>(&mut self, heap: &Shared<R>, queues: &mut Queues, space: &mut Space) {
+        // A pause may end the work that was behind. The next refill judges afresh.
+        self.debt.lag = Lag::None;
         self.buffer.retire(&heap.memory, space);
         queues.append(&mut self.queues);
         heap.cycle.add_saved(&mut self.saved);

@@ -15,12 +15,18 @@ const FINISH: f64 = 0.9;
 /// The shortest slice, and what a mutator that is behind owes for each `DEBT_UNIT` that it allocates.
 const SLICE: Duration = Duration::from_micros(250);
 const DEBT_UNIT: Bytes = Bytes::kib(64);
+/// How fast the debt grows with the lag. Using up the runway costs far more than helping: free regions run
+/// short, and the whole heap is searched so that some can be evacuated.
+const GAIN: f64 = 32.0;
+/// The least that a mutator owes once the runway is used up, if the goal allows.
+const OVERDRAWN_SLICE: Duration = Duration::from_millis(5);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Default)]
+#[derive(Clone, Copy, Debug, PartialEq, Default)]
 pub(crate) enum Lag {
     #[default]
     None,
-    Behind,
+    /// By this share of the work.
+    Behind(f64),
     /// The runway is used up.
     Overdrawn,
 }
@@ -31,8 +37,8 @@ impl Lag {
         let owed = SLICE.mul_f64(allocated.fraction_of(DEBT_UNIT).clamp(1.0, 1e6));
         match self {
             Self::None => Duration::ZERO,
-            Self::Behind => owed.min(goal / 4),
-            Self::Overdrawn => owed * 2,
+            Self::Behind(share) => owed.mul_f64(1.0 + share * GAIN).min(goal / 4),
+            Self::Overdrawn => (owed * 2).max(OVERDRAWN_SLICE.min(goal / 2)),
         }
     }
 
@@ -80,10 +86,11 @@ impl Pace {
         let exhausted = supply.all == Bytes::ZERO && self.start.all > Bytes::ZERO;
         let used = heap.max(used(self.start.regions, supply.regions)).max(external);
         let total = if done < self.expected { self.expected } else { self.at_most.max(done + done / 8) };
+        let behind = (used / self.share - GRACE) / (FINISH - GRACE) - done.fraction_of(total);
         if exhausted || used > 1.0 {
             Lag::Overdrawn
-        } else if done.fraction_of(total) < (used / self.share - GRACE) / (FINISH - GRACE) {
-            Lag::Behind
+        } else if behind > 0.0 {
+            Lag::Behind(behind)
         } else {
             Lag::None
         }

@@ -241,11 +241,12 @@ fn mutators_help_only_when_marking_falls_behind() {
     let at = |mib| Occupancy { committed: Bytes::mib(mib), old: Bytes::mib(mib), ..Occupancy::default() };
     let pace = policy.marking_pace(at(600));
     let lag = |used, done| pace.lag(policy.capacity, at(used), Bytes::ZERO, Bytes::mib(done));
-    assert_eq!(
-        [lag(640, 0), lag(800, 400), lag(800, 100), lag(1024, 590)],
-        [Lag::None, Lag::None, Lag::Behind, Lag::Overdrawn]
-    );
-    assert!(Lag::Behind.slice(Bytes::gib(1), GOAL) < GOAL);
+    assert_eq!([lag(640, 0), lag(800, 400), lag(1024, 590)], [Lag::None, Lag::None, Lag::Overdrawn]);
+    assert!(lag(800, 100).slice(Bytes::gib(1), GOAL) < GOAL);
+    let slices = [lag(800, 400), lag(800, 200), lag(800, 100), lag(1024, 590)];
+    let slices = slices.map(|lag| lag.slice(Bytes::kib(64), GOAL));
+    assert!(slices.is_sorted_by(|less, more| less < more) && slices[3] < GOAL, "{slices:?}");
+    assert_eq!(Lag::Overdrawn.slice(Bytes::kib(64), GOAL * 100), slices[3], "the goal is only a cap");
 }
 
 #[test]
