@@ -327,8 +327,17 @@ impl<R: Runtime> Evacuator<R> {
         for slot in run[..count].iter().flat_map(|&card| self.memory.cards.take(card)) {
             copier.findings.report.remembered_slots += 1;
             self.scan_slot(slot, copier, tasks);
+            // SAFETY: a remembered slot is valid.
+            unsafe { Edge::Fixed(slot).target::<R>(copier.map) }.inspect(|&target| prefetch_before(target));
         }
     }
+}
+
+/// The parts of a new structure mostly lie just before its root, and often in another processor's cache.
+#[inline(always)]
+fn prefetch_before(target: Addr) {
+    const LINE: usize = 64;
+    (1..8).for_each(|line| prefetch(target.with_bits(target.bits() - LINE * line)));
 }
 
 impl<R: Runtime> Job for Evacuator<R> {
