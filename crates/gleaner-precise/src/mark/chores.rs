@@ -3,12 +3,16 @@
 use std::ops::Range;
 
 use gleaner_core::memory::Bytes;
+use gleaner_core::os::prefetch;
 use gleaner_core::trace::BatchStorage;
 
-use crate::object::{Edge, Header, for_each_edge};
+use crate::object::{Edge, Header, for_each_edge, objects_in};
 use crate::region::{Attributes, Memory, RegionId};
 use crate::remember::Referrers;
 use crate::{Object, Runtime, Visit};
+
+/// Each object's size depends on its header, so the processor cannot run ahead by itself.
+const READ_AHEAD: Bytes = Bytes::kib(2);
 
 pub(crate) enum Chore {
     /// Clears a region's part of the bitmap that the next marking will use.
@@ -56,14 +60,12 @@ impl Chore {
                 }
                 Self::SearchRegion(region, _) => {
                     let batch = &mut BatchStorage::default();
-                    for (object, header, _) in memory.objects(memory.valid(), region) {
-                        search::<R>(
-                            memory,
-                            object,
-                            0..object.element_count(header.type_info()),
-                            batch,
-                            found,
-                        );
+                    for run in memory.runs(memory.valid(), memory.map.span(region)) {
+                        for (object, header, _) in objects_in(run) {
+                            prefetch(object.addr() + READ_AHEAD);
+                            let elements = 0..object.element_count(header.type_info());
+                            search::<R>(memory, object, elements, batch, found);
+                        }
                     }
                 }
             }
@@ -91,9 +93,18 @@ unsafe fn search<R: Runtime>(
         let candidate =
             |edge: Edge| edge.target::<R>(map).filter(|&target| map.at(target).has(Attributes::CANDIDATE));
         if !info.is_logged() {
-            return for_each_edge::<R>(object, info, part, batch, |edge| {
-                candidate(edge).inspect(|&target| found.add_slot(memory, edge.address(), target));
-            });
+            return for_each_edge::<R>(
+                object,
+                info,
+                part,
+                batch,
+                #[inline(always)]
+                |edge| {
+                    if let Some(target) = candidate(edge) {
+                        found.add_slot(memory, edge.address(), target);
+                    }
+                },
+            );
         }
         let mut groups = 0;
         object.exclusively(|header| {

@@ -14,7 +14,8 @@ use gleaner_core::trace::{BatchStorage, Job, Worklist};
 #[cfg(feature = "layout-stats")]
 use crate::layouts::LayoutTally;
 use crate::object::{Edge, Header, LooseSlot, for_each_edge, for_each_slot_in};
-use crate::region::{Memory, RegionId, RegionMap};
+use crate::region::{Attributes, Memory, RegionId, RegionMap};
+use crate::runtime::Word;
 use crate::task::{Chunk, Task, Work};
 use crate::weak::{Discovered, Discoveries, WeakJob, examine};
 use crate::{Object, Runtime, Visit};
@@ -23,6 +24,8 @@ use crate::{Object, Runtime, Visit};
 const PREFETCH_DISTANCE: usize = 32;
 /// When objects are reached in the order of their addresses, the marker asks for the memory this far on.
 const READ_AHEAD: Bytes = Bytes::kib(2);
+/// A header and the slots after it often straddle two cache lines, so this offset is prefetched too.
+const FIRST_SLOTS: Bytes = Bytes::new(24);
 const CACHED_REGIONS: usize = 1024;
 
 /// Marks old objects while mutators run or, with `FULL`, all objects while they are stopped.
@@ -51,6 +54,14 @@ struct PendingMarks {
     bits: u64,
 }
 
+impl PendingMarks {
+    #[inline(always)]
+    fn is_marked(&self, marks: &[AtomicU64], bit: usize) -> bool {
+        let pending = if bit / 64 == self.word { self.bits } else { 0 };
+        (marks[bit / 64].load(Relaxed) | pending) >> (bit % 64) & 1 != 0
+    }
+}
+
 impl<R: Runtime, const FULL: bool> Marker<R, FULL> {
     pub(crate) fn new(memory: &Arc<Memory>) -> Self {
         Self { memory: Arc::clone(memory), discoveries: Discoveries::default(), runtime: PhantomData }
@@ -69,9 +80,65 @@ impl<R: Runtime, const FULL: bool> Marker<R, FULL> {
     unsafe fn grey(&self, edge: Edge, map: RegionMap, tasks: &mut Worklist<Task>) {
         // SAFETY: the caller's promise.
         if let Some(target) = unsafe { edge.target::<R>(map) }
-            && (FULL || self.memory.is_old(target))
+            && self.traces(target, map)
         {
             tasks.push(Task::plain(target));
+        }
+    }
+
+    /// The first test of old is the common one, and uses the caller's copy of the map.
+    #[inline(always)]
+    fn traces(&self, object: Addr, map: RegionMap) -> bool {
+        FULL || map.at(object).has(Attributes::OLD) || self.memory.is_old(object)
+    }
+
+    /// Marks `cell`, a plain object of fixed size with one slot, and goes on while that leads to one nearby
+    /// with the same header. Only one worker can follow a list, so it must not wait behind tasks that others
+    /// could do. Returns what is left of `steps`.
+    #[inline(never)]
+    fn follow_list<const SHARED: bool>(
+        &self,
+        mut cell: Object,
+        header: Header,
+        mut steps: usize,
+        pending: &mut PendingMarks,
+        worker: &mut Worker,
+        tasks: &mut Worklist<Task>,
+    ) -> usize {
+        let (map, marks) = (self.memory.map, &**self.memory.marks().words());
+        // SAFETY: the header is the cell's.
+        let (info, size) = unsafe { (header.type_info(), cell.size(header)) };
+        let link = info.body_offset() + R::Slot::SIZE * info.references().ilog2() as usize;
+        loop {
+            self.mark::<SHARED>(pending, map.bit(cell.addr()), size, worker);
+            // SAFETY: every cell has the same type, whose bitmap names this slot.
+            let next = unsafe { Edge::Fixed(cell.addr() + link).target::<R>(map) };
+            let Some(next) = next.filter(|&next| self.traces(next, map)) else { return steps };
+            let is_near = next.bits().abs_diff(cell.addr().bits()) < READ_AHEAD.get();
+            cell = Object::at(next);
+            let is_due = steps > 0 && is_near && !pending.is_marked(marks, map.bit(next));
+            // SAFETY: an unmarked object was complete when marking began, and has not moved.
+            if !is_due || unsafe { cell.header() } != header {
+                tasks.push(Task::plain(next));
+                return steps;
+            }
+            steps -= 1;
+        }
+    }
+
+    /// `size` is at most 64 words.
+    #[inline(always)]
+    fn mark<const SHARED: bool>(
+        &self,
+        pending: &mut PendingMarks,
+        bit: usize,
+        size: Bytes,
+        worker: &mut Worker,
+    ) {
+        let (word, shift, bits) = (bit / 64, bit % 64, u64::MAX >> (64 - size.words()));
+        self.add_pending::<SHARED>(pending, word, bits << shift, worker);
+        if shift + size.words() > 64 {
+            self.add_pending::<SHARED>(pending, word + 1, bits >> (64 - shift), worker);
         }
     }
 
@@ -96,7 +163,8 @@ impl<R: Runtime, const FULL: bool> Marker<R, FULL> {
     ) {
         if word != pending.word {
             self.flush::<SHARED>(pending, worker);
-            if word == pending.word + 1 {
+            // One object that straddles two words is no sign of order.
+            if word == pending.word + 1 && pending.bits.trailing_zeros() < 32 {
                 let ahead = self.memory.map.address(word * 64) + READ_AHEAD;
                 (0..8).for_each(|line| prefetch(ahead + Bytes::new(64) * line));
             }
@@ -196,7 +264,14 @@ impl<R: Runtime, const FULL: bool> Marker<R, FULL> {
             let set_aside = |half| tasks.push(Task::chunk(half, map));
             let elements = chunk.split(array.element_count(info), info.element_size(), set_aside);
             let part = Visit { elements, in_pause: false };
-            for_each_edge::<R>(array, info, part, &mut worker.batch, |edge| self.grey(edge, map, tasks));
+            for_each_edge::<R>(
+                array,
+                info,
+                part,
+                &mut worker.batch,
+                #[inline(always)]
+                |edge| self.grey(edge, map, tasks),
+            );
         }
     }
 }
@@ -276,6 +351,7 @@ impl<R: Runtime, const FULL: bool> Job for Marker<R, FULL> {
                     break;
                 }
                 prefetch(object);
+                prefetch(object + FIRST_SLOTS);
                 prefetch_mark(marks, map, object);
                 ring[taken % PREFETCH_DISTANCE] = object;
                 taken += 1;
@@ -290,10 +366,7 @@ impl<R: Runtime, const FULL: bool> Job for Marker<R, FULL> {
             });
 
             // The bit comes first: an object placed during marking may still be being built.
-            let (word, shift) = (map.bit(object.addr()) / 64, map.bit(object.addr()) % 64);
-            if (marks[word].load(Relaxed) | if word == pending.word { pending.bits } else { 0 }) >> shift & 1
-                != 0
-            {
+            if pending.is_marked(marks, map.bit(object.addr())) {
                 continue;
             }
             // SAFETY: an unmarked object was complete when marking began, and has not moved.
@@ -306,11 +379,11 @@ impl<R: Runtime, const FULL: bool> Job for Marker<R, FULL> {
                 self.visit_complex(object, size, worker, tasks);
                 continue;
             }
-            let bits = u64::MAX >> (64 - size.words());
-            self.add_pending::<SHARED>(&mut pending, word, bits << shift, worker);
-            if shift + size.words() > 64 {
-                self.add_pending::<SHARED>(&mut pending, word + 1, bits >> (64 - shift), worker);
+            if info.references().is_power_of_two() && !info.has_elements() {
+                steps = self.follow_list::<SHARED>(object, header, steps, &mut pending, worker, tasks);
+                continue;
             }
+            self.mark::<SHARED>(&mut pending, map.bit(object.addr()), size, worker);
             for_each_slot_in::<R>(object.addr() + info.body_offset(), info.references(), |slot| {
                 // SAFETY: the bitmap names slots of this object.
                 unsafe { self.grey(Edge::Fixed(slot), map, tasks) }

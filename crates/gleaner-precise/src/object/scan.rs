@@ -150,8 +150,12 @@ pub(crate) unsafe fn for_each_edge<R: Runtime>(
     if info.element_references() != 0 {
         let (first, size, bitmap) =
             (object.addr() + info.fixed_size(), info.element_size(), info.element_references());
-        for index in (start..end).rev() {
-            for_each_slot_in::<R>(first + size * index, bitmap, |slot| visit(Edge::Fixed(slot)));
+        if bitmap == 1 {
+            (start..end).rev().for_each(|index| visit(Edge::Fixed(first + size * index)));
+        } else {
+            for index in (start..end).rev() {
+                for_each_slot_in::<R>(first + size * index, bitmap, |slot| visit(Edge::Fixed(slot)));
+            }
         }
     }
     if start == 0 {

@@ -6,6 +6,7 @@ use gleaner_precise::observe::{Kind, Overrun};
 use gleaner_precise::{Bytes, CyclePoint, Mutator, Request};
 
 use crate::runtime::{Log, Program, Shape, Test, Width, id_of, options, start};
+use crate::weak::in_every_way;
 
 fn count(log: &Log, kind: Kind) -> usize {
     log.lock().unwrap().iter().filter(|collection| collection.kind == kind).count()
@@ -192,4 +193,48 @@ fn the_statistics_say_why_a_goal_was_missed() {
         Vec::from_iter(m.heap().statistics().overruns()),
         [(Overrun::Roots, 1), (Overrun::FullCollection, 1)]
     );
+}
+
+/// The marker has a loop of its own for like cells, which must end at any cell that differs.
+#[test]
+fn a_ring_of_cells_survives_with_its_hashed_cells_keys_and_strangers() {
+    fn check<S: Width>() {
+        const LENGTH: u64 = 3000;
+        in_every_way::<S>(3, |m, way| {
+            let mut hashes = Vec::new();
+            for id in 0..LENGTH {
+                m.push(if id % 301 == 7 { Shape::Array } else { Shape::Cell }, 5, id);
+                // SAFETY: it is a root.
+                hashes.extend((id % 97 < 2).then(|| unsafe { m.identity_hash(m.root(0).unwrap()) }));
+            }
+            let cells = |m: &Mutator<Test<S>>| -> Vec<_> {
+                std::iter::successors(m.root(0), |&cell| m.get(cell, 0)).take(LENGTH as usize + 1).collect()
+            };
+            let made = cells(m);
+            m.set(made[LENGTH as usize - 1], 0, m.root(0));
+            // The ring is found only after the second ephemeron has begun to wait for a cell in it.
+            let key = m.make(Shape::Node, 0, 0);
+            let ephemerons = [(key, made[0]), (made[1500], m.tree(3, 1))]
+                .map(|(key, value)| m.make_weak(Shape::Ephemeron, Some(key), Some(value), 0));
+            let first = m.make_weak(Shape::Ephemeron, Some(ephemerons[1]), Some(key), 0);
+            let table = m.make(Shape::Array, 3, 0);
+            [first, ephemerons[0], ephemerons[1]]
+                .into_iter()
+                .enumerate()
+                .for_each(|(index, each)| m.set(table, index, Some(each)));
+            m.set_root(1, Some(table));
+            way.collect(m, |m| m.set_root(0, None));
+
+            let value = |m: &Mutator<Test<S>>, index| m.get(m.get(m.root(1).unwrap(), index).unwrap(), 1);
+            assert!(m.is_tree(value(m, 2), 3, 1));
+            m.set_root(0, value(m, 1));
+            let kept = cells(m);
+            assert!(kept.iter().map(|&cell| id_of(cell)).eq((0..LENGTH).rev().chain([LENGTH - 1])));
+            let hashed = kept[..LENGTH as usize].iter().rev().filter(|&&cell| id_of(cell) % 97 < 2);
+            // SAFETY: nothing has moved since they were read.
+            assert!(hashed.map(|&cell| unsafe { m.identity_hash(cell) }).eq(hashes));
+        });
+    }
+    check::<u64>();
+    check::<u32>();
 }

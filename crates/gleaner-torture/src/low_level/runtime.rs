@@ -38,6 +38,8 @@ impl Width for u32 {
 pub enum Shape {
     /// Two references.
     Node,
+    /// One reference.
+    Cell,
     /// Any number of references.
     Array,
     /// Any number of (reference, number) pairs.
@@ -77,6 +79,7 @@ impl<S: Width> Test<S> {
     const SLOT: usize = size_of::<S>();
     const NODE: &TypeInfo =
         &TypeInfo::new("Node", 8 + 2 * Self::SLOT).with_references(0b11 << (8 / Self::SLOT));
+    const CELL: &TypeInfo = &TypeInfo::new("Cell", 8 + Self::SLOT).with_references(1 << (8 / Self::SLOT));
     const ARRAY: &TypeInfo = &TypeInfo::new("Array", 8).with_elements(Self::SLOT).with_element_references(1);
     const PAIRS: &TypeInfo =
         &TypeInfo::new("Pairs", 8).with_elements(2 * Self::SLOT).with_element_references(1);
@@ -90,6 +93,7 @@ impl<S: Width> Test<S> {
     pub fn info(shape: Shape) -> &'static TypeInfo {
         [
             Self::NODE,
+            Self::CELL,
             Self::ARRAY,
             Self::PAIRS,
             Self::CUSTOM,
@@ -152,6 +156,7 @@ pub fn shape_of(object: Object) -> Shape {
     // SAFETY: see the module's note.
     match unsafe { object.type_info() }.name() {
         "Node" => Shape::Node,
+        "Cell" => Shape::Cell,
         "Array" => Shape::Array,
         "Pairs" => Shape::Pairs,
         "Custom" => Shape::Custom,
@@ -246,7 +251,7 @@ pub trait Program<S: Width> {
         // SAFETY: see the module's note; the index is in range.
         unsafe {
             match shape_of(holder) {
-                Shape::Node => holder.body().add(8).cast::<S>().add(index),
+                Shape::Node | Shape::Cell => holder.body().add(8).cast::<S>().add(index),
                 Shape::Weak | Shape::Ephemeron => holder.body().cast::<S>().add(index),
                 Shape::Pairs => holder.elements().cast::<S>().add(2 * index),
                 _ => holder.elements().cast::<S>().add(index),

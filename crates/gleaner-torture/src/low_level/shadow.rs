@@ -133,7 +133,7 @@ impl<S: Width> Shadow<S> {
             if self.random.u8(..60) == 0 { self.random.usize(..3000) } else { self.random.usize(..12) };
         let shapes = [
             Shape::Node,
-            Shape::Node,
+            Shape::Cell,
             Shape::Array,
             Shape::Pairs,
             Shape::Custom,
@@ -145,10 +145,11 @@ impl<S: Width> Shadow<S> {
         let shape = self.random.choice(shapes).unwrap();
         self.made += 1;
         let object = self.mutator.try_make(shape, length, self.made).ok()?;
-        let slots = if matches!(shape, Shape::Node | Shape::Weak | Shape::Ephemeron) {
-            2
-        } else {
-            length * usize::from(shape != Shape::Leaf)
+        let slots = match shape {
+            Shape::Leaf => 0,
+            Shape::Cell => 1,
+            Shape::Node | Shape::Weak | Shape::Ephemeron => 2,
+            _ => length,
         };
         self.twins.insert(self.made, Twin { shape, references: vec![None; slots], hash: None });
         self.owners.extend((shape == Shape::Owner).then_some(self.made));
