@@ -37,3 +37,16 @@ fn compare_and_exchange() {
     exchange::<u64>(replace);
     exchange::<u32>(replace);
 }
+
+/// The barrier's first test takes such a word for one in some region or other.
+#[test]
+fn a_store_outside_the_heap_is_a_plain_store() {
+    let (mut m, _) = start::<u64>(options("heap=1m,region=4k,workers=1,verify"), 1);
+    m.set_root(0, Some(m.tree(8, 1)));
+    m.hold_cycle_at(CyclePoint::MarkingStarted);
+    let (young, mut outside) = (m.pack(Some(m.tree(0, 2))), vec![m.roots()[0]; 1 << 20]);
+    // SAFETY: the words are ours, and the reference is current.
+    outside.iter_mut().step_by(256).for_each(|word| unsafe { m.store(word, young) });
+    m.hold_cycle_at(CyclePoint::Finished);
+    assert!(outside.iter().step_by(256).all(|&word| word == young) && m.is_tree(m.root(0), 8, 1));
+}

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gleaner_precise::observe::{Kind, Overrun};
-use gleaner_precise::{Bytes, CyclePoint, Mutator, Request};
+use gleaner_precise::{Bytes, CyclePoint, Mutator, Request, TypeInfo};
 
 use crate::runtime::{Log, Program, Shape, Test, Width, id_of, options, start};
 use crate::weak::in_every_way;
@@ -81,6 +81,48 @@ fn a_reference_that_only_a_young_object_held_can_come_back() {
         },
         |m| assert!(m.is_tree(m.get(m.root(2).unwrap(), 0), 5, 1)),
     );
+}
+
+#[test]
+fn a_full_collection_may_interrupt_the_cycle_anywhere() {
+    for is_abandoned in [false, true] {
+        at_every_point::<u64>(
+            |m| {
+                m.set(m.root(2).unwrap(), 1, Some(m.tree(4, 1)));
+                assert_eq!(m.collect_unless(|| is_abandoned), !is_abandoned);
+            },
+            |m| assert!(m.is_tree(m.get(m.root(2).unwrap(), 1), 4, 1)),
+        );
+    }
+}
+
+#[test]
+fn cells_of_one_type_may_differ_in_length() {
+    static TEXT: TypeInfo = TypeInfo::new("Text", 8).with_references(1).with_elements(1);
+    let length = |index: usize| 8 + index * 37 % 200;
+    in_every_way::<u64>(1, |m, way| {
+        for index in 0..500 {
+            // SAFETY: zero is null, and the slot and the bytes are the new object's.
+            unsafe {
+                let text = m.allocate(&TEXT, length(index)).unwrap();
+                m.store(text.body().cast(), m.roots()[0]);
+                text.elements().write_bytes(index as u8, length(index));
+                m.set_root(0, Some(text));
+            }
+        }
+        way.collect(m, |_| {});
+        m.collect(Request::Full);
+        let mut next = m.root(0);
+        for index in (0..500).rev() {
+            let text = next.unwrap();
+            // SAFETY: it is reachable, and was made with this length.
+            let (link, bytes) = unsafe {
+                (text.body().cast::<u64>().read(), std::slice::from_raw_parts(text.elements(), length(index)))
+            };
+            assert!(bytes.iter().all(|&byte| byte == index as u8));
+            next = m.unpack(link);
+        }
+    });
 }
 
 #[test]

@@ -55,6 +55,16 @@ fn a_weak_slot_follows_a_live_target_and_is_cleared_for_a_dead_one() {
 }
 
 #[test]
+fn the_strong_slot_beside_a_weak_one_keeps_its_target() {
+    in_every_way::<u32>(1, |m, way| {
+        m.set_root(0, Some(m.make_weak(Shape::Weak, Some(m.tree(0, 9)), Some(m.tree(3, 1)), 0)));
+        way.collect(m, |_| {});
+        assert!(m.is_tree(m.get(m.root(0).unwrap(), 1), 3, 1));
+        assert_eq!([m.roots()[0], 0].map(|word| m.referent(word)), [m.root(0), None]);
+    });
+}
+
+#[test]
 fn a_weak_slot_to_a_large_object_is_cleared_too() {
     in_every_way::<u64>(2, |m, way| {
         m.set_root(0, Some(m.make(Shape::Array, 200_000, 1)));
@@ -197,6 +207,7 @@ fn a_dead_cycle_is_handed_back_whole_and_once_after_its_weak_slots_are_cleared()
         m.set_root(2, Some(m.make_weak(Shape::Weak, Some(second), None, 0)));
         way.collect(m, |m| m.set_root(0, None));
         assert_eq!((queue.len(), m.get(m.root(2).unwrap(), 0)), (2, None));
+        assert!(!queue.is_empty());
 
         // They wait in the queue through any collection.
         [Request::Young, Request::Full].into_iter().for_each(|request| m.collect(request));
@@ -207,6 +218,7 @@ fn a_dead_cycle_is_handed_back_whole_and_once_after_its_weak_slots_are_cleared()
 
         m.collect(Request::Full);
         assert_eq!((queue.len(), m.heap().runtime().destroyed.lock().unwrap().len()), (0, 2));
+        assert!(queue.is_empty());
         m.set_root(1, None);
         m.collect(Request::Full);
         assert_eq!(m.next_finalizable(&queue).map(id_of), Some(3));
