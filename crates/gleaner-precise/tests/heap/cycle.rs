@@ -90,6 +90,9 @@ fn a_full_collection_may_interrupt_the_cycle_anywhere() {
             |m| {
                 m.set(m.root(2).unwrap(), 1, Some(m.tree(4, 1)));
                 assert_eq!(m.collect_unless(|| is_abandoned), !is_abandoned);
+                // That ended the cycle. The next must find the marks clear and the candidates restored.
+                m.hold_cycle_at(CyclePoint::Finished);
+                m.hold_cycle_at(CyclePoint::MarkingStarted);
             },
             |m| assert!(m.is_tree(m.get(m.root(2).unwrap(), 1), 4, 1)),
         );
