@@ -114,6 +114,14 @@ fn forward(fail_every: Option<usize>, is_hashed: bool, strikes: usize) {
     let grew = is_hashed && copy != shared;
     assert_eq!(placed, Bytes::new(4 * 32 + 8 * usize::from(grew)), "each object has one winner");
     assert!(!grew || Some(read(copy, 3)) == hash);
+    let survivors = inner
+        .space
+        .lock()
+        .young_spans()
+        .into_iter()
+        .flat_map(|span| unsafe { crate::object::objects_in(span) });
+    let survived: Bytes = reports.iter().map(|report| report.survived).sum();
+    assert_eq!(survivors.map(|(_, _, size)| size).sum::<Bytes>(), survived, "a loser gives its room back");
 }
 
 #[test]
@@ -187,6 +195,19 @@ fn a_reference_that_is_taken_from_under_the_marker_survives() {
         race(|| unsafe { m.store(slot(holder, 0), 0) }, [&mut || mark(&heap)]);
         m.hold_cycle_at(CyclePoint::Finished);
         assert_eq!(read(m.roots()[1], 2), 1);
+    });
+}
+
+#[test]
+fn two_markers_keep_each_others_bits_in_one_word() {
+    check(2, || {
+        let mut m = start("");
+        (0..2).for_each(|index| m.roots_mut()[index] = node(&m, [0; 2], 0));
+        m.collect(Request::Full);
+        m.hold_cycle_at(CyclePoint::MarkingStarted);
+        let heap = m.heap().clone();
+        race(|| mark(&heap), [&mut || mark(&heap)]);
+        assert!(m.roots()[..2].iter().all(|&root| heap.shared().memory.is_marked(object(root).addr())));
     });
 }
 

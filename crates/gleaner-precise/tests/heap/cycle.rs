@@ -100,9 +100,35 @@ fn a_full_collection_may_interrupt_the_cycle_anywhere() {
 }
 
 #[test]
+fn candidates_that_are_given_up_keep_their_destructors_and_their_size() {
+    let (mut m, log) = old_holders::<u64>("workers=1", Shape::Owner);
+    m.hold_cycle_at(CyclePoint::BeforeMixed);
+    assert!(!m.collect_unless(|| true));
+    let abandoned = log.lock().unwrap().last().unwrap().clone();
+    assert_eq!(abandoned.used_after, abandoned.used_before);
+    m.set_root(2, None);
+    m.collect(Request::Full);
+    assert_eq!(*m.heap().runtime().destroyed.lock().unwrap(), [2]);
+}
+
+#[test]
+fn marking_a_plain_ring_ends() {
+    in_every_way::<u64>(1, |m, way| {
+        m.push(Shape::Node, 0, 0);
+        let last = m.root(0).unwrap();
+        (1..1000).for_each(|id| m.push(Shape::Node, 0, id));
+        m.set(last, 0, m.root(0));
+        way.collect(m, |_| {});
+        let mut ring = std::iter::successors(m.root(0), |&node| m.get(node, 0));
+        assert_eq!(ring.nth(1000), m.root(0));
+    });
+}
+
+#[test]
 fn cells_of_one_type_may_differ_in_length() {
     static TEXT: TypeInfo = TypeInfo::new("Text", 8).with_references(1).with_elements(1);
-    let length = |index: usize| 8 + index * 37 % 200;
+    // Every other one has as many words as a word of the bitmap has bits.
+    let length = |index: usize| if index.is_multiple_of(2) { 488 } else { 8 + index * 37 % 200 };
     in_every_way::<u64>(1, |m, way| {
         for index in 0..500 {
             // SAFETY: zero is null, and the slot and the bytes are the new object's.

@@ -1,6 +1,6 @@
 //! Weak slots, ephemerons and finalization, in every kind of collection.
 
-use gleaner_precise::{CyclePoint, Mutator, Object, Request};
+use gleaner_precise::{CyclePoint, Mutator, Object, Request, TypeInfo, WeakTable};
 
 use crate::runtime::{Program, Shape, Test, Width, id_of, options, start};
 
@@ -223,6 +223,68 @@ fn a_dead_cycle_is_handed_back_whole_and_once_after_its_weak_slots_are_cleared()
         m.collect(Request::Full);
         assert_eq!(m.next_finalizable(&queue).map(id_of), Some(3));
     });
+}
+
+#[test]
+fn weak_objects_that_only_a_finalizer_reaches_are_decided_too() {
+    in_every_way::<u64>(2, |m, way| {
+        let (queue, holder, key) = (m.heap().finalization_queue(), m.tree(0, 0), m.tree(0, 7));
+        let weak = m.make_weak(Shape::Weak, Some(m.tree(0, 8)), None, 0);
+        m.set(holder, 0, Some(weak));
+        m.set(holder, 1, Some(m.make_weak(Shape::Ephemeron, Some(key), Some(m.tree(3, 1)), 0)));
+        // SAFETY: the object is current.
+        unsafe { m.register_finalizer(holder, &queue) };
+        m.set_root(0, Some(holder));
+        m.set_root(1, Some(m.make(Shape::Node, 0, 0)));
+        m.set(m.root(1).unwrap(), 0, Some(key));
+        m.set(m.root(1).unwrap(), 1, m.get(weak, 0));
+        way.collect(m, |m| {
+            m.set_root(0, None);
+            m.set(m.root(1).unwrap(), 1, None);
+        });
+        let holder = m.next_finalizable(&queue).unwrap();
+        let target = m.get(m.get(holder, 0).unwrap(), 0).map(id_of);
+        assert!(target.is_none() || way == Way::Mixed && target == Some(8));
+        assert!(m.is_tree(m.get(m.get(holder, 1).unwrap(), 1), 3, 1));
+    });
+}
+
+#[test]
+fn a_weak_table_holds_the_entries_whose_keys_live() {
+    const KEYS: usize = 200;
+    // Many keys share each hash.
+    let hash = |index: usize| index as u64 % 23;
+    let (mut m, _) = start::<u32>(options("heap=8m,verify"), KEYS + 1);
+    static HOLDER: TypeInfo = TypeInfo::new("Holder", 4).with_references(1);
+    // SAFETY: zero is an empty table.
+    let holder = unsafe { m.allocate(&HOLDER, 0) }.unwrap();
+    m.set_root(KEYS, Some(holder));
+    fn table(m: &Mutator<Test<u32>>) -> WeakTable<'_, Test<u32>> {
+        // SAFETY: the holder is a root, and its slot is the table's alone.
+        unsafe { WeakTable::of(m, m.root(KEYS).unwrap()) }
+    }
+    for index in 0..KEYS {
+        m.set_root(index, Some(m.tree(0, index as u64)));
+        // SAFETY: both words are current.
+        unsafe { table(&m).insert(hash(index), m.roots()[index], m.pack(Some(m.tree(1, index as u64)))) }
+            .unwrap();
+    }
+    for index in (0..KEYS).step_by(3) {
+        assert!(m.is_tree(
+            m.unpack(table(&m).remove(hash(index), m.roots()[index]).unwrap()),
+            1,
+            index as u64
+        ));
+    }
+    (1..KEYS).step_by(3).for_each(|index| m.set_root(index, None));
+    m.collect(Request::Full);
+    assert_eq!(table(&m).entries().count(), KEYS / 3);
+    for index in 0..KEYS {
+        let key = table(&m).find(hash(index), |key| id_of(m.unpack(key).unwrap()) == index as u64);
+        assert_eq!(key, (index % 3 == 2).then(|| m.roots()[index]));
+        let value = table(&m).get(hash(index), m.roots()[index]).and_then(|value| m.unpack(value));
+        assert_eq!(m.is_tree(value, 1, index as u64), key.is_some());
+    }
 }
 
 #[test]
