@@ -230,7 +230,7 @@ impl<R: Runtime> Mutator<R> {
     /// Catches up with what any pause has changed.
     fn resume(&mut self) {
         let heap = self.shared();
-        let (is_marking, is_direct) = (heap.memory.is_marking(), heap.memory.is_direct());
+        let (map, is_marking, is_direct) = (heap.memory.map, heap.memory.is_marking(), heap.memory.is_direct());
         if !heap.stirred.load(Relaxed) {
             heap.stirred.store(true, Relaxed);
         }
@@ -242,6 +242,7 @@ impl<R: Runtime> Mutator<R> {
             self.open_window(local);
         });
         self.is_marking = is_marking;
+        self.map = if is_direct && !is_marking { map.without_barrier() } else { map };
     }
 
     /// Under `stress` the fast path gets nothing, so that every allocation is counted.

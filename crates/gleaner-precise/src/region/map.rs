@@ -87,6 +87,12 @@ impl RegionMap {
         }
     }
 
+    /// The same heap, with every address young: what the barrier sees while it has nothing to record.
+    pub(crate) fn without_barrier(self) -> Self {
+        static ONLY_ENTRY: u8 = Attributes::YOUNG.0;
+        Self { attributes: Addr::new((&raw const ONLY_ENTRY).cast_mut()), index_mask: 0, ..self }
+    }
+
     #[inline(always)]
     pub(crate) fn base(self) -> Addr {
         self.base
