@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use gleaner_core::sync::model::{UnsafeCell, check, modelled, race};
-use gleaner_core::sync::yield_now;
+use gleaner_core::sync::model::{UnsafeCell, check, modelled, race, spawn};
+use gleaner_core::sync::{Condvar, Mutex, yield_now};
 use gleaner_core::trace::{Crew, Job, ParallelTracer, Tracer, Worklist};
 use gleaner_core::world::{Member, World};
 
@@ -100,7 +100,7 @@ fn a_stopped_trace_loses_no_task() {
 }
 
 fn world() -> World<Guarded> {
-    World::new(Duration::from_secs(3600))
+    World::new(Duration::from_secs(3600), Arc::new(Crew::new(1)))
 }
 
 /// Uses every thread's data, as a pause does.
@@ -123,6 +123,42 @@ fn a_thread_that_only_polls_is_stopped() {
             }
         };
         race(lead, [poll]);
+    });
+}
+
+/// The leader waits for help here, which the real one never does, so that a lost wake-up cannot pass.
+#[test]
+fn a_stopped_thread_helps_or_leaves_its_place_to_a_sleeper() {
+    check(2, || {
+        modelled(|| {
+            let crew = Arc::new(Crew::new(2));
+            let world = Arc::new(World::new(Duration::from_secs(3600), Arc::clone(&crew)));
+            let [leader, other] = [(); 2].map(|()| world.attach(Guarded::default()));
+            let (its_world, itself) = (Arc::clone(&world), Arc::clone(&other));
+            let poller = spawn(c"poller", move || {
+                while itself.add(0) == 0 {
+                    if itself.poll_flag().load(Relaxed) { its_world.safepoint(&itself) } else { yield_now() }
+                }
+                assert_eq!(itself.add(0), 2, "it ran before the pause was over");
+            });
+
+            let stopped = world.stop(&leader).expect("no other thread leads");
+            let (is_taken, taken) = (Mutex::new(false), Condvar::default());
+            let help = |index| {
+                assert_eq!(other.add(index), 1, "the place was taken twice");
+                *is_taken.lock() = true;
+                taken.notify_one();
+            };
+            crew.run(&help, || {
+                let mut is_taken = is_taken.lock();
+                while !*is_taken {
+                    is_taken = taken.wait(is_taken);
+                }
+            });
+            other.add(1);
+            drop(stopped);
+            poller.expect("it is inside the model").join();
+        });
     });
 }
 

@@ -104,7 +104,10 @@ impl<R: Runtime> Heap<R> {
         Ok(Self(Arc::new(Owner(Arc::new(Shared {
             neighbours: Neighbours::join(memory.map.addresses()),
             runtime,
-            world: World::new(settings.safepoint_timeout.unwrap_or(DEFAULT_SAFEPOINT_TIMEOUT)),
+            world: World::new(
+                settings.safepoint_timeout.unwrap_or(DEFAULT_SAFEPOINT_TIMEOUT),
+                Arc::clone(&crew),
+            ),
             settings,
             pause_goal,
             cycle: Cycle::new(&memory),

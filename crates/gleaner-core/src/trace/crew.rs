@@ -2,14 +2,20 @@
 //!
 //! The leader never waits for a helper to turn up, only for those that did to finish. So a crew whose
 //! threads are slow to wake, or could not be started at all, is slower but still correct.
+//!
+//! A thread that a pause has stopped is awake already, so it *stands by* and helps in place of a sleeper.
 
 use std::io;
+use std::ops::Range;
 
-use crate::sync::{Arc, AtomicBool, AtomicUsize, Condvar, Mutex, Ordering, spin_loop, spins};
+use crate::sync::{Arc, AtomicBool, AtomicU64, AtomicUsize, Condvar, Mutex, MutexGuard, Ordering};
+use crate::sync::{spin_loop, spins, yield_now};
 use crate::{fatal, os};
 
 /// Helpers usually finish within microseconds of the leader: sleeping for them would cost more.
 const SPINS_BEFORE_SLEEP: usize = spins(2000);
+/// About a millisecond of standing by with nothing to do. Beside a longer pause, a wake-up costs little.
+const LOOKS_BEFORE_SLEEP: usize = spins(1000);
 
 type Help<'a> = &'a (dyn Fn(usize) + Sync);
 
@@ -17,7 +23,8 @@ type Help<'a> = &'a (dyn Fn(usize) + Sync);
 struct Board {
     /// Its lifetime is a lie, which `Crew::run` makes good by outlasting every use.
     help: Option<Help<'static>>,
-    round: u64,
+    /// The indices that this round has yet to give out.
+    places: Range<usize>,
     dismissed: bool,
 }
 
@@ -26,8 +33,11 @@ struct Shared {
     board: Mutex<Board>,
     posted: Condvar,
     finished: Condvar,
-    /// Helpers inside `help`. Changed under the lock.
+    /// Counts the calls of `run`. This and the next two are changed under the lock, and are hints outside it.
+    round: AtomicU64,
+    /// Helpers inside `help`.
     busy: AtomicUsize,
+    standing_by: AtomicUsize,
 }
 
 /// A leader and `size - 1` helper threads, started when first needed and joined when dropped.
@@ -75,11 +85,47 @@ impl Crew {
         let child = fork();
         if matches!(child, Ok(0)) {
             std::mem::forget(std::mem::take(&mut *threads));
+            self.shared.standing_by.store(0, Ordering::Relaxed);
         }
         child
     }
 
-    /// Runs `lead` here, and `help(index)` on each helper that wakes in time. Indices start at 1.
+    /// Whether a helper would start without having to be woken.
+    pub(super) fn has_helper_awake(&self) -> bool {
+        self.shared.standing_by.load(Ordering::Relaxed) > 0
+    }
+
+    /// Has the calling thread help until `is_released`, or until nothing has been asked of it for a while.
+    /// It returns at once if enough threads stand by already.
+    pub fn stand_by(&self, is_released: impl Fn() -> bool) {
+        let shared = &*self.shared;
+        let mut board = shared.board.lock();
+        if shared.standing_by.load(Ordering::Relaxed) + 1 >= self.size {
+            return;
+        }
+        shared.standing_by.fetch_add(1, Ordering::Relaxed);
+        let mut seen = 0;
+        loop {
+            board = shared.help_if_wanted(board, &mut seen);
+            drop(board);
+            let is_called = || shared.round.load(Ordering::Relaxed) != seen;
+            for _ in (0..LOOKS_BEFORE_SLEEP).take_while(|_| !is_called() && !is_released()) {
+                (0..spins(16)).for_each(|_| spin_loop());
+                // With more threads than cores, the leader may be waiting for this core.
+                yield_now();
+            }
+            crate::faults::delay_point();
+            board = shared.board.lock();
+            // Under the lock, since a leader that counted on this thread has woken no other.
+            if !is_called() {
+                shared.standing_by.fetch_sub(1, Ordering::Relaxed);
+                return;
+            }
+        }
+    }
+
+    /// Runs `lead` here, and `help(index)` on each helper that comes in time. Indices start at 1, and no
+    /// two helpers get the same one.
     pub fn run<T>(&self, help: Help<'_>, lead: impl FnOnce() -> T) -> T {
         let mut threads = self.threads.lock();
         self.hire(&mut threads);
@@ -88,9 +134,13 @@ impl Crew {
         // SAFETY: helpers take `help` only while it is on the board, counting themselves busy under the
         // same lock. Below it is taken down and the count awaited, and a panic in between aborts.
         board.help = Some(unsafe { std::mem::transmute::<Help<'_>, Help<'static>>(help) });
-        board.round += 1;
+        board.places = 1..self.size;
+        shared.round.fetch_add(1, Ordering::Relaxed);
+        let is_short_handed = shared.standing_by.load(Ordering::Relaxed) < board.places.len();
         drop(board);
-        shared.posted.notify_all();
+        if is_short_handed {
+            shared.posted.notify_all();
+        }
 
         let result = fatal::abort_on_panic("a parallel phase", lead);
 
@@ -118,9 +168,9 @@ impl Crew {
     }
 
     fn hire(&self, threads: &mut Vec<os::Spawned>) {
-        for index in threads.len() + 1..self.size {
+        for _ in threads.len() + 1..self.size {
             let shared = Arc::clone(&self.shared);
-            match os::spawn(c"gleaner-worker", move || shared.serve(index)) {
+            match os::spawn(c"gleaner-worker", move || shared.serve()) {
                 Ok(thread) => threads.push(thread),
                 Err(_) => break,
             }
@@ -129,25 +179,37 @@ impl Crew {
 }
 
 impl Shared {
-    fn serve(&self, index: usize) {
-        let mut served = 0;
+    fn serve(&self) {
+        let mut seen = 0;
         let mut board = self.board.lock();
         while !board.dismissed {
-            let Some(help) = board.help.filter(|_| board.round != served) else {
-                board = self.posted.wait(board);
-                continue;
+            board = match self.round.load(Ordering::Relaxed) == seen {
+                true => self.posted.wait(board),
+                false => self.help_if_wanted(board, &mut seen),
             };
-            served = board.round;
-            // Relaxed, here and below: the lock is held.
-            self.busy.fetch_add(1, Ordering::Relaxed);
-            drop(board);
-            fatal::abort_on_panic("a parallel phase", || help(index));
-            crate::faults::delay_point();
-            board = self.board.lock();
-            if self.busy.fetch_sub(1, Ordering::Relaxed) == 1 {
-                self.finished.notify_one();
-            }
         }
+    }
+
+    /// Takes a place in the present round, if that is open and not the one `seen` before.
+    fn help_if_wanted<'a>(
+        &'a self,
+        mut board: MutexGuard<'a, Board>,
+        seen: &mut u64,
+    ) -> MutexGuard<'a, Board> {
+        // Relaxed, here and below: the lock is held.
+        let round = self.round.load(Ordering::Relaxed);
+        let is_new = std::mem::replace(seen, round) != round;
+        let Some(help) = board.help.filter(|_| is_new) else { return board };
+        let Some(index) = board.places.next() else { return board };
+        self.busy.fetch_add(1, Ordering::Relaxed);
+        drop(board);
+        fatal::abort_on_panic("a parallel phase", || help(index));
+        crate::faults::delay_point();
+        let board = self.board.lock();
+        if self.busy.fetch_sub(1, Ordering::Relaxed) == 1 {
+            self.finished.notify_one();
+        }
+        board
     }
 }
 

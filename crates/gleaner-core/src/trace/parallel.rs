@@ -13,6 +13,8 @@ use crate::sync::{Arc, Mutex, Padded};
 
 /// Rounds of `STEPS` tasks that must end with work to spare before the crew is called.
 const ROUNDS_ALONE: usize = 16;
+/// The same, if a helper is awake already.
+const ROUNDS_BESIDE_HELPER: usize = 2;
 /// With an eager crew: the tasks between two looks for an idle worker, and how often and how long the
 /// leader naps until a helper has taken its first batch.
 const EAGER_STEPS: usize = 32;
@@ -140,9 +142,14 @@ impl<J: Job> Tracer<J> for ParallelTracer<J> {
         self.trace_roots_only(job);
         let (worker, tasks) = self.leader.leader();
         let is_eager = self.crew.is_eager();
-        let (rounds_alone, steps) = if is_eager { (1, 1) } else { (ROUNDS_ALONE, STEPS) };
+        let steps = if is_eager { 1 } else { STEPS };
+        let rounds_alone = || match (is_eager, self.crew.has_helper_awake()) {
+            (true, _) => 1,
+            (false, true) => ROUNDS_BESIDE_HELPER,
+            (false, false) => ROUNDS_ALONE,
+        };
         let mut backlogged_rounds = 0;
-        while backlogged_rounds < rounds_alone {
+        while backlogged_rounds < rounds_alone() {
             if tasks.is_empty() {
                 return true;
             }

@@ -9,7 +9,13 @@ use std::time::{Duration, Instant};
 
 use crate::observe::StoppedThread;
 use crate::os;
-use crate::sync::{Arc, AtomicBool, Condvar, Mutex, MutexGuard, Ordering::Relaxed};
+use crate::sync::{
+    Arc, AtomicBool, AtomicU64, Condvar, Mutex, MutexGuard, Ordering::Relaxed, spins, yield_now,
+};
+use crate::trace::Crew;
+
+/// Threads mostly stop within microseconds, which is sooner than a leader that slept would wake.
+const YIELDS_BEFORE_SLEEP: usize = spins(64);
 
 /// An attached thread: its poll flag and the heap's data for it.
 pub struct Member<T> {
@@ -42,12 +48,18 @@ impl<T> Deref for Member<T> {
     }
 }
 
+/// How a thread spends another's pause.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Waiting {
+    Asleep,
+    Helping,
+}
+
 struct State<T> {
     members: Vec<Arc<Member<T>>>,
     running: usize,
     /// Threads that will count as running the moment the world restarts.
     waiting: usize,
-    restarts: u64,
     /// While threads are being waited for: since when, and those that have stopped.
     arrivals: Option<(Instant, Vec<StoppedThread>)>,
 }
@@ -57,36 +69,35 @@ struct State<T> {
 /// Collector threads that work beside the mutators run and park too, and pass no `Member`.
 pub struct World<T> {
     state: Mutex<State<T>>,
-    /// Written under the lock. Relaxed: outside it, it only sends a thread to the lock.
+    /// Both are written under the lock. Relaxed: outside it, they only send a thread to the lock.
     stopping: AtomicBool,
+    restarts: AtomicU64,
     all_parked: Condvar,
     restarted: Condvar,
     /// How long to wait for threads before naming those that have not stopped.
     patience: Duration,
+    crew: Arc<Crew>,
 }
 
 impl<T> World<T> {
     /// A world that names, on standard error, each thread that takes longer than `patience` to stop.
-    pub fn new(patience: Duration) -> Self {
+    /// Threads that it stops at a safepoint stand by to help `crew`.
+    pub fn new(patience: Duration, crew: Arc<Crew>) -> Self {
         Self {
-            state: Mutex::new(State {
-                members: Vec::new(),
-                running: 0,
-                waiting: 0,
-                restarts: 0,
-                arrivals: None,
-            }),
+            state: Mutex::new(State { members: Vec::new(), running: 0, waiting: 0, arrivals: None }),
             stopping: AtomicBool::new(false),
+            restarts: AtomicU64::new(0),
             all_parked: Condvar::default(),
             restarted: Condvar::default(),
             patience,
+            crew,
         }
     }
 
     /// Adds the calling thread, running, after any pause in progress.
     pub fn attach(&self, data: T) -> Arc<Member<T>> {
         let (id, name) = os::identify_thread();
-        let mut state = self.run(self.state.lock(), None);
+        let mut state = self.run(self.state.lock(), None, Waiting::Asleep);
         let (poll, is_parked) = (AtomicBool::new(self.is_stopping()), AtomicBool::new(false));
         let member = Arc::new(Member { poll, is_parked, id, name, data });
         state.members.push(Arc::clone(&member));
@@ -108,7 +119,9 @@ impl<T> World<T> {
     /// Makes the calling thread, which is parked, run again after any pause in progress.
     pub fn unpark(&self, member: Option<&Member<T>>) {
         crate::faults::delay_point();
-        drop(self.run(self.state.lock(), member));
+        // A member comes back from foreign code, in which it may have taken any lock.
+        let waiting = if member.is_some() { Waiting::Asleep } else { Waiting::Helping };
+        drop(self.run(self.state.lock(), member, waiting));
     }
 
     /// Whether a thread is stopping the world or has stopped it.
@@ -125,7 +138,7 @@ impl<T> World<T> {
         member.poll.store(false, Relaxed);
         if self.is_stopping() {
             self.stop_running(&mut state, Some(member));
-            drop(self.run(state, Some(member)));
+            drop(self.run(state, Some(member), Waiting::Helping));
         }
     }
 
@@ -154,7 +167,7 @@ impl<T> World<T> {
         let mut state = self.state.lock();
         self.stop_running(&mut state, Some(member));
         if self.is_stopping() {
-            drop(self.run(state, Some(member)));
+            drop(self.run(state, Some(member), Waiting::Helping));
             return None;
         }
         self.stopping.store(true, Relaxed);
@@ -179,6 +192,14 @@ impl<T> World<T> {
         if state.running > 0 {
             state.summon();
             state.arrivals = Some((Instant::now(), Vec::new()));
+        }
+        for _ in 0..YIELDS_BEFORE_SLEEP {
+            if state.running == 0 {
+                break;
+            }
+            drop(state);
+            yield_now();
+            state = self.state.lock();
         }
         let mut complain_at = (state.running > 0).then(|| Instant::now() + self.patience);
         while state.running > 0 {
@@ -217,11 +238,18 @@ impl<T> World<T> {
         &'a self,
         mut state: MutexGuard<'a, State<T>>,
         member: Option<&Member<T>>,
+        waiting: Waiting,
     ) -> MutexGuard<'a, State<T>> {
         if self.is_stopping() {
             state.waiting += 1;
-            let restarts = state.restarts;
-            while state.restarts == restarts {
+            let restarts = self.restarts.load(Relaxed);
+            let has_restarted = || self.restarts.load(Relaxed) != restarts;
+            if waiting == Waiting::Helping {
+                drop(state);
+                self.crew.stand_by(has_restarted);
+                state = self.state.lock();
+            }
+            while !has_restarted() {
                 state = self.restarted.wait(state);
             }
         } else {
@@ -279,7 +307,7 @@ impl<T> Drop for Stopped<'_, T> {
         // Waiters count as running before they wake, so pauses in quick succession cannot starve them.
         let waiting = std::mem::take(&mut state.waiting);
         state.running = waiting + 1;
-        state.restarts += 1;
+        self.world.restarts.fetch_add(1, Relaxed);
         self.world.stopping.store(false, Relaxed);
         drop(state);
         crate::faults::delay_point();

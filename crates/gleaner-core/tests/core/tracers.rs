@@ -190,3 +190,31 @@ fn a_crew_does_each_item_once() {
         assert!(done.iter().all(|times| times.load(Relaxed) == 1));
     }
 }
+
+#[test]
+fn a_thread_that_stands_by_helps_and_leaves_when_released() {
+    let (crew, has_helped) = (Crew::new(2), AtomicBool::new(false));
+    assert!(crew.start());
+    std::thread::scope(|scope| {
+        let stander = scope.spawn(|| {
+            while !has_helped.load(Relaxed) {
+                crew.stand_by(|| has_helped.load(Relaxed));
+            }
+        });
+        let id = stander.thread().id();
+        while !stander.is_finished() {
+            let is_taken = AtomicBool::new(false);
+            let help = |index| {
+                has_helped.fetch_or(std::thread::current().id() == id && index == 1, Relaxed);
+                is_taken.store(true, Relaxed);
+            };
+            // Someone always comes: the thread that stands by, or else one that is woken.
+            crew.run(&help, || {
+                while !is_taken.load(Relaxed) {
+                    std::thread::yield_now();
+                }
+            });
+        }
+    });
+    assert!(has_helped.load(Relaxed));
+}

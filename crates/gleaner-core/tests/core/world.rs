@@ -1,16 +1,23 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
+use gleaner_core::trace::Crew;
 use gleaner_core::world::World;
+
+fn world_with_crew<T>(workers: usize) -> (World<T>, Arc<Crew>) {
+    let crew = Arc::new(Crew::new(workers));
+    (World::new(Duration::from_secs(600), Arc::clone(&crew)), crew)
+}
 
 #[test]
 fn no_thread_runs_while_the_world_is_stopped() {
-    let world = World::<AtomicUsize>::new(Duration::from_secs(600));
+    let (world, crew) = world_with_crew::<AtomicUsize>(3);
     let pauses = AtomicUsize::new(0);
     thread::scope(|scope| {
         for seed in 0..6 {
-            let (world, pauses) = (&world, &pauses);
+            let (world, crew, pauses) = (&world, &crew, &pauses);
             scope.spawn(move || {
                 let mut random = fastrand::Rng::with_seed(seed);
                 for _ in 0..20 {
@@ -36,7 +43,10 @@ fn no_thread_runs_while_the_world_is_stopped() {
                                         .collect::<Vec<_>>()
                                 };
                                 let before = counts();
-                                thread::yield_now();
+                                let helpers = Mutex::new(Vec::new());
+                                crew.run(&|index| helpers.lock().unwrap().push(index), thread::yield_now);
+                                let helpers = helpers.into_inner().unwrap();
+                                assert!(matches!(helpers[..], [] | [1 | 2] | [1, 2] | [2, 1]), "{helpers:?}");
                                 assert!(before.iter().all(|count| count % 2 == 0) && before == counts());
                                 pauses.fetch_add(1, Relaxed);
                             }
@@ -55,7 +65,7 @@ fn no_thread_runs_while_the_world_is_stopped() {
 
 #[test]
 fn stopping_if_alone_never_waits() {
-    let world = World::new(Duration::from_secs(600));
+    let (world, _) = world_with_crew(1);
     let _other = world.attach(());
     world.unpark(None);
     assert!(world.stop_if_alone().is_none());

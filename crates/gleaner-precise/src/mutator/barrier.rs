@@ -3,6 +3,9 @@
 //! A store into a young object costs one test. Otherwise, while marking, the overwritten reference is
 //! saved; and a reference to something young or in a candidate dirties the slot's card. No safepoint falls
 //! between a barrier and its store, and only pauses read what it records, so it needs no fence.
+//!
+//! While nothing is young, a candidate or being marked, there is nothing to record. The mutator's map then
+//! calls every address young, so that the same one test ends the barrier.
 
 use std::time::{Duration, Instant};
 

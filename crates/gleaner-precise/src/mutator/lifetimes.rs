@@ -43,9 +43,10 @@ impl<R: Runtime> Mutator<R> {
     /// If the queue is another heap's.
     pub unsafe fn register_finalizer(&self, object: Object, queue: &FinalizationQueue) {
         self.check_queue(queue);
-        let is_old = self.shared().memory.is_old(object.addr());
+        let memory = &self.shared().memory;
+        let is_old = memory.is_old(object.addr());
         // One in a candidate is listed with the young, since any pause may have to decide on it.
-        let is_settled = is_old && !self.map.at(object.addr()).has(Attributes::CANDIDATE);
+        let is_settled = is_old && !memory.map.at(object.addr()).has(Attributes::CANDIDATE);
         self.with_local(|local| {
             let watched = if is_settled { &mut local.queues.old } else { &mut local.queues.young };
             watched.finalizable.push(queue.register(object));

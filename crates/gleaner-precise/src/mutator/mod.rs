@@ -46,6 +46,7 @@ pub struct Mutator<R: Runtime> {
     /// The flag in `thread`.
     poll: NonNull<AtomicBool>,
     is_marking: bool,
+    /// Its attributes are for the barrier alone: see [`RegionMap::without_barrier`].
     map: RegionMap,
     thread: Arc<Member<Thread<R>>>,
     heap: Heap<R>,
@@ -230,7 +231,8 @@ impl<R: Runtime> Mutator<R> {
     /// Catches up with what any pause has changed.
     fn resume(&mut self) {
         let heap = self.shared();
-        let (map, is_marking, is_direct) = (heap.memory.map, heap.memory.is_marking(), heap.memory.is_direct());
+        let (map, is_marking, is_direct) =
+            (heap.memory.map, heap.memory.is_marking(), heap.memory.is_direct());
         if !heap.stirred.load(Relaxed) {
             heap.stirred.store(true, Relaxed);
         }

@@ -89,7 +89,7 @@ impl RegionMap {
 
     /// The same heap, with every address young: what the barrier sees while it has nothing to record.
     pub(crate) fn without_barrier(self) -> Self {
-        static ONLY_ENTRY: u8 = Attributes::YOUNG.0;
+        static ONLY_ENTRY: AtomicU8 = AtomicU8::new(Attributes::YOUNG.0);
         Self { attributes: Addr::new((&raw const ONLY_ENTRY).cast_mut()), index_mask: 0, ..self }
     }
 
@@ -135,7 +135,7 @@ impl RegionMap {
 
     #[inline(always)]
     fn entry(&self, region: RegionId) -> &AtomicU8 {
-        // SAFETY: the mask keeps the index inside the table, which is alive by the invariant.
+        // SAFETY: the mask keeps the index inside the table, which is static or alive by the invariant.
         unsafe { &*self.attributes.as_ptr::<AtomicU8>().add(region.0 & self.index_mask) }
     }
 
