@@ -214,7 +214,7 @@ enum {
 };
 
 /* One thread's attachment to one heap. The fields are those that the inline functions read, and are
- * published so that a JIT can emit the same code. */
+ * published so that a JIT can emit the same code. Any call that may collect may change all of them. */
 typedef struct gleaner_thread {
     uintptr_t cursor, limit;
     const uint8_t *poll;
