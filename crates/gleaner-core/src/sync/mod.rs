@@ -6,7 +6,7 @@ use std::ops::{Deref, DerefMut};
 pub use std::sync::Arc;
 use std::sync::PoisonError;
 pub use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use base::{
     AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, MutexGuard, fence, spin_loop, yield_now,
@@ -28,6 +28,12 @@ mod base {
 /// How often to spin before sleeping. To a model checker one turn is as good as many.
 pub const fn spins(count: usize) -> usize {
     if cfg!(loom) { 1 } else { count }
+}
+
+/// The turns of a busy wait that is to last for `limit`. A model checker, which has no time, gets one.
+pub(crate) fn turns_within(limit: Duration) -> impl Iterator<Item = usize> {
+    let began = Instant::now();
+    (0..spins(usize::MAX)).take_while(move |&turn| turn == 0 || began.elapsed() < limit)
 }
 
 /// A mutex that never allocates and is never poisoned.

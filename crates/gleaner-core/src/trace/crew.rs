@@ -7,15 +7,16 @@
 
 use std::io;
 use std::ops::Range;
+use std::time::Duration;
 
 use crate::sync::{Arc, AtomicBool, AtomicU64, AtomicUsize, Condvar, Mutex, MutexGuard, Ordering};
-use crate::sync::{spin_loop, spins, yield_now};
+use crate::sync::{spin_loop, spins, turns_within, yield_now};
 use crate::{fatal, os};
 
 /// Helpers usually finish within microseconds of the leader: sleeping for them would cost more.
 const SPINS_BEFORE_SLEEP: usize = spins(2000);
-/// About a millisecond of standing by with nothing to do. Beside a longer pause, a wake-up costs little.
-const LOOKS_BEFORE_SLEEP: usize = spins(1000);
+/// How long to stand by with nothing to do. Beside a longer pause, a wake-up costs little.
+const IDLE_BEFORE_SLEEP: Duration = Duration::from_millis(1);
 
 type Help<'a> = &'a (dyn Fn(usize) + Sync);
 
@@ -90,9 +91,9 @@ impl Crew {
         child
     }
 
-    /// Whether a helper would start without having to be woken.
-    pub(super) fn has_helper_awake(&self) -> bool {
-        self.shared.standing_by.load(Ordering::Relaxed) > 0
+    /// Whether a thread stands by for every place, so that `run` would wake no sleeper.
+    pub(super) fn is_awake(&self) -> bool {
+        self.shared.standing_by.load(Ordering::Relaxed) + 1 >= self.size
     }
 
     /// Has the calling thread help until `is_released`, or until nothing has been asked of it for a while.
@@ -100,7 +101,7 @@ impl Crew {
     pub fn stand_by(&self, is_released: impl Fn() -> bool) {
         let shared = &*self.shared;
         let mut board = shared.board.lock();
-        if shared.standing_by.load(Ordering::Relaxed) + 1 >= self.size {
+        if self.is_awake() {
             return;
         }
         shared.standing_by.fetch_add(1, Ordering::Relaxed);
@@ -109,7 +110,7 @@ impl Crew {
             board = shared.help_if_wanted(board, &mut seen);
             drop(board);
             let is_called = || shared.round.load(Ordering::Relaxed) != seen;
-            for _ in (0..LOOKS_BEFORE_SLEEP).take_while(|_| !is_called() && !is_released()) {
+            for _ in turns_within(IDLE_BEFORE_SLEEP).take_while(|_| !is_called() && !is_released()) {
                 (0..spins(16)).for_each(|_| spin_loop());
                 // With more threads than cores, the leader may be waiting for this core.
                 yield_now();
@@ -136,7 +137,7 @@ impl Crew {
         board.help = Some(unsafe { std::mem::transmute::<Help<'_>, Help<'static>>(help) });
         board.places = 1..self.size;
         shared.round.fetch_add(1, Ordering::Relaxed);
-        let is_short_handed = shared.standing_by.load(Ordering::Relaxed) < board.places.len();
+        let is_short_handed = !self.is_awake();
         drop(board);
         if is_short_handed {
             shared.posted.notify_all();

@@ -13,8 +13,8 @@ use crate::sync::{Arc, Mutex, Padded};
 
 /// Rounds of `STEPS` tasks that must end with work to spare before the crew is called.
 const ROUNDS_ALONE: usize = 16;
-/// The same, if a helper is awake already.
-const ROUNDS_BESIDE_HELPER: usize = 2;
+/// The same, if no helper would have to be woken.
+const ROUNDS_BESIDE_HELPERS: usize = 2;
 /// With an eager crew: the tasks between two looks for an idle worker, and how often and how long the
 /// leader naps until a helper has taken its first batch.
 const EAGER_STEPS: usize = 32;
@@ -143,9 +143,9 @@ impl<J: Job> Tracer<J> for ParallelTracer<J> {
         let (worker, tasks) = self.leader.leader();
         let is_eager = self.crew.is_eager();
         let steps = if is_eager { 1 } else { STEPS };
-        let rounds_alone = || match (is_eager, self.crew.has_helper_awake()) {
+        let rounds_alone = || match (is_eager, self.crew.is_awake()) {
             (true, _) => 1,
-            (false, true) => ROUNDS_BESIDE_HELPER,
+            (false, true) => ROUNDS_BESIDE_HELPERS,
             (false, false) => ROUNDS_ALONE,
         };
         let mut backlogged_rounds = 0;

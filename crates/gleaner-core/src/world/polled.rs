@@ -10,12 +10,13 @@ use std::time::{Duration, Instant};
 use crate::observe::StoppedThread;
 use crate::os;
 use crate::sync::{
-    Arc, AtomicBool, AtomicU64, Condvar, Mutex, MutexGuard, Ordering::Relaxed, spins, yield_now,
+    Arc, AtomicBool, AtomicU64, Condvar, Mutex, MutexGuard, Ordering::Relaxed, spin_loop, spins, turns_within,
 };
 use crate::trace::Crew;
 
-/// Threads mostly stop within microseconds, which is sooner than a leader that slept would wake.
-const YIELDS_BEFORE_SLEEP: usize = spins(64);
+/// Threads mostly stop within microseconds, which is sooner than a leader that slept would wake. It does
+/// not yield meanwhile, since on a busy machine that gives away a whole time slice.
+const SPIN_BEFORE_SLEEP: Duration = Duration::from_micros(50);
 
 /// An attached thread: its poll flag and the heap's data for it.
 pub struct Member<T> {
@@ -193,12 +194,10 @@ impl<T> World<T> {
             state.summon();
             state.arrivals = Some((Instant::now(), Vec::new()));
         }
-        for _ in 0..YIELDS_BEFORE_SLEEP {
-            if state.running == 0 {
-                break;
-            }
+        let mut turns = turns_within(SPIN_BEFORE_SLEEP);
+        while state.running > 0 && turns.next().is_some() {
             drop(state);
-            yield_now();
+            (0..spins(16)).for_each(|_| spin_loop());
             state = self.state.lock();
         }
         let mut complain_at = (state.running > 0).then(|| Instant::now() + self.patience);
