@@ -51,12 +51,14 @@ pub(crate) struct Shared<R: Runtime> {
     pub(crate) external: Arc<ExternalTotal>,
     pub(crate) observers: Arc<Observers>,
     /// Whether a mutator has run since marking last started. If not, marking again would find the same.
-    /// Relaxed, like the two below: they only steer policy.
+    /// Relaxed, like the three below: they only steer policy.
     pub(crate) stirred: AtomicBool,
     /// Whether a test is stepping the cycle, so that nothing else may.
     pub(crate) held: AtomicBool,
     /// The nanoseconds that mutators have spent helping.
     pub(crate) assisted: AtomicU64,
+    /// How many pauses the `stress` option has caused.
+    pub(crate) stress_pauses: AtomicU64,
 }
 
 impl<R: Runtime> Shared<R> {
@@ -125,6 +127,7 @@ impl<R: Runtime> Heap<R> {
             stirred: AtomicBool::new(false),
             held: AtomicBool::new(false),
             assisted: AtomicU64::new(0),
+            stress_pauses: AtomicU64::new(0),
         })))))
     }
 

@@ -92,8 +92,7 @@ impl<R: Runtime> Mutator<R> {
             self.help();
             let stress = self.shared().settings.stress;
             if self.with_local(|local| stress.is_some_and(|period| local.allocations >= period)) {
-                self.with_local(|local| local.allocations = 0);
-                self.pause(Order::Ordinary, Cause::Stress);
+                self.pause_for_stress();
             }
             let due = self.shared().space.lock().budget.due;
             due.and_then(|cause| self.try_pause(Order::Ordinary, cause, |_, _| ()));
@@ -105,6 +104,16 @@ impl<R: Runtime> Mutator<R> {
         }
         self.run_destructors();
         room
+    }
+
+    /// Marking is paced by bytes allocated, and few are between these pauses. So some of them wait for the
+    /// concurrent work, or a slow marker would never get as far as a remark or a mixed pause.
+    fn pause_for_stress(&mut self) {
+        self.with_local(|local| local.allocations = 0);
+        if self.shared().stress_pauses.load(Relaxed) % 13 == 12 {
+            self.work_for(Duration::MAX);
+        }
+        self.pause(Order::Ordinary, Cause::Stress);
     }
 
     pub(super) fn sit_out_pause(&mut self) {

@@ -66,7 +66,6 @@ pub(crate) struct Collector<R: Runtime> {
     marking_began: (Instant, Cause, Duration),
     /// How long mutators had helped by the last pause.
     assisted: Duration,
-    stress_pauses: u64,
 }
 
 impl<R: Runtime> Collector<R> {
@@ -87,7 +86,6 @@ impl<R: Runtime> Collector<R> {
             verifier: settings.verify.then(|| Verifier::new(memory)).transpose()?,
             marking_began: (Instant::now(), Cause::Marking, Duration::ZERO),
             assisted: Duration::ZERO,
-            stress_pauses: 0,
         })
     }
 }
@@ -222,8 +220,7 @@ impl<R: Runtime> Pause<'_, R> {
     /// Under `stress`, pauses go through every kind of collection and both ways of allocating, and some
     /// share their work however little it is.
     fn next_stress<'o>(&mut self) -> Order<'o> {
-        self.collector.stress_pauses += 1;
-        let count = self.collector.stress_pauses;
+        let count = self.heap.stress_pauses.fetch_add(1, Relaxed) + 1;
         self.heap.crew.set_eager(count % 7 == 3);
         self.collector.policy.try_direct(count % 23 >= 20);
         let is_between_cycles =

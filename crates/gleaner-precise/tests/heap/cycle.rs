@@ -309,3 +309,23 @@ fn a_ring_of_cells_survives_with_its_hashed_cells_keys_and_strangers() {
     check::<u64>();
     check::<u32>();
 }
+
+#[test]
+fn stress_reaches_every_kind_of_pause_though_its_pauses_outrun_the_marker() {
+    let (mut m, log) = start::<u64>(options("heap=64m,workers=2,stress=1"), 1);
+    (0..400_000).for_each(|id| m.push(Shape::Node, 0, id));
+    m.collect(Request::Full);
+    // Unlinking every other node leaves regions that are worth a mixed pause.
+    let mut next = m.root(0);
+    while let Some(node) = next {
+        next = m.get(node, 0).and_then(|dropped| m.get(dropped, 0));
+        m.set(node, 0, next);
+    }
+    log.lock().unwrap().clear();
+    while count(&log, Kind::Full) == 0 {
+        m.make(Shape::Node, 0, 0);
+        m.safepoint().unwrap();
+    }
+    assert!(count(&log, Kind::Remark) > 0 && count(&log, Kind::Mixed) > 0);
+    assert_eq!(m.list().len(), 200_000);
+}
