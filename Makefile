@@ -42,6 +42,7 @@ install: all
 	install -D -t $(root)/bin $(built)/gleaner
 	install -D -m 644 -t $(root)/lib $(built)/libgleaner.a $(built)/libgleaner.so
 	install -D -m 644 $(built)/libgc.so $(root)/lib/gleaner/libgc.so.1
+	install -D -m 644 -t $(root)/lib/gleaner $(built)/libgc.a
 	install -D -m 644 -t $(root)/lib/pkgconfig $(generated)/gleaner.pc
 	install -D -m 644 -t $(root)/include crates/gleaner-c/include/*.h crates/gleaner-libgc/include/gleaner-libgc.h
 	install -D -m 644 -t $(root)/share/man/man1 $(generated)/*.1
