@@ -55,7 +55,7 @@ impl Locked {
         let outcome = os::with_registers_on_stack(|top| {
             let blocked_at = thread.stoppable.top();
             thread.stoppable.set_top(StackTop::at(top));
-            let outcome = fatal::abort_on_panic(what, work);
+            let outcome = os::with_default_floats(|| fatal::abort_on_panic(what, work));
             thread.stoppable.set_top(blocked_at);
             outcome
         });

@@ -21,7 +21,7 @@ use crate::weak::{Finalizers, Links};
 use crate::world::Threads;
 use crate::{Guard, Host, Notice, lock};
 
-/// The address space is this many times the machine's memory, so that holes never matter.
+/// The range of addresses is this many times the machine's memory, so that holes never matter.
 const SPARE_ADDRESSES: usize = 4;
 const LEAST_RESERVATION: Bytes = Bytes::gib(16);
 const SMALLEST_USEFUL: Bytes = Bytes::mib(4);
@@ -155,16 +155,16 @@ impl Heap {
         let options = options.resolve().map_err(StartError::Options)?;
         let memory = os::machine_memory().max(options.settings().heap.unwrap_or_default());
         let ample = (memory * SPARE_ADDRESSES).max(LEAST_RESERVATION);
-        let mut size = os::address_space_limit().map_or(ample, |limit| ample.min(limit.scale(0.6)));
+        let mut size = ample;
         loop {
-            match Self::reserve(host, &options, size, ample.scale(1.0 / SPARE_ADDRESSES as f64)) {
+            match Self::reserve(host, &options, size, ample / SPARE_ADDRESSES) {
                 Ok(heap) => {
                     let heap = &*Box::leak(heap);
                     heap.arrange_snapshot_at_exit();
                     return Ok(heap);
                 }
                 Err(error) if size < SMALLEST_USEFUL => return Err(StartError::Memory(error)),
-                Err(_) => size = size.scale(0.5),
+                Err(_) => size = size / 2,
             }
         }
     }
@@ -177,7 +177,7 @@ impl Heap {
     ) -> Result<Box<Self>, MapError> {
         let space = Space::new(size)?;
         let state = State {
-            pool: RefCell::new(Pool::new(&space)?),
+            pool: RefCell::new(Pool::new()),
             partial: RefCell::new(Table::new(MOST_KINDS * CLASSES)?),
             sizing: RefCell::default(),
             threads: RefCell::default(),
@@ -209,7 +209,7 @@ impl Heap {
         Locked { heap: self, guard: lock() }
     }
 
-    /// Addresses that enclose every object there will ever be. Neither bound is in an object.
+    /// Addresses that enclose every object there will ever be, and perhaps other mappings. Neither bound is in an object.
     pub fn bounds(&self) -> Span {
         self.space.bounds()
     }

@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use gleaner_core::memory::{Addr, Bytes, Span};
+use gleaner_core::memory::{Addr, Bytes, Shortage, Span};
 use gleaner_core::observe::Collection;
 use gleaner_core::os::ThreadId;
 use gleaner_core::sync::AtomicUsize;
@@ -90,8 +90,8 @@ pub enum Notice<'a> {
     Resized(Bytes),
     /// This many helper threads now stand by.
     Helpers(usize),
-    /// A request failed in a heap of this size.
-    Exhausted(Bytes),
+    /// A request failed in a heap of this size, perhaps because the system let it grow no further.
+    Exhausted(Bytes, Option<Shortage>),
 }
 
 /// What becomes of a toggle reference.

@@ -1,6 +1,6 @@
 //! When to collect and how large to be: plain arithmetic on measurements.
 
-use gleaner_core::memory::Bytes;
+use gleaner_core::memory::{Bytes, Footprint, Pressure, Shortage};
 
 use crate::Tuning;
 
@@ -15,6 +15,8 @@ const CHEAP_MEMORY: Bytes = Bytes::mib(25);
 const DEFAULT_DIVISOR: f64 = 3.0;
 /// Room that was once needed is kept until the heap is this many times too large, twice running.
 const OVERSIZE: usize = 4;
+/// A smaller heap does not spend time on asking for the process's limits.
+const FIRST_MEASUREMENT: Bytes = Bytes::mib(4);
 const GROWTH_STEP: Bytes = Bytes::kib(256);
 
 /// What a collection found.
@@ -40,7 +42,7 @@ impl Live {
 }
 
 /// The heap's capacity: how much memory slabs may take before it must collect or grow.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Sizing {
     capacity: Bytes,
     /// What the program asked to have.
@@ -48,6 +50,14 @@ pub(crate) struct Sizing {
     limit: Option<Bytes>,
     live: Option<Live>,
     was_oversized: bool,
+    pressure: Pressure,
+}
+
+impl Default for Sizing {
+    fn default() -> Self {
+        let (capacity, floor, pressure) = (Bytes::ZERO, Bytes::ZERO, Pressure::new(FIRST_MEASUREMENT));
+        Self { capacity, floor, limit: None, live: None, was_oversized: false, pressure }
+    }
 }
 
 impl Sizing {
@@ -60,12 +70,44 @@ impl Sizing {
     }
 
     pub(crate) fn allows(&self, size: Bytes) -> bool {
-        self.limit.is_none_or(|limit| size <= limit)
+        size <= self.most()
+    }
+
+    /// The program's limit, or the system's if that is lower.
+    fn most(&self) -> Bytes {
+        let hard = self.pressure.ceiling().hard;
+        self.limit.map_or(hard, |limit| limit.min(hard))
+    }
+
+    /// The most capacity that the system's limits make it wise to have.
+    fn most_wanted(&self) -> Bytes {
+        self.pressure.ceiling().capacity_for(self.live.unwrap_or_default().objects())
+    }
+
+    /// What keeps the heap from growing, if it is the system and not the program's limit.
+    pub(crate) fn shortage(&self) -> Option<Shortage> {
+        let ceiling = self.pressure.ceiling();
+        ceiling.cause.filter(|_| self.limit.is_none_or(|limit| ceiling.hard < limit))
+    }
+
+    /// Whether to measure the pressure before the heap has `resident`.
+    pub(crate) fn is_stale(&self, resident: Bytes) -> bool {
+        self.pressure.is_due(resident)
+    }
+
+    pub(crate) fn measure_pressure(&mut self, footprint: Footprint, in_slabs: Bytes) {
+        self.pressure.measure(footprint);
+        self.resize(self.capacity.min(self.most_wanted().max(in_slabs)));
+    }
+
+    /// Notes that the system would not let slabs take more than `size`.
+    pub(crate) fn refused_at(&mut self, size: Bytes) {
+        self.pressure.refused_at(size);
+        self.resize(self.capacity);
     }
 
     fn resize(&mut self, wanted: Bytes) {
-        let wanted = wanted.round_up(GROWTH_STEP);
-        self.capacity = self.limit.map_or(wanted, |limit| wanted.min(limit));
+        self.capacity = wanted.round_up(GROWTH_STEP).min(self.most());
     }
 
     pub(crate) fn set_limit(&mut self, limit: Option<Bytes>) {
@@ -102,7 +144,8 @@ impl Sizing {
     /// Whether a full heap should collect rather than grow. It fills early when its free cells are of
     /// the wrong sizes, and a collection would not change that.
     pub(crate) fn is_worth_collecting(&self, allocated: Bytes, tuning: &Tuning) -> bool {
-        let enough = self.live.unwrap_or_default().budget(tuning).scale(0.6);
+        let live = self.live.unwrap_or_default();
+        let enough = live.budget(tuning).min(self.most_wanted().saturating_sub(live.objects())).scale(0.6);
         !tuning.only_on_request
             && (allocated >= enough || tuning.reluctant_to_grow && allocated > Bytes::ZERO)
     }
@@ -113,7 +156,8 @@ impl Sizing {
         let oversized = self.capacity > wanted * OVERSIZE;
         let kept = if oversized && self.was_oversized { wanted } else { self.capacity };
         self.was_oversized = oversized;
-        self.resize(if tuning.reluctant_to_grow { kept } else { kept.max(wanted) }.max(self.floor));
+        let chosen = if tuning.reluctant_to_grow { kept } else { kept.max(wanted) }.max(self.floor);
+        self.resize(chosen.min(self.most_wanted().max(in_slabs)));
     }
 }
 

@@ -84,7 +84,11 @@ impl Host for Program {
             Notice::FinalizersDue => call(&callbacks::GC_finalizer_notifier),
             Notice::Resized(size) => tell(&callbacks::GC_on_heap_resize, size),
             Notice::Helpers(count) => settings::GC_parallel.store(count as c_int, Relaxed),
-            Notice::Exhausted(size) => messages::warn(
+            Notice::Exhausted(size, Some(shortage)) => messages::with_c_string(
+                format_args!("GC Warning: Out of memory in a heap of %lu MiB, because {shortage}.\n"),
+                |format| messages::warn(format, size.get() >> 20),
+            ),
+            Notice::Exhausted(size, None) => messages::warn(
                 c"GC Warning: Out of memory in a heap of %lu MiB. Raise the heap's limit, or keep less alive.\n",
                 size.get() >> 20,
             ),

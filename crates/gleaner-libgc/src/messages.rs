@@ -18,7 +18,7 @@ unsafe extern "C" {
 }
 
 /// Formats without `malloc`, cutting a long text short.
-fn with_c_string<T>(text: fmt::Arguments<'_>, consume: impl FnOnce(&CStr) -> T) -> T {
+pub(crate) fn with_c_string<T>(text: fmt::Arguments<'_>, consume: impl FnOnce(&CStr) -> T) -> T {
     let mut buffer = [0; 512];
     _ = Cursor::new(&mut buffer[..511]).write_fmt(text);
     consume(CStr::from_bytes_until_nul(&buffer).unwrap_or_default())
@@ -35,7 +35,7 @@ pub(crate) fn log(text: fmt::Arguments<'_>) {
 }
 
 /// `format` takes one word.
-pub(crate) fn warn(format: &'static CStr, argument: usize) {
+pub(crate) fn warn(format: &CStr, argument: usize) {
     callbacks::ON_WARNING.get().inspect(|warn| warn(format.as_ptr(), argument));
 }
 

@@ -69,7 +69,7 @@ fn make_heap() -> &'static Heap {
 
 /// A variable's value. A bad one is reported and ignored, as libgc does.
 fn variable<T: FromStr<Err: Display>>(name: &str) -> Option<T> {
-    let text = std::env::var_os(name)?;
+    let text = os::variable(name)?;
     let text = text.to_string_lossy();
     let value = text.trim_start_matches('\u{feff}').trim().parse();
     value
@@ -80,7 +80,7 @@ fn variable<T: FromStr<Err: Display>>(name: &str) -> Option<T> {
 }
 
 fn is_set(name: &str) -> bool {
-    std::env::var_os(name).is_some()
+    os::variable(name).is_some()
 }
 
 /// Applies the environment, which overrides what the program has set so far.

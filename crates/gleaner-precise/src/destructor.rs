@@ -1,28 +1,42 @@
 //! Dead objects that wait for their destructors.
 //!
 //! A pause copies each out of the heap, so that its memory is free at once, and a mutator destroys the
-//! copy later. A large one waits in place instead. Objects without a destructor are in no list and cost nothing.
+//! copy later. A large one waits in place instead. So do small ones for whose copies the process's limits
+//! have no room: their regions are then left alone, and the next marking frees them. Objects without a
+//! destructor are in no list and cost nothing.
 
-use gleaner_core::memory::{Addr, Span};
+use std::collections::HashSet;
+
+use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::sync::{AtomicBool, Mutex, Ordering::Relaxed};
 
 use crate::alloc::Space;
-use crate::region::{Attributes, Memory};
+use crate::region::{Attributes, Memory, RegionId};
 use crate::{Object, Runtime};
 
-/// Copies of dead objects, end to end.
+/// Copies of dead objects, end to end, and the objects that were left in place.
 #[derive(Default)]
 pub(crate) struct Remains {
     words: Vec<std::mem::MaybeUninit<u64>>,
     starts: Vec<usize>,
+    /// `None` if everything is copied.
+    most_words: Option<usize>,
+    in_place: Vec<Object>,
 }
 
 impl Remains {
+    pub(crate) fn copying_at_most(size: Bytes) -> Self {
+        Self { most_words: Some(size.words()), ..Self::default() }
+    }
+
     /// # Safety
     /// `object` must be dead but intact, have a destructor, and be added only once.
     pub(crate) unsafe fn add(&mut self, memory: &Memory, object: Object) {
         if memory.map.at(object.addr()).has(Attributes::LARGE) {
             return;
+        }
+        if self.most_words.is_some_and(|most| self.words.len() + self.starts.len() >= most) {
+            return self.in_place.push(object);
         }
         self.starts.push(self.words.len());
         // SAFETY: the object is intact, and nothing changes a dead one.
@@ -38,6 +52,10 @@ impl Remains {
             // SAFETY: a whole copy starts there, and popping it first means that it is destroyed once.
             unsafe { R::destroy(Object::at(Addr::new(self.words.as_mut_ptr().add(start)))) }
         }
+        while let Some(object) = self.in_place.pop() {
+            // SAFETY: its region is left alone while it is listed, and no pause comes before this returns.
+            unsafe { R::destroy(object) }
+        }
     }
 }
 
@@ -50,7 +68,7 @@ pub(crate) struct DestructorQueue {
 
 impl DestructorQueue {
     pub(crate) fn push(&self, remains: Remains) {
-        if !remains.starts.is_empty() {
+        if !remains.starts.is_empty() || !remains.in_place.is_empty() {
             let mut batches = self.batches.lock();
             batches.push(remains);
             self.waiting.store(true, Relaxed);
@@ -59,6 +77,20 @@ impl DestructorQueue {
 
     pub(crate) fn is_waiting(&self, space: &Space) -> bool {
         self.waiting.load(Relaxed) || !space.doomed.is_empty()
+    }
+
+    /// Whether running the destructors would let go of memory in the heap.
+    pub(crate) fn is_holding_memory(&self, space: &Space) -> bool {
+        !space.doomed.is_empty() || self.batches.lock().iter().any(|batch| !batch.in_place.is_empty())
+    }
+
+    /// The small regions in which dead objects wait. Only in a pause, when no thread has taken a batch.
+    pub(crate) fn regions_in_use(&self, memory: &Memory) -> HashSet<RegionId> {
+        let (batches, mut regions) = (self.batches.lock(), HashSet::new());
+        for object in batches.iter().flat_map(|batch| &batch.in_place) {
+            regions.insert(memory.map.region_of(object.addr()));
+        }
+        regions
     }
 
     /// Runs the waiting destructors. If one panics, the others stay queued.

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::fmt;
 
-use gleaner_core::memory::Bytes;
+use gleaner_core::memory::{Bytes, Shortage};
 use gleaner_core::options::OptionError;
 
 const RAISE_THE_LIMIT: &str = "raise the `heap` option (as in GLEANER_OPTIONS=heap=2g)";
@@ -92,11 +92,13 @@ pub struct OutOfMemory {
     /// `None` if the request was refused without a collection.
     pub(crate) live: Option<Bytes>,
     pub(crate) held_by_pins: Bytes,
+    /// What kept the heap below its own limit, if anything did.
+    pub(crate) shortage: Option<Shortage>,
 }
 
 impl From<Full> for OutOfMemory {
     fn from(request: Full) -> Self {
-        Self { request, live: None, held_by_pins: Bytes::ZERO }
+        Self { request, live: None, held_by_pins: Bytes::ZERO, shortage: None }
     }
 }
 
@@ -105,6 +107,13 @@ impl fmt::Display for OutOfMemory {
         let (Some(live), Full { size: Some(size), limit }) = (self.live, self.request) else {
             return write!(f, "out of memory: {}", self.request);
         };
+        if let Some(shortage) = self.shortage {
+            return write!(
+                f,
+                "out of memory: after a full collection {live} is live, and there is no room for {size} more, \
+                 because {shortage}"
+            );
+        }
         if self.held_by_pins > limit / 16 && live + size < limit {
             return write!(
                 f,

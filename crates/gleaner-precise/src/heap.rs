@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use gleaner_core::memory::{Addr, Bytes};
 use gleaner_core::observe::{Listeners, Observers, Occasion, Statistics};
 use gleaner_core::options::{Options, Settings};
+use gleaner_core::os;
 use gleaner_core::sync::{Arc, AtomicBool, AtomicU64, Mutex};
 use gleaner_core::trace::Crew;
 use gleaner_core::world::World;
@@ -63,7 +64,13 @@ pub(crate) struct Shared<R: Runtime> {
 
 impl<R: Runtime> Shared<R> {
     pub(crate) fn is_foreign(&self, word: u64) -> bool {
-        self.neighbours.hold(word.offset::<R>(Addr::NULL, self.memory.map.tags))
+        let address = word.offset::<R>(Addr::NULL, self.memory.map.tags);
+        !self.holds(address) && self.neighbours.hold(address)
+    }
+
+    fn holds(&self, address: usize) -> bool {
+        let address = self.memory.map.base().with_bits(address);
+        self.memory.map.contains(address) && self.memory.is_in_use(address)
     }
 }
 
@@ -77,12 +84,15 @@ pub struct Heap<R: Runtime>(Arc<Owner<R>>);
 struct Owner<R: Runtime>(Arc<Shared<R>>);
 
 impl<R: Runtime> Heap<R> {
-    /// Makes a heap. It reserves address space, and takes memory and starts threads only as it grows.
+    /// Makes a heap. It takes address space, memory and threads only as it grows.
     pub fn new(runtime: R, options: Options) -> Result<Self, HeapError> {
+        os::with_default_floats(|| Self::make(runtime, options))
+    }
+
+    fn make(runtime: R, options: Options) -> Result<Self, HeapError> {
         let options = options.resolve()?;
         let settings = options.settings().clone();
-        let mut memory =
-            Memory::reserve(&Geometry::choices::<R>(&settings)?, settings.poison || settings.verify)?;
+        let mut memory = Memory::reserve(&Geometry::choices::<R>(&settings)?, &settings)?;
         memory.map.tags = runtime.tags();
         let memory = Arc::new(memory);
         let geometry = memory.geometry;
@@ -101,8 +111,7 @@ impl<R: Runtime> Heap<R> {
         let observers = Arc::new(Observers::with_layouts(&options, Some(memory.layouts.clone())));
         #[cfg(not(feature = "layout-stats"))]
         let observers = Arc::new(Observers::new(&options));
-        let collector =
-            Collector::new(&memory, &space, &observers, &crew, &settings, policy).map_err(refused)?;
+        let collector = Collector::new(&memory, &space, &observers, &crew, &settings, policy);
         Ok(Self(Arc::new(Owner(Arc::new(Shared {
             neighbours: Neighbours::join(memory.map.addresses()),
             runtime,
@@ -114,7 +123,7 @@ impl<R: Runtime> Heap<R> {
             pause_goal,
             cycle: Cycle::new(&memory),
             finalization: Arc::default(),
-            pins: Arc::new(Pins::new(&memory)),
+            pins: Arc::new(Pins::new(&memory.arena)),
             memory,
             space,
             queues: Mutex::default(),
@@ -160,7 +169,7 @@ impl<R: Runtime> Heap<R> {
         self.shared().observers.listeners()
     }
 
-    /// The most memory that objects can take.
+    /// The most memory that objects can take. The process's own limits may leave less.
     pub fn limit(&self) -> Bytes {
         self.shared().memory.geometry.limit
     }
@@ -170,10 +179,18 @@ impl<R: Runtime> Heap<R> {
         self.shared().memory.map.base().bits()
     }
 
-    /// The addresses that the heap has reserved. Every object lies among them.
+    /// The range of addresses that the heap grows in. Every object lies in it. The heap does not occupy all of
+    /// it, but the system maps nothing there unless it is asked to, or the process has hundreds of heaps.
     #[inline]
     pub fn addresses(&self) -> std::ops::Range<usize> {
         self.shared().memory.map.addresses()
+    }
+
+    /// Whether `address` is in a part of the heap that holds objects.
+    #[doc(hidden)]
+    #[inline]
+    pub fn holds(&self, address: usize) -> bool {
+        self.shared().holds(address)
     }
 
     /// Whether a 64-bit word refers into another heap of this process.
@@ -209,6 +226,8 @@ impl<R: Runtime> Drop for Owner<R> {
             let stopped = heap.world.stop_if_alone().expect("no other thread is left");
             heap.snapshot(&stopped).write(out)
         });
+        // SAFETY: no pause is under way, and no destructor has run on a pinned object.
+        let pinned = unsafe { heap.pins.extents() };
         let queues = std::mem::take(&mut *heap.queues.lock());
         let in_candidates =
             heap.cycle.candidates.lock().give_up(&heap.memory, usize::MAX).watched.destructibles;
@@ -219,5 +238,7 @@ impl<R: Runtime> Drop for Owner<R> {
             // SAFETY: with no mutator left every object is dead, and each is in one list.
             unsafe { R::destroy(object) };
         }
+        // SAFETY: nothing is left that uses the heap but its pins.
+        unsafe { heap.pins.outlive_heap(pinned) };
     }
 }

@@ -74,6 +74,7 @@ impl Snapshot {
             for_each_loose_slot(batch, |root| {
                 // SAFETY: a root is valid while its batch is processed.
                 unsafe { Edge::Loose(root).target::<R>(self.map) }
+                    .filter(|&target| self.map.at(target) != Attributes::FREE)
                     .inspect(|target| self.graph.root(target.bits()));
             });
         });
@@ -89,10 +90,15 @@ impl Snapshot {
         names.entry(label).or_insert_with(|| R::type_name(info).to_owned());
         graph.describe(label, size);
 
+        let is_in_use = |&target: &Addr| map.at(target) != Attributes::FREE;
         let body = object.addr() + info.body_offset();
         let (key_slot, value_slot) = (body, body + R::Slot::SIZE);
         // SAFETY: a weak type's first slot is its key.
-        let key = info.is_weak().then(|| unsafe { Edge::Fixed(key_slot).target::<R>(*map) }).flatten();
+        let key = info
+            .is_weak()
+            .then(|| unsafe { Edge::Fixed(key_slot).target::<R>(*map) })
+            .flatten()
+            .filter(is_in_use);
         let mut outside = 0;
         let mut add = |slot: Addr, target: Addr| match key {
             Some(_) if slot == key_slot => {}
@@ -112,7 +118,7 @@ impl Snapshot {
         unsafe {
             let whole = Visit { elements: 0..object.element_count(info), in_pause: false };
             for_each_edge::<R>(object, info, whole, batch, |edge| {
-                edge.target::<R>(*map).inspect(|&target| add(edge.address(), target));
+                edge.target::<R>(*map).filter(is_in_use).inspect(|&target| add(edge.address(), target));
             });
         }
         if !awaiting.is_empty() {

@@ -181,7 +181,7 @@ impl Thread {
 #[inline(always)]
 pub(crate) fn object_in<R: Runtime>(mutator: &Mutator<R>, pointer: *const c_void) -> Result<Object> {
     let address = required(NonNull::new(pointer.cast_mut()), "object")?.addr().get();
-    if !mutator.heap().addresses().contains(&address) {
+    if !mutator.heap().holds(address) {
         return Err(Status::WrongHeap.because(format_args!("{pointer:p} is not in this thread's heap")));
     }
     if !address.is_multiple_of(8) {

@@ -121,7 +121,7 @@ impl Heap {
         }
         let moved = if needed > LARGEST_CELL && needed > room {
             // Size classes grow geometrically, and with spare blocks so do large objects.
-            self.allocate_large(object.kind, needed, room.scale(1.25).saturating_sub(needed), GRANULE)?
+            self.allocate_large(object.kind, needed, (room + room / 4).saturating_sub(needed), GRANULE)?
         } else {
             self.allocate(object.kind, size)?
         };

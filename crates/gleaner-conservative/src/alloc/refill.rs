@@ -1,6 +1,6 @@
 //! Getting slabs, which takes the lock, and may collect or grow the heap.
 
-use gleaner_core::memory::{Addr, Bytes};
+use gleaner_core::memory::{Addr, Bytes, CHUNK};
 use gleaner_core::observe::{Cause, Occasion};
 use gleaner_core::os;
 use gleaner_core::sync::Ordering::Relaxed;
@@ -84,7 +84,7 @@ impl Heap {
         self.attend_to_finalizers();
         let mut try_once = || {
             let (heap, thread) = (self.lock(), self.thread());
-            let result = heap.make_room(size, &mut || attempt(&heap, thread));
+            let result = os::with_default_floats(|| heap.make_room(size, &mut || attempt(&heap, thread)));
             heap.publish_size();
             result
         };
@@ -92,8 +92,9 @@ impl Heap {
         let result = try_once().or_else(|| self.attend_to_finalizers().then(try_once)?);
         if result.is_none() {
             self.snapshot_on(Occasion::OutOfMemory);
-            let (_heap, _uncancelled) = (self.lock(), os::NoCancellation::new());
-            self.host.notice(Notice::Exhausted(self.usage().capacity));
+            let (heap, _uncancelled) = (self.lock(), os::NoCancellation::new());
+            let shortage = heap.sizing.borrow().shortage();
+            self.host.notice(Notice::Exhausted(self.usage().capacity, shortage));
         }
         result
     }
@@ -101,6 +102,9 @@ impl Heap {
 
 impl Locked {
     fn make_room<T>(&self, size: Bytes, attempt: &mut dyn FnMut() -> Option<T>) -> Option<T> {
+        if self.sizing.borrow().is_stale(self.pool.borrow().resident() + size) {
+            self.measure_pressure();
+        }
         if let Some(result) = attempt() {
             return Some(result);
         }
@@ -117,21 +121,44 @@ impl Locked {
                 attempt()
             })
         };
-        attempt_or_grow()
-            .or_else(|| (may_collect && self.collect(Cause::Limit, &mut || false)).then(attempt_or_grow)?)
+        attempt_or_grow().or_else(|| {
+            let has_collected = may_collect && self.collect(Cause::Limit, &mut || false);
+            let is_squeezed = self.sizing.borrow().shortage().is_some();
+            if is_squeezed {
+                // What finalizers have freed counts against the limit until `malloc` gives it up.
+                os::trim_malloc();
+                self.measure_pressure();
+            }
+            (has_collected || is_squeezed).then(attempt_or_grow)?
+        })
+    }
+
+    /// Asks the system how large the heap may be, and gives back the free memory beyond that.
+    #[cold]
+    fn measure_pressure(&self) {
+        let (space, mut pool, mut sizing) =
+            (&self.heap.space, self.pool.borrow_mut(), self.sizing.borrow_mut());
+        let before = sizing.capacity();
+        sizing.measure_pressure(pool.footprint(space), pool.in_slabs());
+        if sizing.capacity() < before {
+            pool.trim(space, sizing.capacity());
+        }
     }
 
     fn find_blocks(&self, size: Bytes, alignment: Bytes) -> Option<std::ops::Range<usize>> {
         let mut pool = self.pool.borrow_mut();
-        let has_room = pool.in_slabs() + size <= self.sizing.borrow().capacity();
-        has_room.then(|| pool.find(&self.heap.space, size.get() / BLOCK.get(), alignment))?
+        if pool.in_slabs() + size > self.sizing.borrow().capacity() {
+            return None;
+        }
+        let found = pool.find(&self.heap.space, size.get() / BLOCK.get(), alignment);
+        found.inspect_err(|_| self.sizing.borrow_mut().refused_at(pool.in_slabs() + size - BLOCK)).ok()?
     }
 
     fn take_blocks(&self, blocks: std::ops::Range<usize>) {
         let (mut pool, capacity) = (self.pool.borrow_mut(), self.sizing.borrow().capacity());
-        pool.take(blocks);
+        pool.take(&self.heap.space, blocks);
         // Holes that are too small for what is being asked for should not stay resident.
-        if pool.resident() > capacity + Bytes::new(capacity.get() / 8).max(os::HUGE_PAGE) {
+        if pool.resident() > capacity + Bytes::new(capacity.get() / 8).max(CHUNK) {
             pool.trim(&self.heap.space, capacity);
         }
     }
@@ -149,13 +176,13 @@ impl Locked {
 
     fn new_large(&self, kind: Kind, size: Bytes, room: Bytes, alignment: Bytes) -> Option<Addr> {
         let (space, traits) = (&self.heap.space, self.heap.kinds.get(kind));
-        let blocks = self.find_blocks(room, alignment.max(BLOCK))?;
+        let mut blocks = self.find_blocks(room, alignment.max(BLOCK))?;
         if traits.is_cleared() {
-            let mut pool = self.pool.borrow_mut();
             if size >= HUGE_OBJECT {
-                pool.discard(space, blocks.clone());
+                self.pool.borrow_mut().discard(space, blocks);
+                blocks = self.find_blocks(room, alignment.max(BLOCK))?;
             }
-            pool.zero(space, blocks.clone());
+            self.pool.borrow().zero(space, blocks.clone());
         }
         if room >= SPARSE_OBJECT {
             space.use_huge_pages(blocks.clone(), false);
@@ -174,7 +201,7 @@ impl Locked {
         if BLOCK * blocks.len() >= SPARSE_OBJECT {
             self.heap.space.use_huge_pages(blocks.clone(), true);
         }
-        self.pool.borrow_mut().give_back(blocks.clone());
+        self.pool.borrow_mut().give_back(&self.heap.space, blocks.clone());
         blocks
     }
 

@@ -1,7 +1,8 @@
-//! The reservation, and the tables that say what is at each address. All can be read without the lock.
+//! The heap's address range, and the tables that say what is at each address. All can be read without the lock.
 //!
 //! Invariants: a bit is set in `allocated` or `unreached` only for a cell of an existing slab. Block 0
-//! is never used, so the all-zero entry of a free block leads to a bit that is never set.
+//! is never used, so the all-zero entry of a free block leads to a bit that is never set. The tables exist
+//! below the frontier and nowhere else, and only blocks in slabs are sure to have memory.
 //!
 //! Every access is `Relaxed`. Entries are written under the lock before an object in the slab exists,
 //! and whoever has a pointer to one was ordered after that by getting it.
@@ -9,8 +10,8 @@
 use std::ops::Range;
 use std::sync::atomic::AtomicU16;
 
-use gleaner_core::memory::{Addr, Bitmap, Bytes, Span, Table, Zeroable};
-use gleaner_core::os::{HUGE_PAGE, MapError, Mapping};
+use gleaner_core::memory::{Addr, Arena, ArenaPlan, Bitmap, Bytes, CommitError, Span, Table, Zeroable};
+use gleaner_core::os::MapError;
 use gleaner_core::sync::{AtomicBool, AtomicU8, AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 use super::{BITS_PER_BLOCK, BLOCK, Class};
@@ -18,8 +19,9 @@ use crate::{Descriptor, Kind};
 
 /// Small programs stay on small pages.
 const HUGE_PAGES_FROM: Bytes = Bytes::mib(4);
-/// Core dumps reach this far past the frontier at most. The whole reservation would take minutes.
-const DUMP_STEP: Bytes = Bytes::mib(64);
+/// The bytes of the heap that a byte of a bitmap describes, with a bit for each cell or for each block.
+const PER_CELL: usize = 8 * BLOCK.get() / BITS_PER_BLOCK;
+const PER_BLOCK: usize = 8 * BLOCK.get();
 /// In [`Block::scan`]: the descriptor must be worked out from the kind.
 pub(crate) const LOOK_UP: u32 = u32::MAX;
 
@@ -139,7 +141,7 @@ impl Object {
 }
 
 pub(crate) struct Space {
-    pub(crate) memory: Mapping,
+    pub(crate) memory: Arena,
     pub(crate) blocks: Table<Block>,
     slabs: Table<Slab>,
     /// Cells that hold an object or are in a thread's run.
@@ -148,30 +150,56 @@ pub(crate) struct Space {
     pub(crate) unreached: Bitmap,
     /// Those of them that helpers have reached, until the trace ends. See `mark::marker`.
     pub(crate) helped: Bitmap,
+    /// The pool's: blocks that it must not give out, and free ones that may be resident and not zero.
+    pub(super) taken: Bitmap,
+    pub(super) dirty: Bitmap,
     /// No block from this one on has ever been used.
     frontier: AtomicUsize,
 }
 
 impl Space {
     pub(crate) fn new(size: Bytes) -> Result<Self, MapError> {
-        let memory =
-            Mapping::aligned(size.min(BLOCK * (u32::MAX as usize / 2)).round_up(HUGE_PAGE), HUGE_PAGE)?;
-        memory.use_huge_pages(HUGE_PAGES_FROM..memory.size(), true);
-        memory.include_in_dumps(DUMP_STEP..memory.size(), false);
-        let blocks = memory.size().get() / BLOCK.get();
-        Ok(Self {
-            memory,
-            blocks: Table::new(blocks)?,
-            slabs: Table::new(blocks)?,
-            allocated: Bitmap::new(blocks * BITS_PER_BLOCK)?,
-            unreached: Bitmap::new(blocks * BITS_PER_BLOCK)?,
-            helped: Bitmap::new(blocks * BITS_PER_BLOCK)?,
-            frontier: AtomicUsize::new(1),
-        })
+        let (blocks, slabs) = (BLOCK.get() / size_of::<Block>(), BLOCK.get() / size_of::<Slab>());
+        let memory = Arena::reserve(ArenaPlan {
+            size: size.min(BLOCK * (u32::MAX as usize / 2)),
+            small_pages: HUGE_PAGES_FROM,
+            table_ratios: &[blocks, slabs, PER_CELL, PER_CELL, PER_CELL, PER_BLOCK, PER_BLOCK],
+            has_huge_tables: false,
+        })?;
+        memory.cover(Bytes::ZERO..BLOCK)?;
+        // SAFETY: entries are used only below the frontier, which `commit` covers before it moves.
+        unsafe {
+            Ok(Self {
+                blocks: memory.table(0),
+                slabs: memory.table(1),
+                allocated: memory.bitmap(2),
+                unreached: memory.bitmap(3),
+                helped: memory.bitmap(4),
+                taken: memory.bitmap(5),
+                dirty: memory.bitmap(6),
+                memory,
+                frontier: AtomicUsize::new(1),
+            })
+        }
     }
 
     pub(crate) fn bounds(&self) -> Span {
-        Span::new(self.memory.start(), self.memory.size())
+        self.memory.span()
+    }
+
+    /// Moves the frontier past `end`, with the tables.
+    pub(super) fn extend_to(&self, end: usize) -> Result<(), MapError> {
+        if end > self.frontier() {
+            self.memory.cover(BLOCK * self.frontier()..BLOCK * end)?;
+            self.frontier.store(end, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Makes free blocks usable.
+    pub(super) fn commit(&self, blocks: Range<usize>) -> Result<(), CommitError> {
+        self.memory.commit(BLOCK * blocks.start..BLOCK * blocks.end)?;
+        self.extend_to(blocks.end).map_err(CommitError::Refused)
     }
 
     #[inline]
@@ -180,7 +208,7 @@ impl Space {
     }
 
     pub(crate) fn use_huge_pages(&self, blocks: Range<usize>, wanted: bool) {
-        self.memory.use_huge_pages((BLOCK * blocks.start).max(HUGE_PAGES_FROM)..BLOCK * blocks.end, wanted);
+        self.memory.use_huge_pages(BLOCK * blocks.start..BLOCK * blocks.end, wanted);
     }
 
     #[inline(always)]
@@ -190,7 +218,7 @@ impl Space {
 
     #[inline(always)]
     pub(crate) fn start_of(&self, id: SlabId) -> Addr {
-        self.memory.start() + BLOCK * id.index()
+        self.bounds().start + BLOCK * id.index()
     }
 
     #[inline]
@@ -223,7 +251,7 @@ impl Space {
     /// The block at `address`, if it has ever been used.
     #[inline]
     pub(crate) fn block_at(&self, address: Addr) -> Option<&Block> {
-        let index = address.bits().wrapping_sub(self.memory.start().bits()) / BLOCK.get();
+        let index = address.bits().wrapping_sub(self.bounds().start.bits()) / BLOCK.get();
         (index < self.frontier()).then(|| &self.blocks[index])
     }
 
@@ -243,10 +271,16 @@ impl Space {
         self.cell_at(address).filter(|cell| self.allocated.get(cell.bit))
     }
 
+    /// Whether `address` is in the heap, and in no object.
+    pub(crate) fn is_free(&self, address: Addr) -> bool {
+        self.block_at(address).is_some()
+            && self.object_at(address).is_none()
+            && !self.memory.is_foreign(address)
+    }
+
     /// Whether `address` is in the heap, and in no object that has been reached.
     pub(crate) fn is_dead(&self, address: Addr) -> bool {
-        self.block_at(address).is_some()
-            && self.object_at(address).is_none_or(|object| self.unreached.get(object.bit))
+        self.object_at(address).map_or_else(|| self.is_free(address), |object| self.unreached.get(object.bit))
     }
 
     /// Every slab, from the highest down. The caller holds the lock, and may remove the one it is given.
@@ -260,7 +294,7 @@ impl Space {
         })
     }
 
-    /// Makes free blocks a slab of cells of `class`, or else one large object.
+    /// Makes committed free blocks a slab of cells of `class`, or else one large object.
     pub(crate) fn add_slab(
         &self,
         blocks: Range<usize>,
@@ -286,11 +320,6 @@ impl Space {
             block.kind.store(kind.0, Relaxed);
             block.slab.store(id.0, Relaxed);
         }
-        if blocks.end > self.frontier() {
-            let dumped = |frontier: usize| (BLOCK * frontier).round_up(DUMP_STEP);
-            self.memory.include_in_dumps(dumped(self.frontier())..dumped(blocks.end), true);
-            self.frontier.store(blocks.end, Relaxed);
-        }
         id
     }
 
@@ -304,22 +333,5 @@ impl Space {
             block.reciprocal.store(0, Relaxed);
         }
         blocks
-    }
-
-    /// Returns free blocks to the system, with their parts of the tables.
-    ///
-    /// # Safety
-    /// The blocks must be in no slab.
-    pub(crate) unsafe fn discard(&self, blocks: Range<usize>) {
-        let offsets = |unit: usize| Bytes::new(unit * blocks.start)..Bytes::new(unit * blocks.end);
-        // SAFETY: no object is in these blocks, and zeros are what describes a free block.
-        unsafe {
-            self.memory.discard(offsets(BLOCK.get()));
-            self.blocks.mapping().discard(offsets(size_of::<Block>()));
-            self.slabs.mapping().discard(offsets(size_of::<Slab>()));
-        }
-        for bitmap in [&self.allocated, &self.unreached, &self.helped] {
-            bitmap.discard(blocks.start * BITS_PER_BLOCK..blocks.end * BITS_PER_BLOCK);
-        }
     }
 }

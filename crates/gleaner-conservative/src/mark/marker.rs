@@ -80,7 +80,7 @@ impl Marker {
         let (blocks, unreached) = (&space.blocks[..frontier], &space.unreached.words()[..]);
         Self {
             heap,
-            base: space.memory.start(),
+            base: space.bounds().start,
             extent: frontier * BLOCK.get(),
             blocks,
             unreached,

@@ -50,7 +50,7 @@ impl Links {
         self.tables[strength as usize].retain(|&place, &mut object| {
             let is_dead = space.is_dead(object);
             // The object that held the link may have been freed by the program.
-            if is_dead && (space.block_at(place).is_none() || space.object_at(place).is_some()) {
+            if is_dead && !space.is_free(place) {
                 // SAFETY: whoever added the link vouched for the place, which has not been reclaimed.
                 unsafe { place.as_ptr::<usize>().write_volatile(0) };
             }

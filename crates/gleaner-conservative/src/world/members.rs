@@ -71,7 +71,7 @@ impl Locked {
         if let Err(error) = unsafe { os::handle_signal(setup.signal, on_signal) } {
             self.heap.host.abort(format_args!("cannot stop threads with signal {}: {error}", setup.signal));
         }
-        if setup.executable && !self.heap.space.memory.make_executable() {
+        if setup.executable && self.heap.space.memory.make_executable().is_err() {
             self.heap
                 .host
                 .abort(format_args!("the program needs an executable heap, which the system forbids"));
@@ -83,7 +83,7 @@ impl Locked {
         threads.signal = Some(setup.signal);
         if let Some(limit) = settings.heap {
             sizing.set_limit(Some(limit));
-            let rest = limit - sizing.capacity();
+            let rest = limit.saturating_sub(sizing.capacity());
             sizing.expand(rest);
         }
         sizing.grow_to(FIRST_CAPACITY);

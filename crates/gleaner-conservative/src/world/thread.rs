@@ -65,7 +65,7 @@ impl Thread {
         let mapping = Mapping::new(Bytes::new(size_of::<Self>())).unwrap_or_else(|error| {
             heap.host.abort(format_args!("cannot add a thread: {error}. Raise the address-space limit."))
         });
-        mapping.use_huge_pages(Bytes::ZERO..mapping.size(), false);
+        mapping.forbid_huge_pages();
         let record = mapping.start().as_ptr::<Self>();
         std::mem::forget(mapping);
         // SAFETY: the mapping is large enough and lasts for good, and zeros are valid for every other field.

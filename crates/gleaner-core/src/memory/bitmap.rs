@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::{Bytes, Table};
+use super::Table;
 use crate::os::MapError;
 use crate::sync::{AtomicU64, Ordering::Relaxed};
 
@@ -33,6 +33,10 @@ impl Bitmap {
     /// A bitmap of at least `bits` bits.
     pub fn new(bits: usize) -> Result<Self, MapError> {
         Ok(Self { words: Table::new(bits.div_ceil(BITS))? })
+    }
+
+    pub(super) fn over(words: Table<AtomicU64>) -> Self {
+        Self { words }
     }
 
     /// The words of 64 bits; bit `n` is bit `n % 64` of word `n / 64`.
@@ -122,13 +126,6 @@ impl Bitmap {
         let mut count = 0;
         self.for_each_word(bits, |word, mask| count += (word.load(Relaxed) & mask).count_ones() as usize);
         count
-    }
-
-    /// Gives the memory behind `bits` back to the system. Some of them may become clear.
-    pub fn discard(&self, bits: Range<usize>) {
-        let offsets = Bytes::new(bits.start.div_ceil(8))..Bytes::new(bits.end / 8);
-        // SAFETY: the words are atomics, so turning to zero is no different from a store.
-        unsafe { self.words.mapping().discard(offsets) }
     }
 
     #[inline(always)]

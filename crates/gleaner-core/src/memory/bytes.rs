@@ -105,7 +105,7 @@ impl FromStr for Bytes {
 
 impl fmt::Display for Bytes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        bytesize::ByteSize(self.0 as u64).fmt(f)
+        crate::os::with_default_floats(|| bytesize::ByteSize(self.0 as u64).fmt(f))
     }
 }
 

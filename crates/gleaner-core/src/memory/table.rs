@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
-use super::Bytes;
+use super::{Addr, Bytes, Span};
 use crate::os::{MapError, Mapping};
 use crate::sync::{AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 
@@ -21,11 +21,13 @@ macro_rules! zeroable {
 }
 zeroable!(u8, u16, u32, u64, usize, Bytes, AtomicU8, AtomicU32, AtomicU64, AtomicUsize);
 
-/// A fixed-length array in a mapping of its own, all zeros at first. Entries are never dropped.
+/// A fixed-length array, all zeros at first, in a mapping of its own or in an [`Arena`](super::Arena).
+/// Entries are never dropped.
 #[derive(Debug)]
 pub struct Table<T> {
-    mapping: Mapping,
+    start: Addr,
     len: usize,
+    _mapping: Option<Mapping>,
     entries: PhantomData<T>,
 }
 
@@ -33,12 +35,15 @@ impl<T: Zeroable> Table<T> {
     /// A table of `len` zeros.
     pub fn new(len: usize) -> Result<Self, MapError> {
         let size = len.checked_mul(size_of::<T>()).expect("a table fits in the address space");
-        Ok(Self { mapping: Mapping::new(Bytes::new(size))?, len, entries: PhantomData })
+        let mapping = Mapping::new(Bytes::new(size))?;
+        Ok(Self { start: mapping.start(), len, _mapping: Some(mapping), entries: PhantomData })
     }
 
-    /// The memory behind the table.
-    pub fn mapping(&self) -> &Mapping {
-        &self.mapping
+    /// # Safety
+    /// `memory` must start on a page and be this table's alone. Each entry must be mapped when it is used.
+    pub(super) unsafe fn at(memory: Span) -> Self {
+        let len = memory.size().get() / size_of::<T>();
+        Self { start: memory.start, len, _mapping: None, entries: PhantomData }
     }
 }
 
@@ -46,8 +51,8 @@ impl<T> Deref for Table<T> {
     type Target = [T];
     #[inline(always)]
     fn deref(&self) -> &[T] {
-        // SAFETY: the mapping is page-aligned and holds `len` entries, valid from the start by `Zeroable`.
-        unsafe { std::slice::from_raw_parts(self.mapping.start().as_ptr(), self.len) }
+        // SAFETY: the memory is page-aligned and holds `len` entries, valid from the start by `Zeroable`.
+        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
     }
 }
 
@@ -55,6 +60,6 @@ impl<T> DerefMut for Table<T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [T] {
         // SAFETY: as in `deref`, and `&mut self` excludes every other view.
-        unsafe { std::slice::from_raw_parts_mut(self.mapping.start().as_ptr(), self.len) }
+        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
     }
 }

@@ -15,6 +15,7 @@ use super::{
 };
 use crate::memory::Bytes;
 use crate::options::Options;
+use crate::os;
 use crate::sync::{Mutex, MutexGuard};
 
 /// One heap's listeners, running totals and outputs.
@@ -61,7 +62,7 @@ impl Observers {
             turn: Mutex::default(),
             progress: Mutex::default(),
             totals: Mutex::new((Statistics::default(), Utilisation::new(&Statistics::WINDOWS))),
-            outputs: Outputs::open(settings, born, layouts),
+            outputs: os::with_default_floats(|| Outputs::open(settings, born, layouts)),
         }
     }
 
@@ -140,8 +141,10 @@ impl Observers {
     pub fn tally(&self, collection: &Collection) {
         let (totals, utilisation) = &mut *self.totals.lock();
         if totals.collections < collection.number {
-            utilisation.add(collection.start, collection.pause);
-            totals.add(collection, utilisation);
+            os::with_default_floats(|| {
+                utilisation.add(collection.start, collection.pause);
+                totals.add(collection, utilisation);
+            });
         }
     }
 
@@ -149,7 +152,7 @@ impl Observers {
     pub fn end(&self, collection: &Collection) {
         self.change_phase(None);
         self.tally(collection);
-        self.outputs.collection(collection);
+        os::with_default_floats(|| self.outputs.collection(collection));
         self.tell(Event::CollectionEnded(collection));
     }
 
@@ -191,7 +194,7 @@ impl Observers {
     /// Has `write` write a snapshot to the file of the `snapshot` option, if `occasion` calls for one.
     /// No lock is held meanwhile.
     pub fn snapshot(&self, occasion: Occasion, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) {
-        self.outputs.snapshot(occasion, write);
+        os::with_default_floats(|| self.outputs.snapshot(occasion, write));
     }
 
     /// Changes the totals, for work that is not part of a collection.

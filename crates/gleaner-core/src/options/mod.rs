@@ -19,7 +19,7 @@ const VARIABLE: &str = "GLEANER_OPTIONS";
 /// When the heap is made, the environment variable `GLEANER_OPTIONS` is applied on top, so that a
 /// program's users can tune it without recompiling. It is a list such as
 /// `heap=512m,workers=2,stress=100,verify`, whose names are these methods' with `-` for `_`.
-/// Values are checked then too.
+/// Values are checked then too. A setuid or setgid program ignores the variable.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Options(Settings);
@@ -183,7 +183,7 @@ impl Options {
 
     /// Applies `GLEANER_OPTIONS` now instead of when the heap is made, so that later calls override it.
     pub fn apply_env(self) -> Result<Self, OptionError> {
-        match std::env::var_os(VARIABLE).filter(|_| !self.0.ignore_env) {
+        match crate::os::variable(VARIABLE).filter(|_| !self.0.ignore_env) {
             Some(list) => self.apply(&list.to_string_lossy()).map_err(|error| error.found_in(VARIABLE)),
             None => Ok(self),
         }

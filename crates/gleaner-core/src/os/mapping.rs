@@ -1,6 +1,5 @@
-//! Private, zero-filled memory straight from the kernel. A page costs nothing until it is touched.
+//! Private, zero-filled memory straight from the kernel, at an address of the kernel's choice.
 
-use std::ops::Range;
 use std::{fmt, io};
 
 use super::page_size;
@@ -8,15 +7,32 @@ use super::system::memory;
 use crate::faults::{self, Call};
 use crate::memory::{Addr, Bytes, Span};
 
-/// The size and alignment of a transparent huge page.
-pub const HUGE_PAGE: Bytes = Bytes::mib(2);
-
-/// The kernel refused a mapping.
+/// The kernel refused memory or addresses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MapError {
     size: Bytes,
     /// A kind, unlike an error, is formatted without allocating.
     reason: io::ErrorKind,
+}
+
+impl MapError {
+    /// Makes a system call that asks for `size`, unless the schedule of faults refuses it.
+    pub(crate) fn check<T>(size: Bytes, call: impl FnOnce() -> io::Result<T>) -> Result<T, Self> {
+        if faults::is_refused(Call::Mapping) {
+            return Err(Self { size, reason: io::ErrorKind::OutOfMemory });
+        }
+        let _errno = super::SavedErrno::new();
+        call().map_err(|error| Self { size, reason: error.kind() })
+    }
+
+    pub(crate) fn occupied(size: Bytes) -> Self {
+        Self { size, reason: io::ErrorKind::AlreadyExists }
+    }
+
+    /// Whether something else is mapped at the addresses that were asked for.
+    pub(crate) fn is_occupied(self) -> bool {
+        self.reason == io::ErrorKind::AlreadyExists
+    }
 }
 
 impl fmt::Display for MapError {
@@ -37,17 +53,8 @@ pub struct Mapping {
 impl Mapping {
     /// Maps at least `size` bytes, and at least a page.
     pub fn new(size: Bytes) -> Result<Self, MapError> {
-        Self::aligned(size, page_size())
-    }
-
-    /// The same, at a multiple of `alignment`, which is a multiple of the page size.
-    pub fn aligned(size: Bytes, alignment: Bytes) -> Result<Self, MapError> {
         let size = size.max(Bytes::new(1)).round_up(page_size());
-        if faults::is_refused(Call::Mapping) {
-            return Err(MapError { size, reason: io::ErrorKind::OutOfMemory });
-        }
-        let start = memory::map(size, alignment).map_err(|error| MapError { size, reason: error.kind() })?;
-        // Runtimes keep references as plain integers, and turn them back into pointers.
+        let start = MapError::check(size, || memory::map(size))?;
         start.as_ptr::<u8>().expose_provenance();
         Ok(Self { start, size })
     }
@@ -64,40 +71,17 @@ impl Mapping {
         self.size
     }
 
-    /// Asks for huge pages at these offsets, or forbids them. A system without them ignores it.
-    pub fn use_huge_pages(&self, offsets: Range<Bytes>, wanted: bool) {
-        self.whole_pages(offsets).inspect(|&pages| memory::use_huge_pages(pages, wanted));
-    }
-
-    /// Backs these offsets with memory now, without changing what they hold, so that no thread faults on
-    /// them later. `MADV_POPULATE_WRITE` would hold up every `mmap` in the process meanwhile.
-    pub fn populate(&self, offsets: Range<Bytes>) {
-        for offset in (offsets.start.get()..offsets.end.min(self.size).get()).step_by(page_size().get()) {
-            // SAFETY: the byte is in this mapping.
-            unsafe { super::processor::rewrite(self.start + Bytes::new(offset)) }
-        }
-    }
-
-    /// Gives the whole pages at these offsets back to the system. They read as zeros afterwards.
-    ///
-    /// # Safety
-    /// Nothing may rely on what those bytes hold.
-    pub unsafe fn discard(&self, offsets: Range<Bytes>) {
-        // SAFETY: the pages are this mapping's, and the caller gives up their contents.
-        self.whole_pages(offsets).inspect(|&pages| unsafe { memory::discard(pages) });
-    }
-
-    /// The whole pages of the mapping at these offsets, if there are any.
-    pub(super) fn whole_pages(&self, offsets: Range<Bytes>) -> Option<Span> {
-        let page = page_size();
-        let (from, to) = (offsets.start.round_up(page), offsets.end.min(self.size).round_down(page));
-        (from < to).then(|| Span { start: self.start + from, end: self.start + to })
+    /// Keeps a mapping that is touched only here and there on small pages.
+    pub fn forbid_huge_pages(&self) {
+        memory::use_huge_pages(Span::new(self.start, self.size), false);
     }
 }
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        // SAFETY: this value owns the range, and nothing borrows from it any more.
-        unsafe { memory::unmap(Span::new(self.start, self.size)) };
+        let pages = Span::new(self.start, self.size);
+        // SAFETY: this value owns the range, and nothing borrows from it any more. Unmapping fails if the
+        // process has too many mappings to split one, and then at least the memory goes back.
+        _ = unsafe { memory::unmap(pages).or_else(|_| memory::discard(pages)) };
     }
 }

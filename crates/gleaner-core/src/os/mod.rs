@@ -3,6 +3,8 @@
 //! `linux` serves both heaps, inside programs in any language. `portable` has what the precise heap needs,
 //! inside a Rust program, on macOS and Windows.
 
+mod addresses;
+mod float;
 #[cfg(target_os = "linux")]
 mod linux;
 mod mapping;
@@ -14,17 +16,22 @@ mod stderr;
 #[cfg(unix)]
 mod unix;
 
+pub(crate) use addresses::{AddressRange, Zone};
+pub use float::with_default_floats;
 #[cfg(target_os = "linux")]
 use linux as system;
-pub use mapping::{HUGE_PAGE, MapError, Mapping};
+pub use mapping::{MapError, Mapping};
 #[cfg(not(target_os = "linux"))]
 use portable as system;
+pub(crate) use processor::rewrite;
 pub use processor::{prefetch, usable_cpus};
 pub use registers::{stack_pointer, wipe_stack, with_registers_on_stack};
 pub use stderr::write_line;
+pub(crate) use system::memory::{discard, use_huge_pages};
+pub use system::memory::{huge_page_size, trim_malloc};
 pub use system::*;
 #[cfg(unix)]
-pub use unix::fork;
+pub use unix::{fork, on_fork, variable};
 
 #[cfg(loom)]
 pub use crate::sync::model::{Spawned, spawn};

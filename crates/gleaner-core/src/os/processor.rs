@@ -4,6 +4,10 @@ use crate::memory::Addr;
 
 /// The CPUs that this process may use, given its affinity mask and its container's quota.
 pub fn usable_cpus() -> usize {
+    // Asking opens files, and no thread may be started there anyway.
+    if super::is_newly_sandboxed() {
+        return 1;
+    }
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
@@ -27,7 +31,7 @@ pub fn prefetch(address: Addr) {
 ///
 /// # Safety
 /// The byte must be writable.
-pub(super) unsafe fn rewrite(byte: Addr) {
+pub(crate) unsafe fn rewrite(byte: Addr) {
     // SAFETY: the caller's promise. In assembly, because the compiler would reduce it to a read.
     unsafe {
         #[cfg(target_arch = "x86_64")]

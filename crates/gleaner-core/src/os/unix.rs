@@ -1,6 +1,7 @@
 //! What Linux and macOS have in common.
 
-use std::{io, ptr};
+use std::ffi::{OsString, c_int};
+use std::io;
 
 use crate::memory::{Addr, Bytes, Span};
 
@@ -16,41 +17,63 @@ pub fn machine_memory() -> Bytes {
     page_size() * unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) } as usize
 }
 
-/// The limit on the process's address space (`ulimit -v`), if there is one.
-pub fn address_space_limit() -> Option<Bytes> {
-    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
-    // SAFETY: `limit` is a valid place for the result.
-    unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) };
-    (limit.rlim_cur != libc::RLIM_INFINITY).then(|| Bytes::new(limit.rlim_cur as usize))
+/// An environment variable. A program with more privileges than its caller, such as a setuid one, has
+/// none: the caller could otherwise make it write any file.
+pub fn variable(name: &str) -> Option<OsString> {
+    if super::system::is_privileged() { None } else { std::env::var_os(name) }
 }
 
-pub(super) const PRIVATE_ZEROS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-pub(super) const READ_WRITE: i32 = libc::PROT_READ | libc::PROT_WRITE;
+pub(super) const PRIVATE_ZEROS: c_int = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+pub(super) const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
 
-/// Maps whole pages at a multiple of `alignment`, which is a multiple of the page size.
-pub(super) fn map(size: Bytes, alignment: Bytes) -> io::Result<Addr> {
-    let padded = size + alignment - page_size();
-    // SAFETY: the kernel picks an unused address, so no existing memory changes.
-    let first = unsafe { libc::mmap(ptr::null_mut(), padded.get(), READ_WRITE, PRIVATE_ZEROS, -1, 0) };
-    if first == libc::MAP_FAILED {
-        return Err(io::Error::last_os_error());
-    }
-    let whole = Span::new(Addr::new(first), padded);
-    let start = whole.start.round_up(alignment);
-    for padding in [Span { end: start, ..whole }, Span { start: start + size, ..whole }] {
-        if !padding.is_empty() {
-            // SAFETY: it was just mapped, and is not handed out.
-            unsafe { unmap(padding) };
-        }
-    }
-    Ok(start)
+pub(super) fn protection(is_executable: bool) -> c_int {
+    if is_executable { READ_WRITE | libc::PROT_EXEC } else { READ_WRITE }
+}
+
+/// The result of a system call that returns zero for success.
+pub(super) fn checked(status: c_int) -> io::Result<()> {
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 /// # Safety
-/// The pages must come from `map`, and not be used again.
-pub(super) unsafe fn unmap(pages: Span) {
-    // SAFETY: the caller's promise.
-    unsafe { libc::munmap(pages.start.as_ptr(), pages.size().get()) };
+/// With `MAP_FIXED` among the `flags`, nothing may rely on what is at those addresses.
+pub(super) unsafe fn map_zeros(at: Addr, size: Bytes, protection: c_int, flags: c_int) -> io::Result<Addr> {
+    // SAFETY: without that flag no existing memory changes.
+    let start = unsafe { libc::mmap(at.as_ptr(), size.get(), protection, PRIVATE_ZEROS | flags, -1, 0) };
+    if start == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(Addr::new(start)) }
+}
+
+/// Maps whole pages.
+pub(super) fn map(size: Bytes) -> io::Result<Addr> {
+    // SAFETY: the kernel picks an unused address.
+    unsafe { map_zeros(Addr::NULL, size, READ_WRITE, 0) }
+}
+
+/// # Safety
+/// The pages must be the caller's, and not be used again.
+pub(super) unsafe fn unmap(pages: Span) -> io::Result<()> {
+    // SAFETY: the caller owns the pages and gives them up.
+    checked(unsafe { libc::munmap(pages.start.as_ptr(), pages.size().get()) })
+}
+
+/// Takes addresses that can be neither read nor written, and have no memory behind them.
+pub(super) fn hold(size: Bytes) -> io::Result<Addr> {
+    // SAFETY: the kernel picks an unused address.
+    unsafe { map_zeros(Addr::NULL, size, libc::PROT_NONE, 0) }
+}
+
+/// # Safety
+/// The pages must be among those from `hold`.
+pub(super) unsafe fn commit_held(pages: Span, is_executable: bool) -> io::Result<()> {
+    // SAFETY: the pages are the caller's, and only gain rights.
+    checked(unsafe { libc::mprotect(pages.start.as_ptr(), pages.size().get(), protection(is_executable)) })
+}
+
+/// # Safety
+/// The pages must be among those from `hold`, and not be used until they are committed again.
+pub(super) unsafe fn decommit_held(pages: Span) -> io::Result<()> {
+    // SAFETY: the pages are the caller's, who gives up their contents.
+    unsafe { map_zeros(pages.start, pages.size(), libc::PROT_NONE, libc::MAP_FIXED) }.map(drop)
 }
 
 /// Forks, and returns the child's id, or 0 in the child.
@@ -60,4 +83,11 @@ pub(super) unsafe fn unmap(pages: Span) {
 pub unsafe fn fork() -> io::Result<u32> {
     // SAFETY: the caller's promise.
     u32::try_from(unsafe { libc::fork() }).map_err(|_| io::Error::last_os_error())
+}
+
+/// Has the C library call these around every `fork`.
+pub fn on_fork(before: extern "C" fn(), in_parent: extern "C" fn(), in_child: extern "C" fn()) {
+    // SAFETY: the three are safe functions.
+    let error = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
+    assert_eq!(error, 0, "there is memory for fork handlers");
 }

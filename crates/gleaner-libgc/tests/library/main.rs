@@ -52,7 +52,7 @@ macro_rules! files {
         }
     )*};
 }
-files!(allocation, events, kinds, memory, observe, roots, settings, threads, torture, weak);
+files!(allocation, events, guest, kinds, memory, observe, roots, settings, threads, torture, weak);
 
 #[test]
 fn the_suite_refuses_to_run_on_another_library() {

@@ -71,7 +71,7 @@ impl OldSpace {
         }
     }
 
-    /// Counts the bytes of a candidate, whose holes are not to be used.
+    /// Counts the bytes of a candidate, or of another region whose holes are not to be used.
     pub(crate) fn add_candidate(&mut self, live: Bytes) {
         self.used += live;
     }

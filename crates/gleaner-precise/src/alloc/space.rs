@@ -2,6 +2,8 @@
 //!
 //! Invariant: every young region is parsable up to the young cursor, but for open buffers.
 
+use std::collections::HashSet;
+
 use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::observe::Cause;
 use gleaner_core::os::MapError;
@@ -9,10 +11,10 @@ use gleaner_core::sync::Arc;
 
 use super::old::OldSpace;
 use super::{Budget, Want};
-use crate::Object;
 use crate::object::fill;
 use crate::policy::Occupancy;
 use crate::region::{Attributes, LargeArea, Memory, RegionId, RegionPool};
+use crate::{Full, Object, OutOfMemory};
 
 /// Memory that `reserve` has set aside for one mutator.
 #[derive(Default)]
@@ -63,9 +65,11 @@ pub(crate) struct Space {
     young_gaps: Vec<Span>,
     /// Where each buffer began, so that finding an object means parsing one buffer and not a region.
     young_starts: Vec<Addr>,
-    /// What one thread may allocate between safepoints, and the regions kept free for all of them.
+    /// What one thread may allocate between safepoints.
     headroom_each: Bytes,
-    headroom: Bytes,
+    /// The size of the lists of objects with destructors or finalizers at the last pause. `None` if the
+    /// program has made no such object.
+    pub(crate) watch_lists: Option<Bytes>,
 }
 
 impl Space {
@@ -79,7 +83,7 @@ impl Space {
             pool: RegionPool::new(memory)?,
             old: OldSpace::default(),
             budget,
-            large_area: LargeArea::new(memory)?,
+            large_area: LargeArea::new(memory),
             young_large: LargeObjects::default(),
             old_large: LargeObjects::default(),
             doomed: Vec::new(),
@@ -89,7 +93,7 @@ impl Space {
             young_gaps: Vec::new(),
             young_starts: Vec::new(),
             headroom_each: headroom.unwrap_or(Bytes::mib(1).min(memory.geometry.limit / 8)),
-            headroom: Bytes::ZERO,
+            watch_lists: None,
         };
         space.set_threads(1);
         Ok(space)
@@ -100,17 +104,30 @@ impl Space {
         let most = self.headroom_each.max(self.memory.geometry.limit / 8);
         let size = (self.headroom_each * threads.max(1)).min(most);
         // Up to an eighth of each buffer and region is left over at its end.
-        self.headroom = self.regions_for(size + size / 7);
+        self.pool.set_headroom(self.regions_for(size + size / 7));
     }
 
     pub(crate) fn headroom(&self) -> Bytes {
-        self.headroom
+        self.pool.headroom()
+    }
+
+    /// Asks the system how large the heap may be.
+    pub(crate) fn measure_pressure(&mut self) {
+        // A pause may double a list, and copy every new object out for its destructor.
+        let new = self.young_size().max(self.budget.small);
+        self.pool.measure_pressure(self.watch_lists.map_or(Bytes::ZERO, |lists| lists + new + new / 2));
+    }
+
+    /// The error for a `request` that a full collection has just failed to make room for.
+    pub(crate) fn out_of_memory(&self, request: Full) -> OutOfMemory {
+        let (live, shortage) = (Some(self.used()), self.pool.shortage());
+        OutOfMemory { request, live, held_by_pins: self.held_by_pins, shortage }
     }
 
     /// Whether the threads could run out before their next safepoints. Holes do not count, since they
     /// may be too small.
     pub(crate) fn is_short(&self) -> bool {
-        self.pool.free() < self.headroom
+        self.pool.free() < self.headroom()
     }
 
     /// Enough whole regions for one object of `size`, or for small ones that add up to it.
@@ -139,7 +156,7 @@ impl Space {
             committed: self.pool.used() - young_regions,
             holes: self.old.holes(),
             old: self.old.used() + self.old_large.size,
-            headroom: self.headroom,
+            headroom: self.headroom(),
             external,
         }
     }
@@ -183,7 +200,7 @@ impl Space {
 
     /// Room for a large object, which is young unless mutators are allocating directly in old space.
     pub(crate) fn take_large(&mut self, size: Bytes) -> Option<Span> {
-        let run = self.large_area.take(size, &mut self.pool)?;
+        let run = self.large_area.take(&self.memory, size, &mut self.pool)?;
         if self.memory.is_direct() {
             self.memory.make_old(Span::new(run.start, size));
             self.old_large.push(run);
@@ -201,8 +218,11 @@ impl Space {
         self.cancel(reservation);
         let regions = self.regions_for(size);
         let is_large = size > self.memory.geometry.largest_small();
-        let fits = self.pool.free() >= regions + self.headroom
-            && (!is_large || self.large_area.has_room(size, &mut self.pool));
+        let fits = self.pool.free() >= regions + self.headroom()
+            && match is_large {
+                true => self.large_area.has_room(&self.memory, size, &mut self.pool),
+                false => self.pool.commit_ahead(regions),
+            };
         if fits {
             self.pool.set_aside(regions);
             *reservation = Reservation { left: size, regions };
@@ -314,24 +334,27 @@ impl Space {
     pub(crate) unsafe fn free_large(&mut self, run: Span) {
         // SAFETY: the caller's promise.
         unsafe { self.memory.poison(run) };
-        self.large_area.release(run, &mut self.pool);
+        self.large_area.release(&self.memory, run, &mut self.pool);
     }
 
     /// Once marks have become the valid objects: frees the dead old large objects and the empty old
     /// regions, forgets all holes, and returns the other old regions with their live bytes, for the
-    /// caller to add back to `old`.
+    /// caller to add back to `old`. Regions with `remains` are not to be filled yet, and come second.
     ///
     /// # Safety
     /// Old objects that are not valid must be dead, with clean cards, and no buffer may be open.
-    pub(crate) unsafe fn free_dead(&mut self) -> Vec<(RegionId, Bytes)> {
+    pub(crate) unsafe fn free_dead(&mut self, remains: &HashSet<RegionId>) -> [Vec<(RegionId, Bytes)>; 2] {
         debug_assert!(self.young_large.runs.is_empty(), "an evacuation settles young large objects first");
         let runs = std::mem::take(&mut self.old_large).runs;
         // SAFETY: the caller's promise.
         unsafe { self.settle_large(runs) };
         self.old = OldSpace::default();
-        let mut survivors = Vec::new();
+        let (mut survivors, mut withheld) = (Vec::new(), Vec::new());
         for region in self.pool.small_regions() {
-            if self.memory.map.get(region).has(Attributes::OLD) {
+            if remains.contains(&region) {
+                self.old.add_candidate(self.memory.live(region));
+                withheld.push((region, self.memory.live(region)));
+            } else if self.memory.map.get(region).has(Attributes::OLD) {
                 // SAFETY: the caller's promise.
                 unsafe { self.memory.poison_holes(region) };
                 match self.memory.live(region) {
@@ -340,6 +363,6 @@ impl Space {
                 }
             }
         }
-        survivors
+        [survivors, withheld]
     }
 }

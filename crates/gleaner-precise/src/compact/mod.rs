@@ -28,6 +28,8 @@ pub(crate) struct Outside<'a> {
     pub(crate) roots: RootWalk<'a>,
     pub(crate) objects: &'a mut dyn Iterator<Item = &'a mut Object>,
     pub(crate) pinned: &'a [Object],
+    /// The regions in which dead objects wait for their destructors.
+    pub(crate) remains: &'a HashSet<RegionId>,
 }
 
 /// A root may be reported twice, or be an object's slot as well, and must be redirected only once.
@@ -61,7 +63,9 @@ pub(crate) unsafe fn compact<R: Runtime>(
     let (map, region_size) = (memory.map, memory.geometry.region);
     let pinned: HashSet<usize> = outside.pinned.iter().map(|object| map.region_of(object.addr()).0).collect();
     let (dense, sparse): (Vec<RegionId>, Vec<_>) = regions.iter().partition(|&&region| {
-        pinned.contains(&region.0) || memory.live(region) >= region_size - region_size / 64
+        pinned.contains(&region.0)
+            || outside.remains.contains(&region)
+            || memory.live(region) >= region_size - region_size / 64
     });
     dense.iter().for_each(|&region| map.set(region, Attributes::OLD));
     sparse.iter().for_each(|&region| map.set(region, Attributes::CONDEMNED));

@@ -13,7 +13,7 @@ use gleaner_core::trace::{SerialTracer, Tracer, Worklist};
 use super::job::prefetch_mark;
 use super::{Chore, Marker};
 use crate::Runtime;
-use crate::region::Memory;
+use crate::region::{Attributes, Memory};
 use crate::remember::{Candidates, Referrers};
 use crate::task::Task;
 use crate::weak::WeakJob;
@@ -132,6 +132,7 @@ impl<R: Runtime> Cycle<R> {
     #[inline(never)]
     pub(crate) fn add_saved(&self, objects: &mut Vec<Addr>) -> usize {
         let (memory, map, marks) = (&*self.memory, self.memory.map, &**self.memory.marks().words());
+        objects.retain(|&object| map.at(object).has(Attributes::OLD | Attributes::LARGE));
         objects.iter().for_each(|&object| prefetch_mark(marks, map, object));
         let mut unmarked = 0;
         for index in 0..objects.len() {

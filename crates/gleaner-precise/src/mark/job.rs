@@ -89,7 +89,10 @@ impl<R: Runtime, const FULL: bool> Marker<R, FULL> {
     /// The first test of old is the common one, and uses the caller's copy of the map.
     #[inline(always)]
     fn traces(&self, object: Addr, map: RegionMap) -> bool {
-        FULL || map.at(object).has(Attributes::OLD) || self.memory.is_old(object)
+        if FULL {
+            return map.at(object) != Attributes::FREE;
+        }
+        map.at(object).has(Attributes::OLD) || self.memory.is_old(object)
     }
 
     /// Marks `cell`, a plain object of fixed size with one slot, and goes on while that leads to one nearby
@@ -176,6 +179,10 @@ impl<R: Runtime, const FULL: bool> Marker<R, FULL> {
     /// Only the bits that were clear count as live, so the count is exact even if two workers scan an object.
     #[inline(always)]
     fn flush<const SHARED: bool>(&self, pending: &PendingMarks, worker: &mut Worker) {
+        // The word that a trace starts with may belong to no region.
+        if pending.bits == 0 {
+            return;
+        }
         let (map, word) = (self.memory.map, &self.memory.marks().words()[pending.word]);
         let old = if SHARED || !FULL { word.fetch_or(pending.bits, Relaxed) } else { word.load(Relaxed) };
         if !SHARED && FULL {
@@ -406,6 +413,6 @@ impl<R: Runtime, const FULL: bool> WeakJob for Marker<R, FULL> {
     }
 
     unsafe fn is_live(&self, object: Addr) -> bool {
-        self.memory.is_marked(object) || !FULL && !self.memory.is_old(object)
+        !self.traces(object, self.memory.map) || self.memory.is_marked(object)
     }
 }

@@ -1,7 +1,10 @@
 //! Allocation: an inlined bump, with all accounting at refill.
 
+use std::time::Instant;
+
 use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::observe::Cause;
+use gleaner_core::os;
 use gleaner_core::sync::Ordering::Relaxed;
 
 use super::{Debt, Mutator};
@@ -12,6 +15,8 @@ use crate::{External, Full, Object, OutOfMemory, Runtime, TypeInfo};
 
 /// External growth is charged in lumps of this size, to spare the lock.
 const EXTERNAL_LUMP: Bytes = Bytes::kib(64);
+/// Under a limit, a thread looks at the clock each time that it has made this many objects with destructors.
+const OWNERS_PER_LOOK: usize = 4;
 
 impl<R: Runtime> Mutator<R> {
     /// Allocates an object with `length` elements, with all else zero. It may collect first.
@@ -143,7 +148,21 @@ impl<R: Runtime> Mutator<R> {
 
     #[inline(never)]
     fn register_destructor(&self, object: Object) {
-        self.with_destructibles(|list| list.push(object));
+        let count = self.with_destructibles(|list| {
+            list.push(object);
+            list.len()
+        });
+        // What it owns outside the heap may be far larger than it is, so the next refill may be too late.
+        self.with_local(|local| {
+            local.debt.has_destructors = true;
+            if local
+                .debt
+                .measure_at
+                .is_some_and(|time| count % OWNERS_PER_LOOK == 0 && Instant::now() >= time)
+            {
+                self.charge(&mut local.debt, |_| ());
+            }
+        });
     }
 
     fn with_destructibles<T>(&self, work: impl FnOnce(&mut Vec<Object>) -> T) -> T {
@@ -195,7 +214,7 @@ impl<R: Runtime> Mutator<R> {
     ) -> Option<Span> {
         self.with_space(debt, |space| {
             let taken = space.drawing_on(reservation, take);
-            if taken.is_none() || space.is_short() {
+            if taken.is_none() {
                 space.budget.due.get_or_insert(Cause::Limit);
             }
             taken
@@ -212,17 +231,23 @@ impl<R: Runtime> Mutator<R> {
         let heap = self.shared();
         let mut space = heap.space.lock();
         let (was_due, spent) = (space.budget.due.is_some(), space.budget.spent());
+        if space.pool.pressure().is_due(space.pool.resident()) {
+            space.watch_lists = space.watch_lists.or(debt.has_destructors.then_some(Bytes::ZERO));
+            space.measure_pressure();
+        }
+        debt.measure_at = space.pool.pressure().next_time();
         let result = spend(&mut space);
+        if space.is_short() {
+            space.budget.due.get_or_insert(Cause::Limit);
+        }
         let budget = &space.budget;
         let is_due = budget.due.is_some();
         debt.lag = budget.pace.map_or(Lag::None, |pace| {
-            let pending = budget.spent().scale(budget.allowance.promotion);
-            pace.lag(
-                budget.allowance.capacity,
-                space.occupancy(heap.external.get()),
-                pending,
-                heap.cycle.done(),
-            )
+            os::with_default_floats(|| {
+                let pending = budget.spent().scale(budget.allowance.promotion);
+                let occupancy = space.occupancy(heap.external.get());
+                pace.lag(budget.allowance.capacity, occupancy, pending, heap.cycle.done())
+            })
         });
         debt.allocated =
             if debt.lag == Lag::None { Bytes::ZERO } else { debt.allocated + (budget.spent() - spent) };

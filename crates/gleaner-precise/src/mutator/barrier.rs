@@ -149,8 +149,8 @@ impl<R: Runtime> Mutator<R> {
 
     #[inline(never)]
     fn remember(&self, slot: Addr) {
-        let cards = &self.shared().memory.cards;
-        if self.map.contains(slot) && !cards.is_dirty(slot) {
+        let (memory, cards) = (&*self.shared().memory, &self.shared().memory.cards);
+        if self.map.contains(slot) && memory.is_in_use(slot) && !cards.is_dirty(slot) {
             self.with_local(|local| {
                 let queued = local.queues.cards.len();
                 cards.dirty(slot, &mut local.queues.cards);

@@ -30,7 +30,7 @@ impl<R: Runtime> Mutator<R> {
     /// The object that the word of a slot refers to, if any. It is as stale as the word.
     #[inline(always)]
     pub fn referent(&self, word: R::Slot) -> Option<Object> {
-        self.map.target::<R, _>(word).map(Object::at)
+        self.map.target::<R, _>(word).filter(|&target| self.shared().memory.is_in_use(target)).map(Object::at)
     }
 
     /// Has `object` put on `queue` once nothing else refers to it. Each registration is delivered once,
@@ -67,7 +67,7 @@ impl<R: Runtime> Mutator<R> {
     /// # Safety
     /// The object must not be stale, and must not be abandoned while it is pinned.
     pub unsafe fn pin(&self, object: Object) -> Pin {
-        self.shared().pins.pin(object)
+        self.shared().pins.pin(&self.shared().memory, object)
     }
 
     fn check_queue(&self, queue: &FinalizationQueue) {

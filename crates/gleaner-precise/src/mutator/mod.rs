@@ -98,11 +98,14 @@ pub(crate) struct Local {
     pub(crate) stack: Option<Span>,
 }
 
-/// What a thread owes to concurrent work.
+/// What a thread owes to concurrent work, and to watching the process's limits.
 struct Debt {
     lag: Lag,
     allocated: Bytes,
     last_paid: Instant,
+    /// When to ask the system again how large the heap may be, if it has a limit.
+    measure_at: Option<Instant>,
+    has_destructors: bool,
 }
 
 impl Local {
@@ -134,7 +137,13 @@ impl<R: Runtime> Mutator<R> {
             external: Bytes::ZERO,
             allocations: 0,
             stack: None,
-            debt: Debt { lag: Lag::None, allocated: Bytes::ZERO, last_paid: Instant::now() },
+            debt: Debt {
+                lag: Lag::None,
+                allocated: Bytes::ZERO,
+                last_paid: Instant::now(),
+                measure_at: None,
+                has_destructors: false,
+            },
         };
         let shared = heap.shared();
         let thread =

@@ -35,11 +35,8 @@ impl<R: Runtime> Mutator<R> {
                 return Err(OutOfMemory { request: full, ..error });
             }
             while after_full_collection.is_none() {
-                let outcome = self.try_pause(Order::Full(None), Cause::Limit, |_, space| OutOfMemory {
-                    request: full,
-                    live: Some(space.used()),
-                    held_by_pins: space.held_by_pins,
-                });
+                let outcome =
+                    self.try_pause(Order::Full(None), Cause::Limit, |_, space| space.out_of_memory(full));
                 after_full_collection = outcome.map(|(_, error)| error);
             }
             // This keeps other threads from the room. If it fails, the last attempt will say so.

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use gleaner_core::memory::Bytes;
 use gleaner_core::observe::{Cause, Kind, Occasion};
+use gleaner_core::os;
 use gleaner_core::sync::{Ordering::Relaxed, yield_now};
 
 use super::Mutator;
@@ -89,7 +90,7 @@ impl<R: Runtime> Mutator<R> {
         }
         if self.should_yield() {
             self.sit_out_pause();
-            self.help();
+            os::with_default_floats(|| self.help());
             let stress = self.shared().settings.stress;
             if self.with_local(|local| stress.is_some_and(|period| local.allocations >= period)) {
                 self.pause_for_stress();
@@ -145,8 +146,12 @@ impl<R: Runtime> Mutator<R> {
                 None => true,
             })
         };
-        let mut remedies = 0;
+        let (mut remedies, mut verdict) = (0, None);
         while !has_room(self, &mut self.shared().space.lock()) {
+            if self.relieve_pressure() && has_room(self, &mut self.shared().space.lock()) {
+                break;
+            }
+            verdict.map_or(Ok(()), Err)?;
             let heap = self.shared();
             let is_mid_cycle = !heap.held.load(Relaxed)
                 && (heap.memory.is_marking() || !heap.cycle.candidates.lock().is_empty());
@@ -158,22 +163,31 @@ impl<R: Runtime> Mutator<R> {
             // Asking before the world restarts keeps other threads from taking what this pause freed.
             let order = if is_partial { Order::Ordinary } else { Order::Full(None) };
             let outcome = self.try_pause(order, Cause::Limit, |mutator, space| {
-                let error = OutOfMemory {
-                    request: mutator.full(request.or(Some(space.headroom()))),
-                    live: Some(space.used()),
-                    held_by_pins: space.held_by_pins,
-                };
-                (has_room(mutator, space), !space.doomed.is_empty(), error)
+                let has_room = has_room(mutator, space);
+                let error = space.out_of_memory(mutator.full(request.or(Some(space.headroom()))));
+                (has_room, mutator.shared().destructors.is_holding_memory(space), error)
             });
             match outcome {
                 Some((_, (true, ..))) => break,
                 Some((_, (false, true, _))) => self.run_destructors(),
-                Some((Kind::Full, (false, false, error))) => return Err(error),
+                Some((Kind::Full, (false, false, error))) => verdict = Some(error),
                 Some(_) => remedies += 1,
                 None => {}
             }
         }
         Ok(())
+    }
+
+    /// If it is the system that keeps the heap from growing, frees what dead objects own outside the heap,
+    /// asks again, and returns true.
+    fn relieve_pressure(&mut self) -> bool {
+        let is_squeezed = self.shared().space.lock().pool.shortage().is_some();
+        if is_squeezed {
+            self.run_destructors();
+            os::trim_malloc();
+            self.shared().space.lock().measure_pressure();
+        }
+        is_squeezed
     }
 
     /// Leads a pause, and calls `inspect` before the world restarts; unless another thread is leading

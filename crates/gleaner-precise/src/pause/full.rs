@@ -63,17 +63,19 @@ impl<R: Runtime> Pause<'_, R> {
         // SAFETY: marking is complete, and nothing has been freed or moved yet.
         unsafe {
             queues.unlog_all();
-            Self::queue_unmarked(heap, &mut queues.old.destructibles);
+            Self::queue_unmarked(heap, &space, &mut queues.old.destructibles);
         }
 
         let young_large = space.take_young().large;
         let large = young_large.iter().chain(&space.old_large.runs).map(|run| Object::at(run.start));
         let large: Vec<Object> = large.filter(|object| memory.is_marked(object.addr())).collect();
         let Watched { destructibles, finalizable } = &mut queues.old;
+        let remains = heap.destructors.regions_in_use(memory);
         let outside = Outside {
             roots: &mut |visit| self.report.roots_by_kind += self.roots.for_each(visit),
             objects: &mut destructibles.iter_mut().chain(finalizable.iter_mut().map(|each| &mut each.object)),
             pinned,
+            remains: &remains,
         };
         // SAFETY: all that it requires was done above.
         space.held_by_pins =
@@ -83,9 +85,9 @@ impl<R: Runtime> Pause<'_, R> {
 
         memory.swap_bitmaps();
         // SAFETY: the valid objects are now exactly the live ones, and every card is clean.
-        let regions = unsafe {
+        let [regions, _] = unsafe {
             space.settle_large(young_large);
-            space.free_dead()
+            space.free_dead(&remains)
         };
         regions.into_iter().rev().for_each(|(region, live)| space.old.add(memory, region, live));
     }

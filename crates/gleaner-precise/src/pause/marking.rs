@@ -94,14 +94,14 @@ impl<R: Runtime> Pause<'_, R> {
         queues.cards.retain(|&card| memory.cards.retain(card, |slot| memory.is_marked(slot)));
         queues.logged.retain(|owner| memory.is_marked(owner.addr()));
         // SAFETY: marking is complete, and nothing has been freed yet.
-        unsafe { Self::queue_unmarked(heap, &mut queues.old.destructibles) };
+        unsafe { Self::queue_unmarked(heap, &space, &mut queues.old.destructibles) };
 
         let is_old = |region: &RegionId| !memory.map.get(*region).has(Attributes::YOUNG);
         let mut chores: Vec<Chore> =
             space.pool.all_regions().into_iter().filter(is_old).map(Chore::ClearMarks).collect();
         memory.swap_bitmaps();
         // SAFETY: what was not marked is dead, and its cards were just cleaned.
-        let regions = unsafe { space.free_dead() };
+        let [regions, withheld] = unsafe { space.free_dead(&heap.destructors.regions_in_use(memory)) };
 
         let (began, cause, assisted) = self.collector.marking_began;
         let time = (cause != Cause::Idle).then(|| began.elapsed() + (heap.assist_time() - assisted));
@@ -120,7 +120,9 @@ impl<R: Runtime> Pause<'_, R> {
             }
         }
         if !candidates.is_empty() {
-            chores.extend(regions.iter().map(|&(region, live)| Chore::SearchRegion(region, live)));
+            chores.extend(
+                regions.iter().chain(&withheld).map(|&(region, live)| Chore::SearchRegion(region, live)),
+            );
             for object in space.old_large.runs.iter().map(|run| Object::at(run.start)) {
                 // SAFETY: a large object that was abandoned half built is a filler, and is skipped.
                 if unsafe { object.header() }.filler_size().is_none() {
@@ -142,9 +144,10 @@ impl<R: Runtime> Pause<'_, R> {
     /// Queues the destructors of the unmarked `objects`, and takes them off the list.
     ///
     /// # Safety
-    /// Those must be dead, and not yet freed.
-    pub(super) unsafe fn queue_unmarked(heap: &Shared<R>, objects: &mut Vec<Object>) {
-        let mut remains = Remains::default();
+    /// Those must be dead, and not yet freed. The regions of those that wait in place must not be reused.
+    pub(super) unsafe fn queue_unmarked(heap: &Shared<R>, space: &Space, objects: &mut Vec<Object>) {
+        // A vector may take three times its contents while it grows.
+        let mut remains = Remains::copying_at_most(space.pool.ceiling().spare / 4);
         for object in objects.extract_if(.., |object| !heap.memory.is_marked(object.addr())) {
             // SAFETY: the caller's promise; each object is listed once.
             unsafe { remains.add(&heap.memory, object) };

@@ -11,9 +11,10 @@ mod roots;
 use std::time::{Duration, Instant};
 
 use gleaner_core::fatal;
+use gleaner_core::memory::Bytes;
 use gleaner_core::observe::{Cause, Collection, Kind, Observers, Phase};
 use gleaner_core::options::Settings;
-use gleaner_core::os::MapError;
+use gleaner_core::os;
 use gleaner_core::sync::{Arc, Mutex, MutexGuard, Ordering::Relaxed};
 use gleaner_core::trace::{Crew, Tracer, tracer_for};
 use gleaner_core::world::Stopped;
@@ -76,17 +77,17 @@ impl<R: Runtime> Collector<R> {
         crew: &Arc<Crew>,
         settings: &Settings,
         policy: Policy,
-    ) -> Result<Self, MapError> {
-        Ok(Self {
+    ) -> Self {
+        Self {
             policy,
             evacuator: Evacuator::new(memory, space, observers, settings.fail_evacuation),
             evacuation_tracer: tracer_for(crew),
             remark_tracer: tracer_for(crew),
             full_tracer: tracer_for(crew),
-            verifier: settings.verify.then(|| Verifier::new(memory)).transpose()?,
+            verifier: settings.verify.then(Verifier::default),
             marking_began: (Instant::now(), Cause::Marking, Duration::ZERO),
             assisted: Duration::ZERO,
-        })
+        }
     }
 }
 
@@ -131,7 +132,9 @@ impl<R: Runtime> Shared<R> {
         observers.stopped(&mut report);
         let report = fatal::abort_on_panic("a collection", || {
             let (collector, roots) = (&mut *self.collector.lock(), Roots::new(self, &stopped));
-            Pause { heap: self, collector, roots, report, began, clock: began }.run(order)
+            os::with_default_floats(|| {
+                Pause { heap: self, collector, roots, report, began, clock: began }.run(order)
+            })
         });
         if report.kind != Kind::Young && self.has_concurrent_work() {
             self.background.wake(self);
@@ -184,6 +187,7 @@ impl<R: Runtime> Pause<'_, R> {
                 space.cancel(&mut local.reservation);
             }
         }
+        self.collector.policy.set_ceiling(space.pool.ceiling());
         self.report.used_before = space.used();
         if heap.observers.wants_regions(&self.report) {
             self.report.regions = space.pool.uses();
@@ -236,8 +240,9 @@ impl<R: Runtime> Pause<'_, R> {
 
     fn set_budget(&mut self) {
         let heap = self.heap;
-        let occupancy = self.occupancy();
+        let (occupancy, lists) = (self.occupancy(), heap.queues.lock().watched_size());
         let mut space = heap.space.lock();
+        space.watch_lists = (lists > Bytes::ZERO || space.watch_lists.is_some()).then_some(lists);
         let situation = Situation {
             has_survivors: space.has_young(),
             has_candidates: !heap.cycle.candidates.lock().is_empty(),

@@ -81,7 +81,7 @@ impl<'a, R: Runtime> Roots<'a, R> {
         }
         // SAFETY: the caller's promise.
         let mut objects = unsafe { AmbiguousRoots::resolve(hits, &heap.memory, &mut heap.space.lock(), old) };
-        objects.extend(heap.pins.objects(old != Attributes::FREE));
+        objects.extend(heap.pins.objects(&heap.memory, old != Attributes::FREE));
         times.add(RootKind::Pinned, RootTimes::new(objects.len(), began.elapsed(), Duration::ZERO));
         objects
     }

@@ -13,7 +13,7 @@ mod tests;
 use std::time::Duration;
 
 use eden::{DirectAllocation, EdenSizer};
-use gleaner_core::memory::Bytes;
+use gleaner_core::memory::{Bytes, Ceiling};
 use marking::MarkingModel;
 pub(crate) use pace::{Lag, Pace};
 use predictor::{Average, PausePredictor};
@@ -165,6 +165,11 @@ impl Policy {
     pub(crate) fn record_marking(&mut self, live: Bytes, time: Option<Duration>, old: Bytes) {
         self.capacity.follow(live, old);
         self.marking.record_cycle(live, time);
+    }
+
+    /// Takes note of how large the system lets the heap be.
+    pub(crate) fn set_ceiling(&mut self, ceiling: Ceiling) {
+        self.capacity.set_ceiling(ceiling);
     }
 
     /// Takes note of what a remark, mixed pause or full collection has left.

@@ -1,6 +1,6 @@
 //! How big the heap means to be, and how much of that is left.
 
-use gleaner_core::memory::Bytes;
+use gleaner_core::memory::{Bytes, Ceiling};
 
 /// With no `heap` option, the capacity is this many times the live size, plus `SPARE`.
 const GROWTH: f64 = 2.2;
@@ -30,18 +30,31 @@ pub(super) struct Supply {
     pub(super) regions: Bytes,
 }
 
-/// The size that the heap means to stay within: its limit, or less if it follows the live size.
+/// The size that the heap means to stay within: its limit, or less if it follows the live size or the
+/// system's ceiling is lower.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Capacity {
     size: Bytes,
+    /// What it would be with no ceiling.
+    wanted: Bytes,
+    live: Bytes,
     limit: Bytes,
+    ceiling: Ceiling,
     region: Bytes,
     follows_live: bool,
 }
 
 impl Capacity {
     pub(crate) fn new(limit: Bytes, region: Bytes, follows_live: bool) -> Self {
-        let mut capacity = Self { size: limit, limit, region, follows_live };
+        let mut capacity = Self {
+            size: limit,
+            wanted: limit,
+            live: Bytes::ZERO,
+            limit,
+            ceiling: Ceiling::default(),
+            region,
+            follows_live,
+        };
         capacity.follow(Bytes::ZERO, Bytes::ZERO);
         capacity
     }
@@ -59,8 +72,16 @@ impl Capacity {
     pub(super) fn follow(&mut self, live: Bytes, old: Bytes) {
         if self.follows_live {
             let wanted = live.scale(GROWTH).max(old + live / 8) + SPARE;
-            self.size = (wanted + self.region * 4).min(self.limit);
+            self.wanted = (wanted + self.region * 4).min(self.limit);
         }
+        self.live = live;
+        self.set_ceiling(self.ceiling);
+    }
+
+    pub(super) fn set_ceiling(&mut self, ceiling: Ceiling) {
+        // With less than the spare, a heap that is held down by its live data would do nothing but mark.
+        let least = (self.live + SPARE).min(ceiling.hard);
+        (self.size, self.ceiling) = (self.wanted.min(ceiling.capacity_for(self.live).max(least)), ceiling);
     }
 
     /// The eden that there is always meant to be room for.
@@ -85,8 +106,8 @@ impl Capacity {
     pub(super) fn eden_room(self, occupancy: Occupancy, survival: f64) -> Bytes {
         let taken = occupancy.committed + occupancy.headroom;
         // A capacity below the limit is a wish, and not worth starving the program for.
-        let regions =
-            self.size.saturating_sub(taken).max(self.small_eden() * 2).min(self.limit.saturating_sub(taken));
+        let most = self.limit.min(self.ceiling.hard).saturating_sub(taken);
+        let regions = self.size.saturating_sub(taken).max(self.small_eden() * 2).min(most);
         let regions = regions.saturating_sub(self.region / 2);
         regions.min((regions + occupancy.holes / 2).scale(1.0 / (1.0 + survival.max(0.25))))
     }

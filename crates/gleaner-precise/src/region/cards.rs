@@ -4,7 +4,7 @@
 //! clean. A pause therefore visits exactly the written slots, and never parses an object to find them.
 
 use gleaner_core::memory::{Addr, Bitmap, Bytes, Span, ones};
-use gleaner_core::os::{MapError, prefetch};
+use gleaner_core::os::prefetch;
 use gleaner_core::sync::{AtomicU64, Ordering};
 
 const SLOTS: usize = 64;
@@ -16,8 +16,9 @@ pub(crate) struct Cards {
 }
 
 impl Cards {
-    pub(crate) fn new(base: Addr, heap: Bytes, slot: Bytes) -> Result<Self, MapError> {
-        Ok(Self { bits: Bitmap::new(heap.get() / slot.get())?, base, slot_shift: slot.get().ilog2() })
+    /// `bits` has a bit for each `slot` from `base` on.
+    pub(crate) fn new(bits: Bitmap, base: Addr, slot: Bytes) -> Self {
+        Self { bits, base, slot_shift: slot.get().ilog2() }
     }
 
     #[inline(always)]
@@ -79,10 +80,6 @@ impl Cards {
         self.bits.clear_range::<false>(self.bit(span.start)..self.bit(span.end));
     }
 
-    pub(crate) fn discard(&self, clean: Span) {
-        self.bits.discard(self.bit(clean.start)..self.bit(clean.end));
-    }
-
     /// The word of the card at `address`. With every card clean, compaction borrows these words.
     #[inline(always)]
     pub(crate) fn word_at(&self, address: Addr) -> &AtomicU64 {
@@ -113,7 +110,7 @@ mod tests {
             changes in vec((0..10, 0..CARDS * SLOTS), 1..60),
         ) {
             let base = Addr::exposed(1 << 20);
-            let cards = Cards::new(base, width * CARDS * SLOTS, width).unwrap();
+            let cards = Cards::new(Bitmap::new(CARDS * SLOTS).unwrap(), base, width);
             let mut twin = BTreeSet::new();
             for (change, index) in changes {
                 let (slot, card) = (base + width * index, index / SLOTS);

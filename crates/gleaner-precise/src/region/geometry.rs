@@ -1,6 +1,6 @@
 //! The sizes that follow from the heap's limit.
 
-use gleaner_core::memory::Bytes;
+use gleaner_core::memory::{Bytes, CHUNK, LimitKind};
 use gleaner_core::options::{OptionError, Settings};
 use gleaner_core::os;
 
@@ -59,21 +59,16 @@ impl Geometry {
         Ok(choices)
     }
 
-    /// The sizes of reservation to try, best first. Address space beyond the limit is what lets large
+    /// The sizes of address range to try, best first. Addresses beyond the limit are what lets large
     /// objects find a long enough run.
-    pub(super) fn reservations(self) -> [Bytes; 2] {
+    pub(super) fn ranges(self) -> [Bytes; 2] {
         let least = self.limit + self.region;
-        // Under an address-space limit, most of it is left to the rest of the process.
-        let spare = os::address_space_limit().map_or(self.reach, |limit| (limit / 2).round_down(self.region));
-        [(self.limit * 3).min(spare).min(self.reach).max(least), least]
+        [(self.limit * 3).min(self.reach).max(least), least]
     }
 
-    /// The error for when the system refuses even the least reservation and its side tables.
+    /// The error for when the system refuses even the least range and its side tables.
     pub(crate) fn refused(self) -> HeapError {
-        HeapError::AddressSpace {
-            limit: self.limit,
-            needed: self.limit + self.limit / 16 + os::HUGE_PAGE * 2,
-        }
+        HeapError::AddressSpace { limit: self.limit, needed: self.limit + self.limit / 16 + CHUNK * 2 }
     }
 
     /// Anything larger is a large object.
@@ -93,8 +88,14 @@ impl Geometry {
     }
 }
 
-/// Three quarters of the memory, which leaves room for side tables and the rest of the process.
+/// Three quarters of the machine's memory, or nearly all of a lower limit on the process. How much of that
+/// the rest of the process leaves is measured as the heap grows.
 fn automatic_limit() -> Bytes {
-    let address_space = os::address_space_limit().map_or(LARGEST_LIMIT, |limit| limit / 3);
-    (os::memory_limit() / 4 * 3).min(address_space).clamp(SMALLEST_LIMIT, LARGEST_LIMIT)
+    let mut most = os::machine_memory() / 4 * 3;
+    os::for_each_limit(&mut |limit| {
+        if limit.kind != LimitKind::Throttle {
+            most = most.min(limit.size - limit.size / 16);
+        }
+    });
+    most.clamp(SMALLEST_LIMIT, LARGEST_LIMIT)
 }

@@ -5,69 +5,76 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gleaner_core::memory::{Addr, Bytes, Span, Table};
-use gleaner_core::os::MapError;
+use gleaner_core::memory::{Addr, Bytes, CommitError, Span};
+use gleaner_core::sync::Ordering::Relaxed;
 
-use super::{Memory, RegionId, RegionMap, RegionPool};
+use super::{Attributes, Memory, RegionId, RegionPool};
 
 /// Runs are multiples of this, so that no two share a card or a word of a bitmap.
 const GRAIN: Bytes = Bytes::new(512);
 
+#[derive(Default)]
 pub(crate) struct LargeArea {
-    map: RegionMap,
-    region: Bytes,
     /// The gaps between runs, from start to end. The lowest also covers the small regions.
     gaps: BTreeMap<Addr, Addr>,
     gaps_by_size: BTreeSet<(Bytes, Addr)>,
-    /// The number of runs that touch each region.
-    runs: Table<u16>,
 }
 
 impl LargeArea {
-    pub(crate) fn new(memory: &Memory) -> Result<Self, MapError> {
-        let (map, count) = (memory.map, memory.region_count());
-        let (gaps, gaps_by_size) = Default::default();
-        let mut area =
-            Self { map, region: memory.geometry.region, gaps, gaps_by_size, runs: Table::new(count)? };
-        area.add_gap(Span { start: map.span(RegionId(1)).start, end: map.span(RegionId(count - 1)).end });
-        Ok(area)
+    pub(crate) fn new(memory: &Memory) -> Self {
+        let (map, last, mut area) = (memory.map, RegionId(memory.region_count() - 1), Self::default());
+        area.add_gap(Span { start: map.span(RegionId(1)).start, end: map.span(last).end });
+        area
     }
 
-    /// The tightest gap that holds `size` within the limit, and the run at its top.
-    fn find(&self, size: Bytes, pool: &mut RegionPool) -> Option<(Span, Span)> {
-        let size = size.round_up(GRAIN);
-        let floor = self.map.span(pool.large_floor()).start;
-        self.gaps_by_size.range((size, Addr::NULL)..).find_map(|&(gap_size, start)| {
-            let run = Span::new(start + (gap_size - size), size);
-            let fresh = || self.map.regions_of(run).filter(|region| self.runs[region.0] == 0).count();
-            (run.start >= floor && self.region * fresh() <= pool.unused())
-                .then(|| (Span::new(start, gap_size), run))
-        })
+    /// The tightest gap that holds `size` within the limit, and the run at its top, which is committed.
+    fn find(&mut self, memory: &Memory, size: Bytes, pool: &mut RegionPool) -> Option<(Span, Span)> {
+        let (map, size) = (memory.map, size.round_up(GRAIN));
+        let floor = map.span(pool.large_floor()).start;
+        loop {
+            let (gap, run) =
+                self.gaps_by_size.range((size, Addr::NULL)..).find_map(|&(gap_size, start)| {
+                    let run = Span::new(start + (gap_size - size), size);
+                    let fresh =
+                        || map.regions_of(run).filter(|&region| map.get(region) == Attributes::FREE).count();
+                    (run.start >= floor && memory.geometry.region * fresh() <= pool.unused())
+                        .then(|| (Span::new(start, gap_size), run))
+                })?;
+            match pool.commit_large(run) {
+                Ok(()) => return Some((gap, run)),
+                Err(CommitError::Refused(_)) => return None,
+                Err(CommitError::Occupied(offsets)) => {
+                    let within = |offset: Bytes| (map.base() + offset).clamp(gap.start, gap.end);
+                    self.remove_gap(gap);
+                    self.add_gap(Span { end: within(offsets.start), ..gap });
+                    self.add_gap(Span { start: within(offsets.end), ..gap });
+                }
+            }
+        }
     }
 
-    pub(crate) fn has_room(&self, size: Bytes, pool: &mut RegionPool) -> bool {
-        self.find(size, pool).is_some()
+    pub(crate) fn has_room(&mut self, memory: &Memory, size: Bytes, pool: &mut RegionPool) -> bool {
+        self.find(memory, size, pool).is_some()
     }
 
     /// A run of at least `size`.
-    pub(crate) fn take(&mut self, size: Bytes, pool: &mut RegionPool) -> Option<Span> {
-        let (gap, run) = self.find(size, pool)?;
+    pub(crate) fn take(&mut self, memory: &Memory, size: Bytes, pool: &mut RegionPool) -> Option<Span> {
+        let (gap, run) = self.find(memory, size, pool)?;
         self.remove_gap(gap);
         self.add_gap(Span { start: gap.start, end: run.start });
-        for region in self.map.regions_of(run) {
-            if self.runs[region.0] == 0 {
+        for region in memory.map.regions_of(run) {
+            if memory.region(region).runs.fetch_add(1, Relaxed) == 0 {
                 pool.take_large(region);
             }
-            self.runs[region.0] += 1;
         }
+        pool.trim_to_limit();
         Some(run)
     }
 
     /// Takes back a run that `take` returned.
-    pub(crate) fn release(&mut self, run: Span, pool: &mut RegionPool) {
-        for region in self.map.regions_of(run) {
-            self.runs[region.0] -= 1;
-            if self.runs[region.0] == 0 {
+    pub(crate) fn release(&mut self, memory: &Memory, run: Span, pool: &mut RegionPool) {
+        for region in memory.map.regions_of(run) {
+            if memory.region(region).runs.fetch_sub(1, Relaxed) == 1 {
                 pool.release(region);
             }
         }

@@ -7,6 +7,8 @@
 //!
 //! Invariant: a worker holds at most one lease, and none while it waits for one or between batches of tasks.
 
+use std::sync::OnceLock;
+
 use gleaner_core::memory::{Addr, Bytes, Span, Table};
 use gleaner_core::os::MapError;
 use gleaner_core::sync::Ordering::{Acquire, Relaxed, Release};
@@ -21,10 +23,13 @@ const OPEN: u8 = if cfg!(loom) { 2 } else { 8 };
 const SHORT: usize = 4;
 const SPINS_BEFORE_YIELD: usize = sync::spins(200);
 
+/// Plots that are this many apart share a state, and so a lease. That is a GiB, so it is rare.
+const STATES: usize = 1 << 16;
+
 /// The state of every plot.
+#[derive(Default)]
 pub(crate) struct Plots {
-    states: Table<AtomicU8>,
-    first: usize,
+    states: OnceLock<Table<AtomicU8>>,
 }
 
 fn plot_of(address: Addr) -> usize {
@@ -32,13 +37,14 @@ fn plot_of(address: Addr) -> usize {
 }
 
 impl Plots {
-    pub(crate) fn new(heap: Span) -> Result<Self, MapError> {
-        let first = plot_of(heap.start);
-        Ok(Self { states: Table::new(plot_of(heap.end) - first + 1)?, first })
+    /// Makes the table, before the heap's first object.
+    pub(super) fn map(&self) -> Result<(), MapError> {
+        _ = self.states.set(Table::new(STATES)?);
+        Ok(())
     }
 
     fn state(&self, plot: usize) -> &AtomicU8 {
-        &self.states[plot - self.first]
+        &self.states.get().expect("the heap has an object")[plot % STATES]
     }
 
     /// Forgets the strikes of the plots under `span`. No worker may be running, so Relaxed does.

@@ -9,7 +9,7 @@ use crate::runtime::{Tags, Word};
 use crate::{Runtime, fast_path};
 
 /// A region's number. Region 0 is never used, so that a compressed 0 can be null.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct RegionId(pub(crate) usize);
 
 /// What a region is being used for.

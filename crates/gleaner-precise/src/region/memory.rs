@@ -5,17 +5,24 @@
 //! its runs of ones can be parsed. **Marks** is the present cycle's, and takes its place at remark.
 //!
 //! Invariant: a free region has no valid bit and no dirty card.
+//!
+//! A free region may have no memory and no entries in those tables, and may even hold something of the
+//! program's or another heap's. Only its attributes can always be read, so they are looked at first.
 
-use gleaner_core::memory::{Addr, Bitmap, Bytes, Span, Table, Zeroable};
-use gleaner_core::os::{HUGE_PAGE, MapError, Mapping};
-use gleaner_core::sync::{AtomicBool, AtomicU8, AtomicU32, Ordering::Relaxed};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU16;
+
+use gleaner_core::memory::{Addr, Arena, ArenaPlan, Bitmap, Bytes, CommitError, Span, Table, Zeroable};
+use gleaner_core::options::Settings;
+use gleaner_core::os::MapError;
+use gleaner_core::sync::{Arc, AtomicBool, AtomicU8, AtomicU32, Ordering::Relaxed};
 
 use super::cards::Cards;
 use super::{Attributes, Geometry, Plots, RegionId, RegionMap};
 use crate::{HeapError, Object, object};
 
 /// A small program stays on small pages: the first huge one would add 2 MiB at a stroke.
-const SMALL_PAGES: Bytes = Bytes::mib(2);
+pub(super) const SMALL_PAGES: Bytes = Bytes::mib(2);
 /// What `poison` writes. Read as a header or as a reference, it is invalid.
 const POISON: u8 = 0xDB;
 
@@ -30,6 +37,8 @@ pub(crate) struct RegionData {
     pub(crate) index: AtomicU32,
     /// Whether this pause left an object in place here.
     pub(crate) has_kept: AtomicBool,
+    /// The large objects that touch the region.
+    pub(super) runs: AtomicU16,
 }
 
 // SAFETY: integers and `false`.
@@ -43,62 +52,90 @@ pub(crate) struct Memory {
     #[cfg(feature = "layout-stats")]
     pub(crate) layouts: std::sync::Arc<gleaner_core::sync::Mutex<gleaner_core::observe::LayoutCounts>>,
     bitmaps: [Bitmap; 2],
+    /// With the `verify` option, a third for its use.
+    pub(crate) scratch: Option<Bitmap>,
     /// This and the next two change only in pauses, so Relaxed does.
     swapped: AtomicBool,
     marking: AtomicBool,
     direct: AtomicBool,
     poisons: bool,
-    has_huge_tables: AtomicBool,
-    regions: Table<RegionData>,
+    region_count: usize,
+    /// Mapped with the first region, so that an empty heap costs next to nothing.
+    regions: OnceLock<Table<RegionData>>,
     _attributes: Table<AtomicU8>,
-    reservation: Mapping,
+    pub(crate) arena: Arc<Arena>,
 }
 
 impl Memory {
     /// Reserves the first of `choices` that the system allows.
-    pub(crate) fn reserve(choices: &[Geometry], poisons: bool) -> Result<Self, HeapError> {
-        let attempts =
-            choices.iter().flat_map(|&geometry| geometry.reservations().map(|size| (geometry, size)));
+    pub(crate) fn reserve(choices: &[Geometry], settings: &Settings) -> Result<Self, HeapError> {
+        let mut attempts =
+            choices.iter().flat_map(|&geometry| geometry.ranges().map(|size| (geometry, size)));
         attempts
-            .into_iter()
-            .find_map(|(geometry, size)| Self::map(geometry, size, poisons).ok())
+            .find_map(|(geometry, size)| Self::in_range(geometry, size, settings).ok())
             .ok_or_else(|| choices[choices.len() - 1].refused())
     }
 
-    fn map(geometry: Geometry, size: Bytes, poisons: bool) -> Result<Self, MapError> {
-        let reservation = Mapping::aligned(size, HUGE_PAGE)?;
-        reservation.use_huge_pages(Bytes::ZERO..SMALL_PAGES, false);
-        reservation.use_huge_pages(SMALL_PAGES..size, true);
-        let count = size.get() / geometry.region.get();
-        let attributes = Table::new(count.next_power_of_two())?;
-        let map = RegionMap::new(Span::new(reservation.start(), size), geometry.region, &attributes);
+    fn in_range(geometry: Geometry, size: Bytes, settings: &Settings) -> Result<Self, MapError> {
+        let (per_word, per_slot) = (8 * Bytes::WORD.get(), 8 * geometry.slot.get());
+        let ratios = [per_word, per_word, per_slot, per_word];
+        let arena = Arc::new(Arena::reserve(ArenaPlan {
+            size,
+            small_pages: SMALL_PAGES,
+            table_ratios: &ratios[..if settings.verify { 4 } else { 3 }],
+            has_huge_tables: true,
+        })?);
+        let (span, region_count) = (Span::new(arena.span().start, size), size.get() / geometry.region.get());
+        let attributes = Table::new(region_count.next_power_of_two())?;
+        // SAFETY: entries are used only for regions that are in use, which have been committed.
+        let bitmap = |index| unsafe { arena.bitmap(index) };
         Ok(Self {
-            map,
+            map: RegionMap::new(span, geometry.region, &attributes),
             geometry,
-            cards: Cards::new(reservation.start(), size, geometry.slot)?,
-            plots: Plots::new(Span::new(reservation.start(), size))?,
+            cards: Cards::new(bitmap(2), span.start, geometry.slot),
+            plots: Plots::default(),
             #[cfg(feature = "layout-stats")]
             layouts: Default::default(),
-            bitmaps: [Bitmap::new(size.words())?, Bitmap::new(size.words())?],
+            bitmaps: [bitmap(0), bitmap(1)],
+            scratch: settings.verify.then(|| bitmap(3)),
             swapped: AtomicBool::new(false),
             marking: AtomicBool::new(false),
             direct: AtomicBool::new(false),
-            poisons,
-            has_huge_tables: AtomicBool::new(false),
-            regions: Table::new(count)?,
+            poisons: settings.poison || settings.verify,
+            region_count,
+            regions: OnceLock::new(),
             _attributes: attributes,
-            reservation,
+            arena,
         })
     }
 
-    /// The regions in the reservation, which is more than the limit allows in use.
+    /// Makes `span` and all that describes it usable. The caller has the space's lock.
+    pub(super) fn commit(&self, span: Span) -> Result<(), CommitError> {
+        if self.regions.get().is_none() {
+            self.plots.map().map_err(CommitError::Refused)?;
+            _ = self.regions.set(Table::new(self.region_count).map_err(CommitError::Refused)?);
+        }
+        self.arena.commit(self.offsets(span))
+    }
+
+    fn offsets(&self, span: Span) -> std::ops::Range<Bytes> {
+        span.start - self.map.base()..span.end - self.map.base()
+    }
+
+    /// The regions in the range, which is more than the limit allows in use.
     pub(crate) fn region_count(&self) -> usize {
-        self.regions.len()
+        self.region_count
     }
 
     #[inline(always)]
     pub(crate) fn region(&self, region: RegionId) -> &RegionData {
-        &self.regions[region.0]
+        &self.regions.get().expect("a region has been committed")[region.0]
+    }
+
+    /// Whether `address`, which is in the range, is in a region that is in use.
+    #[inline(always)]
+    pub(crate) fn is_in_use(&self, address: Addr) -> bool {
+        self.map.at(address) != Attributes::FREE
     }
 
     #[inline(always)]
@@ -255,29 +292,15 @@ impl Memory {
 
     /// Has the kernel back `span` with memory now, without changing what it holds.
     pub(crate) fn touch(&self, span: Span) {
-        let base = self.reservation.start();
-        self.reservation.populate(span.start - base..span.end - base);
-    }
-
-    /// Asks for huge pages under the parts of the bitmaps that describe small regions.
-    pub(super) fn use_huge_side_tables(&self) {
-        if !self.has_huge_tables.swap(true, Relaxed) {
-            let small = Bytes::ZERO..self.geometry.limit / 64;
-            self.bitmaps
-                .iter()
-                .for_each(|bitmap| bitmap.words().mapping().use_huge_pages(small.clone(), true));
-        }
+        self.arena.populate(self.offsets(span));
     }
 
     /// Gives `free` and its part of the side tables back to the system.
     ///
     /// # Safety
-    /// `free` must be whole free regions, and stay free during the call.
-    pub(super) unsafe fn discard(&self, free: Span) {
-        let base = self.reservation.start();
-        // SAFETY: free regions hold nothing.
-        unsafe { self.reservation.discard(free.start - base..free.end - base) };
-        self.bitmaps.iter().for_each(|bitmap| bitmap.discard(self.map.bits(free)));
-        self.cards.discard(free);
+    /// `free` must be whole free regions, and be committed again before it is used.
+    pub(super) unsafe fn release(&self, free: Span) {
+        // SAFETY: free regions hold nothing, and zeros are what describes them.
+        unsafe { self.arena.release(self.offsets(free)) };
     }
 }

@@ -1,4 +1,4 @@
-//! The reservation, its regions and the side tables that describe them.
+//! The heap's address range, its regions and the side tables that describe them.
 
 mod cards;
 mod geometry;

@@ -8,6 +8,8 @@ mod candidates;
 
 pub(crate) use candidates::{Candidates, Group, MOST_GROUPS, Referrers};
 
+use gleaner_core::memory::Bytes;
+
 use crate::Object;
 use crate::weak::Registration;
 
@@ -43,6 +45,12 @@ impl Queues {
         self.logged.append(&mut other.logged);
         self.young.append(&mut other.young);
         self.old.append(&mut other.old);
+    }
+
+    /// The memory in the lists of watched objects.
+    pub(crate) fn watched_size(&self) -> Bytes {
+        let size = |list: &Watched| size_of_val(&*list.destructibles) + size_of_val(&*list.finalizable);
+        Bytes::new(size(&self.young) + size(&self.old))
     }
 
     /// Empties the log, and returns what was in it.

@@ -12,7 +12,6 @@ use std::fmt;
 
 use gleaner_core::fatal;
 use gleaner_core::memory::{Addr, Bitmap, Bytes, Span};
-use gleaner_core::os::MapError;
 use gleaner_core::trace::BatchStorage;
 pub(crate) use neighbours::Neighbours;
 use skipped::SkippedFields;
@@ -26,9 +25,8 @@ use crate::remember::{Candidates, Queues};
 use crate::task::Task;
 use crate::{Object, Runtime, Visit};
 
+#[derive(Default)]
 pub(crate) struct Verifier {
-    /// A bit for the first word of each object. Clear between checks.
-    starts: Bitmap,
     skipped: SkippedFields,
 }
 
@@ -79,6 +77,7 @@ impl Remembered {
             return true;
         }
         let is_dirty = map.contains(slot)
+            && memory.is_in_use(slot)
             && memory.cards.is_dirty(slot)
             && self.cards.contains(&memory.cards.card_of(slot));
         let is_filed = |referrers: &HashSet<Task>| {
@@ -96,13 +95,6 @@ impl Remembered {
 }
 
 impl Verifier {
-    pub(crate) fn new(memory: &Memory) -> Result<Self, MapError> {
-        Ok(Self {
-            starts: Bitmap::new((memory.geometry.region * memory.region_count()).words())?,
-            skipped: SkippedFields::default(),
-        })
-    }
-
     /// Checks every header and reference, and that all that must be remembered is. No buffer is open.
     pub(crate) fn check_heap<R: Runtime>(
         &mut self,
@@ -114,9 +106,9 @@ impl Verifier {
         let (memory, map) = (&*heap.memory, heap.memory.map);
         let found = format!("found {when} collection {number}");
         let objects = parse(heap, &found);
-        objects.iter().for_each(|&object| self.set_start(memory, object, true));
+        objects.iter().for_each(|&object| set_start(memory, object, true));
         let check_target = |place: Option<(Object, Edge)>, target: Addr| {
-            if !target.bits().is_multiple_of(8) || !self.starts.get(map.bit(target)) {
+            if !is_start(memory, target) {
                 fatal::abort(format_args!(
                     "dangling reference, {found}: {} refers to {target:?}, where there is no object. It was \
                      probably kept across a safepoint in a place that is not reported as a root or traced.",
@@ -150,12 +142,11 @@ impl Verifier {
         }
         // After a pause, a skipped field no longer looks like a reference.
         if !R::TRACES_ARE_DERIVED && when == "before" {
-            let is_object =
-                |target: Addr| target.bits().is_multiple_of(8) && self.starts.get(map.bit(target));
+            let is_object = |target: Addr| is_start(memory, target);
             // SAFETY: the objects were parsed.
             unsafe { self.skipped.check::<R>(map, &objects, is_object, &found) };
         }
-        objects.iter().for_each(|&object| self.set_start(memory, object, false));
+        objects.iter().for_each(|&object| set_start(memory, object, false));
     }
 
     /// Checks that finished concurrent marks hold every old object that a stopped trace reaches.
@@ -170,8 +161,8 @@ impl Verifier {
                     holder::<R>(place)
                 ));
             }
-            if !self.starts.get(memory.map.bit(target)) {
-                self.set_start(memory, Object::at(target), true);
+            if !is_start(memory, target) {
+                set_start(memory, Object::at(target), true);
                 reached.push(Object::at(target));
             }
         };
@@ -186,16 +177,32 @@ impl Verifier {
                 })
             };
         }
-        reached.iter().for_each(|&object| self.set_start(memory, object, false));
+        reached.iter().for_each(|&object| set_start(memory, object, false));
     }
+}
 
-    fn set_start(&self, memory: &Memory, object: Object, is_set: bool) {
-        let bit = memory.map.bit(object.addr());
-        match is_set {
-            true => self.starts.set_range::<false>(bit..bit + 1),
-            false => self.starts.clear_range::<false>(bit..bit + 1),
-        }
+/// A bit for the first word of each object. Clear between checks.
+fn starts(memory: &Memory) -> &Bitmap {
+    memory.scratch.as_ref().expect("a heap that is verified has the table")
+}
+
+fn is_start(memory: &Memory, address: Addr) -> bool {
+    address.bits().is_multiple_of(8)
+        && memory.is_in_use(address)
+        && starts(memory).get(memory.map.bit(address))
+}
+
+fn set_start(memory: &Memory, object: Object, is_set: bool) {
+    let bit = memory.map.bit(object.addr());
+    match is_set {
+        true => starts(memory).set_range::<false>(bit..bit + 1),
+        false => starts(memory).clear_range::<false>(bit..bit + 1),
     }
+}
+
+/// Whether an address in the heap's range is an object's or a dangling one, and not another mapping's.
+fn is_ours(memory: &Memory, address: Addr) -> bool {
+    memory.is_in_use(address) || !memory.arena.is_foreign(address)
 }
 
 /// Every object that is young or valid.
@@ -250,7 +257,10 @@ fn check_roots_are_ours<R: Runtime>(heap: &Shared<R>, roots: &Roots<'_, R>, foun
 fn for_each_root_target<R: Runtime>(memory: &Memory, roots: &Roots<'_, R>, mut visit: impl FnMut(Addr)) {
     roots.for_each(|root| {
         // SAFETY: a root is valid during its visit.
-        unsafe { Edge::Loose(root).target::<R>(memory.map) }.into_iter().for_each(&mut visit)
+        unsafe { Edge::Loose(root).target::<R>(memory.map) }
+            .into_iter()
+            .filter(|&target| is_ours(memory, target))
+            .for_each(&mut visit)
     });
 }
 
@@ -267,7 +277,9 @@ unsafe fn for_each_target<R: Runtime>(
         let info = object.type_info();
         let whole = Visit { elements: 0..object.element_count(info), in_pause: false };
         for_each_edge::<R>(object, info, whole, batch, |edge| {
-            edge.target::<R>(memory.map).inspect(|&target| visit(edge, target));
+            edge.target::<R>(memory.map)
+                .filter(|&target| is_ours(memory, target))
+                .inspect(|&target| visit(edge, target));
         });
     }
 }

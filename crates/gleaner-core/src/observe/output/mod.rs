@@ -141,6 +141,10 @@ impl Outputs {
     }
 
     pub(super) fn close(&self) {
+        os::with_default_floats(|| self.finish_files());
+    }
+
+    fn finish_files(&self) {
         fn take<T>(place: &Mutex<Option<T>>) -> Option<T> {
             patiently(place)?.take()
         }

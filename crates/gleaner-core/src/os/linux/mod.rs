@@ -2,13 +2,16 @@
 
 mod foreground;
 mod futex;
+mod limits;
 mod loader;
 mod machine;
 pub(super) mod memory;
 mod output;
 mod posix;
 mod probe;
+mod sandbox;
 mod signal;
+mod small_file;
 mod stack;
 #[cfg_attr(loom, allow(dead_code))]
 mod thread;
@@ -16,12 +19,15 @@ mod thread_word;
 
 pub use foreground::{end_like, run_in_foreground};
 pub use futex::{sleep_while, wake_all, wake_one};
+pub use limits::{address_space_limit, for_each_limit};
 pub use loader::{for_each_data_segment, static_thread_locals, with_libraries_fixed};
-pub use machine::{memory_limit, peak_resident_memory, resident_memory};
+pub use machine::{peak_resident_memory, resident_memory};
 pub(super) use output::write_to_stderr;
 pub use output::{GuardedFile, at_exit, monotonic_time, thread_name};
-pub use posix::{Lifeline, NoCancellation, SavedErrno, ThreadId, is_detached, on_fork};
+pub use posix::{Lifeline, NoCancellation, SavedErrno, ThreadId, is_detached};
 pub use probe::{for_each_readable, is_mapped, is_readable, mapped_tail};
+pub use sandbox::is_newly_sandboxed;
+pub(super) use sandbox::is_privileged;
 pub use signal::{handle_signal, signal_stack_end, unblock_signal};
 pub use stack::{is_on_stack, own_stack};
 pub use thread::identify_thread;
@@ -29,4 +35,4 @@ pub use thread::identify_thread;
 pub use thread::{Spawned, spawn};
 pub use thread_word::{set_thread_word, thread_pointer, thread_word};
 
-pub use super::unix::{address_space_limit, machine_memory, page_size};
+pub use super::unix::{machine_memory, page_size};

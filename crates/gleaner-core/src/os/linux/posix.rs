@@ -1,4 +1,4 @@
-//! Living among a C program's threads: their identity, `errno`, cancellation, death and `fork`.
+//! Living among a C program's threads: their identity, `errno`, cancellation and death.
 
 use std::cell::UnsafeCell;
 use std::ffi::c_int;
@@ -89,13 +89,6 @@ impl Drop for NoCancellation {
         // SAFETY: the state is one that the same function returned.
         unsafe { pthread_setcancelstate(self.0, &mut 0) };
     }
-}
-
-/// Has the C library call these around every `fork`.
-pub fn on_fork(before: extern "C" fn(), in_parent: extern "C" fn(), in_child: extern "C" fn()) {
-    // SAFETY: the three are safe functions.
-    let error = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
-    assert_eq!(error, 0, "there is memory for fork handlers");
 }
 
 /// Lets other threads signal a thread, and learn that it has ended however it ended.

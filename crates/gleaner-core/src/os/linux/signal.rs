@@ -6,7 +6,10 @@ use std::{io, ptr};
 
 use crate::memory::Addr;
 
-/// Runs `handler` on `signal`, with every other signal blocked. Interrupted system calls restart.
+/// The signal by which glibc has every thread change its user or group. `sigdelset` refuses to name it.
+const SET_ID_SIGNAL: c_int = 33;
+
+/// Runs `handler` on `signal`, with the program's other signals blocked. Interrupted system calls restart.
 ///
 /// # Safety
 /// `handler` must be safe to run between any two instructions of any thread.
@@ -18,6 +21,9 @@ pub unsafe fn handle_signal(signal: c_int, handler: extern "C" fn(c_int)) -> io:
         action.sa_flags = libc::SA_RESTART;
         // `sigfillset` would leave out the signal by which the C library cancels a thread.
         ptr::write_bytes(&raw mut action.sa_mask, 0xff, 1);
+        // Another thread's `setgid` waits until this one has taken that signal.
+        let first_word = (&raw mut action.sa_mask).cast::<u64>();
+        first_word.write(first_word.read() & !(1 << (SET_ID_SIGNAL - 1)));
         libc::sigaction(signal, &action, ptr::null_mut())
     };
     if outcome == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }

@@ -2,50 +2,88 @@
 
 use std::ffi::{CStr, c_void};
 use std::mem::MaybeUninit;
+use std::time::{Duration, Instant};
 use std::{io, ptr};
 
+use super::{NoCancellation, SavedErrno, is_newly_sandboxed};
 use crate::fatal;
 use crate::faults::{self, Call};
-use crate::os::STACK_BYTES;
+use crate::memory::Addr;
+use crate::os::{STACK_BYTES, with_default_floats};
 
-/// One of the collector's own threads.
+const LONGEST_LINGER: Duration = Duration::from_millis(200);
+
+/// What a new thread is given. Whoever joins it frees this, because a thread that so much as calls `free`
+/// gets an arena from the C library, with 64 MiB of addresses.
+struct Launch<F> {
+    name: &'static CStr,
+    body: Option<F>,
+}
+
+/// One of the collector's own threads. Dropping this without joining leaks the thread.
 #[derive(Debug)]
-pub struct Spawned(libc::pthread_t);
+pub struct Spawned {
+    id: libc::pthread_t,
+    launch: Addr,
+    free: unsafe fn(Addr),
+}
 
 impl Spawned {
     /// Whether it is the calling thread.
     pub fn is_current(&self) -> bool {
         // SAFETY: it has no preconditions.
-        self.0 == unsafe { libc::pthread_self() }
+        self.id == unsafe { libc::pthread_self() }
     }
 
-    /// Waits for it to end.
+    /// Waits until it has ended, and the kernel no longer counts it as a thread of the process.
     pub fn join(self) {
-        // SAFETY: the thread is joinable, and this consumes its only handle.
-        unsafe { libc::pthread_join(self.0, ptr::null_mut()) };
+        let (_undisturbed, mut kernel_id) = ((SavedErrno::new(), NoCancellation::new()), ptr::null_mut());
+        // SAFETY: the thread is joinable, this consumes its only handle, and once it has ended nothing uses
+        // its launch. Signal 0 only asks whether the thread exists.
+        unsafe {
+            libc::pthread_join(self.id, &mut kernel_id);
+            (self.free)(self.launch);
+            // Joining returns a moment too soon for `unshare`. Under a debugger the thread lingers until it is
+            // reaped, which is not worth waiting for.
+            let lingers = || libc::syscall(libc::SYS_tgkill, libc::getpid(), kernel_id.addr(), 0) == 0;
+            let began = Instant::now();
+            while lingers() && began.elapsed() < LONGEST_LINGER {
+                std::thread::yield_now();
+            }
+        }
     }
 }
 
 /// Starts a thread with asynchronous signals blocked, so that the program's handlers never run on it.
+/// It refuses if the program has put itself in a sandbox.
 ///
 /// A thread of the standard library would not do. It takes the loader's lock as it starts, so a
 /// collection in a library's constructor could never join it.
 pub fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) -> io::Result<Spawned> {
     extern "C" fn run<F: FnOnce()>(launch: *mut c_void) -> *mut c_void {
-        // SAFETY: `spawn` gave this thread the box. The name is a C string.
+        // SAFETY: the launch is this thread's alone until it is joined. The name is a C string.
         let body = unsafe {
-            let (name, body) = *Box::from_raw(launch.cast::<(&CStr, F)>());
-            libc::prctl(libc::PR_SET_NAME, name.as_ptr());
-            body
+            let launch = &mut *launch.cast::<Launch<F>>();
+            libc::prctl(libc::PR_SET_NAME, launch.name.as_ptr());
+            launch.body.take().expect("a thread is launched once")
         };
-        fatal::abort_on_panic("the work of a collector thread", body);
-        ptr::null_mut()
+        // A new thread inherits the program's floating-point traps.
+        with_default_floats(|| fatal::abort_on_panic("the work of a collector thread", body));
+        // SAFETY: it has no preconditions.
+        ptr::without_provenance_mut(unsafe { libc::gettid() } as usize)
     }
 
-    if faults::is_refused(Call::Thread) {
+    /// # Safety
+    /// `launch` must be the box that `spawn` made for an `F`, and no longer in use.
+    unsafe fn free<F>(launch: Addr) {
+        // SAFETY: the caller hands the box back.
+        drop(unsafe { Box::from_raw(launch.as_ptr::<Launch<F>>()) });
+    }
+
+    if faults::is_refused(Call::Thread) || is_newly_sandboxed() {
         return Err(io::Error::from_raw_os_error(libc::EAGAIN));
     }
-    let launch = Box::into_raw(Box::new((name, body)));
+    let (_errno, launch) = (SavedErrno::new(), Box::into_raw(Box::new(Launch { name, body: Some(body) })));
     let (mut blocked, mut previous) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     let (mut attributes, mut id) = (MaybeUninit::uninit(), 0);
     // SAFETY: each place is initialised by a call before any other reads it, and the box is taken back
@@ -66,7 +104,7 @@ pub fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) -> io::
             return Err(io::Error::from_raw_os_error(error));
         }
     }
-    Ok(Spawned(id))
+    Ok(Spawned { id, launch: Addr::new(launch), free: free::<F> })
 }
 
 /// The kernel's id for the calling thread, and its name.

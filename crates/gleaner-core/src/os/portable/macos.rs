@@ -2,21 +2,22 @@
 
 use std::io;
 
-use crate::fatal;
 use crate::memory::{Addr, Bytes, Span};
-use crate::os::unix::{PRIVATE_ZEROS, READ_WRITE};
-pub use crate::os::unix::{address_space_limit, machine_memory as memory_limit, page_size};
-pub(in crate::os) use crate::os::unix::{map, unmap};
+use crate::os::unix::{READ_WRITE, map_zeros};
+pub(in crate::os) use crate::os::unix::{commit_held, decommit_held, hold, map, unmap};
+pub use crate::os::unix::{machine_memory, page_size};
 
 /// # Safety
-/// The pages must come from `map`, and nothing may rely on what they hold.
-pub(in crate::os) unsafe fn discard(pages: Span) {
-    let (start, size) = (pages.start.as_ptr(), pages.size().get());
-    // SAFETY: the caller's promise. New pages replace the old in one step; no `madvise` here gives zeros.
-    if unsafe { libc::mmap(start, size, READ_WRITE, PRIVATE_ZEROS | libc::MAP_FIXED, -1, 0) } != start {
-        let error = io::Error::last_os_error();
-        fatal::abort(format_args!("the system refused to renew {} of the heap ({error})", pages.size()));
-    }
+/// The pages must be the caller's, and nothing may rely on what they hold.
+pub(crate) unsafe fn discard(pages: Span) -> io::Result<()> {
+    // SAFETY: the caller gives them up. New pages replace the old in one step; no `madvise` here gives zeros.
+    unsafe { map_zeros(pages.start, pages.size(), READ_WRITE, libc::MAP_FIXED) }.map(drop)
+}
+
+/// Whether the program is setuid or setgid.
+pub(in crate::os) fn is_privileged() -> bool {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::issetugid() != 0 }
 }
 
 /// The stack that the calling thread was born with.

@@ -12,19 +12,63 @@ use std::thread;
 use super::STACK_BYTES;
 use crate::fatal;
 use crate::faults::{self, Call};
-use crate::memory::{Addr, Span};
+use crate::memory::{Addr, Bytes, Limit, Span};
 
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
 #[cfg_attr(windows, path = "windows.rs")]
 mod native;
 
-pub use native::{address_space_limit, memory_limit, own_stack, page_size};
+#[cfg(unix)]
+pub(super) use native::is_privileged;
+pub use native::{machine_memory, own_stack, page_size};
+#[cfg(windows)]
+pub use native::{on_fork, variable};
 
 pub(super) mod memory {
-    pub(in crate::os) use super::native::{discard, map, unmap};
+    use std::io;
+
+    pub(crate) use super::native::discard;
+    pub(in crate::os) use super::native::{commit_held, decommit_held, hold, map, unmap};
+    use crate::memory::{Addr, Bytes, Span};
+    use crate::os::Zone;
+
+    /// Neither system counts held addresses against a limit, so every range is held.
+    pub(in crate::os) fn choose(_: Zone, _: Bytes, _: Bytes) -> Option<Addr> {
+        None
+    }
+
+    pub(in crate::os) fn map_at(_: Span, _: bool) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub(in crate::os) fn is_occupied(_: Addr) -> bool {
+        false
+    }
 
     /// Neither system has transparent huge pages.
-    pub(in crate::os) fn use_huge_pages(_: crate::memory::Span, _: bool) {}
+    pub fn huge_page_size() -> Option<Bytes> {
+        None
+    }
+
+    pub(crate) fn use_huge_pages(_: Span, _: bool) {}
+
+    /// Their allocators give free memory back by themselves.
+    pub fn trim_malloc() {}
+}
+
+/// Neither system kills for a limit without refusing memory first, so none is followed.
+pub fn for_each_limit(_: &mut dyn FnMut(Limit)) -> bool {
+    true
+}
+
+/// Neither system limits a process's addresses.
+pub fn address_space_limit() -> Option<Bytes> {
+    None
+}
+
+/// Their sandboxes refuse a call rather than kill for it.
+pub fn is_newly_sandboxed() -> bool {
+    false
 }
 
 /// Whether the stack pointer `top` is in `stack`, which came from [`own_stack`].

@@ -1,11 +1,11 @@
-//! Windows. It does not overcommit: a mapping's pages take memory only once touched, but all of them
-//! count against the system's commit limit from the start.
+//! Windows.
 
+use std::ffi::OsString;
 use std::{io, mem, ptr};
 
 use windows_sys::Win32::System::Memory::{
-    MEM_COMMIT, MEM_RELEASE, MEM_RESERVE, MEMORY_BASIC_INFORMATION, PAGE_READWRITE, VirtualAlloc,
-    VirtualFree, VirtualQuery, VirtualUnlock,
+    MEM_COMMIT, MEM_DECOMMIT, MEM_RELEASE, MEM_RESERVE, PAGE_EXECUTE_READWRITE, PAGE_NOACCESS,
+    PAGE_READWRITE, VirtualAlloc, VirtualFree, VirtualUnlock,
 };
 use windows_sys::Win32::System::SystemInformation::{GlobalMemoryStatusEx, MEMORYSTATUSEX};
 use windows_sys::Win32::System::Threading::{GetCurrentThreadId, GetCurrentThreadStackLimits};
@@ -17,54 +17,87 @@ pub fn page_size() -> Bytes {
     Bytes::kib(4)
 }
 
-fn memory_status() -> MEMORYSTATUSEX {
+/// The machine's memory.
+pub fn machine_memory() -> Bytes {
     // SAFETY: the struct is all integers, and its length is set as the call asks.
-    unsafe {
+    let status = unsafe {
         let mut status = MEMORYSTATUSEX { dwLength: size_of::<MEMORYSTATUSEX>() as u32, ..mem::zeroed() };
         GlobalMemoryStatusEx(&mut status);
         status
-    }
+    };
+    Bytes::new(status.ullTotalPhys as usize)
 }
 
-/// The machine's memory.
-pub fn memory_limit() -> Bytes {
-    Bytes::new(memory_status().ullTotalPhys as usize)
+/// An environment variable. No program here has more privileges than the one that gave it its environment.
+pub fn variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name)
 }
 
-/// What this process can still commit.
-pub fn address_space_limit() -> Option<Bytes> {
-    Some(Bytes::new(memory_status().ullAvailPageFile as usize))
-}
+/// Windows has no `fork`, so the handlers are never due.
+pub fn on_fork(_: extern "C" fn(), _: extern "C" fn(), _: extern "C" fn()) {}
 
-/// Maps whole pages at a multiple of `alignment`. A reservation cannot be trimmed, so the padding stays.
-pub(in crate::os) fn map(size: Bytes, alignment: Bytes) -> io::Result<Addr> {
-    let padded = size + alignment - page_size();
-    // SAFETY: the system picks an unused address, so no existing memory changes.
-    let first = unsafe { VirtualAlloc(ptr::null(), padded.get(), MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE) };
-    if first.is_null() { Err(io::Error::last_os_error()) } else { Ok(Addr::new(first).round_up(alignment)) }
+/// # Safety
+/// `at` must be null, or the pages must be among those from `hold`.
+unsafe fn allocate(at: Addr, size: Bytes, steps: u32, protection: u32) -> io::Result<Addr> {
+    // SAFETY: the system picks an unused address, or commits pages that are the caller's.
+    let start = unsafe { VirtualAlloc(at.as_ptr(), size.get(), steps, protection) };
+    if start.is_null() { Err(io::Error::last_os_error()) } else { Ok(Addr::new(start)) }
 }
 
 /// # Safety
-/// The pages must be all of those from one `map`, and not be used again.
-pub(in crate::os) unsafe fn unmap(pages: Span) {
-    // SAFETY: the caller's promise, and zeros are a valid value for the result.
-    unsafe {
-        let mut found: MEMORY_BASIC_INFORMATION = mem::zeroed();
-        VirtualQuery(pages.start.as_ptr::<u8>().cast(), &mut found, size_of_val(&found));
-        VirtualFree(found.AllocationBase, 0, MEM_RELEASE);
+/// The pages must be the caller's, and not be used again.
+unsafe fn free(start: Addr, size: Bytes, how: u32) -> io::Result<()> {
+    // SAFETY: the caller owns the pages and gives them up.
+    if unsafe { VirtualFree(start.as_ptr(), size.get(), how) } == 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(())
     }
 }
 
+pub(in crate::os) fn map(size: Bytes) -> io::Result<Addr> {
+    // SAFETY: the address is null.
+    unsafe { allocate(Addr::NULL, size, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE) }
+}
+
+pub(in crate::os) fn hold(size: Bytes) -> io::Result<Addr> {
+    // SAFETY: the address is null.
+    unsafe { allocate(Addr::NULL, size, MEM_RESERVE, PAGE_NOACCESS) }
+}
+
 /// # Safety
-/// The pages must come from `map`, and nothing may rely on what they hold.
-pub(in crate::os) unsafe fn discard(pages: Span) {
+/// The pages must be among those from `hold`.
+pub(in crate::os) unsafe fn commit_held(pages: Span, is_executable: bool) -> io::Result<()> {
+    let protection = if is_executable { PAGE_EXECUTE_READWRITE } else { PAGE_READWRITE };
+    // SAFETY: the pages are held.
+    unsafe { allocate(pages.start, pages.size(), MEM_COMMIT, protection) }.map(drop)
+}
+
+/// # Safety
+/// The pages must be among those from `hold`, and not be used until they are committed again.
+pub(in crate::os) unsafe fn decommit_held(pages: Span) -> io::Result<()> {
+    // SAFETY: the caller gives them up.
+    unsafe { free(pages.start, pages.size(), MEM_DECOMMIT) }
+}
+
+/// # Safety
+/// The pages must be all of those from one `map` or `hold`, and not be used again.
+pub(in crate::os) unsafe fn unmap(pages: Span) -> io::Result<()> {
+    // SAFETY: the caller gives them up. A release takes no size.
+    unsafe { free(pages.start, Bytes::ZERO, MEM_RELEASE) }
+}
+
+/// # Safety
+/// The pages must be committed, and nothing may rely on what they hold.
+pub(crate) unsafe fn discard(pages: Span) -> io::Result<()> {
     let start = pages.start.as_ptr::<u8>();
-    // SAFETY: the caller's promise. Decommitting would make a thread that is touching the pages fault.
-    // Unlocking pages that are not locked takes them out of the working set.
+    // SAFETY: the caller gives up the contents. Decommitting would make a thread that is reading the pages
+    // fault. Unlocking pages that are not locked takes them out of the working set.
     unsafe {
         start.write_bytes(0, pages.size().get());
         VirtualUnlock(start.cast(), pages.size().get());
     }
+    Ok(())
 }
 
 /// The stack that the calling thread was born with.

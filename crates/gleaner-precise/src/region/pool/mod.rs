@@ -1,20 +1,16 @@
-//! Which regions are in use, and which of the free ones are still resident.
+//! Which regions are in use.
 //!
-//! Invariants: at most the limit is in use, and at most the limit and `SLACK` is resident. Small
-//! regions are taken lowest first, which keeps eden on the same warm memory, and all lie below the large
-//! ones, which are taken from the top.
+//! Invariants: at most the limit is in use. Small regions are taken lowest first, which keeps eden on the
+//! same warm memory, and all lie below the large ones, which are taken from the top.
 
-use gleaner_core::memory::{Bitmap, Bytes, Span};
+mod backing;
+
+use gleaner_core::memory::{Bitmap, Bytes, Pressure};
 use gleaner_core::observe::RegionUse;
-use gleaner_core::os::{HUGE_PAGE, MapError};
+use gleaner_core::os::MapError;
 use gleaner_core::sync::Arc;
 
 use super::{Attributes, Memory, RegionId};
-
-/// Touching one region can make a whole huge page resident.
-const SLACK: Bytes = Bytes::mib(4);
-/// From this size on, huge pages for the side tables add little to the whole.
-const BIG_HEAP: Bytes = Bytes::mib(128);
 
 pub(crate) struct RegionPool {
     memory: Arc<Memory>,
@@ -22,6 +18,9 @@ pub(crate) struct RegionPool {
     large: Bitmap,
     /// Free and resident.
     idle: Bitmap,
+    /// Not to be had, because something else in the process is mapped there.
+    foreign: Bitmap,
+    foreign_count: usize,
     used: usize,
     idle_count: usize,
     /// What mutators have reserved, which nobody else may take.
@@ -32,6 +31,14 @@ pub(crate) struct RegionPool {
     small_end: usize,
     /// No region below this is large.
     large_start: usize,
+    /// Every region below this is committed or foreign.
+    committed_end: usize,
+    /// The regions kept free for what threads allocate between safepoints.
+    headroom: Bytes,
+    pressure: Pressure,
+    /// The most that may be in use: the heap's own limit, or the system's ceiling if that is lower. It
+    /// follows a falling ceiling only as far as threads keep the headroom that they were promised.
+    limit: Bytes,
 }
 
 impl RegionPool {
@@ -42,12 +49,18 @@ impl RegionPool {
             small: Bitmap::new(count)?,
             large: Bitmap::new(count)?,
             idle: Bitmap::new(count)?,
+            foreign: Bitmap::new(count)?,
+            foreign_count: 0,
             used: 0,
             idle_count: 0,
             set_aside: Bytes::ZERO,
             lowest_free: 1,
             small_end: 1,
             large_start: count,
+            committed_end: 0,
+            headroom: Bytes::ZERO,
+            pressure: Pressure::new(Bytes::ZERO),
+            limit: memory.geometry.limit,
         })
     }
 
@@ -62,7 +75,15 @@ impl RegionPool {
 
     /// What the limit has left.
     pub(crate) fn unused(&self) -> Bytes {
-        self.memory.geometry.limit - self.used() - self.set_aside
+        self.limit.saturating_sub(self.used() + self.set_aside)
+    }
+
+    pub(crate) fn headroom(&self) -> Bytes {
+        self.headroom
+    }
+
+    pub(crate) fn set_headroom(&mut self, regions: Bytes) {
+        self.headroom = regions;
     }
 
     /// Withholds `regions`, which is at most what is unused.
@@ -74,26 +95,42 @@ impl RegionPool {
         self.set_aside -= regions;
     }
 
-    /// The memory that small regions can still take. It is less than `unused` only when a cramped
-    /// reservation has gaps between its large objects.
+    /// The memory that small regions can still be promised. It is less than `unused` when the system's
+    /// ceiling has fallen, or a cramped range has gaps between its large objects.
     pub(crate) fn free(&self) -> Bytes {
-        let large_area = self.memory.region_count() - self.large_start;
-        if large_area + self.memory.geometry.regions() < self.memory.region_count() {
-            return self.unused();
+        let geometry = self.memory.geometry;
+        let unused = self.limit.min(self.ceiling().hard).saturating_sub(self.used() + self.set_aside);
+        let lost = self.memory.region_count() - self.large_start + self.foreign_count;
+        if lost + geometry.regions() < self.memory.region_count() {
+            return unused;
         }
-        let below = self.large_start - 1 - self.small.count(0..self.small_end);
-        self.unused().min((self.memory.geometry.region * below).saturating_sub(self.set_aside))
+        unused.min((geometry.region * self.free_below(self.large_start)).saturating_sub(self.set_aside))
+    }
+
+    /// How many regions below `end` could become small.
+    fn free_below(&self, end: usize) -> usize {
+        let regions = self.lowest_free..end.min(self.large_start);
+        regions.len() - self.small.count(regions.clone()) - self.foreign.count(regions)
     }
 
     pub(crate) fn take_small(&mut self, attributes: Attributes) -> Option<RegionId> {
         if self.unused() == Bytes::ZERO {
             return None;
         }
-        let index = self.small.first_clear(self.lowest_free..self.large_start)?;
+        self.commit_ahead(self.memory.geometry.region);
+        let mut rest = self.lowest_free..self.large_start.min(self.committed_end);
+        let index = loop {
+            let index = self.small.first_clear(rest.clone())?;
+            rest.start = self.foreign.first_clear(index..rest.end)?;
+            if rest.start == index {
+                break index;
+            }
+        };
         self.lowest_free = index + 1;
         self.small_end = self.small_end.max(index + 1);
         self.occupy(RegionId(index), attributes);
         self.small.set_range::<false>(index..index + 1);
+        self.trim_to_limit();
         Some(RegionId(index))
     }
 
@@ -103,7 +140,7 @@ impl RegionPool {
         RegionId(self.small_end)
     }
 
-    /// Takes a free region at or above `large_floor`, which the limit has room for.
+    /// Takes a committed free region at or above `large_floor`, which the limit has room for.
     pub(super) fn take_large(&mut self, region: RegionId) {
         self.large_start = self.large_start.min(region.0);
         self.occupy(region, Attributes::LARGE);
@@ -157,72 +194,13 @@ impl RegionPool {
         regions
     }
 
-    /// Gives about `size` of free regions back to the system, highest first, or all that are resident.
-    pub(crate) fn trim(&mut self, size: Bytes) {
-        let target = self.resident().saturating_sub(size);
-        let mut end = self.memory.region_count();
-        while self.resident() > target {
-            let Some(last) = self.idle.last_set(end) else { return };
-            // Ending on a huge page's boundary avoids splitting it.
-            let wanted = (self.resident() - target).get().div_ceil(self.memory.geometry.region.get());
-            let lowest = self.huge_page((last + 1).saturating_sub(wanted)).start;
-            let first = (lowest..last).rev().take_while(|&index| self.idle.get(index)).last().unwrap_or(last);
-            let map = self.memory.map;
-            let run = Span { start: map.span(RegionId(first)).start, end: map.span(RegionId(last)).end };
-            // SAFETY: idle regions are free, and `&mut self` keeps them so.
-            unsafe { self.memory.discard(run) };
-            self.idle.clear_range::<false>(first..last + 1);
-            self.idle_count -= last + 1 - first;
-            end = first;
-        }
-    }
-
-    /// Counts the next huge page that small regions will need as resident, and returns it, if fewer than
-    /// `ahead` of those that come next are and `most` allows it.
-    pub(crate) fn plan_to_touch(&mut self, ahead: Bytes, most: Bytes) -> Option<Span> {
-        let page = self.huge_page(self.next_to_touch(ahead, most)?);
-        self.idle_count += page.len();
-        self.idle.set_range::<false>(page.clone());
-        Some(Span::new(self.memory.map.span(RegionId(page.start)).start, HUGE_PAGE))
-    }
-
-    /// The first region of that huge page.
-    pub(crate) fn next_to_touch(&self, ahead: Bytes, most: Bytes) -> Option<usize> {
-        let count = ahead.get() / self.memory.geometry.region.get();
-        if self.idle_count >= count || self.resident() + HUGE_PAGE > most.min(self.memory.geometry.limit) {
-            return None;
-        }
-        let index = self.idle.first_clear(self.small_end..self.large_start.min(self.small_end + count))?;
-        let page = self.huge_page(index);
-        (page.start == index && page.end <= self.large_start && self.idle.count(page) == 0).then_some(index)
-    }
-
     fn occupy(&mut self, region: RegionId, attributes: Attributes) {
         if !self.idle.get(region.0) {
-            let limit = self.memory.geometry.limit;
-            if self.resident() >= limit + SLACK {
-                self.trim(self.resident() - limit);
-            }
-            if self.resident() >= BIG_HEAP {
-                self.memory.use_huge_side_tables();
-            }
-            let page = self.huge_page(region.0);
-            let untouched =
-                [&self.small, &self.large, &self.idle].iter().all(|set| set.count(page.clone()) == 0);
-            let faulted = if untouched && page.start > 0 { page } else { region.0..region.0 + 1 };
-            self.idle_count += faulted.len();
-            self.idle.set_range::<false>(faulted);
+            self.note_first_touch(region.0);
         }
         self.idle.clear_range::<false>(region.0..region.0 + 1);
         self.idle_count -= 1;
         self.used += 1;
         self.memory.map.set(region, attributes);
-    }
-
-    /// The regions that share a huge page with region `index`.
-    fn huge_page(&self, index: usize) -> std::ops::Range<usize> {
-        let count = HUGE_PAGE.get() / self.memory.geometry.region.get();
-        let first = index - index % count;
-        first..(first + count).min(self.memory.region_count())
     }
 }

@@ -1,0 +1,224 @@
+//! How large a heap may be, given the limits that the system puts on its process.
+//!
+//! A container kills a process that goes past its limit, without refusing anything first. And a heap that
+//! took all that `ulimit -v` allows would leave nothing for `malloc`, or for its own next collection. So a
+//! heap measures what is left, the more often the less there is, and stops a little short.
+//!
+//! The measurement is of the whole process or container. So all that objects own outside the heap counts,
+//! as do the collector's queues, other heaps and other processes.
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use super::{Bytes, CHUNK};
+use crate::os;
+
+/// More than any heap, and small enough to add to.
+const UNLIMITED: Bytes = Bytes::new(1 << 60);
+/// The kernel cannot hand out fresh pages much faster than this, in bytes per microsecond.
+const FASTEST_GROWTH: usize = 8 << 10;
+const SHORTEST_WAIT: Duration = Duration::from_micros(200);
+const LONGEST_WAIT: Duration = Duration::from_millis(100);
+
+/// What puts a limit on memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LimitKind {
+    /// `ulimit -v`.
+    Addresses,
+    /// `ulimit -d`.
+    Data,
+    /// Strict overcommit, which limits what all processes together may map.
+    Commit,
+    /// A control group's `memory.max` and the swap space that it may use, past which the process is killed.
+    Container,
+    /// Its `memory.high`, or `memory.max` alone, past which the process is slowed down or swapped out.
+    Throttle,
+}
+
+/// A limit, and how much of it is used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the fields are named for what they are")]
+pub struct Limit {
+    pub kind: LimitKind,
+    pub size: Bytes,
+    pub used: Bytes,
+}
+
+/// Why the system lets a heap grow no further. It is shown as the cause and its remedy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shortage {
+    /// The process is about to reach a limit of this kind and size.
+    Near(LimitKind, Bytes),
+    /// The system refused memory.
+    Refused,
+}
+
+impl fmt::Display for Shortage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self::Near(kind, size) = *self else {
+            return f.write_str(
+                "the system refused more memory: keep less data, or raise its limits (`ulimit -v`, \
+                 `ulimit -l` if memory is locked, `vm.max_map_count`)",
+            );
+        };
+        let (owner, setting) = match kind {
+            LimitKind::Addresses => ("the process's address-space", "`ulimit -v`"),
+            LimitKind::Data => ("the process's data", "`ulimit -d`"),
+            LimitKind::Commit => ("the machine's commit", "`vm.overcommit_ratio`"),
+            LimitKind::Container | LimitKind::Throttle => ("the container's memory", "`memory.max`"),
+        };
+        write!(f, "{owner} limit of {size} is nearly used up: keep less data or raise that limit ({setting})")
+    }
+}
+
+/// What a heap takes of the two things that limits count.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Footprint {
+    /// The memory for objects that has been touched and not given back.
+    pub resident: Bytes,
+    /// That which is committed, touched or not.
+    pub committed: Bytes,
+    /// What the heap may suddenly need outside itself in its next collection.
+    pub pledged: Bytes,
+}
+
+/// The sizes that a heap's memory for objects should stay within.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ceiling {
+    /// Past this it reports that memory has run out.
+    pub hard: Bytes,
+    /// It goes past this only if its live data does.
+    pub soft: Bytes,
+    /// What sets `hard`.
+    pub cause: Option<Shortage>,
+    /// What the process could take at once, outside the heap.
+    pub spare: Bytes,
+}
+
+impl Default for Ceiling {
+    fn default() -> Self {
+        Self { hard: UNLIMITED, soft: UNLIMITED, cause: None, spare: UNLIMITED }
+    }
+}
+
+impl Ceiling {
+    /// The largest size that a heap with `live` bytes should fill before it collects. Garbage gets two
+    /// thirds of what is left, so collections come more often as the limit comes nearer, and the rest of
+    /// the process always has some room.
+    pub fn capacity_for(self, live: Bytes) -> Bytes {
+        let room = (self.soft.saturating_sub(live) / 3 * 2).max(live / 32).max(CHUNK);
+        (live + room).min(self.hard)
+    }
+
+    fn lower_to(&mut self, limit: Limit, heap: Footprint) {
+        let is_resident = matches!(limit.kind, LimitKind::Container | LimitKind::Throttle);
+        let held = if is_resident { heap.resident } else { heap.committed };
+        // For worklists, which grow with the heap, and for what the program takes before the next look.
+        let margin = (Bytes::mib(4) + held / 24 + limit.size / 128).min(limit.size / 8);
+        let (needed, size) = (limit.used + margin + heap.pledged, limit.size);
+        // Side tables and the margin take their share of any growth.
+        let most = (held + size.saturating_sub(needed) / 10 * 9).saturating_sub(needed.saturating_sub(size));
+        self.soft = self.soft.min(most);
+        if limit.kind != LimitKind::Throttle {
+            self.spare = self.spare.min(size.saturating_sub(limit.used));
+            if most < self.hard {
+                (self.hard, self.cause) = (most, Some(Shortage::Near(limit.kind, size)));
+            }
+        }
+    }
+}
+
+/// One heap's ceiling, and when to measure it again.
+#[derive(Debug)]
+pub struct Pressure {
+    ceiling: Ceiling,
+    /// The resident size at which to measure again.
+    next_size: Bytes,
+    /// `None` while there is no limit, so that nobody reads a clock.
+    next_time: Option<Instant>,
+}
+
+impl Pressure {
+    /// No ceiling, until the heap has `first_look` resident.
+    pub fn new(first_look: Bytes) -> Self {
+        Self { ceiling: Ceiling::default(), next_size: first_look, next_time: None }
+    }
+
+    /// The ceiling as last measured.
+    pub fn ceiling(&self) -> Ceiling {
+        self.ceiling
+    }
+
+    /// When the ceiling will be stale even if the heap does not grow, if there is a limit.
+    pub fn next_time(&self) -> Option<Instant> {
+        self.next_time
+    }
+
+    /// Whether to [`measure`](Self::measure) before the heap has `resident`.
+    #[inline]
+    pub fn is_due(&self, resident: Bytes) -> bool {
+        resident >= self.next_size || self.next_time.is_some_and(|time| Instant::now() >= time)
+    }
+
+    /// Asks the system, which takes about 0.1 ms under a limit. If it will not say, the last answer stands.
+    pub fn measure(&mut self, heap: Footprint) -> Ceiling {
+        let (mut ceiling, mut left) = (Ceiling::default(), None::<Bytes>);
+        let is_known = os::for_each_limit(&mut |limit| {
+            ceiling.lower_to(limit, heap);
+            let room = limit.size.saturating_sub(limit.used);
+            // A process may stay above a throttle for good, and must not then measure all the time.
+            let room = if limit.kind == LimitKind::Throttle { room.max(limit.size / 8) } else { room };
+            left = Some(left.map_or(room, |left| left.min(room)));
+        });
+        if is_known || left.is_some() || self.ceiling.cause == Some(Shortage::Refused) {
+            self.ceiling = ceiling;
+        }
+        let wait = |left: Bytes| Duration::from_micros((left.get() / FASTEST_GROWTH) as u64);
+        self.next_time = left.map(|left| Instant::now() + wait(left).clamp(SHORTEST_WAIT, LONGEST_WAIT));
+        self.next_size = heap.resident + (heap.resident / 32).max(CHUNK);
+        self.ceiling
+    }
+
+    /// Notes that the system refused to let the heap be larger than `size`, until the next measurement.
+    pub fn refused_at(&mut self, size: Bytes) {
+        let cause = self.ceiling.cause.or(Some(Shortage::Refused));
+        let (hard, soft) = (self.ceiling.hard.min(size), self.ceiling.soft.min(size));
+        self.ceiling = Ceiling { hard, soft, cause, spare: Bytes::ZERO };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The ceiling of a heap of `heap` MiB, beside `other` MiB, under limits that are given in MiB.
+    fn ceiling(limits: &[(LimitKind, usize)], heap: usize, other: usize) -> Ceiling {
+        let (mut ceiling, held) = (Ceiling::default(), Bytes::mib(heap));
+        for &(kind, size) in limits {
+            let limit = Limit { kind, size: Bytes::mib(size), used: held + Bytes::mib(other) };
+            ceiling.lower_to(limit, Footprint { resident: held, committed: held, pledged: Bytes::ZERO });
+        }
+        ceiling
+    }
+
+    #[test]
+    fn the_heap_gets_what_the_rest_of_the_process_leaves() {
+        let container = [(LimitKind::Container, 256)];
+        let hard = |heap, other| ceiling(&container, heap, other).hard.get() >> 20;
+        assert!((215..240).contains(&hard(10, 5)) && (215..240).contains(&hard(220, 15)));
+        assert!((30..50).contains(&hard(10, 200)));
+        assert!(hard(100, 155) < 100, "it must shrink when others have taken the margin");
+        assert_eq!(
+            ceiling(&container, 1, 1).cause,
+            Some(Shortage::Near(LimitKind::Container, Bytes::mib(256)))
+        );
+    }
+
+    #[test]
+    fn a_throttle_lowers_the_capacity_but_refuses_nothing() {
+        let throttled = ceiling(&[(LimitKind::Throttle, 200)], 100, 10);
+        assert_eq!((throttled.hard, throttled.cause), (UNLIMITED, None));
+        assert!(throttled.capacity_for(Bytes::mib(150)) < Bytes::mib(180));
+        assert!((Bytes::mib(305)..Bytes::mib(320)).contains(&throttled.capacity_for(Bytes::mib(300))));
+    }
+}

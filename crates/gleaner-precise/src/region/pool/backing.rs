@@ -1,0 +1,176 @@
+//! Getting memory for regions from the system, and giving it back.
+//!
+//! Invariants: regions that are in use or idle are committed, and so are enough free ones for the headroom
+//! and the reservations, so that what a safepoint has promised cannot be refused later. At most the limit
+//! and `SLACK` is resident.
+
+use std::ops::Range;
+
+use gleaner_core::memory::{
+    Bytes, CHUNK, Ceiling, CommitError, Footprint, LARGEST_STEP, Pressure, Shortage, Span, huge_page,
+};
+
+use super::RegionPool;
+use crate::region::memory::SMALL_PAGES;
+use crate::region::{Attributes, RegionId};
+
+/// Touching one region can make a whole huge page resident.
+const SLACK: Bytes = Bytes::mib(4);
+
+impl RegionPool {
+    pub(crate) fn pressure(&self) -> &Pressure {
+        &self.pressure
+    }
+
+    pub(crate) fn ceiling(&self) -> Ceiling {
+        self.pressure.ceiling()
+    }
+
+    /// What keeps the heap from growing, if it is the system and not the heap's own limit.
+    pub(crate) fn shortage(&self) -> Option<Shortage> {
+        self.ceiling().cause.filter(|_| self.ceiling().hard < self.memory.geometry.limit)
+    }
+
+    /// Asks the system how large the heap may be, given that its next collection may need `pledged` outside
+    /// it, and gives back the free memory beyond that.
+    pub(crate) fn measure_pressure(&mut self, pledged: Bytes) {
+        let (resident, committed) = (self.resident(), self.memory.arena.committed());
+        let Ceiling { hard, soft, .. } = self.pressure.measure(Footprint { resident, committed, pledged });
+        let promised = self.limit.min(self.used() + self.set_aside + self.headroom);
+        self.limit =
+            hard.round_down(self.memory.geometry.region).max(promised).min(self.memory.geometry.limit);
+        self.trim(resident.saturating_sub(soft));
+    }
+
+    /// Commits the lowest free regions: those that have been promised, and `more`. A refusal lowers the
+    /// ceiling to what there is. Returns whether there was none.
+    pub(crate) fn commit_ahead(&mut self, more: Bytes) -> bool {
+        let region = self.memory.geometry.region;
+        let wanted = (self.headroom + self.set_aside + more).min(self.limit.saturating_sub(self.used()));
+        while self.committed_end < self.large_start && region * self.free_below(self.committed_end) < wanted {
+            let chunk = self.group_of(self.committed_end, CHUNK);
+            match self.commit(self.span_of(&chunk)) {
+                Err(CommitError::Refused(_)) if self.idle_count > 0 => self.release_idle(self.resident()),
+                Err(CommitError::Refused(_)) => {
+                    self.pressure.refused_at(self.used() + region * self.free_below(self.committed_end));
+                    return false;
+                }
+                Ok(()) | Err(CommitError::Occupied(_)) => self.committed_end = chunk.end,
+            }
+        }
+        true
+    }
+
+    /// Commits the regions that a large object's `run` touches.
+    pub(in crate::region) fn commit_large(&mut self, run: Span) -> Result<(), CommitError> {
+        let mut outcome = self.commit(run);
+        if matches!(outcome, Err(CommitError::Refused(_))) && self.idle_count > 0 {
+            self.trim(self.resident());
+            outcome = self.commit(run);
+        }
+        if let Err(CommitError::Refused(_)) = outcome {
+            self.pressure.refused_at(self.used() + self.set_aside + self.headroom + run.size() / 2);
+        }
+        outcome
+    }
+
+    fn commit(&mut self, span: Span) -> Result<(), CommitError> {
+        let outcome = self.memory.commit(span);
+        if let Err(CommitError::Occupied(offsets)) = &outcome {
+            let region = self.memory.geometry.region.get();
+            let regions =
+                offsets.start.get() / region..self.memory.region_count().min(offsets.end.get() / region);
+            self.foreign_count += regions.len() - self.foreign.count(regions.clone());
+            self.foreign.set_range::<false>(regions);
+        }
+        outcome
+    }
+
+    /// Gives about `size` of free regions back to the system, highest first, or all that are resident.
+    pub(crate) fn trim(&mut self, size: Bytes) {
+        self.release_idle(size);
+        self.commit_ahead(Bytes::ZERO);
+    }
+
+    pub(in crate::region) fn trim_to_limit(&mut self) {
+        if self.resident() > self.limit + SLACK {
+            self.trim(self.resident() - self.limit);
+        }
+    }
+
+    fn release_idle(&mut self, size: Bytes) {
+        let (target, region) = (self.resident().saturating_sub(size), self.memory.geometry.region.get());
+        let mut end = self.memory.region_count();
+        while self.resident() > target {
+            let Some(last) = self.idle.last_set(end) else { return };
+            // Ending on a chunk's boundary avoids splitting a huge page.
+            let wanted = (self.resident() - target).get().div_ceil(region);
+            let lowest = self.group_of((last + 1).saturating_sub(wanted), CHUNK).start;
+            let first = (lowest..last).rev().take_while(|&index| self.idle.get(index)).last().unwrap_or(last);
+            self.idle.clear_range::<false>(first..last + 1);
+            self.idle_count -= last + 1 - first;
+            end = first;
+
+            // Addresses go back only in whole chunks, so the untouched regions on either side go along.
+            let is_untouched = |&index: &usize| {
+                !self.idle.get(index) && self.memory.map.get(RegionId(index)) == Attributes::FREE
+            };
+            let reach = LARGEST_STEP.get() / region;
+            let below = (0..first).rev().take(reach).take_while(is_untouched).count();
+            let above = (last + 1..self.memory.region_count()).take(reach).take_while(is_untouched).count();
+            let free = first - below..last + 1 + above;
+            self.committed_end = self.committed_end.min(self.group_of(free.start, CHUNK).start);
+            // SAFETY: the regions are free, and no longer count as committed.
+            unsafe { self.memory.release(self.span_of(&free)) };
+        }
+    }
+
+    /// Counts the next chunk that small regions will need as resident, and returns it, if fewer than
+    /// `ahead` of those that come next are and `most` allows it.
+    pub(crate) fn plan_to_touch(&mut self, ahead: Bytes, most: Bytes) -> Option<Span> {
+        let chunk = self.group_of(self.next_to_touch(ahead, most)?, CHUNK);
+        self.commit(self.span_of(&chunk)).ok()?;
+        self.idle_count += chunk.len();
+        self.idle.set_range::<false>(chunk.clone());
+        Some(self.span_of(&chunk))
+    }
+
+    /// The first region of that chunk.
+    pub(crate) fn next_to_touch(&self, ahead: Bytes, most: Bytes) -> Option<usize> {
+        let count = ahead.get() / self.memory.geometry.region.get();
+        if self.idle_count >= count || self.resident() + CHUNK > most.min(self.ceiling().soft).min(self.limit)
+        {
+            return None;
+        }
+        let index = self.idle.first_clear(self.small_end..self.large_start.min(self.small_end + count))?;
+        let chunk = self.group_of(index, CHUNK);
+        let is_whole = chunk.start == index && chunk.end <= self.large_start && !self.foreign.get(index);
+        (is_whole && self.idle.count(chunk) == 0).then_some(index)
+    }
+
+    /// Counts as idle what becomes resident with region `index`: itself, or its whole huge page.
+    pub(super) fn note_first_touch(&mut self, index: usize) {
+        let page = (self.memory.geometry.region * index >= SMALL_PAGES).then(huge_page).flatten();
+        let is_untouched = |page: &Range<usize>| {
+            [&self.small, &self.large, &self.idle].iter().all(|set| set.count(page.clone()) == 0)
+        };
+        let faulted =
+            page.map(|size| self.group_of(index, size)).filter(is_untouched).unwrap_or(index..index + 1);
+        self.idle_count += faulted.len();
+        self.idle.set_range::<false>(faulted);
+    }
+
+    /// The regions that share an aligned stretch of `size` with region `index`.
+    fn group_of(&self, index: usize, size: Bytes) -> Range<usize> {
+        let count = size.get().div_ceil(self.memory.geometry.region.get());
+        let first = index - index % count;
+        first..(first + count).min(self.memory.region_count())
+    }
+
+    fn span_of(&self, regions: &Range<usize>) -> Span {
+        Span::new(
+            self.memory.map.span(RegionId(regions.start)).start,
+            self.memory.geometry.region * regions.len(),
+        )
+    }
+}
