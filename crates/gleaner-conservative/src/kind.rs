@@ -1,22 +1,22 @@
 //! Kinds of object: how each is scanned, cleared and reclaimed.
 
 use std::ffi::{c_char, c_int, c_void};
+use std::fmt;
 use std::mem::transmute;
 
 use gleaner_core::memory::{Bytes, Table, Zeroable};
 use gleaner_core::os::MapError;
 use gleaner_core::sync::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use crate::mark::{CLIENT_PROCS, RESERVED_PROCS};
-use crate::{Descriptor, Heap, Locked, MarkContext};
+use crate::descriptor::{CLIENT_PROCS, Descriptor, RESERVED_PROCS};
+use crate::lock::Guard;
 
 pub(crate) const MOST_KINDS: usize = 1024;
 /// Displacements are below this.
 pub(crate) const DISPLACEMENTS: usize = 4096;
 
 /// Marks what an object refers to, given the object, a context, an opaque limit and an environment.
-pub type MarkProc =
-    unsafe extern "C" fn(*mut c_void, *mut MarkContext, *mut MarkContext, usize) -> *mut MarkContext;
+pub type MarkProc = unsafe extern "C" fn(*mut c_void, *mut c_void, *mut c_void, usize) -> *mut c_void;
 /// Hears that an object is about to be reclaimed, and returns non-zero to keep it.
 pub type DisclaimProc = unsafe extern "C-unwind" fn(*mut c_void) -> c_int;
 /// Writes a name of under 40 bytes for an object's type.
@@ -36,7 +36,7 @@ impl Kind {
     /// Holds no pointers, and lasts until it is freed.
     pub const UNCOLLECTABLE_LEAF: Self = Self(3);
     /// Has its descriptor in its last word.
-    pub(crate) const TYPED: Self = Self(4);
+    pub const TYPED: Self = Self(4);
 
     /// Its number.
     pub fn index(self) -> usize {
@@ -49,7 +49,40 @@ impl Kind {
     }
 }
 
-/// Relaxed, all: written under the lock, before the program can name the kind or a collection start.
+/// A request that goes beyond a fixed table.
+#[derive(Clone, Copy, Debug)]
+pub enum KindError {
+    /// No kind has this number.
+    Unknown(usize),
+    /// Every kind has been made.
+    TooManyKinds,
+    /// Every mark procedure has been made.
+    TooManyProcs,
+    /// This displacement is too large.
+    Displacement(usize),
+}
+
+impl fmt::Display for KindError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Unknown(index) => {
+                write!(f, "there is no object kind {}: make it before using it", index.cast_signed())
+            }
+            Self::TooManyKinds => write!(f, "a program can have at most {MOST_KINDS} kinds of object"),
+            Self::TooManyProcs => write!(
+                f,
+                "descriptors can name only {CLIENT_PROCS} mark procedures: share one, and tell its uses apart \
+                 by their environment"
+            ),
+            Self::Displacement(offset) => write!(
+                f,
+                "a displacement must be below {DISPLACEMENTS}, not {offset}: turn on interior pointers instead"
+            ),
+        }
+    }
+}
+
+/// Relaxed, all: written under the collector's lock, before the program can name the kind or a collection start.
 pub(crate) struct Traits {
     descriptor: AtomicUsize,
     adds_size: AtomicBool,
@@ -82,15 +115,11 @@ impl Traits {
         // SAFETY: the word is zero or a function of this type.
         unsafe { transmute(self.disclaim.load(Relaxed) as *const ()) }
     }
-
-    pub(crate) fn describe(&self) -> Option<DescribeProc> {
-        // SAFETY: the word is zero or a function of this type.
-        unsafe { transmute(self.describe.load(Relaxed) as *const ()) }
-    }
 }
 
-/// Relaxed, all: as for `Traits`.
-pub(crate) struct Kinds {
+/// The kinds, the mark procedures and the displacements.
+pub struct Kinds {
+    /// Relaxed, all: as for `Traits`.
     traits: Table<Traits>,
     count: AtomicUsize,
     procs: [AtomicUsize; CLIENT_PROCS],
@@ -135,12 +164,6 @@ impl Kinds {
         &self.traits[kind.index()]
     }
 
-    /// Costs nothing for the two commonest kinds, if they are known when compiling.
-    #[inline(always)]
-    pub(crate) fn is_cleared(&self, kind: Kind) -> bool {
-        kind == Kind::NORMAL || kind != Kind::LEAF && self.get(kind).is_cleared()
-    }
-
     pub(crate) fn proc(&self, index: usize) -> Option<MarkProc> {
         // SAFETY: the word is zero or a function of this type.
         unsafe { transmute(self.procs[index].load(Relaxed) as *const ()) }
@@ -154,73 +177,67 @@ impl Kinds {
     pub(crate) fn is_displacement(&self, offset: usize) -> bool {
         self.displacements.get(offset / 64).is_some_and(|word| word.load(Relaxed) >> (offset % 64) & 1 != 0)
     }
-}
 
-impl Heap {
-    /// The kind with this number. Aborts if there is none.
+    /// The kind with this number.
     #[inline]
-    pub fn kind(&self, index: usize) -> Kind {
-        if index >= self.kinds.count() {
-            self.host
-                .abort(format_args!("there is no object kind {}: make it before using it", index as isize));
-        }
-        Kind(index as u16)
+    pub fn by_number(&self, index: usize) -> Result<Kind, KindError> {
+        if index < self.count() { Ok(Kind(index as u16)) } else { Err(KindError::Unknown(index)) }
     }
-}
 
-impl Locked {
     /// Adds a kind whose objects are scanned by `descriptor`, plus their size if `adds_size`.
     ///
     /// # Safety
     /// The descriptor must suit every object of the kind, also when it is all zeros.
-    pub unsafe fn new_kind(&self, descriptor: Descriptor, adds_size: bool, cleared: bool) -> Kind {
-        self.heap.kinds.add(descriptor, adds_size, cleared).unwrap_or_else(|| {
-            self.heap.host.abort(format_args!("a program can have at most {MOST_KINDS} kinds of object"))
-        })
+    pub unsafe fn new_kind(
+        &self,
+        _: &Guard,
+        descriptor: Descriptor,
+        adds_size: bool,
+        cleared: bool,
+    ) -> Result<Kind, KindError> {
+        self.add(descriptor, adds_size, cleared).ok_or(KindError::TooManyKinds)
     }
 
     /// Installs a mark procedure at `index`, or at the next unused one, and returns the index.
     ///
     /// # Safety
     /// It must be safe to call on any thread, with the world stopped, for each object that names it.
-    pub unsafe fn set_mark_proc(&self, index: Option<usize>, proc: MarkProc) -> usize {
-        let kinds = &self.heap.kinds;
-        let index = index.unwrap_or_else(|| kinds.next_proc.fetch_add(1, Relaxed));
-        let Some(place) = kinds.procs.get(index) else {
-            self.heap.host.abort(format_args!(
-                "descriptors can name only {CLIENT_PROCS} mark procedures: share one, and tell its uses apart \
-                 by their environment"
-            ));
-        };
-        place.store(proc as usize, Relaxed);
-        index
+    pub unsafe fn set_mark_proc(
+        &self,
+        _: &Guard,
+        index: Option<usize>,
+        proc: MarkProc,
+    ) -> Result<usize, KindError> {
+        let index = index.unwrap_or_else(|| self.next_proc.fetch_add(1, Relaxed));
+        self.procs.get(index).ok_or(KindError::TooManyProcs)?.store(proc as usize, Relaxed);
+        Ok(index)
     }
 
     /// Has `proc` asked before each object of `kind` is reclaimed.
     ///
     /// # Safety
     /// It must be safe to call under the lock, on any object of the kind.
-    pub unsafe fn set_disclaim(&self, kind: Kind, proc: DisclaimProc, keeps_referents: bool) {
-        let traits = self.heap.kinds.get(kind);
+    pub unsafe fn set_disclaim(&self, _: &Guard, kind: Kind, proc: DisclaimProc, keeps_referents: bool) {
+        let traits = self.get(kind);
         traits.disclaim.store(proc as usize, Relaxed);
         traits.keeps_referents.store(keeps_referents || kind == Kind::UNCOLLECTABLE, Relaxed);
     }
 
-    /// Has `proc` name objects of `kind` in reports.
-    ///
-    /// # Safety
-    /// As for [`set_disclaim`](Self::set_disclaim).
-    pub unsafe fn set_describe(&self, kind: Kind, proc: Option<DescribeProc>) {
-        self.heap.kinds.get(kind).describe.store(proc.map_or(0, |proc| proc as usize), Relaxed);
+    /// Sets the procedure that names objects of `kind` in reports.
+    pub fn set_describe(&self, kind: Kind, proc: Option<DescribeProc>) {
+        self.get(kind).describe.store(proc.map_or(0, |proc| proc as usize), Relaxed);
+    }
+
+    /// The procedure that names objects of `kind` in reports.
+    pub fn describe(&self, kind: Kind) -> Option<DescribeProc> {
+        // SAFETY: the word is zero or what `set_describe` stored.
+        unsafe { transmute(self.get(kind).describe.load(Relaxed) as *const ()) }
     }
 
     /// Lets a pointer `offset` bytes into an object keep it alive even without interior pointers.
-    pub fn add_displacement(&self, offset: usize) {
-        let Some(word) = self.heap.kinds.displacements.get(offset / 64) else {
-            self.heap.host.abort(format_args!(
-                "a displacement must be below {DISPLACEMENTS}, not {offset}: turn on interior pointers instead"
-            ));
-        };
+    pub fn add_displacement(&self, _: &Guard, offset: usize) -> Result<(), KindError> {
+        let word = self.displacements.get(offset / 64).ok_or(KindError::Displacement(offset))?;
         word.fetch_or(1 << (offset % 64), Relaxed);
+        Ok(())
     }
 }

@@ -3,42 +3,48 @@
 //! This crate is internal to Gleaner: programs reach it through `libgc.so.1`. There is at most one
 //! [`Heap`] in a process, because it owns a signal and a thread-local word.
 //!
-//! **Memory** is one reservation of 16 KiB *blocks*. A *slab* is a row of blocks that holds either equal
-//! *cells* of one [`Kind`] or one large object. Two side bitmaps have a bit for each cell: *allocated*,
-//! and during a collection *unreached*, which starts as a copy of the first. Marking clears unreached
-//! bits, so one test rejects both a marked object and a stale pointer to a free cell.
+//! Each module uses only those that are listed after it:
 //!
-//! **Allocation** bumps through a *run* of free cells in a slab that the thread owns. Nothing is swept
-//! into free lists: reclaiming is one AND for 64 cells, and dead objects are never touched.
+//! | Module | Job |
+//! |---|---|
+//! | `heap` | Allocating and freeing for the program: when to collect or grow, and running finalizers. |
+//! | `collector` | The phases of a collection, stopping the world, and snapshots. |
+//! | `weak` | The tables of finalizers and links. |
+//! | `roots` | Static data, added ranges, stacks and thread-local variables. |
+//! | `threads` | The program's threads. |
+//! | `mark` | Tracing from roots, on one thread or several. |
+//! | `host` | What the heap asks of the interface that it serves. |
+//! | `cells` | Size classes, slabs, runs, sweeping and sizing. It knows nothing of threads or roots. |
+//! | `kind`, `descriptor`, `tuning`, `map`, `lock` | Small types that the rest share. |
 //!
-//! **A collection** stops threads by signal, at any instruction, and marks. Finalizers are ordered and
-//! memory is reclaimed after the restart, under the lock. That is sound because those steps act only on
-//! unreached cells, which no running thread can name.
+//! There are two locks. The *collector's lock* guards threads, roots and weak tables, and the program can
+//! hold it. The *allocation lock* guards the supply of slabs, and is all that allocation needs while the
+//! heap has room. A thread that needs both takes the collector's first.
 
-mod alloc;
-mod block;
-mod collect;
-mod debug;
-mod dump;
+mod cells;
+mod collector;
+mod descriptor;
 mod heap;
 mod host;
-mod inspect;
 mod kind;
 mod lock;
 mod map;
 mod mark;
-mod policy;
-mod sweep;
+mod roots;
+mod threads;
+mod tuning;
 mod weak;
-mod world;
 
-pub use alloc::allocate_quickly;
-pub use block::Object;
-pub use debug::{DEBUG_HEADER, Site};
-pub use heap::{Heap, Locked, Setup, StartError, Usage};
-pub use host::{Host, Notice, Toggle, Tuning};
-pub use kind::{DescribeProc, DisclaimProc, Kind, MarkProc};
-pub use lock::{Guard, lock};
-pub use mark::{Descriptor, MarkContext};
-pub use weak::{Finalizer, FinalizerProc, LinkError, Order, Strength};
-pub use world::Thread;
+pub use cells::{Cells, Object, SlabSummary, Usage, padded, set_padding};
+pub use collector::Locked;
+pub use descriptor::Descriptor;
+pub use heap::{Heap, StartError, allocate_quickly};
+pub use host::{Host, Notice, Setup};
+pub use kind::{DescribeProc, DisclaimProc, Kind, KindError, Kinds, MarkProc};
+pub use lock::{Guard, UnderLock, lock};
+pub use map::{AddrMap, shrink_if_sparse};
+pub use mark::MarkContext;
+pub use roots::StaticRoots;
+pub use threads::Thread;
+pub use tuning::Tuning;
+pub use weak::{Finalizer, FinalizerProc, LinkError, Links, Order, Strength};

@@ -1,7 +1,7 @@
-//! The one lock, which guards everything that is not on a fast path.
+//! A reentrant lock, and the collector's.
 //!
-//! It is reentrant, because single-threaded programs call the collector from its own callbacks. It is
-//! static, because programs take it before the heap exists.
+//! Locks are reentrant because programs call the collector from its own callbacks. The collector's is
+//! static because programs take it before the heap exists.
 
 use std::marker::PhantomData;
 
@@ -14,60 +14,103 @@ const FREE: u32 = 0;
 const HELD: u32 = 1;
 const AWAITED: u32 = 2;
 
-/// A refill holds the lock for far less time than it takes to sleep and wake.
+/// A refill holds its lock for far less time than it takes to sleep and wake.
 const SPINS: usize = 100;
 
-struct Lock {
+pub(crate) static COLLECTOR: Padded<Lock> = Padded(Lock::new());
+
+pub(crate) struct Lock {
     state: AtomicU32,
     /// Relaxed, both: only the holder writes them, and a thread finds its own id only if it wrote it.
     owner: AtomicUsize,
     depth: AtomicUsize,
 }
 
-static LOCK: Padded<Lock> =
-    Padded(Lock { state: AtomicU32::new(FREE), owner: AtomicUsize::new(0), depth: AtomicUsize::new(0) });
+/// Holds a lock until dropped.
+pub(crate) struct Held<'a>(&'a Lock, PhantomData<*const ()>);
 
-/// Holds the lock until dropped.
-pub struct Guard(PhantomData<*const ()>);
+impl Lock {
+    pub(crate) const fn new() -> Self {
+        Self { state: AtomicU32::new(FREE), owner: AtomicUsize::new(0), depth: AtomicUsize::new(0) }
+    }
 
-/// Waits for the lock. While it is held no other thread collects.
+    #[inline]
+    pub(crate) fn acquire(&self) -> Held<'_> {
+        let me = os::thread_pointer().bits();
+        if self.owner.load(Relaxed) != me {
+            if !self.try_to_take() {
+                self.wait();
+            }
+            self.owner.store(me, Relaxed);
+        }
+        self.depth.store(self.depth.load(Relaxed) + 1, Relaxed);
+        Held(self, PhantomData)
+    }
+
+    /// Acquire, here and in `wait`, pairs with the Release in `drop`.
+    #[inline]
+    fn try_to_take(&self) -> bool {
+        self.state.compare_exchange(FREE, HELD, Acquire, Relaxed).is_ok()
+    }
+
+    #[cold]
+    fn wait(&self) {
+        for _ in 0..SPINS {
+            if self.state.load(Relaxed) == FREE && self.try_to_take() {
+                return;
+            }
+            spin_loop();
+        }
+        let _errno = os::SavedErrno::new();
+        while self.state.swap(AWAITED, Acquire) != FREE {
+            os::sleep_while(&self.state, AWAITED, None);
+        }
+    }
+
+    /// Makes up for a wake-up that a thread may have taken with it when it was stopped.
+    pub(crate) fn wake_waiters(&self) {
+        os::wake_all(&self.state);
+    }
+
+    #[inline]
+    pub(crate) fn is_held_here(&self) -> bool {
+        self.owner.load(Relaxed) == os::thread_pointer().bits()
+    }
+
+    /// Takes back a hold that was forgotten. Aborts if the calling thread does not hold the lock.
+    ///
+    /// # Safety
+    /// If this thread holds the lock, it must have forgotten a hold that it has not taken back.
+    pub(crate) unsafe fn recover(&self) -> Held<'_> {
+        if !self.is_held_here() {
+            fatal::abort(format_args!("the allocation lock was released by a thread that does not hold it"));
+        }
+        Held(self, PhantomData)
+    }
+}
+
+impl Drop for Held<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        let lock = self.0;
+        let depth = lock.depth.load(Relaxed) - 1;
+        lock.depth.store(depth, Relaxed);
+        if depth == 0 {
+            lock.owner.store(0, Relaxed);
+            if lock.state.swap(FREE, Release) == AWAITED {
+                os::wake_one(&lock.state);
+            }
+        }
+    }
+}
+
+/// Holds the collector's lock until dropped.
+pub struct Guard(Held<'static>);
+
+/// Waits for the collector's lock. While it is held no other thread collects.
+#[inline]
 pub fn lock() -> Guard {
-    let me = os::thread_pointer().bits();
-    if LOCK.owner.load(Relaxed) != me {
-        if !try_to_take() {
-            wait();
-        }
-        LOCK.owner.store(me, Relaxed);
-    }
-    LOCK.depth.store(LOCK.depth.load(Relaxed) + 1, Relaxed);
-    Guard(PhantomData)
-}
-
-/// Acquire, here and in `wait`, pairs with the Release in `drop`.
-fn try_to_take() -> bool {
-    LOCK.state.compare_exchange(FREE, HELD, Acquire, Relaxed).is_ok()
-}
-
-#[cold]
-fn wait() {
-    for _ in 0..SPINS {
-        if LOCK.state.load(Relaxed) == FREE && try_to_take() {
-            return;
-        }
-        spin_loop();
-    }
-    while LOCK.state.swap(AWAITED, Acquire) != FREE {
-        os::sleep_while(&LOCK.state, AWAITED, None);
-    }
-}
-
-/// Makes up for a wake-up that a thread may have taken with it into a long suspension.
-pub(crate) fn wake_waiters() {
-    os::wake_all(&LOCK.state);
-}
-
-pub(crate) fn is_held_here() -> bool {
-    LOCK.owner.load(Relaxed) == os::thread_pointer().bits()
+    Guard(COLLECTOR.acquire())
 }
 
 impl Guard {
@@ -76,27 +119,32 @@ impl Guard {
     /// # Safety
     /// If this thread holds the lock, it must have forgotten a guard that it has not taken back.
     pub unsafe fn recover() -> Self {
-        if !is_held_here() {
-            fatal::abort(format_args!("the allocation lock was released by a thread that does not hold it"));
-        }
-        Self(PhantomData)
+        // SAFETY: a guard is a hold of this lock, and the caller forgot one.
+        Self(unsafe { COLLECTOR.recover() })
     }
 
     /// Whether the thread already held the lock when it took this guard.
     pub(crate) fn is_nested(&self) -> bool {
-        LOCK.depth.load(Relaxed) > 1
+        self.0.0.depth.load(Relaxed) > 1
     }
 }
 
-impl Drop for Guard {
-    fn drop(&mut self) {
-        let depth = LOCK.depth.load(Relaxed) - 1;
-        LOCK.depth.store(depth, Relaxed);
-        if depth == 0 {
-            LOCK.owner.store(0, Relaxed);
-            if LOCK.state.swap(FREE, Release) == AWAITED {
-                os::wake_one(&LOCK.state);
-            }
-        }
+/// A value that the collector's lock guards.
+#[derive(Default)]
+pub struct UnderLock<T>(T);
+
+// SAFETY: `get` lends the value only while a guard lasts, and one thread at a time has guards.
+unsafe impl<T: Send> Sync for UnderLock<T> {}
+
+impl<T> UnderLock<T> {
+    /// Puts `value` under the lock.
+    pub const fn new(value: T) -> Self {
+        Self(value)
+    }
+
+    /// The value.
+    #[inline]
+    pub fn get<'a>(&'a self, _: &'a Guard) -> &'a T {
+        &self.0
     }
 }

@@ -13,9 +13,11 @@ use hashbrown::{DefaultHashBuilder, HashMap};
 /// Tables of up to this many entries are not worth shrinking.
 const SMALL: usize = 1024;
 
-pub(crate) type AddrMap<V> = HashMap<Addr, V, DefaultHashBuilder, Mapped>;
+/// A hash table whose keys are addresses.
+pub type AddrMap<V> = HashMap<Addr, V, DefaultHashBuilder, Mapped>;
 
-pub(crate) fn shrink_if_sparse<V>(map: &mut AddrMap<V>) {
+/// Gives back the memory of a table that has lost most of its entries.
+pub fn shrink_if_sparse<V>(map: &mut AddrMap<V>) {
     let room = map.allocation_size() / (size_of::<(Addr, V)>() + 1);
     if room > SMALL.max(8 * map.len()) {
         map.shrink_to(2 * map.len());
@@ -25,7 +27,7 @@ pub(crate) fn shrink_if_sparse<V>(map: &mut AddrMap<V>) {
 /// Keeps each allocation's `Mapping` in a header just before it. A refusal aborts with its cause, since a
 /// table that a collection is changing cannot be left as it was.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Mapped;
+pub struct Mapped;
 
 const HEADER: Bytes = Bytes::new(64);
 

@@ -2,11 +2,12 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
-use gleaner_conservative::{Heap, Kind, Object, allocate_quickly};
+use gleaner_conservative::{Kind, Object, allocate_quickly, padded};
 use gleaner_core::memory::{Addr, Bytes};
 use gleaner_core::sync::{AtomicUsize, Ordering::Relaxed};
 
 use crate::callbacks::GC_oom_fn;
+use crate::messages::{complain, or_abort};
 use crate::settings::GC_non_gc_bytes;
 use crate::start::{heap, joined_heap};
 
@@ -40,11 +41,11 @@ extern "C-unwind" fn allocate_slowly(size: Bytes, kind: Kind) -> Addr {
 
 #[inline]
 pub(crate) fn kind(index: c_int) -> Kind {
-    heap().kind(index as usize)
+    or_abort(heap().cells().kinds().by_number(index as usize))
 }
 
 fn size_of_cell(address: Addr) -> Bytes {
-    heap().cell_at(address).map_or(Bytes::ZERO, |cell| cell.size)
+    heap().cells().cell_at(address).map_or(Bytes::ZERO, |cell| cell.size)
 }
 
 macro_rules! allocators {
@@ -92,7 +93,7 @@ extern "C-unwind" fn GC_generic_malloc_many(cell: Bytes, index: c_int, list: &At
 #[unsafe(no_mangle)]
 extern "C-unwind" fn GC_malloc_many(size: Bytes) -> Addr {
     let (heap, list) = (joined_heap(), AtomicUsize::new(0));
-    heap.allocate_list(Kind::NORMAL, Heap::padded(Kind::NORMAL, size), &list);
+    heap.allocate_list(Kind::NORMAL, padded(Kind::NORMAL, size), &list);
     Addr::exposed(list.into_inner())
 }
 
@@ -161,8 +162,23 @@ unsafe extern "C-unwind" fn GC_strndup(text: *const c_char, longest: usize) -> A
     unsafe { copy_string(text, longest, |size| allocate(Kind::LEAF, size)) }
 }
 
+/// The object that the program was given at `address`. Otherwise it says on standard error that the
+/// address was passed to `operation`.
+#[inline]
+fn object_to_change(address: Addr, operation: &str) -> Option<Object> {
+    let cells = heap().cells();
+    let problem = match cells.cell_at(address) {
+        None => "it is not in an object of the collected heap",
+        Some(cell) if !cells.is_in_use(cell) => "it is already free",
+        Some(cell) if cell.start != address => "it is not the start of an object",
+        object => return object,
+    };
+    complain(format_args!("ignored {operation} of {address:?}: {problem}"));
+    None
+}
+
 /// # Safety
-/// As for [`Heap::free`].
+/// As for `Heap::free`.
 #[inline]
 pub(crate) unsafe fn free_object(object: Object) {
     if object.kind.is_uncollectable() {
@@ -177,7 +193,7 @@ pub(crate) unsafe fn free_object(object: Object) {
 #[inline]
 pub(crate) unsafe fn free(address: Addr) {
     if address != Addr::NULL
-        && let Some(object) = heap().object_to_change(address, "GC_free")
+        && let Some(object) = object_to_change(address, "GC_free")
     {
         // SAFETY: the caller's promise.
         unsafe { free_object(object) }
@@ -191,7 +207,14 @@ pub(crate) unsafe fn resize(address: Addr, size: Bytes) -> Addr {
         return allocate(Kind::NORMAL, size);
     }
     let heap = heap();
-    let Some(object) = heap.object_to_resize(address, "GC_realloc") else { return Addr::NULL };
+    let Some(object) = object_to_change(address, "GC_realloc") else { return Addr::NULL };
+    // Its descriptor is in its last word, so it would lose that and with it all that it refers to.
+    if object.kind == Kind::TYPED {
+        complain(format_args!(
+            "ignored GC_realloc of {address:?}: it is explicitly typed. Allocate another and copy it."
+        ));
+        return Addr::NULL;
+    }
     // SAFETY: the caller's promise, and an object from the out-of-memory function has the size asked for.
     unsafe {
         if size == Bytes::ZERO {

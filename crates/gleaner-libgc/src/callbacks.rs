@@ -47,6 +47,18 @@ impl<F: Copy> Callback<F> {
     }
 }
 
+impl Callback<extern "C-unwind" fn()> {
+    pub(crate) fn call(&self) {
+        self.get().inspect(|callback| callback());
+    }
+}
+
+impl<T: Copy> Callback<extern "C-unwind" fn(T)> {
+    pub(crate) fn tell(&self, argument: T) {
+        self.get().inspect(|callback| callback(argument));
+    }
+}
+
 /// The functions have safe types because installing one is the promise that it may be called as the
 /// header says.
 macro_rules! callbacks {

@@ -12,11 +12,11 @@ use crate::settings::{GC_all_interior_pointers, is_on};
 use crate::start::existing_heap;
 
 fn is_in_heap(address: Addr) -> bool {
-    existing_heap().is_some_and(|heap| heap.contains(address))
+    existing_heap().is_some_and(|heap| heap.cells().contains(address))
 }
 
 pub(crate) fn base(address: Addr) -> Option<Addr> {
-    Some(existing_heap()?.object_at(address)?.start)
+    Some(existing_heap()?.cells().object_at(address)?.start)
 }
 
 #[unsafe(no_mangle)]
@@ -37,8 +37,9 @@ fn check_same_object(first: Addr, second: Addr) -> Addr {
 }
 
 fn check_displacement(address: Addr) -> Addr {
-    let is_valid =
-        |heap: &gleaner_conservative::Heap| heap.is_recognised(address, is_on(&GC_all_interior_pointers));
+    let is_valid = |heap: &gleaner_conservative::Heap| {
+        heap.cells().is_recognised(address, is_on(&GC_all_interior_pointers))
+    };
     if is_in_heap(address) && !existing_heap().is_some_and(is_valid) {
         GC_is_valid_displacement_print_proc.get().inspect(|report| report(address));
     }

@@ -35,7 +35,7 @@ extern "C-unwind" fn GC_try_to_collect(stop: extern "C-unwind" fn() -> c_int) ->
 
 #[unsafe(no_mangle)]
 extern "C" fn GC_expand_hp(size: Bytes) -> c_int {
-    started_heap().lock().expand(size).into()
+    started_heap().expand(size).into()
 }
 
 #[unsafe(no_mangle)]

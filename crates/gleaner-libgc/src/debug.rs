@@ -2,14 +2,14 @@
 
 use std::ffi::{c_char, c_int};
 
-use gleaner_conservative::{DEBUG_HEADER, Kind, Site};
+use gleaner_conservative::Kind;
 use gleaner_core::memory::{Addr, Bytes};
 use gleaner_core::sync::Ordering::Relaxed;
 
 use crate::allocate::{self, copy_string, deliver, free_object, kind};
-use crate::kinds::allocate_with_type;
+use crate::guards::{self, DEBUG_HEADER, Site};
+use crate::kinds::{add_displacement, allocate_with_type};
 use crate::settings::GC_gcj_debug_kind;
-use crate::start::{heap, joined_heap};
 
 const NOWHERE: Site = Site { file: std::ptr::null(), line: 0 };
 
@@ -22,10 +22,10 @@ extern "C" fn GC_get_debug_header_size() -> Bytes {
 }
 
 /// # Safety
-/// As for `Heap::allocate_guarded`.
+/// As for `guards::allocate`.
 unsafe fn allocate(kind: Kind, size: Bytes, site: Site) -> Addr {
     // SAFETY: the caller's promise.
-    deliver(unsafe { joined_heap().allocate_guarded(kind, size, site) }, kind, size)
+    deliver(unsafe { guards::allocate(kind, size, site) }, kind, size)
 }
 
 /// # Safety
@@ -36,7 +36,7 @@ unsafe fn resize(address: Addr, size: Bytes, site: Site) -> Addr {
         if address == Addr::NULL {
             return allocate(Kind::NORMAL, size, site);
         }
-        let Some((cell, old_size)) = heap().check_guarded(address) else {
+        let Some((cell, old_size)) = guards::check(address) else {
             return allocate::resize(address, size);
         };
         let moved = if size == Bytes::ZERO { Addr::NULL } else { allocate(cell.kind, size, site) };
@@ -95,7 +95,7 @@ unsafe extern "C-unwind" fn GC_debug_realloc_replacement(address: Addr, size: By
 unsafe extern "C" fn GC_debug_free(address: Addr) {
     // SAFETY: the header.
     unsafe {
-        match heap().check_guarded(address) {
+        match guards::check(address) {
             Some((cell, _)) => free_object(cell),
             None => allocate::free(address),
         }
@@ -104,7 +104,6 @@ unsafe extern "C" fn GC_debug_free(address: Addr) {
 
 #[unsafe(no_mangle)]
 extern "C" fn GC_debug_register_displacement(offset: usize) {
-    let heap = heap().lock();
-    heap.add_displacement(offset);
-    heap.add_displacement(offset + DEBUG_HEADER.get());
+    add_displacement(offset);
+    add_displacement(offset + DEBUG_HEADER.get());
 }

@@ -3,43 +3,18 @@
 use std::ffi::{CStr, c_int};
 use std::fmt;
 
-use gleaner_conservative::{Host, Locked, Notice, Setup, Toggle, Tuning};
+use gleaner_conservative::{Host, Notice, Setup, Tuning};
 use gleaner_core::memory::{Addr, Span};
 use gleaner_core::sync::{AtomicUsize, Ordering::Relaxed};
 
-use crate::callbacks::{self, Callback};
-use crate::{messages, settings, start, statistics};
-
-/// `GC_EventType`.
-#[derive(Clone, Copy)]
-enum Event {
-    Start,
-    MarkStart,
-    MarkEnd,
-    ReclaimStart,
-    ReclaimEnd,
-    End,
-    PreStopWorld,
-    PostStopWorld,
-    PreStartWorld,
-    PostStartWorld,
-    ThreadSuspended,
-    ThreadUnsuspended,
-}
+use crate::events::{self, EventType};
+use crate::{callbacks, guards, messages, settings, start, toggles};
 
 pub(crate) struct Program;
 
-fn call(callback: &Callback<extern "C-unwind" fn()>) {
-    callback.get().inspect(|callback| callback());
-}
-
-fn tell<T: Copy>(callback: &Callback<extern "C-unwind" fn(T)>, argument: T) {
-    callback.get().inspect(|callback| callback(argument));
-}
-
 impl Host for Program {
-    fn start(&self, heap: &Locked) -> Setup {
-        start::set_up(heap)
+    fn start(&self) -> Setup {
+        start::set_up()
     }
 
     fn tuning(&self) -> Tuning {
@@ -50,39 +25,20 @@ impl Host for Program {
         &settings::GC_stackbottom
     }
 
-    fn notice(&self, notice: Notice<'_>) {
-        let event = |event: Event| tell(&callbacks::ON_COLLECTION_EVENT, event as c_int);
-        let thread_event = |event: Event, id| {
-            _ = callbacks::ON_THREAD_EVENT.get().inspect(|callback| callback(event as c_int, id))
-        };
+    fn notice(&self, notice: Notice) {
         match notice {
-            Notice::Started => {
-                event(Event::Start);
-                call(&callbacks::ON_START);
-            }
-            Notice::Stopping => event(Event::PreStopWorld),
-            Notice::ThreadStopped(id) => thread_event(Event::ThreadSuspended, id),
-            Notice::Stopped => event(Event::PostStopWorld),
-            Notice::MarkStarted => event(Event::MarkStart),
-            Notice::MarkEnded => {
-                settings::GC_gc_no.fetch_add(1, Relaxed);
-                event(Event::MarkEnd);
-            }
-            Notice::Restarting => event(Event::PreStartWorld),
-            Notice::ThreadResumed(id) => thread_event(Event::ThreadUnsuspended, id),
-            Notice::Restarted => event(Event::PostStartWorld),
-            Notice::ReclaimStarted => event(Event::ReclaimStart),
+            Notice::ThreadStopped(id) => events::raise_for_thread(EventType::ThreadSuspended, id),
+            Notice::ThreadResumed(id) => events::raise_for_thread(EventType::ThreadUnsuspended, id),
             Notice::FinalizationCycle(object) => {
                 messages::warn(c"GC Warning: Finalization cycle involving %p\n", object.bits());
             }
-            Notice::FinalizerQueued(object) => tell(&callbacks::ON_FINALIZER_QUEUED, object),
-            Notice::ReclaimEnded => event(Event::ReclaimEnd),
-            Notice::Ended(collection) => {
-                statistics::record(collection);
-                event(Event::End);
+            Notice::FinalizerQueued(object) => callbacks::ON_FINALIZER_QUEUED.tell(object),
+            Notice::Sweeping => {
+                toggles::drop_dead();
+                guards::before_sweep();
             }
-            Notice::FinalizersDue => call(&callbacks::GC_finalizer_notifier),
-            Notice::Resized(size) => tell(&callbacks::GC_on_heap_resize, size),
+            Notice::Freeing(object) => guards::forget(object),
+            Notice::FinalizersDue => callbacks::GC_finalizer_notifier.call(),
             Notice::Helpers(count) => settings::GC_parallel.store(count as c_int, Relaxed),
             Notice::Exhausted(size, Some(shortage)) => messages::with_c_string(
                 format_args!("GC Warning: Out of memory in a heap of %lu MiB, because {shortage}.\n"),
@@ -95,8 +51,12 @@ impl Host for Program {
         }
     }
 
+    fn for_each_root(&self, visit: &mut dyn FnMut(Addr)) {
+        toggles::for_each_strong(visit);
+    }
+
     fn push_roots(&self) {
-        call(&callbacks::GC_push_other_roots);
+        callbacks::GC_push_other_roots.call();
     }
 
     fn wants_segment(&self, library: &CStr, segment: Span) -> bool {
@@ -111,16 +71,5 @@ impl Host for Program {
 
     fn abort(&self, reason: fmt::Arguments<'_>) -> ! {
         messages::abort(reason)
-    }
-
-    fn toggle(&self, object: Addr) -> Toggle {
-        match callbacks::TOGGLE.get().map_or(0, |decide| decide(object)) {
-            0 => Toggle::Drop,
-            1 => Toggle::Strong,
-            2 => Toggle::Weak,
-            other => {
-                messages::abort(format_args!("the toggle-reference function returned {other}, not 0, 1 or 2"))
-            }
-        }
     }
 }

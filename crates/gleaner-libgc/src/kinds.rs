@@ -4,13 +4,14 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::sync::OnceLock;
 
 use gleaner_conservative::{
-    DEBUG_HEADER, DescribeProc, Descriptor, DisclaimProc, FinalizerProc, Kind, MarkContext, MarkProc,
+    DescribeProc, Descriptor, DisclaimProc, FinalizerProc, Kind, Kinds, MarkContext, MarkProc, lock,
 };
 use gleaner_core::memory::{Addr, Bytes};
 use gleaner_core::sync::Ordering::Relaxed;
 
 use crate::allocate::{allocate, deliver, kind};
-use crate::messages::abort;
+use crate::guards::DEBUG_HEADER;
+use crate::messages::{abort, or_abort};
 use crate::settings::{GC_find_leak, GC_gcj_debug_kind, GC_gcj_kind, is_on};
 use crate::start::{heap, joined_heap, started_heap};
 
@@ -18,6 +19,14 @@ use crate::start::{heap, joined_heap, started_heap};
 const FREE_LISTS: usize = 129;
 /// Set in the first word of a finalized object, which otherwise points to its closure.
 const HAS_CLOSURE: usize = 1;
+
+fn kinds() -> &'static Kinds {
+    heap().cells().kinds()
+}
+
+pub(crate) fn add_displacement(offset: usize) {
+    or_abort(kinds().add_displacement(&lock(), offset));
+}
 
 /// Defines each function under two names, since the lock is reentrant.
 macro_rules! with_or_without_lock {
@@ -37,12 +46,12 @@ with_or_without_lock! {
 
     fn GC_new_kind, GC_new_kind_inner(_lists: Addr, descriptor: Descriptor, adds_size: c_int, cleared: c_int) -> c_uint {
         // SAFETY: the header.
-        unsafe { heap().lock().new_kind(descriptor, adds_size != 0, cleared != 0) }.index() as c_uint
+        or_abort(unsafe { kinds().new_kind(&lock(), descriptor, adds_size != 0, cleared != 0) }).index() as c_uint
     }
 
     fn GC_new_proc, GC_new_proc_inner(proc: MarkProc) -> c_uint {
         // SAFETY: the header.
-        unsafe { heap().lock().set_mark_proc(None, proc) as c_uint }
+        or_abort(unsafe { kinds().set_mark_proc(&lock(), None, proc) }) as c_uint
     }
 }
 
@@ -60,7 +69,7 @@ unsafe extern "C" fn GC_mark_and_push(
 
 #[unsafe(no_mangle)]
 extern "C" fn GC_get_kind_and_size(address: Addr, size: Option<&mut Bytes>) -> c_int {
-    let Some(cell) = heap().cell_at(address) else {
+    let Some(cell) = heap().cells().cell_at(address) else {
         abort(format_args!("GC_get_kind_and_size was given {address:?}, which is not in the heap"));
     };
     if let Some(size) = size {
@@ -70,9 +79,8 @@ extern "C" fn GC_get_kind_and_size(address: Addr, size: Option<&mut Bytes>) -> c
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn GC_register_describe_type_fn(index: c_int, proc: Option<DescribeProc>) {
-    // SAFETY: the header.
-    unsafe { heap().lock().set_describe(kind(index), proc) }
+extern "C" fn GC_register_describe_type_fn(index: c_int, proc: Option<DescribeProc>) {
+    kinds().set_describe(kind(index), proc);
 }
 
 #[unsafe(no_mangle)]
@@ -108,15 +116,15 @@ unsafe extern "C-unwind" fn GC_calloc_explicitly_typed(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn GC_init_gcj_malloc(index: c_int, proc: Option<MarkProc>) {
-    let heap = started_heap().lock();
+    let (kinds, lock) = (started_heap().cells().kinds(), lock());
     if is_on(&GC_gcj_kind) {
         return;
     }
     // SAFETY: by the header, a type's descriptor is its second word, and the procedure takes debug objects.
-    let (plain, debug) = unsafe {
-        proc.inspect(|&proc| _ = heap.set_mark_proc(Some(index as usize), proc));
+    let [plain, debug] = unsafe {
+        proc.inspect(|&proc| _ = or_abort(kinds.set_mark_proc(&lock, Some(index as usize), proc)));
         let debug = Descriptor::procedure(index as usize, 1);
-        (heap.new_kind(Descriptor::in_type(Bytes::WORD), false, true), heap.new_kind(debug, false, true))
+        [Descriptor::in_type(Bytes::WORD), debug].map(|it| or_abort(kinds.new_kind(&lock, it, false, true)))
     };
     GC_gcj_debug_kind.store(debug.index() as c_int, Relaxed);
     GC_gcj_kind.store(plain.index() as c_int, Relaxed);
@@ -149,7 +157,7 @@ gcj_allocators!(GC_gcj_malloc, GC_gcj_malloc_ignore_off_page);
 unsafe extern "C" fn GC_register_disclaim_proc(index: c_int, proc: DisclaimProc, keeps_referents: c_int) {
     if !is_on(&GC_find_leak) {
         // SAFETY: the header.
-        unsafe { heap().lock().set_disclaim(kind(index), proc, keeps_referents != 0) }
+        unsafe { kinds().set_disclaim(&lock(), kind(index), proc, keeps_referents != 0) }
     }
 }
 
@@ -174,16 +182,16 @@ unsafe extern "C-unwind" fn run_closure(cell: *mut c_void) -> c_int {
 fn finalized_kind() -> Kind {
     static KIND: OnceLock<Kind> = OnceLock::new();
     KIND.get().copied().unwrap_or_else(|| {
-        let heap = started_heap().lock();
+        let (kinds, lock) = (started_heap().cells().kinds(), lock());
         *KIND.get_or_init(|| {
             for offset in [Bytes::WORD.get(), HAS_CLOSURE, DEBUG_HEADER.get() + HAS_CLOSURE] {
-                heap.add_displacement(offset);
+                add_displacement(offset);
             }
             // SAFETY: scanning every word suits any object, and `run_closure` suits those of this kind.
             unsafe {
-                let kind = heap.new_kind(Descriptor::NOTHING, true, true);
+                let kind = or_abort(kinds.new_kind(&lock, Descriptor::NOTHING, true, true));
                 if !is_on(&GC_find_leak) {
-                    heap.set_disclaim(kind, run_closure, true);
+                    kinds.set_disclaim(&lock, kind, run_closure, true);
                 }
                 kind
             }

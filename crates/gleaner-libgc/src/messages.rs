@@ -34,6 +34,19 @@ pub(crate) fn log(text: fmt::Arguments<'_>) {
     print_line(LOG.load(Relaxed), text);
 }
 
+/// Tells the user of a mistake that the program survives.
+#[cold]
+pub(crate) fn complain(message: fmt::Arguments<'_>) {
+    let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
+    os::write_line(format_args!("gleaner: {message}"));
+}
+
+/// Ends the process if the program asked for something impossible.
+#[inline]
+pub(crate) fn or_abort<T>(outcome: Result<T, impl fmt::Display>) -> T {
+    outcome.unwrap_or_else(|error| abort(format_args!("{error}")))
+}
+
 /// `format` takes one word.
 pub(crate) fn warn(format: &CStr, argument: usize) {
     callbacks::ON_WARNING.get().inspect(|warn| warn(format.as_ptr(), argument));

@@ -2,8 +2,10 @@
 
 use std::ffi::c_int;
 
+use gleaner_conservative::lock;
 use gleaner_core::memory::{Addr, Bytes, Span};
 
+use crate::kinds::add_displacement;
 use crate::start::{heap, started_heap};
 
 pub(crate) extern "C-unwind" fn push_stacks() {
@@ -13,37 +15,38 @@ pub(crate) extern "C-unwind" fn push_stacks() {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn GC_add_roots(start: Addr, end: Addr) {
     // SAFETY: the header.
-    unsafe { started_heap().lock().add_roots(Span { start, end }) }
+    unsafe { started_heap().lock().static_roots().add(Span { start, end }) }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn GC_remove_roots(start: Addr, end: Addr) {
-    heap().lock().remove_roots(Span { start, end });
+    heap().lock().static_roots().remove(Span { start, end });
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn GC_clear_roots() {
-    started_heap().lock().clear_roots();
+    started_heap().lock().static_roots().clear();
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn GC_exclude_static_roots(start: Addr, end: Addr) {
-    heap().lock().exclude_roots(Span { start, end });
+    heap().lock().static_roots().exclude(Span { start, end });
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn GC_clear_exclusion_table() {
-    heap().lock().clear_exclusions();
+    heap().lock().static_roots().clear_exclusions();
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn GC_is_tmp_root(address: Addr) -> c_int {
-    heap().lock().is_library_data(address).into()
+    let collector = heap().lock();
+    collector.static_roots().segments().iter().any(|data| (data.start..data.end).contains(&address)).into()
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn GC_register_displacement(offset: usize) {
-    heap().lock().add_displacement(offset);
+    add_displacement(offset);
 }
 
 #[unsafe(no_mangle)]
@@ -71,7 +74,7 @@ extern "C" fn GC_push_finalizer_structures() {}
 
 #[unsafe(no_mangle)]
 extern "C" fn GC_is_marked(address: Addr) -> c_int {
-    heap().is_marked(address).into()
+    heap().cells().is_marked(address).into()
 }
 
 #[unsafe(no_mangle)]
@@ -91,5 +94,6 @@ extern "C-unwind" fn GC_enumerate_reachable_objects_inner(
     visit: extern "C-unwind" fn(Addr, Bytes, Addr),
     data: Addr,
 ) {
-    heap().lock().for_each_marked(|object| visit(object.start, object.size, data));
+    let _lock = lock();
+    heap().cells().for_each_marked(|object| visit(object.start, object.size, data));
 }

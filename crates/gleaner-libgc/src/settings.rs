@@ -7,7 +7,7 @@
 use std::ffi::{c_int, c_uint, c_ulong};
 use std::sync::atomic::AtomicI32;
 
-use gleaner_conservative::{Heap, Tuning, lock};
+use gleaner_conservative::{Tuning, lock, set_padding};
 use gleaner_core::memory::Bytes;
 use gleaner_core::sync::{AtomicUsize, Ordering::Relaxed};
 
@@ -101,7 +101,7 @@ fn set_unless_started(setting: &AtomicI32, value: c_int) {
 extern "C" fn GC_set_all_interior_pointers(value: c_int) {
     let _lock = lock();
     GC_all_interior_pointers.store((value != 0).into(), Relaxed);
-    Heap::set_padding(value != 0);
+    set_padding(value != 0);
 }
 
 #[unsafe(no_mangle)]

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::str::FromStr;
 use std::sync::OnceLock;
 
-use gleaner_conservative::{Heap, Locked, Setup, Thread, lock};
+use gleaner_conservative::{Heap, Setup, lock};
 use gleaner_core::memory::Bytes;
 use gleaner_core::options::Options;
 use gleaner_core::os;
@@ -13,7 +13,7 @@ use gleaner_core::sync::{AtomicBool, Ordering::Relaxed};
 
 use crate::host::Program;
 use crate::settings::{self, is_on};
-use crate::{messages, statistics, threads};
+use crate::{events, messages, statistics, threads};
 
 const MOST_MARKERS: usize = 1024;
 
@@ -37,7 +37,9 @@ pub(crate) fn heap() -> &'static Heap {
 /// The heap, initialised, with the calling thread among those that it scans.
 #[inline]
 pub(crate) fn joined_heap() -> &'static Heap {
-    Thread::current().unwrap_or_else(|| heap().thread()).heap()
+    let heap = heap();
+    heap.thread();
+    heap
 }
 
 /// The heap, initialised. The calling thread joins only if it is the first.
@@ -54,13 +56,13 @@ fn make_heap() -> &'static Heap {
     let _lock = lock();
     HEAP.get_or_init(|| {
         std::panic::set_hook(Box::new(|panic| messages::abort(format_args!("{panic}"))));
-        let heap = Heap::new(&Program, Options::new()).unwrap_or_else(|error| {
+        let heap = Heap::new(&Program, Options::new().listener(events::translate)).unwrap_or_else(|error| {
             os::write_line(format_args!("gleaner: {error}"));
             // SAFETY: `_exit` has no preconditions. Exit handlers could need the heap.
             unsafe { libc::_exit(2) }
         });
-        settings::GC_least_plausible_heap_addr.store(heap.bounds().start.bits(), Relaxed);
-        settings::GC_greatest_plausible_heap_addr.store(heap.bounds().end.bits(), Relaxed);
+        settings::GC_least_plausible_heap_addr.store(heap.cells().bounds().start.bits(), Relaxed);
+        settings::GC_greatest_plausible_heap_addr.store(heap.cells().bounds().end.bits(), Relaxed);
         threads::handle_forks();
         crate::observe::pass_events_on(heap.lock().listeners());
         heap
@@ -84,11 +86,12 @@ fn is_set(name: &str) -> bool {
 }
 
 /// Applies the environment, which overrides what the program has set so far.
-pub(crate) fn set_up(heap: &Locked) -> Setup {
+pub(crate) fn set_up() -> Setup {
+    let heap = heap();
     let count = |name| variable(name).map(std::num::NonZeroUsize::get);
     let initial: Bytes = variable("GC_INITIAL_HEAP_SIZE").unwrap_or_default();
     if let Some(limit) = variable::<Bytes>("GC_MAXIMUM_HEAP_SIZE").filter(|&limit| limit > Bytes::ZERO) {
-        heap.set_limit(Some(limit.max(initial)));
+        heap.lock().set_limit(Some(limit.max(initial)));
     }
     if !heap.expand(initial) {
         os::write_line(format_args!(

@@ -1,17 +1,15 @@
-//! Figures and dumps. Getters of single figures take no lock, since programs call them from callbacks.
+//! Figures. Getters of single figures take no lock, since programs call them from callbacks.
 
-use std::ffi::{CStr, c_char, c_int, c_ulong};
-use std::fmt;
+use std::ffi::{c_int, c_ulong};
 
 use gleaner_conservative::{Heap, Usage, lock};
 use gleaner_core::memory::Bytes;
 use gleaner_core::observe::{Collection, Phase};
 use gleaner_core::sync::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use crate::allocate::kind;
-use crate::messages::{log, print_line};
+use crate::messages::log;
 use crate::settings::{GC_gc_no, GC_non_gc_bytes, GC_parallel};
-use crate::start::{existing_heap, heap};
+use crate::start::existing_heap;
 
 /// Relaxed, all: they guard nothing.
 pub(crate) static PRINT: AtomicBool = AtomicBool::new(false);
@@ -136,44 +134,4 @@ unsafe extern "C" fn GC_get_prof_stats_unsafe(place: *mut u8, size: usize) -> us
 #[unsafe(no_mangle)]
 extern "C" fn GC_get_size_map_at(request: c_int) -> usize {
     usize::try_from(request).ok().map(Bytes::new).and_then(Heap::cell_size).map_or(usize::MAX, Bytes::get)
-}
-
-fn print(line: fmt::Arguments<'_>) {
-    print_line(libc::STDOUT_FILENO, line);
-}
-
-fn dump(name: fmt::Arguments<'_>) {
-    let heap = heap().lock();
-    print(format_args!("heap dump: {name}"));
-    heap.dump_summary(&print);
-    heap.dump_slabs(&print);
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn GC_dump() {
-    dump(format_args!("collection {}", GC_gc_no.load(Relaxed)));
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn GC_dump_named(name: *const c_char) {
-    if name.is_null() {
-        return dump(format_args!("collection {}", GC_gc_no.load(Relaxed)));
-    }
-    // SAFETY: the header.
-    dump(format_args!("{}", unsafe { CStr::from_ptr(name) }.to_string_lossy()));
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn GC_dump_regions() {
-    heap().lock().dump_slabs(&print);
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn GC_dump_finalization() {
-    heap().lock().dump_weak(&print);
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn GC_print_free_list(index: c_int, granules: usize) {
-    heap().lock().dump_run(kind(index), Bytes::new(granules.saturating_mul(16)), &print);
 }

@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_int, c_void};
 use std::hint::black_box;
 
-use gleaner_conservative::{Guard, Thread, lock};
+use gleaner_conservative::{Guard, Thread};
 use gleaner_core::memory::Addr;
 use gleaner_core::os::{self, ThreadId};
 use gleaner_core::sync::Ordering::{Acquire, Relaxed, Release};
@@ -208,7 +208,7 @@ extern "C" fn GC_set_stackbottom(thread: Option<&'static Thread>, base: &StackBa
 unsafe extern "C-unwind" fn GC_do_blocking(work: Work, argument: Addr) -> Addr {
     match Thread::current() {
         // SAFETY: the header.
-        Some(thread) => unsafe { thread.heap().blocking(|| work(argument)) },
+        Some(_) => unsafe { heap().blocking(|| work(argument)) },
         None => work(argument),
     }
 }
@@ -252,20 +252,17 @@ pub(crate) fn handle_forks() {
 }
 
 extern "C" fn before_fork() {
-    std::mem::forget(lock());
+    heap().lock().before_fork();
 }
 
 extern "C" fn after_fork_in_parent() {
-    // SAFETY: `before_fork` forgot a guard.
-    drop(unsafe { Guard::recover() });
+    // SAFETY: the C library, or by the header the program, calls this in the parent after `before_fork`.
+    unsafe { heap().lock().after_fork(false) }
 }
 
 extern "C" fn after_fork_in_child() {
-    // SAFETY: `before_fork` forgot a guard, so the fork was made with the lock held.
-    unsafe {
-        let _lock = Guard::recover();
-        existing_heap().inspect(|heap| heap.lock().forget_other_threads());
-    }
+    // SAFETY: the C library, or by the header the program, calls this in the child after `before_fork`.
+    unsafe { heap().lock().after_fork(true) }
 }
 
 /// `fork` is always handled. The calls below add a harmless second round, and serve a raw system call.

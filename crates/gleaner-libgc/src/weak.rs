@@ -1,11 +1,10 @@
-//! Finalizers, links and toggle references.
+//! Finalizers and links.
 
 use std::ffi::c_int;
 
-use gleaner_conservative::{Finalizer, FinalizerProc, Heap, LinkError, Order, Strength, Toggle};
+use gleaner_conservative::{Finalizer, FinalizerProc, Heap, LinkError, Order, Strength};
 use gleaner_core::memory::Addr;
 
-use crate::callbacks::TOGGLE;
 use crate::checks::base;
 use crate::messages::abort;
 use crate::settings::{GC_find_leak, is_on};
@@ -43,7 +42,7 @@ unsafe fn set_finalizer(
     old_proc: *mut Option<FinalizerProc>,
     old_data: *mut Addr,
 ) {
-    let (object, heap) = (heap().object_at(address).filter(|_| !is_on(&GC_find_leak)), heap().lock());
+    let (object, heap) = (heap().cells().object_at(address).filter(|_| !is_on(&GC_find_leak)), heap().lock());
     // SAFETY: the caller's promise. The old data is stored under the lock, so it is never without a root.
     unsafe {
         let old = object.and_then(|object| heap.set_finalizer(object, finalizer));
@@ -89,13 +88,13 @@ fn checked(place: Addr) -> Addr {
 }
 
 /// # Safety
-/// As for `Locked::add_link`.
+/// As for `Links::add`.
 unsafe fn add_link(strength: Strength, place: Addr, object: Addr) -> c_int {
     if is_on(&GC_find_leak) {
         return UNIMPLEMENTED;
     }
     // SAFETY: the caller's promise.
-    code(unsafe { heap().lock().add_link(strength, checked(place), object) })
+    code(unsafe { heap().lock().links().add(strength, checked(place), object) })
 }
 
 macro_rules! links {
@@ -109,12 +108,12 @@ macro_rules! links {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $move(from: Addr, to: Addr) -> c_int {
             // SAFETY: the header.
-            code(unsafe { heap().lock().move_link(Strength::$strength, from, checked(to)) })
+            code(unsafe { heap().lock().links().relocate(Strength::$strength, from, checked(to)) })
         }
 
         #[unsafe(no_mangle)]
         extern "C" fn $remove(place: Addr) -> c_int {
-            heap().lock().remove_link(Strength::$strength, place).into()
+            heap().lock().links().remove(Strength::$strength, place).into()
         }
     )*};
 }
@@ -131,13 +130,4 @@ unsafe extern "C" fn GC_register_disappearing_link(place: Addr) -> c_int {
     };
     // SAFETY: the header.
     unsafe { add_link(Strength::Short, place, holder) }
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn GC_toggleref_add(object: Addr, is_strong: c_int) -> c_int {
-    let heap = heap().lock();
-    if TOGGLE.get().is_some() {
-        heap.add_toggle(object, if is_strong != 0 { Toggle::Strong } else { Toggle::Weak });
-    }
-    SUCCESS
 }

@@ -13,8 +13,9 @@ use gleaner_core::os;
 use gleaner_core::sync::{AtomicU64, Ordering::Relaxed};
 use gleaner_core::trace::{Job, Worklist};
 
-use crate::block::{BITS_PER_BLOCK, BLOCK, Block, LOOK_UP, SlabId};
-use crate::{Descriptor, Heap, Object};
+use crate::cells::{BITS_PER_BLOCK, BLOCK, Block, Cells, LOOK_UP, Object, SlabId};
+use crate::descriptor::Descriptor;
+use crate::host::Host;
 
 /// Prefetches in flight.
 const QUEUE: usize = 16;
@@ -42,7 +43,8 @@ impl Task {
 /// One collection's view of the heap.
 #[derive(Clone, Copy)]
 pub(crate) struct Marker {
-    pub(super) heap: &'static Heap,
+    pub(super) cells: &'static Cells,
+    pub(super) host: &'static dyn Host,
     base: Addr,
     /// Invariant: `blocks` and both bitmaps cover this many bytes from `base`.
     extent: usize,
@@ -75,11 +77,12 @@ pub(super) unsafe fn read_word(address: Addr) -> usize {
 }
 
 impl Marker {
-    pub(crate) fn new(heap: &'static Heap, interior_pointers: bool) -> Self {
-        let (space, frontier) = (&heap.space, heap.space.frontier());
+    pub(crate) fn new(cells: &'static Cells, host: &'static dyn Host, interior_pointers: bool) -> Self {
+        let (space, frontier) = (&cells.space, cells.space.frontier());
         let (blocks, unreached) = (&space.blocks[..frontier], &space.unreached.words()[..]);
         Self {
-            heap,
+            cells,
+            host,
             base: space.bounds().start,
             extent: frontier * BLOCK.get(),
             blocks,
@@ -109,7 +112,7 @@ impl Marker {
         let index = (within * block.reciprocal.load(Relaxed) as usize) >> 32;
         let bit = slab * BITS_PER_BLOCK + index;
         // SAFETY: a cell is at least a granule, so `bit` is at most the number of the granule at `offset`.
-        // Entries change only under the lock, which the collecting thread holds.
+        // Entries change only under the allocation lock, which the collecting thread holds.
         let (unreached, helped) =
             unsafe { (self.unreached.get_unchecked(bit / 64), self.helped.get_unchecked(bit / 64)) };
         // Relaxed: the bit only decides who scans the object, which was written before the world stopped.
@@ -122,7 +125,7 @@ impl Marker {
         let mut start = word;
         // A branch, so that following a list need not wait for the arithmetic above.
         if displacement != 0 {
-            if !interior && !self.heap.kinds.is_displacement(displacement) {
+            if !interior && !self.cells.kinds.is_displacement(displacement) {
                 return;
             }
             start -= displacement;
@@ -144,12 +147,12 @@ impl Marker {
 
     #[inline(never)]
     fn push_cell(&self, slab: SlabId, bit: usize, tasks: &mut Worklist<Task>) {
-        self.push_contents(self.heap.space.cell(slab, bit), tasks);
+        self.push_contents(self.cells.space.cell(slab, bit), tasks);
     }
 
     /// Queues an allocated object for scanning, whether or not it is marked.
     pub(crate) fn push_contents(&self, object: Object, tasks: &mut Worklist<Task>) {
-        let descriptor = self.heap.kinds.get(object.kind).descriptor(object.size);
+        let descriptor = self.cells.kinds.get(object.kind).descriptor(object.size);
         let descriptor =
             descriptor.as_length().map_or(descriptor, |length| Descriptor::length(length.min(object.size)));
         if descriptor != Descriptor::NOTHING {
@@ -165,7 +168,7 @@ impl Marker {
         scratch: &mut Worklist<Task>,
         tasks: &mut Worklist<Task>,
     ) {
-        let unreached = &self.heap.space.unreached;
+        let unreached = &self.cells.space.unreached;
         unreached.clear_range::<true>(object.bits());
         self.push_contents(object, scratch);
         while let Some(task) = scratch.pop() {

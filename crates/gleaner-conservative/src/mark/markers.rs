@@ -3,19 +3,16 @@
 //! A program that has threads gets helpers that stand by. One that has none gets them for the length of
 //! a collection, because some system calls fail in a process with threads.
 
-use std::cell::RefMut;
-
 use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::observe::{Graph, WorkerReport};
 use gleaner_core::os;
-use gleaner_core::sync::{Arc, Ordering::Relaxed};
+use gleaner_core::sync::Arc;
 use gleaner_core::trace::{
     BatchStorage, Crew, ParallelTracer, RootTimes, SerialTracer, Tracer, Worklist, buffer_roots,
 };
 
-use super::marker::{read_word, role::ALONE};
-use super::{Marker, Task};
-use crate::{Locked, Notice, Object};
+use super::marker::{Marker, Task, read_word, role::ALONE};
+use crate::cells::Object;
 
 /// Starting and joining a helper takes about as long as marking a twentieth of this.
 const WORTH_A_THREAD: Bytes = Bytes::mib(2);
@@ -52,6 +49,29 @@ impl Markers {
         }
     }
 
+    /// Has helpers stand by from now on, and returns how many, unless they do already.
+    pub(crate) fn stand_by(&mut self) -> Option<usize> {
+        if std::mem::replace(&mut self.standing, true) {
+            return None;
+        }
+        self.hire();
+        Some(if self.parallel.is_some() { self.count() - 1 } else { 0 })
+    }
+
+    /// Does whatever a trace of about `work` bytes needs `malloc` for.
+    pub(crate) fn prepare(&mut self, work: Bytes, has_mark_procs: bool) {
+        self.batch.get_or_insert_default();
+        // A program without threads need not have made its mark procedures fit for them.
+        if !self.standing && work >= WORTH_A_THREAD && !has_mark_procs {
+            self.hire();
+        }
+    }
+
+    /// Whether a trace or a diversion has begun and not ended.
+    pub(crate) fn is_under_way(&self) -> bool {
+        self.marker.is_some()
+    }
+
     /// In a forked child the helpers do not exist, and their locks may be held.
     pub(crate) fn forget_helpers(&mut self) {
         std::mem::forget(self.parallel.take());
@@ -77,16 +97,16 @@ impl Markers {
     }
 
     /// Has roots go into a graph, until [`end_diversion`](Self::end_diversion) returns it.
-    pub(super) fn divert(&mut self, marker: Marker) {
+    pub(crate) fn divert(&mut self, marker: Marker) {
         (self.marker, self.graph) = (Some(marker), Some(Graph::default()));
     }
 
     /// During a diversion, names the roots that follow.
-    pub(super) fn name_roots(&mut self, name: std::fmt::Arguments<'_>) {
+    pub(crate) fn name_roots(&mut self, name: std::fmt::Arguments<'_>) {
         self.graph.iter_mut().for_each(|graph| graph.roots(name));
     }
 
-    pub(super) fn end_diversion(&mut self) -> Graph {
+    pub(crate) fn end_diversion(&mut self) -> Graph {
         self.marker = None;
         self.graph.take().unwrap_or_default()
     }
@@ -94,9 +114,7 @@ impl Markers {
     /// Marks until nothing is left, and returns true, or until `stop` returns true.
     pub(crate) fn trace(&mut self, stop: &mut dyn FnMut() -> bool) -> bool {
         let marker = self.marker();
-        marker.heap.is_tracing.store(true, Relaxed);
         let finished = self.tracer().trace_until(&marker, stop);
-        marker.heap.is_tracing.store(false, Relaxed);
         if self.parallel.is_some() {
             marker.merge_marks();
         }
@@ -185,66 +203,5 @@ impl Markers {
         self.root_times += times;
         self.root_bytes += span.size();
         self.batch = Some(batch);
-    }
-}
-
-impl Locked {
-    /// Has helpers stand by from now on, unless there is to be one marker.
-    pub fn start_markers(&self) {
-        let helpers = {
-            let Ok(mut markers) = self.markers.try_borrow_mut() else { return };
-            if markers.standing || self.busy.get() {
-                return;
-            }
-            let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
-            markers.standing = true;
-            markers.hire();
-            if markers.parallel.is_some() { markers.count() - 1 } else { 0 }
-        };
-        self.heap.host.notice(Notice::Helpers(helpers));
-    }
-
-    /// Does whatever the coming trace needs `malloc` for.
-    pub(crate) fn prepare_markers(&self) {
-        let mut markers = self.markers.borrow_mut();
-        markers.batch.get_or_insert_default();
-        let guess = || Bytes::new(self.pool.borrow().in_slabs().get() / 4);
-        let work = self.sizing.borrow().live().map_or_else(guess, |live| live.scanned + live.roots);
-        // A program without threads need not have made its mark procedures fit for them.
-        if !markers.standing && work >= WORTH_A_THREAD && !self.heap.kinds.has_procs() {
-            markers.hire();
-        }
-    }
-
-    /// The trace, if one is under way.
-    pub(super) fn trace(&self) -> Option<RefMut<'_, Markers>> {
-        let Ok(markers) = self.markers.try_borrow_mut() else {
-            self.heap
-                .host
-                .abort(format_args!("a mark procedure or stop function pushed roots: use GC_MARK_AND_PUSH"));
-        };
-        markers.marker.is_some().then_some(markers)
-    }
-
-    /// During a collection, has `span` scanned as static data is.
-    ///
-    /// # Safety
-    /// It must stay readable until the collection ends.
-    pub unsafe fn push_range(&self, span: Span) {
-        if let Some(mut trace) = self.trace().filter(|_| span.start < span.end) {
-            // SAFETY: the caller's promise.
-            unsafe { trace.push_later(span) }
-        }
-    }
-
-    /// During a collection, scans `span` at once, as a stack.
-    ///
-    /// # Safety
-    /// It must be readable.
-    pub unsafe fn push_stack_range(&self, span: Span) {
-        if let Some(mut trace) = self.trace().filter(|_| span.start < span.end) {
-            // SAFETY: the caller's promise.
-            unsafe { trace.push_now(span) }
-        }
     }
 }

@@ -5,5 +5,4 @@ mod links;
 
 pub(crate) use finalizers::Finalizers;
 pub use finalizers::{Finalizer, FinalizerProc, Order};
-pub(crate) use links::Links;
-pub use links::{LinkError, Strength};
+pub use links::{LinkError, Links, Strength};

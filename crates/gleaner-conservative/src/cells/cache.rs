@@ -1,0 +1,147 @@
+//! The runs of one thread, and what it can allocate from them without a lock.
+
+use std::hint::black_box;
+
+use gleaner_core::memory::{Addr, Bytes, Span};
+use gleaner_core::os;
+use gleaner_core::sync::{AtomicUsize, Ordering::Relaxed};
+
+use super::{CLASSES, Cells, Class, Run, Usage, in_order, run};
+use crate::kind::{Kind, MOST_KINDS};
+
+/// A list is cleared all at once, and should still be in the first-level cache when it is used.
+const LONGEST_LIST: Bytes = Bytes::kib(4);
+/// More than this in the runs of each class and thread would blur the figures of allocation.
+const LONGEST_RUN: Bytes = Bytes::kib(4);
+/// A thread adds to the shared counters once it has this much to add.
+const REPORT_EVERY: usize = 32 << 10;
+
+/// One thread's runs. All zeros is an empty cache. It must never be unmapped, since slabs point to their runs.
+#[repr(C)]
+pub(crate) struct Cache {
+    /// Relaxed, both: only the thread itself uses them, or one that has outlived it.
+    allocated: AtomicUsize,
+    freed: AtomicUsize,
+    /// Only the pages for kinds in use are ever touched.
+    runs: [[Run; CLASSES]; MOST_KINDS],
+}
+
+impl Cache {
+    #[inline(always)]
+    pub(super) fn run(&self, kind: Kind, class: Class) -> &Run {
+        &self.runs[kind.index()][class.index()]
+    }
+
+    pub(super) fn runs(&self, cells: &Cells) -> impl Iterator<Item = &Run> {
+        self.runs[..cells.kinds.count()].iter().flatten()
+    }
+
+    /// The cells that a run will hand out next.
+    pub(crate) fn unused(&self, kind: Kind, class: Class) -> Span {
+        self.run(kind, class).unused()
+    }
+
+    /// The next cell of a run. `cell` is the class's size, which the caller may know more cheaply.
+    #[inline(always)]
+    pub(crate) fn bump(&self, kind: Kind, class: Class, cell: Bytes) -> Option<Addr> {
+        let run = self.run(kind, class);
+        // This costs nothing for the two commonest kinds, if they are known when compiling.
+        run.bump(cell, kind == Kind::NORMAL || kind != Kind::LEAF && run.is_cleared())
+    }
+
+    /// A cell of the slab that the run owns, if it has any left.
+    #[inline(always)]
+    pub(crate) fn take(&self, cells: &Cells, kind: Kind, class: Class) -> Option<Addr> {
+        loop {
+            if let Some(object) = self.bump(kind, class, class.cell()) {
+                return Some(object);
+            }
+            self.renew(cells, self.run(kind, class), class).then_some(())?;
+        }
+    }
+
+    /// Stores in `head` a list of cells of the slab that the run owns, linked through their first words,
+    /// and says whether there were any.
+    #[inline]
+    pub(crate) fn take_list(&self, all: &Cells, kind: Kind, class: Class, head: &AtomicUsize) -> bool {
+        let (run, cell) = (self.run(kind, class), class.cell());
+        let (mut list, mut listed, cleared) = (Addr::NULL, Bytes::ZERO, run.is_cleared());
+        while listed < LONGEST_LIST && (!run.unused().is_empty() || self.renew(all, run, class)) {
+            let cells = run.unused();
+            let (mut at, last) = (cells.start, cells.end - cell);
+            // SAFETY: the cells are this thread's. They are linked while still in the run, which keeps them all.
+            unsafe {
+                loop {
+                    os::prefetch(at + LONGEST_LIST);
+                    if cleared {
+                        run::clear(at, cell);
+                    }
+                    if at == last {
+                        break;
+                    }
+                    at.as_ptr::<Addr>().write(at + cell);
+                    at = at + cell;
+                }
+                last.as_ptr::<Addr>().write(list);
+            }
+            // Only through `head` does the program's mark procedure find cells that are not scanned.
+            in_order();
+            head.store(cells.start.bits(), Relaxed);
+            run.advance_to(cells.end);
+            // Until then nothing that is scanned led to the older cells.
+            black_box(list);
+            (list, listed) = (cells.start, listed + cells.size());
+            if all.checks.single_cells {
+                break;
+            }
+        }
+        black_box(list) != Addr::NULL
+    }
+
+    /// Goes back to the start of the run's slab if the program has freed cells there, and says whether it has.
+    pub(crate) fn rewind(&self, cells: &Cells, kind: Kind, class: Class) -> bool {
+        self.run(kind, class).rewind(&cells.space)
+    }
+
+    /// Moves an empty run on within its slab, and says whether there was anywhere to go.
+    #[inline(always)]
+    fn renew(&self, cells: &Cells, run: &Run, class: Class) -> bool {
+        let most = if cells.checks.single_cells { 1 } else { class.cells_in(LONGEST_RUN).max(1) };
+        let renewed = run.renew(&cells.space, class, most);
+        renewed.inspect(|span| self.count(cells, &self.allocated, span.size())).is_some()
+    }
+
+    #[inline]
+    pub(super) fn count_freed(&self, cells: &Cells, size: Bytes) {
+        self.count(cells, &self.freed, size);
+    }
+
+    #[inline]
+    fn count(&self, cells: &Cells, counter: &AtomicUsize, size: Bytes) {
+        let total = counter.load(Relaxed) + size.get();
+        counter.store(total, Relaxed);
+        if total >= REPORT_EVERY {
+            self.report_traffic(cells);
+        }
+    }
+
+    /// Adds what the thread has allocated and freed to the heap's counters.
+    pub(super) fn report_traffic(&self, cells: &Cells) {
+        let counters = &cells.counters;
+        for (own, shared) in [(&self.allocated, &counters.allocated), (&self.freed, &counters.freed)] {
+            let amount = own.load(Relaxed);
+            if amount > 0 {
+                own.store(0, Relaxed);
+                shared.fetch_add(amount, Relaxed);
+            }
+        }
+    }
+}
+
+impl Cells {
+    /// The figures now. Those of caches other than the caller's lag by up to a few KiB each.
+    pub(crate) fn usage(&self, own: Option<&Cache>) -> Usage {
+        own.inspect(|cache| cache.report_traffic(self));
+        self.counters.usage()
+    }
+}

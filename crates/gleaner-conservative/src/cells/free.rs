@@ -1,0 +1,91 @@
+//! Freeing and resizing at the program's request.
+//!
+//! Freeing a cell clears its allocated bit, without a lock. The slab's owner finds it on its next
+//! pass; a slab without one is listed.
+
+use std::hint::black_box;
+
+use gleaner_core::memory::Bytes;
+use gleaner_core::os;
+use gleaner_core::sync::Ordering::{Relaxed, Release};
+use gleaner_core::sync::fence;
+
+use super::{BLOCK, Cache, Cells, GRANULE, Object, POISON, Status, in_order};
+
+impl Cells {
+    /// Frees an object, and says whether that lowered the capacity. `own` is the calling thread's cache.
+    ///
+    /// # Safety
+    /// The object must be in use, and never be used again.
+    #[inline]
+    pub(crate) unsafe fn free(&self, object: Object, own: Option<&Cache>) -> bool {
+        let slab = self.space.slab(object.slab);
+        let Some(class) = slab.class() else { return self.free_large(object) };
+        if self.checks.poison {
+            // SAFETY: the caller gives up the object.
+            unsafe { self.poison_if_plain(object) };
+        }
+        // Pairs with the Acquire fence in `Run::renew`.
+        fence(Release);
+        // Only its own thread can take a slab from a run.
+        let run = own.map(|cache| cache.run(object.kind, class));
+        if run.is_some_and(|run| run.owns(object.slab) && run.is_lenient()) {
+            self.space.allocated.clear_range::<false>(object.bits());
+        } else {
+            self.space.allocated.clear_range::<true>(object.bits());
+        }
+        // Until here a collection had to keep the cell, or the bit could have become another object's.
+        black_box(object.start);
+        match own {
+            Some(cache) => cache.count_freed(self, object.size),
+            None => _ = self.counters.freed.fetch_add(object.size.get(), Relaxed),
+        }
+        if slab.is(Status::Full) {
+            self.slabs().list(object.slab);
+        }
+        false
+    }
+
+    #[cold]
+    fn free_large(&self, object: Object) -> bool {
+        let _errno = os::SavedErrno::new();
+        self.slabs().free_large(object)
+    }
+
+    /// Poisons an object, unless a marker could take its contents for a descriptor.
+    ///
+    /// # Safety
+    /// Nothing may rely on what the object holds.
+    #[cold]
+    unsafe fn poison_if_plain(&self, object: Object) {
+        if self.kinds.get(object.kind).descriptor(object.size).as_length().is_some() {
+            // SAFETY: the caller gives up the object, and any bytes may be scanned conservatively.
+            unsafe { object.start.as_ptr::<u8>().write_bytes(POISON, object.size.get()) };
+        }
+    }
+
+    /// The size that an object could grow to where it is.
+    #[inline]
+    pub(crate) fn room_of(&self, object: Object) -> Bytes {
+        let slab = self.space.slab(object.slab);
+        if slab.is(Status::Large) { BLOCK * slab.blocks() } else { object.size }
+    }
+
+    /// Makes an object `needed` bytes long where it is, keeping its first `kept` bytes.
+    ///
+    /// # Safety
+    /// The object must be in use, and `needed` be at most its [room](Self::room_of).
+    #[inline]
+    pub(crate) unsafe fn resize_in_place(&self, object: Object, kept: Bytes, needed: Bytes) {
+        // What is cut off is cleared, so growing never uncovers stale words.
+        if self.kinds.get(object.kind).is_cleared() && kept < object.size {
+            // SAFETY: the bytes are the object's, beyond what the caller keeps.
+            unsafe { (object.start + kept).as_ptr::<u8>().write_bytes(0, (object.size - kept).get()) };
+        }
+        let slab = self.space.slab(object.slab);
+        if slab.is(Status::Large) {
+            in_order();
+            slab.large_size.store(needed.round_up(GRANULE).get(), Relaxed);
+        }
+    }
+}

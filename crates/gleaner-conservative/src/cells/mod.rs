@@ -1,0 +1,177 @@
+//! The memory that objects are in.
+//!
+//! Memory is one range of 16 KiB *blocks*. A *slab* is a row of blocks that holds either equal *cells* of
+//! one kind and size class, or one large object. Two side bitmaps have a bit for each cell: *allocated*,
+//! and during a collection *unreached*, which starts as a copy of the first. Marking clears unreached
+//! bits, so one test rejects both a marked object and a stale pointer to a free cell.
+//!
+//! A thread bumps through a *run* of free cells in a slab that it owns, and keeps its runs in a [`Cache`].
+//! Nothing is swept into free lists: reclaiming is one AND for 64 cells, and dead objects are never touched.
+//!
+//! [`Cells`] is what any thread may use at any time, and [`Slabs`] is the same with the allocation lock held.
+
+mod cache;
+mod class;
+mod counters;
+mod free;
+mod padding;
+mod pool;
+mod run;
+mod sizing;
+mod slabs;
+mod space;
+mod sweep;
+#[cfg(test)]
+mod tests;
+
+use std::cell::RefCell;
+
+use gleaner_core::memory::{Addr, Bitmap, Bytes, Span, ones};
+use gleaner_core::os::MapError;
+use gleaner_core::sync::{Ordering::Relaxed, Padded};
+
+pub(crate) use cache::Cache;
+pub(crate) use class::{CLASSES, Class, LARGEST_CELL, LARGEST_TINY};
+use counters::Counters;
+pub use counters::Usage;
+pub(crate) use padding::last_byte;
+pub use padding::{padded, set_padding};
+use pool::Pool;
+use run::Run;
+pub(crate) use run::{CLEARED_INLINE, in_order};
+pub use slabs::SlabSummary;
+pub(crate) use slabs::Slabs;
+use slabs::Supply;
+pub use space::Object;
+use space::Status;
+pub(crate) use space::{Block, LOOK_UP, SlabId, Space};
+
+use crate::kind::Kinds;
+use crate::lock::Lock;
+
+/// Objects start at, and are a multiple of, this.
+pub(crate) const GRANULE: Bytes = Bytes::new(16);
+pub(crate) const BLOCK: Bytes = Bytes::kib(16);
+/// Each block has room in the bitmaps for the most cells that it could hold.
+pub(crate) const BITS_PER_BLOCK: usize = BLOCK.get() / GRANULE.get();
+/// An object of this size gets fresh pages, and returns them when the program frees it.
+const HUGE_OBJECT: Bytes = Bytes::mib(8);
+/// What freed memory is filled with, if it is.
+const POISON: u8 = 0xdb;
+
+/// Ways to make mistakes show sooner.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Checks {
+    /// Freed memory is overwritten.
+    pub(crate) poison: bool,
+    /// A run has one cell, so that no allocation takes the fast path.
+    pub(crate) single_cells: bool,
+}
+
+/// The cells of a heap.
+pub struct Cells {
+    pub(crate) space: Space,
+    pub(crate) kinds: Kinds,
+    checks: Checks,
+    counters: Padded<Counters>,
+    pub(crate) lock: Padded<Lock>,
+    /// No borrow lasts while the program's code runs.
+    supply: RefCell<Supply>,
+}
+
+// SAFETY: `supply` is reached only through `Slabs`, which holds `lock` and stays on its thread.
+unsafe impl Sync for Cells {}
+
+impl Cells {
+    /// Cells in up to `size` bytes of addresses, with no capacity yet.
+    pub(crate) fn new(size: Bytes, checks: Checks) -> Result<Self, MapError> {
+        let space = Space::new(size)?;
+        Ok(Self {
+            supply: RefCell::new(Supply::new()?),
+            space,
+            kinds: Kinds::new()?,
+            checks,
+            counters: Padded::default(),
+            lock: Padded(Lock::new()),
+        })
+    }
+
+    /// The kinds of object.
+    #[inline]
+    pub fn kinds(&self) -> &Kinds {
+        &self.kinds
+    }
+
+    /// Addresses that enclose every object there will ever be, and perhaps other mappings. Neither
+    /// bound is in an object.
+    pub fn bounds(&self) -> Span {
+        self.space.bounds()
+    }
+
+    /// The object that holds `address`.
+    #[inline]
+    pub fn object_at(&self, address: Addr) -> Option<Object> {
+        self.space.object_at(address)
+    }
+
+    /// The cell that holds `address`, even if it is free.
+    #[inline]
+    pub fn cell_at(&self, address: Addr) -> Option<Object> {
+        self.space.cell_at(address)
+    }
+
+    /// Whether `address` is in a slab.
+    #[inline]
+    pub fn contains(&self, address: Addr) -> bool {
+        self.space.block_at(address).is_some_and(|block| block.slab.load(Relaxed) != 0)
+    }
+
+    /// Whether the program has been given this cell, and has not freed it.
+    #[inline]
+    pub fn is_in_use(&self, cell: Object) -> bool {
+        let in_run = |run: Span| (run.start..run.end).contains(&cell.start);
+        self.space.allocated.get(cell.bit)
+            && !Run::owner_of(&self.space, cell.slab).map(Run::unused).is_some_and(in_run)
+    }
+
+    /// Whether a pointer to `address`, found in an object, would keep the object there alive.
+    pub fn is_recognised(&self, address: Addr, interior_pointers: bool) -> bool {
+        let offset = self.cell_at(address).map(|cell| address - cell.start);
+        offset.is_some_and(|offset| interior_pointers || self.kinds.is_displacement(offset.get()))
+    }
+
+    /// Whether the object at `address` has been reached. Between collections every object has.
+    pub fn is_marked(&self, address: Addr) -> bool {
+        self.object_at(address)
+            .is_some_and(|object| !self.space.unreached.get(object.bit) || self.space.helped.get(object.bit))
+    }
+
+    /// Whether `address` is in the heap, and in no object that has been reached.
+    pub fn is_dead(&self, address: Addr) -> bool {
+        self.space.is_dead(address)
+    }
+
+    /// Says that a table has an entry for `object`, which must go if the program frees it.
+    #[inline]
+    pub fn annotate(&self, object: Object) {
+        // Relaxed: whoever frees the object is ordered after this call by the program.
+        self.space.slab(object.slab).annotated.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn may_be_annotated(&self, object: Object) -> bool {
+        self.space.slab(object.slab).annotated.load(Relaxed)
+    }
+
+    /// Visits the cells of a slab whose bits are set in `bitmap`.
+    fn for_each_cell(&self, id: SlabId, bitmap: &Bitmap, mut visit: impl FnMut(Object)) {
+        for word in self.space.words_of(id) {
+            for bit in ones(bitmap.words()[word].load(Relaxed)).map(|bit| 64 * word + bit) {
+                // An earlier visit may have run the program's code.
+                if bitmap.get(bit) {
+                    visit(self.space.cell(id, bit));
+                }
+            }
+        }
+    }
+}

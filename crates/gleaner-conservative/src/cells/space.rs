@@ -1,0 +1,338 @@
+//! The heap's address range, and the tables that say what is at each address. All can be read without the lock.
+//!
+//! Invariants: a bit is set in `allocated` or `unreached` only for a cell of an existing slab. Block 0
+//! is never used, so the all-zero entry of a free block leads to a bit that is never set. The tables exist
+//! below the frontier and nowhere else, and only blocks in slabs are sure to have memory.
+//!
+//! Every access is `Relaxed`. Entries are written under the lock before an object in the slab exists,
+//! and whoever has a pointer to one was ordered after that by getting it.
+
+use std::ops::Range;
+use std::sync::atomic::AtomicU16;
+
+use gleaner_core::memory::{Addr, Arena, ArenaPlan, Bitmap, Bytes, CommitError, Span, Table, Zeroable};
+use gleaner_core::os::MapError;
+use gleaner_core::sync::{AtomicBool, AtomicU8, AtomicU32, AtomicUsize, Ordering::Relaxed};
+
+use super::{BITS_PER_BLOCK, BLOCK, Class};
+use crate::descriptor::Descriptor;
+use crate::kind::Kind;
+
+/// Small programs stay on small pages.
+const HUGE_PAGES_FROM: Bytes = Bytes::mib(4);
+/// The bytes of the heap that a byte of a bitmap describes, with a bit for each cell or for each block.
+const PER_CELL: usize = 8 * BLOCK.get() / BITS_PER_BLOCK;
+const PER_BLOCK: usize = 8 * BLOCK.get();
+/// In [`Block::scan`]: the descriptor must be worked out from the kind.
+pub(crate) const LOOK_UP: u32 = u32::MAX;
+
+/// All that the marker needs to know about a block, in a quarter of a cache line.
+pub(crate) struct Block {
+    /// The first block of its slab, or zero if it is free.
+    pub(crate) slab: AtomicU32,
+    /// This and `cell` are zero in a large object, which makes every offset cell 0.
+    pub(crate) reciprocal: AtomicU32,
+    /// How many bytes of each cell to scan, or `LOOK_UP`.
+    pub(crate) scan: AtomicU32,
+    pub(crate) cell: AtomicU16,
+    kind: AtomicU16,
+}
+
+/// A slab, by the number of its first block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct SlabId(pub(crate) u32);
+
+impl SlabId {
+    #[inline(always)]
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    #[inline(always)]
+    pub(crate) fn first_bit(self) -> usize {
+        self.index() * BITS_PER_BLOCK
+    }
+}
+
+/// Who may take a slab's free cells.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Status {
+    /// Nobody, until it is listed.
+    Full = 1,
+    /// The next thread that needs its class.
+    Listed,
+    /// The run in `owner`.
+    Owned,
+    /// It is one object.
+    Large,
+}
+
+pub(crate) struct Slab {
+    status: AtomicU8,
+    class: AtomicU8,
+    /// Some object here has had a finalizer or guards, so freeing must look them up.
+    pub(crate) annotated: AtomicBool,
+    blocks: AtomicU32,
+    /// The next listed slab.
+    pub(crate) next: AtomicU32,
+    /// The address of the owning run, or zero.
+    pub(crate) owner: AtomicUsize,
+    /// The size of a large object, which may grow to fill its blocks.
+    pub(crate) large_size: AtomicUsize,
+}
+
+// SAFETY: it holds only atomic integers.
+unsafe impl Zeroable for Block {}
+// SAFETY: it holds only atomic integers and flags.
+unsafe impl Zeroable for Slab {}
+
+impl Slab {
+    #[inline]
+    pub(crate) fn is(&self, status: Status) -> bool {
+        self.status.load(Relaxed) == status as u8
+    }
+
+    #[inline]
+    pub(crate) fn set(&self, status: Status) {
+        self.status.store(status as u8, Relaxed);
+    }
+
+    /// `None` for a large object.
+    #[inline]
+    pub(crate) fn class(&self) -> Option<Class> {
+        (!self.is(Status::Large)).then(|| Class(self.class.load(Relaxed)))
+    }
+
+    pub(crate) fn blocks(&self) -> usize {
+        self.blocks.load(Relaxed) as usize
+    }
+
+    #[inline]
+    pub(crate) fn cells(&self) -> usize {
+        self.class().map_or(1, Class::cells)
+    }
+
+    #[inline]
+    pub(crate) fn cell_size(&self) -> Bytes {
+        self.class().map_or_else(|| Bytes::new(self.large_size.load(Relaxed)), Class::cell)
+    }
+}
+
+/// A cell of the heap.
+#[derive(Clone, Copy, Debug)]
+pub struct Object {
+    /// Its first byte.
+    pub start: Addr,
+    /// At least what was asked for.
+    pub size: Bytes,
+    /// Its kind.
+    pub kind: Kind,
+    pub(crate) slab: SlabId,
+    pub(crate) bit: usize,
+}
+
+impl Object {
+    pub(crate) fn bits(self) -> Range<usize> {
+        self.bit..self.bit + 1
+    }
+
+    pub(crate) fn span(self) -> Span {
+        Span::new(self.start, self.size)
+    }
+}
+
+pub(crate) struct Space {
+    pub(crate) memory: Arena,
+    pub(crate) blocks: Table<Block>,
+    slabs: Table<Slab>,
+    /// Cells that hold an object or are in a thread's run.
+    pub(crate) allocated: Bitmap,
+    /// Allocated cells that the collection under way has not reached.
+    pub(crate) unreached: Bitmap,
+    /// Those of them that helpers have reached, until the trace ends. See `mark::marker`.
+    pub(crate) helped: Bitmap,
+    /// The pool's: blocks that it must not give out, and free ones that may be resident and not zero.
+    pub(super) taken: Bitmap,
+    pub(super) dirty: Bitmap,
+    /// No block from this one on has ever been used.
+    frontier: AtomicUsize,
+}
+
+impl Space {
+    pub(crate) fn new(size: Bytes) -> Result<Self, MapError> {
+        let (blocks, slabs) = (BLOCK.get() / size_of::<Block>(), BLOCK.get() / size_of::<Slab>());
+        let memory = Arena::reserve(ArenaPlan {
+            size: size.min(BLOCK * (u32::MAX as usize / 2)),
+            small_pages: HUGE_PAGES_FROM,
+            table_ratios: &[blocks, slabs, PER_CELL, PER_CELL, PER_CELL, PER_BLOCK, PER_BLOCK],
+            has_huge_tables: false,
+        })?;
+        memory.cover(Bytes::ZERO..BLOCK)?;
+        // SAFETY: entries are used only below the frontier, which `commit` covers before it moves.
+        unsafe {
+            Ok(Self {
+                blocks: memory.table(0),
+                slabs: memory.table(1),
+                allocated: memory.bitmap(2),
+                unreached: memory.bitmap(3),
+                helped: memory.bitmap(4),
+                taken: memory.bitmap(5),
+                dirty: memory.bitmap(6),
+                memory,
+                frontier: AtomicUsize::new(1),
+            })
+        }
+    }
+
+    pub(crate) fn bounds(&self) -> Span {
+        self.memory.span()
+    }
+
+    /// Moves the frontier past `end`, with the tables.
+    pub(super) fn extend_to(&self, end: usize) -> Result<(), MapError> {
+        if end > self.frontier() {
+            self.memory.cover(BLOCK * self.frontier()..BLOCK * end)?;
+            self.frontier.store(end, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Makes free blocks usable.
+    pub(super) fn commit(&self, blocks: Range<usize>) -> Result<(), CommitError> {
+        self.memory.commit(BLOCK * blocks.start..BLOCK * blocks.end)?;
+        self.extend_to(blocks.end).map_err(CommitError::Refused)
+    }
+
+    #[inline]
+    pub(crate) fn frontier(&self) -> usize {
+        self.frontier.load(Relaxed)
+    }
+
+    pub(crate) fn use_huge_pages(&self, blocks: Range<usize>, wanted: bool) {
+        self.memory.use_huge_pages(BLOCK * blocks.start..BLOCK * blocks.end, wanted);
+    }
+
+    #[inline(always)]
+    pub(crate) fn slab(&self, id: SlabId) -> &Slab {
+        &self.slabs[id.index()]
+    }
+
+    #[inline(always)]
+    pub(crate) fn start_of(&self, id: SlabId) -> Addr {
+        self.bounds().start + BLOCK * id.index()
+    }
+
+    #[inline]
+    pub(crate) fn kind_of(&self, id: SlabId) -> Kind {
+        Kind(self.blocks[id.index()].kind.load(Relaxed))
+    }
+
+    pub(crate) fn bits_of(&self, id: SlabId) -> Range<usize> {
+        id.first_bit()..id.first_bit() + self.slab(id).cells()
+    }
+
+    /// The words of either bitmap that hold the slab's bits, and no other's.
+    pub(crate) fn words_of(&self, id: SlabId) -> Range<usize> {
+        let bits = self.bits_of(id);
+        bits.start / 64..bits.end.div_ceil(64)
+    }
+
+    #[inline]
+    pub(crate) fn cell(&self, id: SlabId, bit: usize) -> Object {
+        let size = self.slab(id).cell_size();
+        Object {
+            start: self.start_of(id) + size * (bit - id.first_bit()),
+            size,
+            kind: self.kind_of(id),
+            slab: id,
+            bit,
+        }
+    }
+
+    /// The block at `address`, if it has ever been used.
+    #[inline]
+    pub(crate) fn block_at(&self, address: Addr) -> Option<&Block> {
+        let index = address.bits().wrapping_sub(self.bounds().start.bits()) / BLOCK.get();
+        (index < self.frontier()).then(|| &self.blocks[index])
+    }
+
+    /// The cell that holds `address`, allocated or not.
+    #[inline(always)]
+    pub(crate) fn cell_at(&self, address: Addr) -> Option<Object> {
+        let block = self.block_at(address)?;
+        let id = SlabId(block.slab.load(Relaxed));
+        let offset = address.bits().wrapping_sub(self.start_of(id).bits());
+        let index = offset.wrapping_mul(block.reciprocal.load(Relaxed) as usize) >> 32;
+        (id.0 != 0 && index < self.slab(id).cells()).then(|| self.cell(id, id.first_bit() + index))
+    }
+
+    /// The allocated cell that holds `address`.
+    #[inline]
+    pub(crate) fn object_at(&self, address: Addr) -> Option<Object> {
+        self.cell_at(address).filter(|cell| self.allocated.get(cell.bit))
+    }
+
+    /// Whether `address` is in the heap, and in no object.
+    pub(crate) fn is_free(&self, address: Addr) -> bool {
+        self.block_at(address).is_some()
+            && self.object_at(address).is_none()
+            && !self.memory.is_foreign(address)
+    }
+
+    /// Whether `address` is in the heap, and in no object that has been reached.
+    pub(crate) fn is_dead(&self, address: Addr) -> bool {
+        self.object_at(address).map_or_else(|| self.is_free(address), |object| self.unreached.get(object.bit))
+    }
+
+    /// Every slab, from the highest down. The caller holds the lock, and may remove the one it is given.
+    pub(crate) fn slabs(&self) -> impl Iterator<Item = SlabId> {
+        let mut end = self.frontier();
+        std::iter::from_fn(move || {
+            let first =
+                self.blocks[..end].iter().rev().map(|block| block.slab.load(Relaxed)).find(|&id| id != 0)?;
+            end = first as usize;
+            Some(SlabId(first))
+        })
+    }
+
+    /// Makes committed free blocks a slab of cells of `class`, or else one large object.
+    pub(crate) fn add_slab(
+        &self,
+        blocks: Range<usize>,
+        kind: Kind,
+        class: Option<Class>,
+        descriptor: Descriptor,
+    ) -> SlabId {
+        let id = SlabId(blocks.start as u32);
+        let slab = self.slab(id);
+        slab.set(if class.is_some() { Status::Full } else { Status::Large });
+        slab.class.store(class.map_or(0, |class| class.0), Relaxed);
+        slab.annotated.store(false, Relaxed);
+        slab.blocks.store(blocks.len() as u32, Relaxed);
+        let scan = match (descriptor.as_length(), class) {
+            (Some(Bytes::ZERO), _) => 0,
+            (Some(length), Some(class)) => length.min(class.cell()).get() as u32,
+            _ => LOOK_UP,
+        };
+        for block in &self.blocks[blocks.clone()] {
+            block.reciprocal.store(class.map_or(0, Class::reciprocal), Relaxed);
+            block.scan.store(scan, Relaxed);
+            block.cell.store(class.map_or(0, |class| class.cell().get() as u16), Relaxed);
+            block.kind.store(kind.0, Relaxed);
+            block.slab.store(id.0, Relaxed);
+        }
+        id
+    }
+
+    /// Forgets a slab that has no allocated cell, and returns its blocks.
+    pub(crate) fn remove_slab(&self, id: SlabId) -> Range<usize> {
+        self.unreached.clear_range::<false>(self.bits_of(id));
+        let blocks = id.index()..id.index() + self.slab(id).blocks();
+        self.slab(id).status.store(0, Relaxed);
+        for block in &self.blocks[blocks.clone()] {
+            block.slab.store(0, Relaxed);
+            block.reciprocal.store(0, Relaxed);
+        }
+        blocks
+    }
+}

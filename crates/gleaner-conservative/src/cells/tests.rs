@@ -1,0 +1,106 @@
+//! The cells alone, with the test in the place of threads, roots and marker.
+
+use std::collections::BTreeMap;
+
+use gleaner_core::memory::{Addr, Bytes};
+use gleaner_core::os::Mapping;
+
+use super::*;
+use crate::kind::Kind;
+use crate::tuning::Tuning;
+
+fn cells_with(capacity: Bytes) -> Cells {
+    let cells = Cells::new(Bytes::gib(1), Checks::default()).unwrap();
+    cells.slabs().resize(|sizing, _| sizing.grow_to(capacity));
+    cells
+}
+
+fn new_cache() -> &'static Cache {
+    let mapping = Box::leak(Box::new(Mapping::new(Bytes::new(size_of::<Cache>())).unwrap()));
+    // SAFETY: the mapping is large enough and never unmapped, and all zeros is an empty cache.
+    unsafe { &*mapping.start().as_ptr() }
+}
+
+fn allocate(cells: &Cells, cache: &'static Cache, kind: Kind, size: Bytes) -> Option<Addr> {
+    let Some(class) = Class::of(size) else {
+        return cells.slabs().new_large(kind, size.round_up(GRANULE), size.round_up(BLOCK), GRANULE);
+    };
+    loop {
+        if let Some(object) = cache.take(cells, kind, class) {
+            return Some(object);
+        }
+        cells.slabs().refill(cache, kind, class, true)?;
+    }
+}
+
+fn collect(cells: &Cells, live: impl IntoIterator<Item = Addr>) -> sweep::Swept {
+    let slabs = cells.slabs();
+    slabs.condemn(|_| {});
+    for object in live {
+        cells.space.unreached.clear_range::<false>(cells.object_at(object).unwrap().bits());
+    }
+    slabs.sweep(Bytes::ZERO, false, &Tuning::USUAL)
+}
+
+fn bytes_of<'a>(start: Addr, size: Bytes) -> &'a mut [u8] {
+    // SAFETY: the tests pass only objects that they hold, and keep no slice across another call.
+    unsafe { std::slice::from_raw_parts_mut(start.as_ptr(), size.get()) }
+}
+
+#[test]
+fn objects_come_cleared_never_overlap_and_outlast_sweeps() {
+    let (cells, caches) = (cells_with(Bytes::mib(4)), [(); 6].map(|()| new_cache()));
+    let (mut random, mut held) = (fastrand::Rng::with_seed(5), BTreeMap::<Addr, (Bytes, u8)>::new());
+    let mut collections = 0;
+    for _ in 0..60_000 {
+        let (cache, size) =
+            (caches[random.usize(..6)], Bytes::new(1 + (random.usize(..1 << 17) >> random.u8(..14))));
+        let Some(start) = allocate(&cells, cache, Kind::NORMAL, size) else {
+            held.retain(|_, _| random.bool());
+            collect(&cells, held.keys().copied());
+            assert!(
+                held.iter().all(|(&start, &(size, fill))| bytes_of(start, size).iter().all(|&it| it == fill))
+            );
+            cells.slabs().resize(|sizing, in_slabs| sizing.grow_to(in_slabs + Bytes::mib(1)));
+            collections += 1;
+            continue;
+        };
+        let object = cells.object_at(start + size / 2).unwrap();
+        assert!(object.start == start && object.size >= size && cells.is_in_use(object));
+        assert!(
+            held.range(..start + size).next_back().is_none_or(|(&other, &(size, _))| other + size <= start)
+        );
+        assert!(bytes_of(start, size).iter().all(|&byte| byte == 0));
+        let fill = random.u8(1..);
+        bytes_of(start, size).fill(fill);
+        if random.u8(..4) == 0 {
+            // SAFETY: the object is not in `held`, so it is not used again.
+            unsafe { cells.free(object, Some(caches[random.usize(..6)])) };
+        } else {
+            held.insert(start, (size, fill));
+        }
+    }
+    assert!(collections > 10);
+}
+
+#[test]
+fn a_sweep_counts_what_it_keeps_and_releases_empty_slabs() {
+    let (cells, cache) = (cells_with(Bytes::mib(1)), new_cache());
+    let objects: Vec<_> =
+        std::iter::from_fn(|| allocate(&cells, cache, Kind::LEAF, Bytes::new(64))).collect();
+    assert_eq!(Bytes::new(64) * objects.len(), Bytes::mib(1));
+    let swept = collect(&cells, objects[..10].iter().copied());
+    assert_eq!((swept.kept, swept.kept + swept.freed), (Bytes::new(640), Bytes::mib(1)));
+    assert_eq!(cells.usage(Some(cache)).in_slabs, BLOCK);
+    assert!(cells.object_at(objects[9]).is_some() && cells.object_at(objects[10]).is_none());
+}
+
+#[test]
+fn uncollectable_objects_are_roots_and_survive() {
+    let (cells, cache) = (cells_with(Bytes::mib(1)), new_cache());
+    let object = allocate(&cells, cache, Kind::UNCOLLECTABLE, Bytes::new(32)).unwrap();
+    let mut roots = Vec::new();
+    cells.slabs().condemn(|root| roots.push(root.start));
+    cells.slabs().sweep(Bytes::ZERO, false, &Tuning::USUAL);
+    assert!(roots == [object] && cells.object_at(object).is_some());
+}

@@ -1,0 +1,142 @@
+//! Threads joining and leaving, and the start of the heap when the first one joins.
+
+use std::ffi::c_int;
+
+use gleaner_core::memory::{Addr, Bytes, Span};
+use gleaner_core::os::{self, ThreadId};
+
+use super::{Collector, Locked};
+use crate::cells::set_padding;
+use crate::host::Notice;
+use crate::lock::Guard;
+use crate::threads::Thread;
+
+/// The capacity before the first collection.
+const FIRST_CAPACITY: Bytes = Bytes::mib(2);
+
+extern "C" fn on_signal(_: c_int) {
+    if let Some(thread) = Thread::current() {
+        thread.stoppable.obey();
+    }
+}
+
+impl Collector {
+    /// The calling thread's record. It joins if it has not, and the first to join starts the heap.
+    #[inline]
+    pub(crate) fn thread(&'static self) -> &'static Thread {
+        Thread::current().unwrap_or_else(|| self.join())
+    }
+
+    #[cold]
+    fn join(&'static self) -> &'static Thread {
+        let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
+        let own_stack = os::own_stack().unwrap_or(Span::EMPTY);
+        self.lock().admit(own_stack)
+    }
+}
+
+impl Locked {
+    fn start(&self) -> c_int {
+        let Collector { cells, host, options, .. } = self.collector;
+        let (setup, settings) = (host.start(), options.settings());
+        // SAFETY: the handler uses only atomics and system calls that are safe in one.
+        if let Err(error) = unsafe { os::handle_signal(setup.signal, on_signal) } {
+            host.abort(format_args!("cannot stop threads with signal {}: {error}", setup.signal));
+        }
+        if setup.executable && cells.space.memory.make_executable().is_err() {
+            host.abort(format_args!("the program needs an executable heap, which the system forbids"));
+        }
+        set_padding(host.tuning().interior_pointers);
+        self.markers.borrow_mut().count = settings.workers.or(setup.markers);
+        self.thread_locals.replace(os::static_thread_locals());
+        self.signal.set(Some(setup.signal));
+        cells.slabs().resize(|sizing, _| {
+            if let Some(limit) = settings.heap {
+                sizing.set_limit(Some(limit));
+                sizing.expand(limit.saturating_sub(sizing.capacity()));
+            }
+            sizing.grow_to(FIRST_CAPACITY);
+        });
+        setup.signal
+    }
+
+    fn admit(&self, own_stack: Span) -> &'static Thread {
+        let Collector { cells, host, .. } = self.collector;
+        let bottom = self.signal.get().is_none().then(|| host.first_stack_bottom());
+        let signal = self.signal.get().unwrap_or_else(|| self.start());
+        let admitted = self.threads.borrow_mut().admit(cells, own_stack, bottom);
+        let thread = admitted.unwrap_or_else(|error| {
+            host.abort(format_args!("cannot add a thread: {error}. Raise the address-space limit."))
+        });
+        os::unblock_signal(signal);
+        self.announce_size();
+        thread
+    }
+
+    /// Joins on purpose, with the cold end of the stack if it is known. Returns false if it had already.
+    pub fn register(&self, stack_bottom: Option<Addr>) -> bool {
+        let thread = self.collector.thread();
+        let is_new = !thread.info().is_announced.replace(true);
+        if let Some(bottom) = stack_bottom.filter(|_| is_new) {
+            thread.set_stack_bottom(bottom);
+        }
+        is_new
+    }
+
+    /// Whether the calling thread has joined on purpose.
+    pub fn is_registered(&self) -> bool {
+        Thread::current().is_some_and(|thread| thread.info().is_announced.get())
+    }
+
+    /// Leaves, so that the calling thread is no longer stopped or scanned.
+    pub fn unregister(&self) {
+        if let Some(me) = Thread::current().filter(|_| !self.busy.get()) {
+            self.threads.borrow_mut().leave(self.collector.cells, me);
+        }
+    }
+
+    /// Keeps alive what the calling thread is about to return, if it can be joined.
+    pub fn keep_exit_value(&self, value: Addr) {
+        if self.collector.cells.space.block_at(value).is_some() && !os::is_detached() {
+            self.threads.borrow_mut().keep_exit_value(value);
+        }
+    }
+
+    /// Lets go of what a thread returned. Its id may have been reused since the join, so the value is
+    /// compared too if it is known.
+    pub fn drop_exit_value(&self, thread: ThreadId, value: Option<Addr>) {
+        self.threads.borrow_mut().drop_exit_value(thread, value);
+    }
+
+    /// Has helpers stand by from now on, unless there is to be one marker.
+    pub fn start_markers(&self) {
+        if self.busy.get() {
+            return;
+        }
+        let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
+        let helpers = self.markers.try_borrow_mut().ok().and_then(|mut markers| markers.stand_by());
+        helpers.inspect(|&helpers| self.collector.host.notice(Notice::Helpers(helpers)));
+    }
+
+    /// Holds both locks until [`after_fork`](Self::after_fork), so that the child finds nothing half done.
+    pub fn before_fork(self) {
+        std::mem::forget(self.collector.cells.slabs());
+        std::mem::forget(self);
+    }
+
+    /// Undoes [`before_fork`](Self::before_fork). In the child it also forgets every other thread.
+    ///
+    /// # Safety
+    /// The calling thread must have made that call, and `is_child` must be the truth.
+    pub unsafe fn after_fork(&self, is_child: bool) {
+        let Collector { cells, host, .. } = self.collector;
+        // SAFETY: `before_fork` forgot a hold of each lock.
+        let _locks = unsafe { (cells.lock.recover(), Guard::recover()) };
+        if is_child {
+            // SAFETY: both locks were held across the fork.
+            unsafe { self.threads.borrow_mut().forget_others(cells) };
+            self.markers.borrow_mut().forget_helpers();
+            host.notice(Notice::Helpers(0));
+        }
+    }
+}

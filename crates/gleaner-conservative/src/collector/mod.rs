@@ -1,0 +1,187 @@
+//! The collector: the parts that a collection works on, and the lock that guards them.
+
+mod cycle;
+mod marks;
+mod members;
+mod snapshot;
+mod world;
+
+use std::cell::{Cell, RefCell, RefMut};
+use std::ffi::c_int;
+use std::ops::{Deref, Range};
+
+use gleaner_core::memory::{Addr, Bytes};
+use gleaner_core::observe::{Listeners, Observers, Statistics};
+use gleaner_core::options::Options;
+use gleaner_core::os;
+use gleaner_core::sync::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed, Padded};
+
+use crate::cells::{Cells, Object};
+use crate::host::{Host, Notice};
+use crate::lock::{Guard, UnderLock, lock};
+use crate::mark::Markers;
+use crate::roots::StaticRoots;
+use crate::threads::Threads;
+use crate::weak::{Finalizer, Finalizers, Links};
+
+pub(crate) struct Collector {
+    pub(crate) cells: &'static Cells,
+    pub(crate) host: &'static dyn Host,
+    pub(crate) options: Options,
+    observers: Observers,
+    /// Relaxed, both: they are hints outside the lock.
+    collections: AtomicUsize,
+    finalizers_due: AtomicBool,
+    /// Helpers may be marking.
+    is_tracing: AtomicBool,
+    /// Counts the times that a thread was let out of a suspension, to be slept on.
+    resumptions: AtomicU32,
+    parts: Padded<UnderLock<Parts>>,
+}
+
+/// What the lock guards. The lock is reentrant, so no part stays borrowed while the program's code
+/// runs, except `markers` around mark procedures and stop functions.
+#[derive(Default)]
+pub struct Parts {
+    threads: RefCell<Threads>,
+    statics: RefCell<StaticRoots>,
+    markers: RefCell<Markers>,
+    finalizers: RefCell<Finalizers>,
+    links: RefCell<Links>,
+    /// The signal that stops threads, once the first has joined.
+    signal: Cell<Option<c_int>>,
+    thread_locals: RefCell<Range<isize>>,
+    /// A collection or a stop of the world is under way, so no other may start.
+    busy: Cell<bool>,
+}
+
+/// The collector with its lock held.
+pub struct Locked {
+    collector: &'static Collector,
+    guard: Guard,
+}
+
+impl Deref for Locked {
+    type Target = Parts;
+    #[inline]
+    fn deref(&self) -> &Parts {
+        self.collector.parts.get(&self.guard)
+    }
+}
+
+impl Collector {
+    pub(crate) fn new(cells: &'static Cells, host: &'static dyn Host, options: Options) -> Self {
+        Self {
+            cells,
+            host,
+            observers: Observers::new(&options),
+            options,
+            collections: AtomicUsize::new(0),
+            finalizers_due: AtomicBool::new(false),
+            is_tracing: AtomicBool::new(false),
+            resumptions: AtomicU32::new(0),
+            parts: Padded::default(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn lock(&'static self) -> Locked {
+        Locked { collector: self, guard: lock() }
+    }
+
+    /// How many collections have finished marking.
+    pub(crate) fn collections(&self) -> usize {
+        self.collections.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn has_due_finalizers(&self) -> bool {
+        self.finalizers_due.load(Relaxed)
+    }
+}
+
+impl Locked {
+    /// The proof that the lock is held.
+    pub fn guard(&self) -> &Guard {
+        &self.guard
+    }
+
+    /// The totals of all collections.
+    pub fn statistics(&self) -> Statistics {
+        self.collector.observers.statistics()
+    }
+
+    /// The listeners. They are behind the lock so that no thread is stopped while it changes one.
+    pub fn listeners(&self) -> &Listeners {
+        self.collector.observers.listeners()
+    }
+
+    /// The static roots.
+    pub fn static_roots(&self) -> RefMut<'_, StaticRoots> {
+        self.statics.borrow_mut()
+    }
+
+    /// The links.
+    #[inline]
+    pub fn links(&self) -> RefMut<'_, Links> {
+        self.links.borrow_mut()
+    }
+
+    /// Limits the memory in slabs, unless the `heap` option does.
+    pub fn set_limit(&self, limit: Option<Bytes>) {
+        let limit = self.collector.options.settings().heap.or(limit);
+        self.collector.cells.slabs().resize(|sizing, _| sizing.set_limit(limit));
+        self.announce_size();
+    }
+
+    /// Tells the listeners if the capacity has changed.
+    pub(crate) fn announce_size(&self) {
+        let _uncancelled = os::NoCancellation::new();
+        self.collector.observers.resized(self.collector.cells.usage(None).capacity);
+    }
+
+    /// Replaces or removes an object's finalizer, and returns the one that it had.
+    ///
+    /// # Safety
+    /// It must be safe to call on any of the program's threads, once the object is unreachable.
+    pub unsafe fn set_finalizer(&self, object: Object, finalizer: Option<Finalizer>) -> Option<Finalizer> {
+        if finalizer.is_some() {
+            self.collector.cells.annotate(object);
+        }
+        self.finalizers.borrow_mut().set(object.start, finalizer)
+    }
+
+    /// Visits each object whose finalizer is not yet due.
+    pub fn for_each_finalizable(&self, visit: impl FnMut(Addr)) {
+        self.finalizers.borrow().waiting().for_each(visit);
+    }
+
+    /// Makes every finalizer due, reachable or not, and says whether there were any.
+    pub fn make_all_finalizers_due(&self) -> bool {
+        self.finalizers.borrow_mut().make_all_due();
+        self.publish_due_finalizers()
+    }
+
+    pub(crate) fn take_due_finalizer(&self) -> Option<Finalizer> {
+        let next = self.finalizers.borrow_mut().take_due();
+        self.publish_due_finalizers();
+        next
+    }
+
+    /// Says whether the host has yet to hear of the finalizers that are due, and notes that it will.
+    pub(crate) fn announce_finalizers(&self) -> bool {
+        !std::mem::replace(&mut self.finalizers.borrow_mut().announced, true)
+    }
+
+    fn publish_due_finalizers(&self) -> bool {
+        let any = self.finalizers.borrow().any_due();
+        self.collector.finalizers_due.store(any, Relaxed);
+        any
+    }
+
+    /// Removes from every table an object that the program is freeing.
+    pub(crate) fn forget(&self, object: Object) {
+        self.finalizers.borrow_mut().cancel(object.start);
+        self.collector.host.notice(Notice::Freeing(object.start));
+    }
+}

@@ -1,0 +1,156 @@
+//! Stopping threads, and sparing those that are blocked.
+
+use gleaner_core::os::{self, ThreadId};
+use gleaner_core::sync::Ordering::Relaxed;
+use gleaner_core::world::StackTop;
+
+use super::{Collector, Locked};
+use crate::host::Notice;
+use crate::lock;
+use crate::threads::Thread;
+
+impl Locked {
+    /// Visits the members that a signal must stop, with nothing borrowed.
+    fn for_each_running(&self, visit: impl FnMut(&'static Thread)) {
+        let members = (0..).map_while(|index| self.threads.borrow().members().get(index).copied());
+        members.filter(|thread| thread.needs_stopping()).for_each(visit);
+    }
+
+    /// Stops every other thread. Listeners hear of that only in a collection.
+    pub(super) fn stop_world(&self, is_collection: bool) {
+        let Collector { cells, host, observers, .. } = self.collector;
+        let Some(signal) = self.signal.get() else { return };
+        let asked_at = os::monotonic_time();
+        self.threads.borrow_mut().stop(cells, signal);
+        self.for_each_running(|thread| {
+            let id = thread.info().id.get();
+            host.notice(Notice::ThreadStopped(id));
+            if is_collection && !self.is_suspended(id) {
+                observers.suspended(&thread.stoppable.describe(asked_at));
+            }
+        });
+    }
+
+    pub(super) fn restart_world(&self, is_collection: bool) {
+        let Collector { host, observers, .. } = self.collector;
+        self.threads.borrow_mut().are_stopped = false;
+        self.for_each_running(|thread| {
+            let id = thread.info().id.get();
+            if !self.is_suspended(id) && thread.stoppable.resume() {
+                host.notice(Notice::ThreadResumed(id));
+                if is_collection {
+                    observers.resumed(thread.stoppable.kernel_id());
+                }
+            }
+        });
+    }
+
+    /// Stops every other thread until [`let_world_go`](Self::let_world_go), which the caller must call
+    /// before it releases the lock.
+    pub fn hold_world(&self) {
+        assert!(!self.busy.replace(true), "the world cannot be stopped during a collection, or twice");
+        let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
+        self.stop_world(false);
+    }
+
+    /// Undoes [`hold_world`](Self::hold_world).
+    pub fn let_world_go(&self) {
+        let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
+        self.restart_world(false);
+        self.busy.set(false);
+    }
+
+    /// Whether the program has suspended this thread.
+    pub fn is_suspended(&self, id: ThreadId) -> bool {
+        self.threads.borrow().suspended.contains(&id)
+    }
+
+    /// Ends a suspension.
+    pub fn resume(&self, id: ThreadId) {
+        let threads = &mut *self.threads.borrow_mut();
+        threads.suspended.retain(|&suspended| suspended != id);
+        if !threads.are_stopped {
+            threads
+                .members()
+                .iter()
+                .filter(|thread| thread.info().id.get() == id)
+                .for_each(|thread| _ = thread.stoppable.resume());
+        }
+        // Relaxed: sleepers take the lock when they wake.
+        self.collector.resumptions.fetch_add(1, Relaxed);
+        os::wake_all(&self.collector.resumptions);
+    }
+}
+
+impl Collector {
+    pub(crate) fn suspend(&'static self, id: ThreadId) {
+        let _errno = os::SavedErrno::new();
+        let heap = self.lock();
+        let Some(signal) = heap.signal.get().filter(|_| !heap.is_suspended(id)) else { return };
+        // The thread must not be stopped while it holds the allocation lock.
+        let slabs = self.cells.slabs();
+        heap.threads.borrow_mut().remove_ended(self.cells);
+        heap.threads.borrow_mut().suspended.push(id);
+        heap.for_each_running(|thread| {
+            if thread.info().id.get() == id {
+                thread.stoppable.request(signal);
+                thread.stoppable.wait_until_stopped(signal);
+            }
+        });
+        lock::COLLECTOR.wake_waiters();
+        self.cells.lock.wake_waiters();
+        drop((slabs, heap));
+        if id == ThreadId::current() {
+            drop(self.lock_when_not_suspended());
+        }
+    }
+
+    fn lock_when_not_suspended(&'static self) -> Locked {
+        loop {
+            let heap = self.lock();
+            if !heap.is_suspended(ThreadId::current()) {
+                return heap;
+            }
+            let seen = self.resumptions.load(Relaxed);
+            drop(heap);
+            os::sleep_while(&self.resumptions, seen, None);
+        }
+    }
+
+    /// # Safety
+    /// `work` must not use the heap or move pointers to it, except within [`active`](Self::active).
+    pub(crate) unsafe fn blocking<T>(&'static self, work: impl FnOnce() -> T) -> T {
+        os::with_registers_on_stack(|top| {
+            let _restore = self.set_blocked(Some(StackTop::at(top)));
+            work()
+        })
+    }
+
+    pub(crate) fn active<T>(&'static self, work: impl FnOnce() -> T) -> T {
+        let _restore = self.set_blocked(None);
+        work()
+    }
+
+    fn set_blocked(&'static self, at: Option<StackTop>) -> Restore {
+        self.thread();
+        Restore(self, self.swap_blocked(at))
+    }
+
+    /// Taking the lock keeps a thread from unblocking during a collection that did not stop it.
+    fn swap_blocked(&'static self, at: Option<StackTop>) -> Option<StackTop> {
+        let _heap = self.lock_when_not_suspended();
+        let thread = Thread::current()?;
+        let previous = thread.info().is_blocked.replace(at.is_some()).then(|| thread.stoppable.top());
+        at.inspect(|&top| thread.stoppable.set_top(top));
+        previous
+    }
+}
+
+/// Puts a thread's state back, also when an exception or a cancellation unwinds it.
+struct Restore(&'static Collector, Option<StackTop>);
+
+impl Drop for Restore {
+    fn drop(&mut self) {
+        self.0.swap_blocked(self.1);
+    }
+}

@@ -1,0 +1,169 @@
+//! The heap as the program sees it: the cells, and the collector that makes room in them.
+
+mod allocate;
+mod finalize;
+mod resize;
+mod room;
+mod typed;
+
+use std::path::Path;
+use std::{fmt, io};
+
+use gleaner_core::memory::{Addr, Bytes};
+use gleaner_core::observe::Cause;
+use gleaner_core::options::{OptionError, Options};
+use gleaner_core::os::{self, MapError, ThreadId};
+use gleaner_core::sync::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+pub use allocate::allocate_quickly;
+
+use crate::cells::{Cells, Checks, Usage};
+use crate::collector::{Collector, Locked};
+use crate::host::Host;
+use crate::threads::Thread;
+
+/// The range of addresses is this many times the machine's memory, so that holes never matter.
+const SPARE_ADDRESSES: usize = 4;
+const LEAST_RESERVATION: Bytes = Bytes::gib(16);
+const SMALLEST_USEFUL: Bytes = Bytes::mib(4);
+
+/// The heap. It lasts as long as the process.
+pub struct Heap {
+    cells: &'static Cells,
+    collector: Collector,
+    /// No larger object could ever be filled.
+    largest_object: Bytes,
+    /// Counts allocations for the `stress` option. Relaxed: it guards nothing.
+    stressed: AtomicUsize,
+}
+
+/// Why there is no heap.
+#[derive(Debug)]
+pub enum StartError {
+    /// `GLEANER_OPTIONS` is wrong.
+    Options(OptionError),
+    /// There is no address space for even a small heap.
+    Memory(MapError),
+}
+
+impl fmt::Display for StartError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Options(error) => error.fmt(f),
+            Self::Memory(error) => write!(f, "cannot make a heap: {error}. Raise the address-space limit."),
+        }
+    }
+}
+
+impl Heap {
+    /// Makes the process's heap. Panics if there is one already.
+    pub fn new(host: &'static dyn Host, options: Options) -> Result<&'static Self, StartError> {
+        static EXISTS: AtomicBool = AtomicBool::new(false);
+        // Relaxed: the flag guards no data.
+        assert!(!EXISTS.swap(true, Relaxed), "a process has one conservative heap");
+        let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
+        let options = options.resolve().map_err(StartError::Options)?;
+        let settings = options.settings();
+        let checks = Checks { poison: settings.poison, single_cells: settings.stress.is_some() };
+        let memory = os::machine_memory().max(settings.heap.unwrap_or_default());
+        let ample = (memory * SPARE_ADDRESSES).max(LEAST_RESERVATION);
+        let mut size = ample;
+        let cells = loop {
+            match Cells::new(size, checks) {
+                Ok(cells) => break &*Box::leak(Box::new(cells)),
+                Err(error) if size < SMALLEST_USEFUL => return Err(StartError::Memory(error)),
+                Err(_) => size = size / 2,
+            }
+        };
+        let heap = &*Box::leak(Box::new(Self {
+            cells,
+            collector: Collector::new(cells, host, options),
+            largest_object: (ample / SPARE_ADDRESSES).min(size),
+            stressed: AtomicUsize::new(0),
+        }));
+        heap.collector.arrange_snapshot_at_exit();
+        Ok(heap)
+    }
+
+    /// Its memory.
+    #[inline]
+    pub fn cells(&self) -> &'static Cells {
+        self.cells
+    }
+
+    /// Waits for the collector's lock.
+    #[inline]
+    pub fn lock(&'static self) -> Locked {
+        self.collector.lock()
+    }
+
+    /// The calling thread's record. It joins if it has not, and the first to join starts the heap.
+    #[inline]
+    pub fn thread(&'static self) -> &'static Thread {
+        self.collector.thread()
+    }
+
+    /// The figures now. Those of other threads lag by up to a few KiB each.
+    pub fn usage(&self) -> Usage {
+        self.cells.usage(Thread::current().map(|thread| &thread.cache))
+    }
+
+    /// Adds room that will be used before the next collection, and kept. No page is touched.
+    pub fn expand(&'static self, size: Bytes) -> bool {
+        let collector = self.lock();
+        let expanded =
+            size <= self.largest_object && self.cells.slabs().resize(|sizing, _| sizing.expand(size));
+        collector.announce_size();
+        expanded
+    }
+
+    /// Collects, and runs the finalizers that are due. Returns false if collection is disabled, or `stop`
+    /// returned true; nothing is lost then. With `shrink`, all free memory goes back to the system.
+    pub fn collect(&'static self, stop: &mut dyn FnMut() -> bool, shrink: bool) -> bool {
+        let _errno = os::SavedErrno::new();
+        let collector = self.lock();
+        let finished = collector.collect(Cause::Request, stop);
+        if finished && shrink {
+            self.cells.slabs().shrink();
+            collector.announce_size();
+        }
+        drop(collector);
+        self.attend_to_finalizers();
+        finished
+    }
+
+    /// Marks the object at `address` without scanning it, or unmarks it.
+    ///
+    /// # Safety
+    /// During a collection, whatever is still needed must end up marked, and the caller must be
+    /// the collecting thread or a mark procedure.
+    pub unsafe fn set_marked(&self, address: Addr, marked: bool) {
+        // SAFETY: the collector asks for just what the caller has promised.
+        unsafe { self.collector.set_marked(address, marked) }
+    }
+
+    /// Writes every reachable object to a `.heapsnapshot` file.
+    pub fn write_snapshot(&'static self, file: &Path) -> io::Result<()> {
+        self.collector.write_snapshot(file)
+    }
+
+    /// Stops a thread until it is [resumed](Locked::resume). A blocked one stops when it unblocks.
+    pub fn suspend(&'static self, id: ThreadId) {
+        self.collector.suspend(id);
+    }
+
+    /// Runs `work`, during which the calling thread gets no signal from the heap. Its registers and the
+    /// frames of its callers stay roots.
+    ///
+    /// # Safety
+    /// `work` must not use the heap or move pointers to it, except within [`active`](Self::active).
+    pub unsafe fn blocking<T>(&'static self, work: impl FnOnce() -> T) -> T {
+        // SAFETY: `work` keeps away from the heap, as the caller has promised.
+        unsafe { self.collector.blocking(work) }
+    }
+
+    /// Runs `work` as an ordinary member, even within [`blocking`](Self::blocking).
+    pub fn active<T>(&'static self, work: impl FnOnce() -> T) -> T {
+        self.collector.active(work)
+    }
+}

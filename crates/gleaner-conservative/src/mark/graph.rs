@@ -1,0 +1,64 @@
+//! Reading objects as a marker would, into a graph instead of the bitmaps.
+
+use std::cell::RefCell;
+
+use gleaner_core::memory::{Addr, Bytes, Span};
+use gleaner_core::observe::{Graph, Via};
+use gleaner_core::trace::Worklist;
+
+use super::marker::{Marker, Task, read_word, role};
+use crate::cells::Object;
+use crate::kind::MOST_KINDS;
+
+impl Marker {
+    /// The object that `word` would keep alive.
+    pub(super) fn referent(&self, word: usize, interior: bool) -> Option<Object> {
+        let address = Addr::exposed(word);
+        let object = self.is_candidate(word).then(|| self.cells.object_at(address)).flatten()?;
+        (self.cells.is_recognised(address, interior) && self.cells.is_in_use(object)).then_some(object)
+    }
+
+    /// Adds what each aligned word in `span` refers to as a root.
+    ///
+    /// # Safety
+    /// It must be readable.
+    pub(super) unsafe fn add_roots(&self, span: Span, interior: bool, graph: &mut Graph) {
+        let first = span.start.round_up(Bytes::WORD);
+        for index in 0..(span.end.max(first) - first).words() {
+            // SAFETY: the word is aligned and in `span`.
+            let word = unsafe { read_word(first + Bytes::WORD * index) };
+            self.referent(word, interior).inspect(|object| graph.root(object.start.bits()));
+        }
+    }
+
+    /// Adds all that the roots reach. An object's label is its kind, plus its size times `MOST_KINDS`.
+    pub(crate) fn add_objects(&self, graph: &RefCell<Graph>) {
+        let mut tasks = Worklist::<Task>::default();
+        let next =
+            || graph.borrow_mut().next_object().and_then(|start| self.cells.object_at(Addr::exposed(start)));
+        while let Some(object) = next() {
+            graph.borrow_mut().describe(object.size.get() * MOST_KINDS + object.kind.index(), object.size);
+            let witness = |slot: Option<Addr>, word: usize| {
+                if let Some(target) = self.referent(word, self.interior_pointers) {
+                    let via = slot.map_or(Via::Procedure, |slot| {
+                        Via::Field(slot.bits().wrapping_sub(object.start.bits()))
+                    });
+                    graph.borrow_mut().refer(via, target.start.bits());
+                }
+            };
+            self.push_contents(object, &mut tasks);
+            while let Some(task) = tasks.pop() {
+                match task.descriptor.as_length() {
+                    Some(length) => {
+                        (0..length.words()).map(|word| task.start + Bytes::WORD * word).for_each(|slot| {
+                            // SAFETY: by the invariant of `Task` the word is readable.
+                            witness(Some(slot), unsafe { read_word(slot) });
+                        })
+                    }
+                    None => self.follow_descriptor::<{ role::ALONE }>(task, &mut tasks, Some(&witness)),
+                }
+            }
+        }
+        tasks.release();
+    }
+}

@@ -1,0 +1,41 @@
+//! The settings by which a program steers the heap.
+
+use gleaner_core::memory::Bytes;
+
+/// The settings that a program may change at any time.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuning {
+    /// No collection runs, even on request.
+    pub disabled: bool,
+    /// The heap grows instead of collecting, until it reaches its limit.
+    pub only_on_request: bool,
+    /// The heap collects instead of growing, whenever that might help.
+    pub reluctant_to_grow: bool,
+    /// A pointer to any byte of an object, or just past it, keeps it alive.
+    pub interior_pointers: bool,
+    /// The data segments of the program and its libraries are roots.
+    pub scan_libraries: bool,
+    /// Unreachable objects are reported as leaks, and finalizers and links are ignored.
+    pub find_leaks: bool,
+    /// Finalizers wait for the program to ask for them.
+    pub finalize_on_demand: bool,
+    /// The room to allocate between collections is inversely proportional to this; 3 is the default.
+    pub space_divisor: usize,
+    /// The least room to allocate between collections.
+    pub least_budget: Bytes,
+}
+
+#[cfg(test)]
+impl Tuning {
+    pub(crate) const USUAL: Self = Self {
+        disabled: false,
+        only_on_request: false,
+        reluctant_to_grow: false,
+        interior_pointers: true,
+        scan_libraries: true,
+        find_leaks: false,
+        finalize_on_demand: false,
+        space_divisor: 3,
+        least_budget: Bytes::ZERO,
+    };
+}
