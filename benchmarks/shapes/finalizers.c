@@ -30,8 +30,9 @@ static u64 finalizers(long scale) { return drop_owners(3000000 * scale, 200); }
 
 static u64 finalizers_large(long scale) { return drop_owners(200000 * scale, 16 * KIB); }
 
+/* Here and in the cache the live objects do not scale, since libgc would then take minutes. */
 static u64 finalizers_beside_live(long scale) {
-    node *live = new_list(250000 * scale, 48);
+    node *live = new_list(250000, 48);
     u64 checksum = drop_owners(1500000 * scale, 200);
     return mix(checksum, sum_list(live));
 }
@@ -47,10 +48,10 @@ static u64 finalizers_on_demand(long scale) {
 }
 
 static u64 finalizers_cached(long scale) {
-    long entries = 100000 * scale;
+    long entries = 100000;
     owner **cache = must(GC_MALLOC(entries * sizeof *cache));
     u64 checksum = 0, random = 1;
-    for (long at = 0; at < 10 * entries; at++) {
+    for (long at = 0; at < 10 * entries * scale; at++) {
         owner **entry = &cache[random_below(&random, entries)];
         if (*entry) checksum = mix(checksum, *(*entry)->owned);
         *entry = new_owner(200, at);
