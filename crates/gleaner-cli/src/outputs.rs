@@ -1,8 +1,5 @@
 //! The flags that ask a heap for outputs.
 
-use std::fs::File;
-use std::path::Path;
-
 use gleaner_core::options::{Options, Settings};
 
 /// Flags that are heap options of the same name.
@@ -31,25 +28,18 @@ impl OutputFlags {
     }
 }
 
-/// Empties the files of an earlier run, and returns options under which the first process of this run gets
-/// each file and later ones a name beside it, whatever their working directories.
+/// Options under which the first process of this run gets each file, and later ones a name beside it,
+/// whatever their working directories.
 pub(crate) fn share_among_processes(settings: &Settings) -> Vec<String> {
-    let mut items = Vec::new();
+    let (mut items, mut earlier_run) = (Vec::new(), None);
     for (name, path) in [("record", &settings.record), ("snapshot", &settings.snapshot)] {
         let Some(path) = path else { continue };
-        // The program's heap warns of a file that cannot be written.
-        if !settings.keep_files && path.is_file() {
-            _ = empty_unless_in_use(path);
-        }
+        earlier_run = earlier_run.max(path.metadata().and_then(|metadata| metadata.modified()).ok());
         let absolute = std::path::absolute(path).ok();
         items.extend(absolute.and_then(|path| Some(Options::item(name, path.to_str()?))));
     }
-    items.extend((!items.is_empty()).then(|| "keep-files".to_owned()));
+    if !items.is_empty() && !settings.keep_files {
+        items.push(earlier_run.map_or_else(|| "keep-files".to_owned(), Options::item_keeping_files_after));
+    }
     items
-}
-
-fn empty_unless_in_use(path: &Path) -> std::io::Result<()> {
-    let file = File::options().write(true).open(path)?;
-    file.try_lock()?;
-    file.set_len(0)
 }

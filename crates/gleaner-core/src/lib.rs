@@ -1,4 +1,4 @@
-//! What Gleaner's heaps share: memory, tracers, world stopping, options and events.
+//! What Gleaner's heaps share: memory, threads, tracers, world stopping, options and events.
 //!
 //! This crate is internal to Gleaner. Embedders use `gleaner` or `gleaner-precise`, which re-export
 //! the parts that are meant for them; the rest may change in any release.
@@ -9,6 +9,7 @@ pub mod memory;
 pub mod observe;
 pub mod options;
 pub mod os;
+pub mod pool;
 pub mod sync;
 pub mod trace;
 pub mod world;

@@ -194,7 +194,7 @@ fn threads_that_lead_park_and_attach_never_overlap_a_pause() {
         };
         let park = &mut || {
             world.park(Some(&second));
-            world.unpark(Some(&second));
+            world.unpark(&second);
             second.add(1);
             world.detach(&second);
         };
@@ -215,13 +215,15 @@ fn a_background_thread_pauses_only_while_the_mutator_is_parked() {
         let mutator = world.attach(Guarded::default());
         let block = || {
             world.park(Some(&mutator));
-            world.unpark(Some(&mutator));
+            world.unpark(&mutator);
             mutator.add(1);
             pause(&world, &mutator);
             world.detach(&mutator);
         };
         let background = &mut || {
-            world.unpark(None);
+            if !world.try_unpark() {
+                return;
+            }
             world
                 .stop_if_alone()
                 .inspect(|stopped| stopped.members().iter().for_each(|member| _ = member.add(1)));

@@ -19,23 +19,27 @@ use crate::{Object, Runtime};
 pub(crate) struct Remains {
     words: Vec<std::mem::MaybeUninit<u64>>,
     starts: Vec<usize>,
-    /// `None` if everything is copied.
-    most_words: Option<usize>,
     in_place: Vec<Object>,
 }
 
 impl Remains {
-    pub(crate) fn copying_at_most(size: Bytes) -> Self {
-        Self { most_words: Some(size.words()), ..Self::default() }
+    pub(crate) fn size(&self) -> Bytes {
+        Bytes::WORD * (self.words.len() + self.starts.len() + self.in_place.len())
+    }
+
+    /// Whether to start another batch, so that no vector grows large and then doubles.
+    pub(crate) fn is_full(&self) -> bool {
+        self.size() >= Bytes::kib(512)
     }
 
     /// # Safety
-    /// `object` must be dead but intact, have a destructor, and be added only once.
-    pub(crate) unsafe fn add(&mut self, memory: &Memory, object: Object) {
+    /// `object` must be dead but intact, have a destructor, and be added only once. Unless `is_copied`, its
+    /// region must be left alone while it waits.
+    pub(crate) unsafe fn add(&mut self, memory: &Memory, object: Object, is_copied: bool) {
         if memory.map.at(object.addr()).has(Attributes::LARGE) {
             return;
         }
-        if self.most_words.is_some_and(|most| self.words.len() + self.starts.len() >= most) {
+        if !is_copied {
             return self.in_place.push(object);
         }
         self.starts.push(self.words.len());

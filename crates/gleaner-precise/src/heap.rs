@@ -1,7 +1,7 @@
 //! A heap: what all its threads share, and its life from `new` to drop.
 
 use std::fmt;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use gleaner_core::memory::{Addr, Bytes};
 use gleaner_core::observe::{Listeners, Observers, Occasion, Statistics};
@@ -18,7 +18,7 @@ use crate::mark::Cycle;
 use crate::mutator::Thread;
 use crate::pause::Collector;
 use crate::pin::Pins;
-use crate::policy::{Capacity, Occupancy, Policy, Situation};
+use crate::policy::{Capacity, Occupancy, Policy, Quiet, Situation};
 use crate::region::{Geometry, Memory};
 use crate::remember::Queues;
 use crate::runtime::Word;
@@ -76,8 +76,8 @@ impl<R: Runtime> Shared<R> {
 
 /// A garbage-collected heap. Clones are handles to the same one.
 ///
-/// When the last handle and the last [`Mutator`] have gone, the heap joins its threads, runs the
-/// remaining destructors and gives its memory back.
+/// When the last handle and the last [`Mutator`] have gone, the heap runs the remaining destructors and gives
+/// its memory back. The process's last heap also joins the collector's threads.
 pub struct Heap<R: Runtime>(Arc<Owner<R>>);
 
 /// Counts the embedder's handles apart from the background threads' ones.
@@ -103,10 +103,11 @@ impl<R: Runtime> Heap<R> {
         let empty = Occupancy::default();
         let mut policy = Policy::new(capacity, pause_goal, settings.eden, empty);
         let allowance = policy.allow(empty, Situation::default());
-        let budget = Budget::new(allowance, Instant::now() + policy.quiet_interval(empty), geometry.limit);
+        let budget = Budget::new(allowance, Quiet::default(), geometry.limit);
         let space = Arc::new(Mutex::new(Space::new(&memory, settings.headroom, budget).map_err(refused)?));
 
-        let crew = Arc::new(Crew::new(settings.worker_count()));
+        let background = Background::new(settings.worker_count());
+        let crew = Arc::clone(background.crew());
         #[cfg(feature = "layout-stats")]
         let observers = Arc::new(Observers::with_layouts(&options, Some(memory.layouts.clone())));
         #[cfg(not(feature = "layout-stats"))]
@@ -128,7 +129,7 @@ impl<R: Runtime> Heap<R> {
             space,
             queues: Mutex::default(),
             collector: Mutex::new(collector),
-            background: Background::new(crew.size()),
+            background,
             crew,
             destructors: DestructorQueue::default(),
             external: Arc::default(),
@@ -221,9 +222,10 @@ impl<R: Runtime> Drop for Owner<R> {
     fn drop(&mut self) {
         let heap = &self.0;
         heap.background.dismiss();
+        heap.observers.catch_up();
         heap.observers.snapshot(Occasion::Exit, |out| {
-            heap.world.unpark(None);
-            let stopped = heap.world.stop_if_alone().expect("no other thread is left");
+            let stopped = heap.world.try_unpark().then(|| heap.world.stop_if_alone()).flatten();
+            let stopped = stopped.expect("no other thread is left");
             heap.snapshot(&stopped).write(out)
         });
         // SAFETY: no pause is under way, and no destructor has run on a pinned object.

@@ -30,6 +30,7 @@ pub(crate) struct Snapshot {
 
 impl<R: Runtime> Shared<R> {
     pub(crate) fn snapshot(&self, stopped: &Stopped<'_, Thread<R>>) -> Snapshot {
+        self.adopt_lost(stopped);
         let (graph, batch, awaiting, names) = Default::default();
         let mut walk = Snapshot { graph, map: self.memory.map, batch, awaiting, names };
         fatal::abort_on_panic("a snapshot", || {
@@ -44,7 +45,7 @@ impl<R: Runtime> Shared<R> {
 }
 
 impl Snapshot {
-    pub(crate) fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+    pub(crate) fn write(&self, out: &mut dyn Write) -> io::Result<usize> {
         write_snapshot(&self.graph, |label, _| self.names[&label].clone(), out)
     }
 

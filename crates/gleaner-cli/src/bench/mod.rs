@@ -51,7 +51,8 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
 
 /// What `gleaner` does with no arguments: a run of a few seconds, then advice.
 pub fn demonstrate() -> Result<(), Failure> {
-    let full_size_is_quick = !cfg!(debug_assertions) && gleaner_core::os::memory_limit() >= Bytes::gib(2);
+    let memory = gleaner_core::memory::lowest_limit().unwrap_or_else(gleaner_core::os::machine_memory);
+    let full_size_is_quick = !cfg!(debug_assertions) && memory >= Bytes::gib(2);
     let size = if full_size_is_quick { Size::Full } else { Size::Small };
     run(&Arguments { size, ..Arguments::default() })?;
     writeln!(io::stdout(), "{NEXT_STEPS}").map_err(Failure::Output)

@@ -44,7 +44,7 @@ impl Collector {
         }
     }
 
-    fn snapshot_into(&'static self, out: &mut dyn Write) -> io::Result<()> {
+    fn snapshot_into(&'static self, out: &mut dyn Write) -> io::Result<usize> {
         let graph = self.lock().graph().ok_or_else(busy)?;
         write_snapshot(
             &graph,

@@ -178,17 +178,25 @@ impl Arena {
     /// Makes these offsets and their table entries usable. What was not committed before is zeros.
     pub fn commit(&self, offsets: Range<Bytes>) -> Result<(), CommitError> {
         let state = &mut *self.state();
-        if state.objects.is_committed(&offsets) {
-            return Ok(());
-        }
         let step = step_of(state.objects.committed() / 32, CHUNK, LARGEST_STEP);
-        let mut commit = |step| {
-            let Range { start, end } = widened(&offsets, step);
-            let offsets = start..end.min(self.span.size());
-            self.commit_tables(state, &offsets)?;
-            state.objects.commit(&offsets, &mut |pages| self.advise(pages, true))
-        };
-        commit(step).or_else(|error| if step > CHUNK { commit(CHUNK) } else { Err(error) })
+        if state.objects.is_committed(&offsets) {
+            return self.commit_tables(state, &offsets);
+        }
+        let outcome = self.commit_chunks(state, widened(&offsets, step));
+        outcome.or_else(|error| if step > CHUNK { self.commit_chunks(state, offsets) } else { Err(error) })
+    }
+
+    /// The memory comes first, since it is what a refusal is likely to be about, and tables never go back.
+    fn commit_chunks(&self, state: &mut State, offsets: Range<Bytes>) -> Result<(), CommitError> {
+        while let Some(missing) = state.objects.first_missing(&offsets) {
+            let outcome = state.objects.commit(&missing, &mut |pages| self.advise(pages, true));
+            if let Err(error) = outcome.and_then(|()| self.commit_tables(state, &missing)) {
+                // SAFETY: none of it was committed before, and nobody has been told that it is.
+                unsafe { state.objects.decommit(&missing) };
+                return Err(error);
+            }
+        }
+        self.commit_tables(state, &(offsets.start..offsets.end.min(self.span.size())))
     }
 
     /// Makes only the table entries for these offsets usable.

@@ -44,6 +44,17 @@ pub struct Limit {
     pub used: Bytes,
 }
 
+/// The lowest limit that the process cannot go past, if there is one.
+pub fn lowest_limit() -> Option<Bytes> {
+    let mut lowest = None;
+    os::for_each_limit(&mut |limit| {
+        if limit.kind != LimitKind::Throttle && lowest.is_none_or(|size| limit.size < size) {
+            lowest = Some(limit.size);
+        }
+    });
+    lowest
+}
+
 /// Why the system lets a heap grow no further. It is shown as the cause and its remedy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shortage {
@@ -91,7 +102,7 @@ pub struct Ceiling {
     pub soft: Bytes,
     /// What sets `hard`.
     pub cause: Option<Shortage>,
-    /// What the process could take at once, outside the heap.
+    /// What the process could take at once, outside the heap and beyond what is pledged.
     pub spare: Bytes,
 }
 
@@ -120,7 +131,7 @@ impl Ceiling {
         let most = (held + size.saturating_sub(needed) / 10 * 9).saturating_sub(needed.saturating_sub(size));
         self.soft = self.soft.min(most);
         if limit.kind != LimitKind::Throttle {
-            self.spare = self.spare.min(size.saturating_sub(limit.used));
+            self.spare = self.spare.min(size.saturating_sub(limit.used + heap.pledged));
             if most < self.hard {
                 (self.hard, self.cause) = (most, Some(Shortage::Near(limit.kind, size)));
             }

@@ -58,6 +58,14 @@ impl Reservation {
         self.committed.first_clear(self.around(offsets)).is_none()
     }
 
+    /// The first stretch of the granules that `offsets` touch which is not committed.
+    pub(super) fn first_missing(&self, offsets: &Range<Bytes>) -> Option<Range<Bytes>> {
+        let granules = self.around(offsets);
+        let start = self.committed.first_clear(granules.clone())?;
+        let end = self.committed.first_set(start..granules.end).unwrap_or(granules.end);
+        Some(self.granule * start..self.granule * end)
+    }
+
     /// Whether `address`, which is in the range, belongs to something else in the process.
     pub(super) fn is_foreign(&self, address: Addr) -> bool {
         !self.committed.get((address - self.span().start).get() / self.granule.get())
@@ -71,10 +79,8 @@ impl Reservation {
         offsets: &Range<Bytes>,
         added: &mut dyn FnMut(Span),
     ) -> Result<(), CommitError> {
-        let mut rest = self.around(offsets);
-        while let Some(start) = self.committed.first_clear(rest.clone()) {
-            rest.start = self.committed.first_set(start..rest.end).unwrap_or(rest.end);
-            self.commit_granules(start..rest.start, added)?;
+        while let Some(missing) = self.first_missing(offsets) {
+            self.commit_granules(self.around(&missing), added)?;
         }
         Ok(())
     }

@@ -99,9 +99,11 @@ pub enum ThreadEvent {
 
 /// Hears a heap's events.
 ///
-/// It is called on the thread that leads the collection, and for object events on several workers at
-/// once. It may read statistics and change listeners. It must not otherwise use the heap, drop the last
-/// handle to it, or wait for a thread that uses it, and a panic in it aborts the process.
+/// It is called on the thread that leads the collection. If the heap collects while all its threads are
+/// blocking, the events are held until one of them is back, and it delivers them. Object events come from
+/// several workers at once, unless only one thread is attached. It may read statistics and change
+/// listeners. It must not otherwise use the heap, drop the last handle to it, or wait
+/// for a thread that uses it, and a panic in it aborts the process.
 pub trait Listener: Any + Send + Sync {
     /// Called for each event.
     fn event(&self, event: &Event<'_>);

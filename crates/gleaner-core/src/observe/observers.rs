@@ -1,12 +1,13 @@
 //! The calls by which a collector says what it is doing.
 //!
-//! From `stopping` to `restarted` none of them allocates, since a stopped thread may be inside `malloc`.
+//! From `stopping` to `restarted` none of them allocates unless events are held, since a stopped thread may be inside `malloc`.
 
 use std::io::{self, Write};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
+use super::held::HeldEvents;
 use super::listeners::listening;
 use super::output::Outputs;
 use super::{
@@ -18,13 +19,27 @@ use crate::options::Options;
 use crate::os;
 use crate::sync::{Mutex, MutexGuard};
 
+/// Which events of a collection reach listeners as they happen. The others are held for a thread of the
+/// program to deliver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delivery {
+    /// All of them, on whichever thread raises them.
+    All,
+    /// All but those about objects, which wait for the leader's next event.
+    OnLeader,
+    /// None, because a thread of the collector leads. They wait for [`Observers::catch_up`].
+    None,
+}
+
 /// One heap's listeners, running totals and outputs.
 pub struct Observers {
     born: Instant,
     /// The listeners from the options, each with whether it wants object events.
     fixed: Vec<(Arc<dyn Listener>, bool)>,
     listeners: Listeners,
-    /// Relaxed, both: they change only on the thread that is collecting, before it wakes any helper.
+    held: HeldEvents,
+    /// Relaxed, all three: they change only on the thread that is collecting, before it wakes any helper.
+    delivery: AtomicU8,
     wants_objects: AtomicBool,
     capacity: AtomicUsize,
     turn: Mutex<()>,
@@ -57,6 +72,8 @@ impl Observers {
                 .map(|each| (Arc::clone(each), each.wants_object_events()))
                 .collect(),
             listeners: Listeners::default(),
+            held: HeldEvents::default(),
+            delivery: AtomicU8::new(Delivery::All as u8),
             wants_objects: AtomicBool::new(false),
             capacity: AtomicUsize::new(0),
             turn: Mutex::default(),
@@ -75,6 +92,17 @@ impl Observers {
     /// start as soon as the world has restarted.
     pub fn take_turn(&self) -> MutexGuard<'_, ()> {
         self.turn.lock()
+    }
+
+    /// Says how the next collection's events are delivered. The caller has its [turn](Self::take_turn).
+    pub fn set_delivery(&self, delivery: Delivery) {
+        self.delivery.store(delivery as u8, Relaxed);
+    }
+
+    /// Delivers the events that have been held, on the calling thread.
+    #[inline]
+    pub fn catch_up(&self) {
+        self.held.drain(|event| self.deliver(event));
     }
 
     /// Announces a collection, and returns its report to fill in.
@@ -153,7 +181,11 @@ impl Observers {
         self.change_phase(None);
         self.tally(collection);
         os::with_default_floats(|| self.outputs.collection(collection));
-        self.tell(Event::CollectionEnded(collection));
+        match self.is_delivering(Delivery::None) {
+            true if self.has_listener() => self.held.add_end(collection),
+            true => {}
+            false => self.deliver(&Event::CollectionEnded(collection)),
+        }
     }
 
     /// Announces the heap's size, if it has changed.
@@ -192,8 +224,8 @@ impl Observers {
     }
 
     /// Has `write` write a snapshot to the file of the `snapshot` option, if `occasion` calls for one.
-    /// No lock is held meanwhile.
-    pub fn snapshot(&self, occasion: Occasion, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) {
+    /// No lock is held meanwhile. `write` returns the number of objects.
+    pub fn snapshot(&self, occasion: Occasion, write: impl FnOnce(&mut dyn Write) -> io::Result<usize>) {
         os::with_default_floats(|| self.outputs.snapshot(occasion, write));
     }
 
@@ -225,13 +257,38 @@ impl Observers {
         }
     }
 
-    fn tell(&self, event: Event<'_>) {
-        let about_object = matches!(event, Event::Promoted { .. } | Event::EvacuationFailed { .. });
-        for (listener, _) in self.fixed.iter().filter(|&&(_, wants_objects)| wants_objects || !about_object) {
-            listening(|| listener.event(&event));
-        }
-        self.listeners.events.call(about_object, |listener| listener.event(&event));
+    fn is_delivering(&self, delivery: Delivery) -> bool {
+        self.delivery.load(Relaxed) == delivery as u8
     }
+
+    fn has_listener(&self) -> bool {
+        !self.fixed.is_empty() || self.listeners.get().is_some()
+    }
+
+    fn tell(&self, event: Event<'static>) {
+        if self.is_delivering(Delivery::None)
+            || self.is_delivering(Delivery::OnLeader) && is_about_object(&event)
+        {
+            if self.has_listener() {
+                self.held.add(event);
+            }
+            return;
+        }
+        self.catch_up();
+        self.deliver(&event);
+    }
+
+    fn deliver(&self, event: &Event<'_>) {
+        let about_object = is_about_object(event);
+        for (listener, _) in self.fixed.iter().filter(|&&(_, wants_objects)| wants_objects || !about_object) {
+            listening(|| listener.event(event));
+        }
+        self.listeners.events.call(about_object, |listener| listener.event(event));
+    }
+}
+
+fn is_about_object(event: &Event<'_>) -> bool {
+    matches!(event, Event::Promoted { .. } | Event::EvacuationFailed { .. })
 }
 
 impl Drop for Observers {

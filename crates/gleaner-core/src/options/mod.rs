@@ -5,7 +5,7 @@ mod text;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 pub use text::OptionError;
 
@@ -40,6 +40,7 @@ pub struct Settings {
     pub snapshot: Option<PathBuf>,
     pub layout_stats: Option<PathBuf>,
     pub keep_files: bool,
+    pub keep_files_after: Option<SystemTime>,
     pub verify: bool,
     pub stress: Option<usize>,
     pub fail_evacuation: Option<usize>,
@@ -126,7 +127,7 @@ impl Options {
 
     /// Never replaces an output file that is not empty, but adds the process id to the name.
     pub fn keep_files(mut self, on: bool) -> Self {
-        self.0.keep_files = on;
+        (self.0.keep_files, self.0.keep_files_after) = (on, None);
         self
     }
 

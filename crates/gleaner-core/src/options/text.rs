@@ -4,7 +4,7 @@ use std::fmt;
 use std::num::IntErrorKind;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use super::{Options, Settings};
 use crate::memory::Bytes;
@@ -35,7 +35,14 @@ const OPTIONS: &[(&str, Setter)] = &[
     ("record", |settings, text| set(&mut settings.record, file(text))),
     ("snapshot", |settings, text| set(&mut settings.snapshot, file(text))),
     ("layout-stats", |settings, text| set(&mut settings.layout_stats, file(text))),
-    ("keep-files", |settings, text| set(&mut settings.keep_files, switch(text))),
+    ("keep-files", |settings, text| {
+        settings.keep_files_after = humantime::parse_rfc3339_weak(&text.to_ascii_uppercase()).ok();
+        let on = if settings.keep_files_after.is_some() { Ok(true) } else { switch(text) };
+        set(
+            &mut settings.keep_files,
+            on.map_err(|_| "expected on, off, no value or a time such as 2030-01-31T12:00:00Z".into()),
+        )
+    }),
     ("verify", |settings, text| set(&mut settings.verify, switch(text))),
     ("stress", |settings, text| set(&mut settings.stress, unless(text, "off", count))),
     ("fail-evacuation", |settings, text| set(&mut settings.fail_evacuation, unless(text, "off", count))),
@@ -101,6 +108,12 @@ impl Options {
     #[doc(hidden)]
     pub fn item(name: &str, value: &str) -> String {
         format!("{name}=\"{}\"", value.replace('"', "\"\""))
+    }
+
+    /// An item for [`apply`](Self::apply) that keeps the files which have changed after `time`.
+    #[doc(hidden)]
+    pub fn item_keeping_files_after(time: SystemTime) -> String {
+        format!("keep-files={}", humantime::format_rfc3339_nanos(time.max(SystemTime::UNIX_EPOCH)))
     }
 
     /// Sets one option from text, as for a command-line flag. A switch takes an empty value as "on".

@@ -9,9 +9,10 @@ use std::io;
 use std::ops::Range;
 use std::time::Duration;
 
+use crate::fatal;
+use crate::pool::{self, ThreadPool};
 use crate::sync::{Arc, AtomicBool, AtomicU64, AtomicUsize, Condvar, Mutex, MutexGuard, Ordering};
 use crate::sync::{spin_loop, spins, turns_within, yield_now};
-use crate::{fatal, os};
 
 /// Helpers usually finish within microseconds of the leader: sleeping for them would cost more.
 const SPINS_BEFORE_SLEEP: usize = spins(2000);
@@ -26,13 +27,11 @@ struct Board {
     help: Option<Help<'static>>,
     /// The indices that this round has yet to give out.
     places: Range<usize>,
-    dismissed: bool,
 }
 
 #[derive(Default)]
 struct Shared {
     board: Mutex<Board>,
-    posted: Condvar,
     finished: Condvar,
     /// Counts the calls of `run`. This and the next two are changed under the lock, and are hints outside it.
     round: AtomicU64,
@@ -41,21 +40,40 @@ struct Shared {
     standing_by: AtomicUsize,
 }
 
-/// A leader and `size - 1` helper threads, started when first needed and joined when dropped.
+/// A leader, and up to `size - 1` helpers from a pool of threads.
 pub struct Crew {
     size: usize,
     /// Relaxed: it changes between traces.
     is_eager: AtomicBool,
+    /// Before `shared`, so that no thread of a private pool is the one to free that.
+    pool: ThreadPool,
     shared: Arc<Shared>,
     /// Held throughout `run`, so there is one leader at a time.
-    threads: Mutex<Vec<os::Spawned>>,
+    leading: Mutex<()>,
 }
 
 impl Crew {
-    /// A crew of `size` workers, the leader included. No thread starts yet.
+    /// A crew of `size` workers, the leader included, with threads of its own. They start when first needed
+    /// and are joined when it is dropped.
     pub fn new(size: usize) -> Self {
+        Self::in_pool(size, ThreadPool::private(size.saturating_sub(1)))
+    }
+
+    /// A crew of `size` workers, whose helpers are whichever threads of `pool` are free.
+    pub fn in_pool(size: usize, pool: ThreadPool) -> Self {
         assert!(size > 0, "a crew has a leader");
-        Self { size, is_eager: AtomicBool::new(false), shared: Arc::default(), threads: Mutex::default() }
+        Self {
+            size,
+            is_eager: AtomicBool::new(false),
+            pool,
+            shared: Arc::default(),
+            leading: Mutex::default(),
+        }
+    }
+
+    /// Where the helpers come from.
+    pub fn pool(&self) -> &ThreadPool {
+        &self.pool
     }
 
     /// The number of workers, the leader included.
@@ -75,17 +93,14 @@ impl Crew {
 
     /// Starts the helpers now, and says whether all of them started. If so, `run` never calls `malloc`.
     pub fn start(&self) -> bool {
-        let mut threads = self.threads.lock();
-        self.hire(&mut threads);
-        threads.len() + 1 == self.size
+        self.pool.start()
     }
 
-    /// Runs `fork` while no helper holds the lock. The child starts with no helper.
+    /// Runs `fork` while no thread that stands by holds the lock. None stands by in the child.
     pub fn around_fork(&self, fork: impl FnOnce() -> io::Result<u32>) -> io::Result<u32> {
-        let (mut threads, _board) = (self.threads.lock(), self.shared.board.lock());
+        let _board = self.shared.board.lock();
         let child = fork();
         if matches!(child, Ok(0)) {
-            std::mem::forget(std::mem::take(&mut *threads));
             self.shared.standing_by.store(0, Ordering::Relaxed);
         }
         child
@@ -128,24 +143,25 @@ impl Crew {
     /// Runs `lead` here, and `help(index)` on each helper that comes in time. Indices start at 1, and no
     /// two helpers get the same one.
     pub fn run<T>(&self, help: Help<'_>, lead: impl FnOnce() -> T) -> T {
-        let mut threads = self.threads.lock();
-        self.hire(&mut threads);
-        let shared = &*self.shared;
+        let (_leading, shared) = (self.leading.lock(), &*self.shared);
         let mut board = shared.board.lock();
         // SAFETY: helpers take `help` only while it is on the board, counting themselves busy under the
         // same lock. Below it is taken down and the count awaited, and a panic in between aborts.
         board.help = Some(unsafe { std::mem::transmute::<Help<'_>, Help<'static>>(help) });
         board.places = 1..self.size;
         shared.round.fetch_add(1, Ordering::Relaxed);
-        let is_short_handed = !self.is_awake();
+        let missing = (self.size - 1).saturating_sub(shared.standing_by.load(Ordering::Relaxed));
         drop(board);
-        if is_short_handed {
-            shared.posted.notify_all();
+        if missing > 0 {
+            self.pool.call(Arc::clone(&self.shared) as _, missing);
         }
 
         let result = fatal::abort_on_panic("a parallel phase", lead);
 
         shared.board.lock().help = None;
+        if missing > 0 {
+            self.pool.close(shared);
+        }
         // Relaxed: the lock that follows orders the helpers' work before ours.
         let busy = || shared.busy.load(Ordering::Relaxed) > 0;
         (0..SPINS_BEFORE_SLEEP).take_while(|_| busy()).for_each(|_| spin_loop());
@@ -167,30 +183,15 @@ impl Crew {
         let share = |_| std::iter::from_fn(deal).for_each(&work);
         self.run(&share, || share(0));
     }
+}
 
-    fn hire(&self, threads: &mut Vec<os::Spawned>) {
-        for _ in threads.len() + 1..self.size {
-            let shared = Arc::clone(&self.shared);
-            match os::spawn(c"gleaner-worker", move || shared.serve()) {
-                Ok(thread) => threads.push(thread),
-                Err(_) => break,
-            }
-        }
+impl pool::Help for Shared {
+    fn help(&self) {
+        drop(self.help_if_wanted(self.board.lock(), &mut 0));
     }
 }
 
 impl Shared {
-    fn serve(&self) {
-        let mut seen = 0;
-        let mut board = self.board.lock();
-        while !board.dismissed {
-            board = match self.round.load(Ordering::Relaxed) == seen {
-                true => self.posted.wait(board),
-                false => self.help_if_wanted(board, &mut seen),
-            };
-        }
-    }
-
     /// Takes a place in the present round, if that is open and not the one `seen` before.
     fn help_if_wanted<'a>(
         &'a self,
@@ -211,13 +212,5 @@ impl Shared {
             self.finished.notify_one();
         }
         board
-    }
-}
-
-impl Drop for Crew {
-    fn drop(&mut self) {
-        self.shared.board.lock().dismissed = true;
-        self.shared.posted.notify_all();
-        self.threads.get_mut().drain(..).for_each(os::Spawned::join);
     }
 }

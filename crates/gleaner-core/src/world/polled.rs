@@ -8,11 +8,12 @@ use std::ops::Deref;
 use std::time::{Duration, Instant};
 
 use crate::observe::StoppedThread;
-use crate::os;
+use crate::pool::ThreadMark;
 use crate::sync::{
     Arc, AtomicBool, AtomicU64, Condvar, Mutex, MutexGuard, Ordering::Relaxed, spin_loop, spins, turns_within,
 };
 use crate::trace::Crew;
+use crate::{fatal, os};
 
 /// Threads mostly stop within microseconds, which is sooner than a leader that slept would wake. It does
 /// not yield meanwhile, since on a busy machine that gives away a whole time slice.
@@ -25,6 +26,7 @@ pub struct Member<T> {
     /// Written under the world's lock.
     is_parked: AtomicBool,
     id: u32,
+    mark: ThreadMark,
     name: std::sync::Arc<str>,
     data: T,
 }
@@ -58,6 +60,10 @@ enum Waiting {
 
 struct State<T> {
     members: Vec<Arc<Member<T>>>,
+    /// Members whose threads did not come along through a fork, until a pause takes them.
+    lost: Vec<Arc<Member<T>>>,
+    /// The thread that last stopped the world.
+    leader: ThreadMark,
     running: usize,
     /// Threads that will count as running the moment the world restarts.
     waiting: usize,
@@ -85,7 +91,14 @@ impl<T> World<T> {
     /// Threads that it stops at a safepoint stand by to help `crew`.
     pub fn new(patience: Duration, crew: Arc<Crew>) -> Self {
         Self {
-            state: Mutex::new(State { members: Vec::new(), running: 0, waiting: 0, arrivals: None }),
+            state: Mutex::new(State {
+                members: Vec::new(),
+                lost: Vec::new(),
+                leader: ThreadMark::current(),
+                running: 0,
+                waiting: 0,
+                arrivals: None,
+            }),
             stopping: AtomicBool::new(false),
             restarts: AtomicU64::new(0),
             all_parked: Condvar::default(),
@@ -100,7 +113,7 @@ impl<T> World<T> {
         let (id, name) = os::identify_thread();
         let mut state = self.run(self.state.lock(), None, Waiting::Asleep);
         let (poll, is_parked) = (AtomicBool::new(self.is_stopping()), AtomicBool::new(false));
-        let member = Arc::new(Member { poll, is_parked, id, name, data });
+        let member = Arc::new(Member { poll, is_parked, id, mark: ThreadMark::current(), name, data });
         state.members.push(Arc::clone(&member));
         member
     }
@@ -118,11 +131,19 @@ impl<T> World<T> {
     }
 
     /// Makes the calling thread, which is parked, run again after any pause in progress.
-    pub fn unpark(&self, member: Option<&Member<T>>) {
+    pub fn unpark(&self, member: &Member<T>) {
         crate::faults::delay_point();
-        // A member comes back from foreign code, in which it may have taken any lock.
-        let waiting = if member.is_some() { Waiting::Asleep } else { Waiting::Helping };
-        drop(self.run(self.state.lock(), member, waiting));
+        // It comes back from foreign code, in which it may have taken any lock, so it does not help.
+        drop(self.run(self.state.lock(), Some(member), Waiting::Asleep));
+    }
+
+    /// Makes the calling collector thread run, unless a pause is in progress. It never waits for one, since
+    /// the pause may be waiting for a thread that is waiting for this one.
+    pub fn try_unpark(&self) -> bool {
+        crate::faults::delay_point();
+        let mut state = self.state.lock();
+        state.running += usize::from(!self.is_stopping());
+        !self.is_stopping()
     }
 
     /// Whether a thread is stopping the world or has stopped it.
@@ -172,6 +193,7 @@ impl<T> World<T> {
             return None;
         }
         self.stopping.store(true, Relaxed);
+        state.leader = ThreadMark::current();
         drop(state);
         let announced = announce();
         let stopped = self.lead(self.state.lock());
@@ -190,6 +212,12 @@ impl<T> World<T> {
 
     fn lead<'a>(&'a self, mut state: MutexGuard<'a, State<T>>) -> Stopped<'a, T> {
         self.stopping.store(true, Relaxed);
+        state.leader = ThreadMark::current();
+        let State { members, lost, .. } = &mut *state;
+        lost.extend(members.extract_if(.., |member| member.mark.is_lost() && member.is_parked.load(Relaxed)));
+        if members.iter().any(|member| member.mark.is_lost()) {
+            lost_in_fork();
+        }
         if state.running > 0 {
             state.summon();
             state.arrivals = Some((Instant::now(), Vec::new()));
@@ -240,6 +268,9 @@ impl<T> World<T> {
         waiting: Waiting,
     ) -> MutexGuard<'a, State<T>> {
         if self.is_stopping() {
+            if state.leader.is_lost() {
+                lost_in_fork();
+            }
             state.waiting += 1;
             let restarts = self.restarts.load(Relaxed);
             let has_restarted = || self.restarts.load(Relaxed) != restarts;
@@ -257,6 +288,14 @@ impl<T> World<T> {
         member.inspect(|member| member.is_parked.store(false, Relaxed));
         state
     }
+}
+
+#[cold]
+fn lost_in_fork() -> ! {
+    fatal::abort(format_args!(
+        "this process was forked while another thread was using the heap, which cannot be collected here. A \
+         program with several mutators must fork with `Mutator::fork` (in C, `gleaner_fork`)."
+    ))
 }
 
 impl<T> State<T> {
@@ -283,18 +322,23 @@ impl<T> Stopped<'_, T> {
         &self.members
     }
 
+    /// Takes the members that were parked when the process was forked, and whose threads did not come along.
+    pub fn take_lost(&self) -> Vec<Arc<Member<T>>> {
+        std::mem::take(&mut self.world.state.lock().lost)
+    }
+
     /// Runs `fork` while no other thread holds the world's lock.
     pub fn around_fork<F>(&self, fork: impl FnOnce() -> F) -> F {
         let _state = self.world.state.lock();
         fork()
     }
 
-    /// In the child of a fork, removes and returns the threads that did not come along.
-    pub fn forget_all_but(&mut self, survivor: &Arc<Member<T>>) -> Vec<Arc<Member<T>>> {
-        let mut state = self.world.state.lock();
-        state.waiting = 0;
-        state.members.retain(|member| Arc::ptr_eq(member, survivor));
-        self.members.extract_if(.., |member| !Arc::ptr_eq(member, survivor)).collect()
+    /// In the child of a fork, gives up the threads that did not come along, for [`take_lost`](Self::take_lost).
+    pub fn forget_all_but(&mut self, survivor: &Arc<Member<T>>) {
+        let State { members, lost, waiting, .. } = &mut *self.world.state.lock();
+        *waiting = 0;
+        lost.extend(members.extract_if(.., |member| !Arc::ptr_eq(member, survivor)));
+        self.members.clone_from(members);
     }
 }
 

@@ -29,9 +29,9 @@ fn no_thread_runs_while_the_world_is_stopped() {
                         me.fetch_add(1, Relaxed);
                         match random.u8(..10) {
                             0 => {
-                                world.park(None);
+                                world.park(Some(&me));
                                 thread::yield_now();
-                                world.unpark(None);
+                                world.unpark(&me);
                             }
                             1 => {
                                 let Some(stopped) = world.stop(&me) else { continue };
@@ -67,7 +67,7 @@ fn no_thread_runs_while_the_world_is_stopped() {
 fn stopping_if_alone_never_waits() {
     let (world, _) = world_with_crew(1);
     let _other = world.attach(());
-    world.unpark(None);
+    assert!(world.try_unpark());
     assert!(world.stop_if_alone().is_none());
     world.park(None);
     assert_eq!(world.stop_if_alone().map(|stopped| stopped.members().len()), Some(1));

@@ -5,7 +5,7 @@ use std::time::Instant;
 use gleaner_core::memory::Bytes;
 use gleaner_core::observe::Cause;
 
-use crate::policy::{Allowance, Pace};
+use crate::policy::{Allowance, Pace, Quiet};
 
 pub(crate) struct Budget {
     pub(crate) allowance: Allowance,
@@ -18,8 +18,11 @@ pub(crate) struct Budget {
     pub(crate) due: Option<Cause>,
     /// How fast concurrent work has to go, while there is any.
     pub(crate) pace: Option<Pace>,
-    /// When the program counts as quiet, if no marking has started by then.
-    pub(crate) quiet_at: Instant,
+    /// When the last marking started, what was allocated from then to the last pause, and how long the
+    /// program may go on without another.
+    marked_at: Instant,
+    unmarked: Bytes,
+    quiet: Quiet,
     /// Whether the background thread has been asked to make more memory resident.
     pub(crate) is_growing: bool,
     /// Free memory above this is given back to the system.
@@ -27,17 +30,20 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
-    pub(crate) fn new(allowance: Allowance, quiet_at: Instant, resident_target: Bytes) -> Self {
+    pub(crate) fn new(allowance: Allowance, quiet: Quiet, resident_target: Bytes) -> Self {
+        let now = Instant::now();
         Self {
             allowance,
-            since: Instant::now(),
+            since: now,
             small: Bytes::ZERO,
             large_and_external: Bytes::ZERO,
             cards: 0,
             due: None,
             pace: None,
             is_growing: false,
-            quiet_at,
+            marked_at: now,
+            unmarked: Bytes::ZERO,
+            quiet,
             resident_target,
         }
     }
@@ -46,8 +52,24 @@ impl Budget {
         *self = Self {
             pace: self.pace,
             is_growing: self.is_growing,
-            ..Self::new(allowance, self.quiet_at, self.resident_target)
+            marked_at: self.marked_at,
+            unmarked: if self.marked_at > self.since { Bytes::ZERO } else { self.since_marking() },
+            ..Self::new(allowance, self.quiet, self.resident_target)
         };
+    }
+
+    /// Notes that the pause in progress has started a marking.
+    pub(crate) fn restart_quiet_timer(&mut self, quiet: Quiet) {
+        (self.marked_at, self.quiet) = (Instant::now(), quiet);
+    }
+
+    pub(crate) fn since_marking(&self) -> Bytes {
+        self.unmarked + self.spent()
+    }
+
+    /// When to look for garbage, if no marking has started by then.
+    pub(crate) fn quiet_at(&self) -> Instant {
+        self.marked_at + self.quiet.interval(self.since_marking())
     }
 
     pub(crate) fn spent(&self) -> Bytes {

@@ -113,9 +113,11 @@ impl Space {
 
     /// Asks the system how large the heap may be.
     pub(crate) fn measure_pressure(&mut self) {
-        // A pause may double a list, and copy every new object out for its destructor.
+        // A pause may move a list to make it longer, and copy every new object out for its destructor.
         let new = self.young_size().max(self.budget.small);
-        self.pool.measure_pressure(self.watch_lists.map_or(Bytes::ZERO, |lists| lists + new + new / 2));
+        self.pool.measure_pressure(
+            self.watch_lists.map_or(Bytes::ZERO, |lists| lists + lists / 4 + new + new / 2),
+        );
     }
 
     /// The error for a `request` that a full collection has just failed to make room for.

@@ -147,9 +147,12 @@ impl CollectionSet {
                 Some(place) if memory.map.at(place).has(Attributes::YOUNG) => {
                     queues.young.destructibles.push(Object::at(place));
                 }
-                Some(place) => queues.old.destructibles.push(Object::at(place)),
+                Some(place) => {
+                    crate::remember::make_room(&mut queues.old.destructibles, 1);
+                    queues.old.destructibles.push(Object::at(place));
+                }
                 // SAFETY: the trace did not reach it, and it was in one list only.
-                None => unsafe { remains.add(memory, object) },
+                None => unsafe { remains.add(memory, object, true) },
             }
         }
         remains

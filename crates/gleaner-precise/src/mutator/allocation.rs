@@ -230,7 +230,8 @@ impl<R: Runtime> Mutator<R> {
     fn with_space<T>(&self, debt: &mut Debt, spend: impl FnOnce(&mut Space) -> T) -> T {
         let heap = self.shared();
         let mut space = heap.space.lock();
-        let (was_due, spent) = (space.budget.due.is_some(), space.budget.spent());
+        let (was_due, spent, quiet_at) =
+            (space.budget.due.is_some(), space.budget.spent(), space.budget.quiet_at());
         if space.pool.pressure().is_due(space.pool.resident()) {
             space.watch_lists = space.watch_lists.or(debt.has_destructors.then_some(Bytes::ZERO));
             space.measure_pressure();
@@ -253,6 +254,7 @@ impl<R: Runtime> Mutator<R> {
             if debt.lag == Lag::None { Bytes::ZERO } else { debt.allocated + (budget.spent() - spent) };
         let is_unattended = !heap.background.is_running();
         let (has_work, is_big) = (budget.pace.is_some(), is_unattended && heap.is_worth_shrinking(&space));
+        let stops_resting = budget.quiet_at() < quiet_at;
         let starts_growing =
             heap.background.is_allowed() && !space.budget.is_growing && heap.wants_memory_touched(&space);
         space.budget.is_growing |= starts_growing;
@@ -264,7 +266,7 @@ impl<R: Runtime> Mutator<R> {
             // With no background thread, this one looks at the clock at its next safepoint.
             self.raise_flag();
         }
-        if starts_growing || is_big && heap.background.is_allowed() {
+        if starts_growing || stops_resting || is_unattended && (has_work || is_big) {
             heap.background.wake(heap);
         }
         result

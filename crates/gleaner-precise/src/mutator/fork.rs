@@ -2,7 +2,7 @@
 
 use std::io;
 
-use gleaner_core::os;
+use gleaner_core::{os, pool};
 
 use super::Mutator;
 use crate::Runtime;
@@ -11,7 +11,8 @@ impl<R: Runtime> Mutator<R> {
     /// Forks the process with the heap at rest, and returns the child's id, or 0 in the child.
     ///
     /// In the child this is the only mutator, the other threads' roots are gone, and the heap works as
-    /// before, starting new threads when it needs them. Other heaps must not be used there.
+    /// before, starting new threads when it needs them. Other heaps work there only if no other thread was
+    /// using them. A heap's only mutator needs none of this, and may call the C library's `fork`.
     ///
     /// # Safety
     /// As for `fork(2)` in a program with threads: the child must not use anything, outside this heap,
@@ -23,6 +24,7 @@ impl<R: Runtime> Mutator<R> {
                 .flatten()
                 .next()
                 .expect("it never ends");
+            let _hold = pool::hold_shared_pool();
             // Threads that are not running take only these locks, and none while it holds another.
             // SAFETY: the caller's promise.
             let fork = || unsafe { os::fork() };
@@ -31,21 +33,13 @@ impl<R: Runtime> Mutator<R> {
                 fork()
             };
             let fork = || heap.crew.around_fork(fork);
-            let fork = || heap.background.around_fork(fork);
             let fork = || heap.observers.around_fork(fork);
             let fork = || heap.pins.around_fork(fork);
-            let fork = || heap.neighbours.around_fork(fork);
             let fork = || heap.finalization.around_fork(fork);
             let child = heap.runtime.around_fork(|| stopped.around_fork(fork))?;
             if child == 0 {
-                let (mut queues, mut space) = (heap.queues.lock(), heap.space.lock());
-                for thread in stopped.forget_all_but(&mutator.thread) {
-                    // SAFETY: that thread does not exist here.
-                    let local = unsafe { thread.local() };
-                    local.hand_over(heap, &mut queues, &mut space);
-                    space.cancel(&mut local.reservation);
-                }
-                space.set_threads(1);
+                stopped.forget_all_but(&mutator.thread);
+                heap.adopt_lost(&stopped);
             }
             Ok(child)
         });

@@ -159,6 +159,7 @@ impl<R: Runtime> Mutator<R> {
             heap,
         };
         mutator.resume();
+        mutator.shared().observers.catch_up();
         mutator.poll_if_needed();
         mutator
     }
@@ -244,6 +245,10 @@ impl<R: Runtime> Mutator<R> {
             (heap.memory.map, heap.memory.is_marking(), heap.memory.is_direct());
         if !heap.stirred.load(Relaxed) {
             heap.stirred.store(true, Relaxed);
+            // A task that found the heap undisturbed has left for good.
+            if heap.is_worth_shrinking(&heap.space.lock()) {
+                heap.background.wake(heap);
+            }
         }
         self.with_local(|local| {
             if local.buffer.is_old() != is_direct {

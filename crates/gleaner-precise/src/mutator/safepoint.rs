@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use gleaner_core::memory::Bytes;
-use gleaner_core::observe::{Cause, Kind, Occasion};
+use gleaner_core::observe::{Cause, Delivery, Kind, Occasion};
 use gleaner_core::os;
 use gleaner_core::sync::{Ordering::Relaxed, yield_now};
 
@@ -52,7 +52,8 @@ impl<R: Runtime> Mutator<R> {
         struct Unpark<'a, R: Runtime>(&'a Mutator<R>);
         impl<R: Runtime> Drop for Unpark<'_, R> {
             fn drop(&mut self) {
-                self.0.shared().world.unpark(Some(&self.0.thread));
+                self.0.shared().world.unpark(&self.0.thread);
+                self.0.shared().observers.catch_up();
                 self.0.poll_if_needed();
             }
         }
@@ -67,7 +68,8 @@ impl<R: Runtime> Mutator<R> {
         self.thread.poll_flag().store(true, Relaxed);
     }
 
-    /// Raises the flag for whatever came up while this thread was away.
+    /// Raises the flag for whatever came up while this thread was away, and asks for a background thread if
+    /// the heap needs one and has none.
     pub(super) fn poll_if_needed(&self) {
         let heap = self.shared();
         let space = heap.space.lock();
@@ -80,6 +82,10 @@ impl<R: Runtime> Mutator<R> {
         {
             self.raise_flag();
         }
+        drop(space);
+        if is_unattended {
+            heap.background.wake(heap);
+        }
     }
 
     #[cold]
@@ -90,6 +96,7 @@ impl<R: Runtime> Mutator<R> {
         }
         if self.should_yield() {
             self.sit_out_pause();
+            self.shared().observers.catch_up();
             os::with_default_floats(|| self.help());
             let stress = self.shared().settings.stress;
             if self.with_local(|local| stress.is_some_and(|period| local.allocations >= period)) {
@@ -200,8 +207,11 @@ impl<R: Runtime> Mutator<R> {
     ) -> Option<(Kind, T)> {
         self.away(|mutator| {
             let heap = mutator.shared();
-            let (stopped, announced) =
-                heap.world.stop_after(&mutator.thread, || heap.announce(&order, cause))?;
+            let announce = || {
+                let delivery = if heap.world.population() == 1 { Delivery::OnLeader } else { Delivery::All };
+                heap.announce(&order, cause, delivery)
+            };
+            let (stopped, announced) = heap.world.stop_after(&mutator.thread, announce)?;
             Some(heap.collect(stopped, announced, order, || inspect(mutator, &mut heap.space.lock())))
         })
     }

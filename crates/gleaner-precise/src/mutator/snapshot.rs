@@ -4,15 +4,18 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use gleaner_core::observe::{Occasion, write_snapshot_to};
+use gleaner_core::os;
 
 use super::Mutator;
 use crate::Runtime;
 
 impl<R: Runtime> Mutator<R> {
     /// Writes every reachable object to a `.heapsnapshot` file, for `gleaner report` or Chrome's DevTools.
-    /// The world is stopped while the objects are listed, but not while the file is written.
+    /// The world is stopped while the objects are listed, but not while the file is written. It appears
+    /// whole or not at all.
     pub fn write_snapshot(&mut self, file: impl AsRef<Path>) -> io::Result<()> {
-        let outcome = write_snapshot_to(file.as_ref(), |out| self.snapshot_into(out));
+        let outcome =
+            os::with_default_floats(|| write_snapshot_to(file.as_ref(), |out| self.snapshot_into(out)));
         self.poll_if_needed();
         outcome
     }
@@ -25,7 +28,7 @@ impl<R: Runtime> Mutator<R> {
         }
     }
 
-    fn snapshot_into(&mut self, out: &mut dyn Write) -> io::Result<()> {
+    fn snapshot_into(&mut self, out: &mut dyn Write) -> io::Result<usize> {
         let snapshot = self.away(|mutator| {
             let heap = mutator.shared();
             loop {

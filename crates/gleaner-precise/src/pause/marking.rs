@@ -41,8 +41,10 @@ impl<R: Runtime> Pause<'_, R> {
     }
 
     pub(super) fn restart_quiet_timer(&mut self) {
-        let quiet_at = Instant::now() + self.collector.policy.quiet_interval(self.occupancy());
-        self.heap.space.lock().budget.quiet_at = quiet_at;
+        let occupancy = self.occupancy();
+        let budget = &mut self.heap.space.lock().budget;
+        let allocated = (self.report.cause == Cause::Idle).then(|| budget.since_marking());
+        budget.restart_quiet_timer(self.collector.policy.next_quiet(occupancy, allocated));
         self.heap.stirred.store(false, Relaxed);
     }
 
@@ -146,11 +148,15 @@ impl<R: Runtime> Pause<'_, R> {
     /// # Safety
     /// Those must be dead, and not yet freed. The regions of those that wait in place must not be reused.
     pub(super) unsafe fn queue_unmarked(heap: &Shared<R>, space: &Space, objects: &mut Vec<Object>) {
-        // A vector may take three times its contents while it grows.
-        let mut remains = Remains::copying_at_most(space.pool.ceiling().spare / 4);
+        // A batch's vectors may take twice what they hold.
+        let (mut remains, mut room) = (Remains::default(), space.pool.ceiling().spare / 4);
         for object in objects.extract_if(.., |object| !heap.memory.is_marked(object.addr())) {
             // SAFETY: the caller's promise; each object is listed once.
-            unsafe { remains.add(&heap.memory, object) };
+            unsafe { remains.add(&heap.memory, object, remains.size() < room) };
+            if remains.is_full() {
+                room = room.saturating_sub(remains.size());
+                heap.destructors.push(std::mem::take(&mut remains));
+            }
         }
         objects.shrink_to(objects.len() * 2);
         heap.destructors.push(remains);

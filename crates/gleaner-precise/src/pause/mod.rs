@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use gleaner_core::fatal;
 use gleaner_core::memory::Bytes;
-use gleaner_core::observe::{Cause, Collection, Kind, Observers, Phase};
+use gleaner_core::observe::{Cause, Collection, Delivery, Kind, Observers, Phase};
 use gleaner_core::options::Settings;
 use gleaner_core::os;
 use gleaner_core::sync::{Arc, Mutex, MutexGuard, Ordering::Relaxed};
@@ -112,8 +112,9 @@ pub(crate) struct Announcement<'a> {
 
 impl<R: Runtime> Shared<R> {
     /// Announces the collection that the calling thread is about to lead.
-    pub(crate) fn announce(&self, order: &Order<'_>, cause: Cause) -> Announcement<'_> {
+    pub(crate) fn announce(&self, order: &Order<'_>, cause: Cause, delivery: Delivery) -> Announcement<'_> {
         let _turn = self.observers.take_turn();
+        self.observers.set_delivery(delivery);
         let kind = if matches!(order, Order::Full(_)) { Kind::Full } else { Kind::Young };
         let mut report = self.observers.start(kind, cause);
         Announcement { _turn, began: self.observers.stopping(&mut report), report }
@@ -142,10 +143,23 @@ impl<R: Runtime> Shared<R> {
         let inspected = inspect();
         observers.tally(&report);
         drop(stopped);
+        self.background.wake_interrupted(self);
         threads.iter().for_each(|thread| observers.resumed(thread.id));
         observers.restarted();
         observers.end(&report);
         (report.kind, inspected)
+    }
+
+    /// Takes over from the threads that were left behind in a parent process.
+    pub(crate) fn adopt_lost(&self, stopped: &Stopped<'_, Thread<R>>) {
+        for thread in stopped.take_lost() {
+            let (mut queues, mut space) = (self.queues.lock(), self.space.lock());
+            // SAFETY: the thread was parked or stopped at the fork, and does not exist here.
+            let local = unsafe { thread.local() };
+            local.hand_over(self, &mut queues, &mut space);
+            space.cancel(&mut local.reservation);
+            space.set_threads(stopped.members().len());
+        }
     }
 
     fn assist_time(&self) -> Duration {
@@ -178,6 +192,7 @@ impl<R: Runtime> Pause<'_, R> {
     /// Retires every thread's buffer and takes over its queues.
     fn gather(&mut self, cancel_reservations: bool) {
         let heap = self.heap;
+        heap.adopt_lost(self.roots.stopped);
         let (mut queues, mut space) = (heap.queues.lock(), heap.space.lock());
         for thread in self.roots.stopped.members() {
             // SAFETY: the world is stopped.

@@ -18,7 +18,6 @@ const OVERHEAD: Duration = Duration::from_millis(2);
 const MEMORY: Duration = Duration::from_millis(50);
 /// External memory may grow by this much, or by its own size, between cycles.
 const EXTERNAL_SLACK: Bytes = Bytes::mib(32);
-const SHORTEST_QUIET: Duration = Duration::from_secs(3);
 
 pub(super) fn external_runway(external: Bytes) -> Bytes {
     external.max(EXTERNAL_SLACK)
@@ -89,7 +88,7 @@ impl MarkingModel {
         self.live.map_or(now.old, |live| now.old.min(live + live / 4 + Bytes::mib(1)))
     }
 
-    fn expected_time(&self, now: Occupancy) -> Duration {
+    pub(super) fn expected_time(&self, now: Occupancy) -> Duration {
         Duration::from_secs_f64(self.seconds_per_byte.mean() * self.expected_live(now).get() as f64)
             + OVERHEAD
     }
@@ -128,10 +127,5 @@ impl MarkingModel {
         // With nothing new in old space, another cycle would find what the last one did.
         let until_growth = (self.old_after_cycle + Bytes::WORD).saturating_sub(now.old);
         distance.max(until_growth).min(external)
-    }
-
-    /// Long enough that marking a quiet program takes at most a fifth of one processor.
-    pub(super) fn quiet_interval(&self, now: Occupancy) -> Duration {
-        (self.expected_time(now) * 5).max(SHORTEST_QUIET)
     }
 }

@@ -5,6 +5,7 @@ mod eden;
 mod marking;
 mod pace;
 mod predictor;
+mod quiet;
 mod supply;
 mod tenuring;
 #[cfg(test)]
@@ -18,6 +19,7 @@ use marking::MarkingModel;
 pub(crate) use pace::{Lag, Pace};
 use predictor::{Average, PausePredictor};
 pub(crate) use predictor::{copying_work, explain_overrun};
+pub(crate) use quiet::Quiet;
 pub(crate) use supply::{Capacity, Occupancy};
 use tenuring::Tenuring;
 
@@ -72,6 +74,7 @@ pub(crate) struct Policy {
     direct: DirectAllocation,
     tenuring: Tenuring,
     marking: MarkingModel,
+    quiet: Quiet,
     /// Bytes per second.
     allocation_rate: Average,
     /// Copying work per byte allocated.
@@ -96,6 +99,7 @@ impl Policy {
             direct: DirectAllocation::default(),
             tenuring: Tenuring::default(),
             marking: MarkingModel::new(empty),
+            quiet: Quiet::default(),
             allocation_rate: Average::guessing(1e9),
             work_ratio: Average::guessing(1.0),
             last,
@@ -146,9 +150,12 @@ impl Policy {
         self.marking.distance(self.capacity, occupancy, self.next_promotion()) == Bytes::ZERO
     }
 
-    /// How long after a cycle starts, with no other due, the program counts as quiet.
-    pub(crate) fn quiet_interval(&self, occupancy: Occupancy) -> Duration {
-        self.marking.quiet_interval(occupancy)
+    /// How long after the marking that starts now to look for garbage. If this one is such a look,
+    /// `allocated` is what the program has allocated since the last.
+    pub(crate) fn next_quiet(&mut self, occupancy: Occupancy, allocated: Option<Bytes>) -> Quiet {
+        let size = occupancy.old + occupancy.external;
+        self.quiet = self.quiet.next(self.marking.expected_time(occupancy), size, allocated);
+        self.quiet
     }
 
     /// The pace for marking that starts now.
@@ -179,7 +186,8 @@ impl Policy {
 
     /// The memory to keep resident after a marking. A quiet program keeps little beyond what it uses.
     pub(crate) fn resident_target(&self, occupancy: Occupancy, is_quiet: bool) -> Bytes {
-        let soon_needed = self.eden.size() * 2 + self.marking.consumption_in(self.quiet_interval(occupancy));
+        let soon_needed = self.eden.size() * 2
+            + self.marking.consumption_in(quiet::shortest_wait(self.marking.expected_time(occupancy)));
         let capacity = self.capacity.size();
         if is_quiet { capacity.min(occupancy.committed + soon_needed) } else { capacity }
     }

@@ -1,6 +1,6 @@
 //! The sizes that follow from the heap's limit.
 
-use gleaner_core::memory::{Bytes, CHUNK, LimitKind};
+use gleaner_core::memory::{Bytes, CHUNK, lowest_limit};
 use gleaner_core::options::{OptionError, Settings};
 use gleaner_core::os;
 
@@ -91,11 +91,6 @@ impl Geometry {
 /// Three quarters of the machine's memory, or nearly all of a lower limit on the process. How much of that
 /// the rest of the process leaves is measured as the heap grows.
 fn automatic_limit() -> Bytes {
-    let mut most = os::machine_memory() / 4 * 3;
-    os::for_each_limit(&mut |limit| {
-        if limit.kind != LimitKind::Throttle {
-            most = most.min(limit.size - limit.size / 16);
-        }
-    });
-    most.clamp(SMALLEST_LIMIT, LARGEST_LIMIT)
+    let most = os::machine_memory() / 4 * 3;
+    lowest_limit().map_or(most, |limit| most.min(limit - limit / 16)).clamp(SMALLEST_LIMIT, LARGEST_LIMIT)
 }

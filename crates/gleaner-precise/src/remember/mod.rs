@@ -32,8 +32,17 @@ pub(crate) struct Watched {
     pub(crate) finalizable: Vec<Registration>,
 }
 
+/// Grows a list by an eighth at a time. Doubling a long one could take more than the process's limits have left.
+pub(crate) fn make_room<T>(list: &mut Vec<T>, more: usize) {
+    if list.capacity() - list.len() < more {
+        list.reserve_exact(more.max(list.len() / 8));
+    }
+}
+
 impl Watched {
     pub(crate) fn append(&mut self, other: &mut Self) {
+        make_room(&mut self.destructibles, other.destructibles.len());
+        make_room(&mut self.finalizable, other.finalizable.len());
         self.destructibles.append(&mut other.destructibles);
         self.finalizable.append(&mut other.finalizable);
     }

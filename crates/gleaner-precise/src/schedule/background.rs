@@ -1,10 +1,11 @@
-//! The threads that do concurrent work, and run the pauses of a program that is asleep.
+//! A heap's tasks in the shared pool of threads: concurrent work, and the pauses of a program that is asleep.
 
-use std::io;
 use std::time::{Duration, Instant};
 
-use gleaner_core::os;
-use gleaner_core::sync::{Arc, AtomicBool, Condvar, Mutex, Ordering::Relaxed};
+use gleaner_core::observe::Delivery;
+use gleaner_core::pool::{Task, ThreadPool};
+use gleaner_core::sync::{Arc, AtomicBool, AtomicU32, Ordering::Relaxed};
+use gleaner_core::trace::Crew;
 
 use crate::Runtime;
 use crate::heap::Shared;
@@ -13,129 +14,127 @@ use crate::pause::Order;
 
 /// Short, because progress is reported, and so the pace judged, only between slices.
 const SLICE: Duration = Duration::from_micros(500);
-/// How often a thread looks up while a pause is waiting for a safepoint, and while nothing is.
-const SHORT_NAP: Duration = Duration::from_millis(20);
-const LONG_NAP: Duration = Duration::from_millis(500);
-
-#[derive(Default)]
-struct State {
-    threads: Vec<os::Spawned>,
-    alarms: u64,
-}
+/// After this long a task lets other heaps' tasks have the thread.
+const TURN: Duration = Duration::from_millis(4);
+/// How soon a task tries again after the world was stopped for something other than a collection.
+const AFTER_STOP: Duration = Duration::from_millis(2);
+/// How soon it looks again at a pause that is waiting for a safepoint. This doubles up to ten seconds.
+const FIRST_NAP: Duration = Duration::from_millis(20);
+const MOST_DOUBLINGS: u32 = 9;
 
 pub(crate) struct Background {
-    wanted: usize,
-    state: Mutex<State>,
-    alarm: Condvar,
-    /// Both are written under the lock. Relaxed: nothing is published through them.
-    is_running: AtomicBool,
-    dismissed: AtomicBool,
+    crew: Arc<Crew>,
+    tasks: Box<[Task]>,
+    /// Whether a task left because of a pause. Relaxed, like the next: it only says when to look again.
+    is_interrupted: AtomicBool,
+    /// How often in a row a pause was due, and a mutator was running but did not take it.
+    naps: AtomicU32,
 }
 
 impl Background {
-    /// A quarter of the workers, and no thread at all for one worker.
+    /// A heap's crew of `workers`, and a task for every four of them. One worker means no thread at all.
     pub(crate) fn new(workers: usize) -> Self {
+        let tasks = if workers == 1 { 0 } else { (workers / 4).max(1) };
         Self {
-            wanted: if workers == 1 { 0 } else { (workers / 4).max(1) },
-            state: Mutex::default(),
-            alarm: Condvar::default(),
-            is_running: AtomicBool::new(false),
-            dismissed: AtomicBool::new(false),
+            crew: Arc::new(Crew::in_pool(workers, ThreadPool::shared(workers - 1 + tasks))),
+            tasks: std::iter::repeat_with(Task::default).take(tasks).collect(),
+            is_interrupted: AtomicBool::new(false),
+            naps: AtomicU32::new(0),
         }
     }
 
-    /// If not, mutators do all concurrent work.
+    pub(crate) fn crew(&self) -> &Arc<Crew> {
+        &self.crew
+    }
+
+    /// Whether a thread is going to attend to the heap. If not, mutators do all concurrent work.
     pub(crate) fn is_running(&self) -> bool {
-        self.is_running.load(Relaxed)
+        self.tasks.iter().any(|task| self.crew.pool().is_attending(task))
     }
 
     pub(crate) fn is_allowed(&self) -> bool {
-        self.wanted > 0
+        !self.tasks.is_empty()
     }
 
-    /// Starts the threads if need be, as far as the system allows, and has them look for work.
+    /// Has threads look for work, as far as the system allows any.
     pub(crate) fn wake<R: Runtime>(&self, heap: &Arc<Shared<R>>) {
-        let mut state = self.state.lock();
-        while state.threads.len() < self.wanted && !self.dismissed.load(Relaxed) {
-            let heap = Arc::clone(heap);
-            let Ok(thread) = os::spawn(c"gleaner-marker", move || heap.background.serve(&heap)) else {
-                break;
-            };
-            state.threads.push(thread);
-            self.is_running.store(true, Relaxed);
+        self.naps.store(0, Relaxed);
+        for (index, task) in self.tasks.iter().enumerate() {
+            self.crew.pool().schedule(task, || {
+                let heap = Arc::clone(heap);
+                move || heap.background.take_turn(&heap, &heap.background.tasks[index])
+            });
         }
-        state.alarms += 1;
-        drop(state);
-        self.alarm.notify_all();
     }
 
-    /// Runs `fork` while no thread holds the lock. The child starts with no thread.
-    pub(crate) fn around_fork(&self, fork: impl FnOnce() -> io::Result<u32>) -> io::Result<u32> {
-        let mut state = self.state.lock();
-        let child = fork();
-        if matches!(child, Ok(0)) {
-            std::mem::forget(std::mem::take(&mut state.threads));
-            self.is_running.store(false, Relaxed);
+    /// Brings back the tasks that left because of the pause that has just ended.
+    pub(crate) fn wake_interrupted<R: Runtime>(&self, heap: &Arc<Shared<R>>) {
+        if self.is_interrupted.swap(false, Relaxed) {
+            self.wake(heap);
         }
-        child
     }
 
-    /// Joins the threads.
+    /// Waits until no thread is working on the heap, and sees that none does again.
     pub(crate) fn dismiss(&self) {
-        let mut state = self.state.lock();
-        self.dismissed.store(true, Relaxed);
-        let threads = std::mem::take(&mut state.threads);
-        drop(state);
         // Going on would destroy every object in the middle of a pause that is tracing them.
-        if threads.iter().any(os::Spawned::is_current) {
+        if !self.tasks.iter().all(|task| self.crew.pool().cancel(task)) {
             gleaner_core::fatal::abort(format_args!(
-                "a listener dropped the last handle to its own heap: keep one outside it while the heap is in use"
+                "a callback dropped the last handle to its own heap: keep one outside it while the heap is in use"
             ));
         }
-        self.alarm.notify_all();
-        threads.into_iter().for_each(os::Spawned::join);
     }
 
-    fn serve<R: Runtime>(&self, heap: &Arc<Shared<R>>) {
-        gleaner_core::fatal::abort_on_panic("concurrent work", || {
-            while !self.dismissed.load(Relaxed) {
-                let alarms = self.state.lock().alarms;
-                while heap.touch_ahead() && !self.dismissed.load(Relaxed) {}
-                heap.world.unpark(None);
-                let nap = self.work(heap);
-                heap.world.park(None);
-                let state = self.state.lock();
-                if state.alarms == alarms && !self.dismissed.load(Relaxed) && !nap.is_zero() {
-                    drop(self.alarm.wait_for(state, nap));
-                }
+    /// Works for a while, and returns when to go on, if ever.
+    fn take_turn<R: Runtime>(&self, heap: &Arc<Shared<R>>, task: &Task) -> Option<Instant> {
+        let must_leave = || self.crew.pool().is_held() || task.is_cancelled();
+        let end = Instant::now() + TURN;
+        let is_over = || must_leave() || Instant::now() >= end;
+        while heap.touch_ahead() {
+            if is_over() {
+                return Some(Instant::now());
             }
-        });
+        }
+        if !heap.world.try_unpark() {
+            self.is_interrupted.store(true, Relaxed);
+            return Some(Instant::now() + AFTER_STOP);
+        }
+        let next = self.work(heap, end, must_leave);
+        heap.world.park(None);
+        if heap.world.is_stopping() {
+            // This thread is awake, so it is the cheapest helper that the pause can have.
+            self.crew.stand_by(|| !heap.world.is_stopping() || must_leave());
+        }
+        next.filter(|_| !task.is_cancelled())
     }
 
-    /// Works until a pause is wanted or nothing is left, and returns how long to sleep.
-    fn work<R: Runtime>(&self, heap: &Arc<Shared<R>>) -> Duration {
-        let interrupt = || heap.world.is_stopping() || self.dismissed.load(Relaxed);
+    /// Works until `end`, until a pause is wanted or until nothing is left.
+    fn work<R: Runtime>(
+        &self,
+        heap: &Arc<Shared<R>>,
+        end: Instant,
+        must_leave: impl Fn() -> bool,
+    ) -> Option<Instant> {
+        let interrupt = || heap.world.is_stopping() || must_leave();
         loop {
-            match heap.work_slice(Instant::now() + SLICE, interrupt) {
-                _ if interrupt() => return Duration::ZERO,
-                Progress::Worked if heap.space.lock().budget.is_growing => return Duration::ZERO,
+            let now = Instant::now();
+            match heap.work_slice(now + SLICE, interrupt) {
+                _ if interrupt() => return Some(now),
+                Progress::Worked if now >= end || heap.space.lock().budget.is_growing => return Some(now),
                 Progress::Worked => {}
-                Progress::Waiting => return SLICE / 8,
+                Progress::Waiting => return Some(Instant::now() + SLICE / 8),
                 Progress::Finished => break,
             }
         }
-        let Some(cause) = heap.request_overdue_pause() else {
-            return if heap.cycle.candidates.lock().is_empty() { LONG_NAP } else { SHORT_NAP };
-        };
+        let Some(cause) = heap.request_overdue_pause() else { return heap.next_overdue_pause() };
         // Waiting for mutators to stop could hang on one that never polls, so they get the flag instead.
         let Some(stopped) = heap.world.stop_if_alone() else {
             heap.world.summon();
-            return SHORT_NAP;
+            let doublings = self.naps.fetch_add(1, Relaxed).min(MOST_DOUBLINGS);
+            return Some(Instant::now() + FIRST_NAP * (1 << doublings));
         };
-        heap.collect(stopped, heap.announce(&Order::Ordinary, cause), Order::Ordinary, || ());
-        if heap.destructors.is_waiting(&heap.space.lock()) {
-            heap.world.summon();
-        }
-        Duration::ZERO
+        heap.collect(stopped, heap.announce(&Order::Ordinary, cause, Delivery::None), Order::Ordinary, || ());
+        // Only a mutator may run destructors and deliver events.
+        heap.world.summon();
+        Some(Instant::now())
     }
 }

@@ -14,6 +14,9 @@ use crate::alloc::Space;
 use crate::heap::Shared;
 use crate::mark::{Progress, Stage};
 
+#[cfg(target_os = "linux")]
+gleaner_core::step_aside_for_namespaces!();
+
 /// A heap below this has nothing worth giving back, so it is never collected for being quiet.
 const WORTH_SHRINKING: Bytes = Bytes::mib(24);
 /// What one slice gives back to the system. Allocation waits meanwhile.
@@ -71,25 +74,34 @@ impl<R: Runtime> Shared<R> {
         }
     }
 
-    /// Makes a pause due if the cycle is waiting for one or the program has gone quiet. Returns why one
-    /// is due, for this or any other reason.
-    pub(crate) fn request_overdue_pause(&self) -> Option<Cause> {
-        let (stage, now) = (self.cycle.stage(), Instant::now());
-        let has_candidates = !self.cycle.candidates.lock().is_empty();
-        let mut space = self.space.lock();
-        let is_quiet =
-            now >= space.budget.quiet_at && self.stirred.load(Relaxed) && self.is_worth_shrinking(&space);
-        let overdue = match stage {
+    /// When a pause falls due although nothing is allocated, and why: the cycle is waiting for one, or the
+    /// program has gone quiet.
+    fn overdue_pause(&self) -> Option<(Instant, Cause)> {
+        let (stage, has_candidates) = (self.cycle.stage(), !self.cycle.candidates.lock().is_empty());
+        let space = self.space.lock();
+        match stage {
             _ if self.held.load(Relaxed) => None,
-            Stage::Drained => Some(Cause::Marking),
-            Stage::Idle if has_candidates => {
-                (now >= space.budget.since + MIXED_WAIT).then_some(Cause::Marking)
+            Stage::Drained => Some((space.budget.since, Cause::Marking)),
+            Stage::Idle if has_candidates => Some((space.budget.since + MIXED_WAIT, Cause::Marking)),
+            Stage::Idle if self.stirred.load(Relaxed) && self.is_worth_shrinking(&space) => {
+                Some((space.budget.quiet_at(), Cause::Idle))
             }
-            Stage::Idle if is_quiet => Some(Cause::Idle),
             _ => None,
-        };
-        space.budget.due = space.budget.due.or(overdue);
-        space.budget.due
+        }
+    }
+
+    /// When a thread that has found no work should look again, if ever.
+    pub(crate) fn next_overdue_pause(&self) -> Option<Instant> {
+        let soon = || self.has_concurrent_work().then(|| Instant::now() + MIXED_WAIT);
+        self.overdue_pause().map(|(time, _)| time).or_else(soon)
+    }
+
+    /// Makes a pause due if one is overdue. Returns why one is due, for this or any other reason.
+    pub(crate) fn request_overdue_pause(&self) -> Option<Cause> {
+        let overdue = self.overdue_pause().filter(|&(time, _)| Instant::now() >= time);
+        let budget = &mut self.space.lock().budget;
+        budget.due = budget.due.or(overdue.map(|(_, cause)| cause));
+        budget.due
     }
 }
 

@@ -1,39 +1,43 @@
 //! Where the process's heaps are. The collector takes another heap's object for a number, so a root
 //! given to the wrong heap would go stale in silence.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
-static HEAPS: Mutex<Vec<Range<usize>>> = Mutex::new(Vec::new());
+use gleaner_core::pool;
 
-fn heaps() -> MutexGuard<'static, Vec<Range<usize>>> {
-    HEAPS.lock().unwrap_or_else(PoisonError::into_inner)
+/// Each heap's range, by the order in which they were made. In a crowded process they may overlap.
+type Ranges = BTreeMap<u64, Range<usize>>;
+
+fn with_ranges<T>(work: impl FnOnce(&mut Ranges) -> T) -> T {
+    static RANGES: Mutex<Ranges> = Mutex::new(BTreeMap::new());
+    pool::excluding_fork(|| work(&mut RANGES.lock().unwrap_or_else(PoisonError::into_inner)))
 }
 
 /// One heap's place in the list, until this is dropped.
 pub(crate) struct Neighbours {
-    own: Range<usize>,
+    own: u64,
 }
 
 impl Neighbours {
-    pub(crate) fn join(own: Range<usize>) -> Self {
-        heaps().push(own.clone());
-        Self { own }
+    pub(crate) fn join(range: Range<usize>) -> Self {
+        with_ranges(|ranges| {
+            let own = ranges.last_key_value().map_or(0, |(last, _)| last + 1);
+            ranges.insert(own, range);
+            Self { own }
+        })
     }
 
-    /// Whether `address` is in another heap.
+    /// Whether `address` is in another heap's range.
     pub(crate) fn hold(&self, address: usize) -> bool {
-        address != 0 && !self.own.contains(&address) && heaps().iter().any(|heap| heap.contains(&address))
-    }
-
-    pub(crate) fn around_fork<T>(&self, fork: impl FnOnce() -> T) -> T {
-        let _heaps = heaps();
-        fork()
+        let holds = |(&heap, range): (&u64, &Range<usize>)| heap != self.own && range.contains(&address);
+        address != 0 && with_ranges(|ranges| ranges.iter().any(holds))
     }
 }
 
 impl Drop for Neighbours {
     fn drop(&mut self) {
-        heaps().retain(|heap| *heap != self.own);
+        with_ranges(|ranges| ranges.remove(&self.own));
     }
 }

@@ -4,6 +4,7 @@ mod barrier;
 mod cycle;
 mod evacuation;
 mod events;
+mod foreign;
 mod limits;
 #[path = "../../../gleaner-torture/src/low_level/mod.rs"]
 mod low_level;

@@ -121,6 +121,68 @@ fn a_recording_has_each_collection_and_a_forked_child_makes_its_own() {
 }
 
 #[test]
+fn an_earlier_runs_files_stay_until_there_is_something_to_put_in_them() {
+    let Some(output) = in_child(|| {
+        let directory = scratch();
+        let files = |name: &str| ["json", "heap"].map(|ending| directory.join(name).with_extension(ending));
+        let begin = |name: &str| {
+            let [recording, snapshot] = files(name).each_ref().map(|file| {
+                fs::write(file, "earlier").unwrap();
+                file.clone()
+            });
+            start::<u64>(options("heap=32m,workers=1").record(recording).snapshot(snapshot), 1).0
+        };
+        let are_earlier = |name: &str| files(name).map(|file| fs::read(file).unwrap() == b"earlier");
+
+        drop(begin("failed"));
+        assert_eq!(are_earlier("failed"), [true, true]);
+
+        let mut m = begin("healthy");
+        m.set_root(0, Some(m.tree(1, 1)));
+        assert_eq!(are_earlier("healthy"), [true, true]);
+        m.collect(Request::Young);
+        assert_eq!(are_earlier("healthy"), [false, true]);
+        drop(m);
+        let [recording, snapshot] = files("healthy");
+        assert!(read_json(&recording).is_array() && edges(&snapshot).len() == 3);
+        assert_eq!(fs::read_dir(&directory).unwrap().count(), 4, "a draft was left behind");
+    }) else {
+        return;
+    };
+    let warnings = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{warnings}");
+    assert_eq!(
+        (warnings.matches("an earlier run's").count(), warnings.lines().count()),
+        (2, 2),
+        "{warnings}"
+    );
+}
+
+#[test]
+fn a_snapshot_appears_whole_or_not_at_all() {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+    passes_alone(|| {
+        let directory = scratch();
+        let [by_option, by_call, link] = ["option", "call", "link"].map(|name| directory.join(name));
+        let (mut m, _) = start::<u64>(options("heap=32m,workers=1").snapshot(&by_option), 1);
+        m.set_root(0, Some(m.tree(1, 1)));
+        m.write_snapshot(&by_call).unwrap();
+        fs::set_permissions(&by_call, fs::Permissions::from_mode(0o600)).unwrap();
+        symlink("call", &link).unwrap();
+        m.set_root(0, Some(m.tree(2, 1)));
+        m.write_snapshot(&link).unwrap();
+        assert!(link.is_symlink() && by_call.metadata().unwrap().permissions().mode() & 0o777 == 0o600);
+
+        m.set_root(0, Some(m.tree(10, 1)));
+        // SAFETY: the limit is a valid one. It stands for a disk that fills up half way.
+        unsafe { libc::setrlimit(libc::RLIMIT_FSIZE, &libc::rlimit { rlim_cur: 4096, rlim_max: 4096 }) };
+        assert!(m.write_snapshot(&by_call).is_err() && !by_option.exists());
+        drop(m);
+        assert_eq!((edges(&by_call).len(), fs::read_dir(&directory).unwrap().count()), (7, 2));
+    });
+}
+
+#[test]
 fn an_output_that_cannot_be_written_costs_one_warning() {
     let Some(output) = in_child(|| {
         let directory = scratch();

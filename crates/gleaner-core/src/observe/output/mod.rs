@@ -5,15 +5,17 @@ mod log;
 mod pieces;
 mod recording;
 mod snapshot;
+mod whole;
 
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex, MutexGuard, Once, Weak};
 use std::time::{Duration, Instant};
 
-use file::OutputFile;
+use file::{Keep, NOTHING_NEW, OutputFile};
 pub use recording::RECORDING_FORMAT;
 use recording::Recorder;
 pub use snapshot::{SNAPSHOT_FORMAT, write_snapshot, write_snapshot_to};
+use whole::SnapshotFile;
 
 use super::{Collection, LayoutCounts};
 use crate::options::Settings;
@@ -45,11 +47,13 @@ pub(super) struct Outputs {
 }
 
 struct Snapshots {
-    file: OutputFile,
+    file: SnapshotFile,
     /// The time spent on them.
     spent: Duration,
     /// Whether the file shows the heap as its last thread left it.
     is_current: bool,
+    /// Whether every snapshot so far was empty, and an earlier run's was left in place.
+    is_stale: bool,
 }
 
 /// The value, unless its holder seems gone for good: lost in a fork, or interrupted by a handler that exits.
@@ -69,13 +73,13 @@ impl Outputs {
         born: Instant,
         layouts: Option<Arc<sync::Mutex<LayoutCounts>>>,
     ) -> Arc<Self> {
-        let open = |what, path: &Option<_>| OutputFile::open(what, path.as_deref()?, !settings.keep_files);
+        let open = |what, path: &Option<_>| OutputFile::open(what, path.as_deref()?, Keep::of(settings));
         if settings.layout_stats.is_some() && layouts.is_none() {
             os::write_line(format_args!(
                 "gleaner: ignored `layout-stats`: it needs a precise heap built with the Cargo feature `layout-stats`"
             ));
         }
-        let snapshots = |file| Snapshots { file, spent: Duration::ZERO, is_current: false };
+        let snapshots = |file| Snapshots { file, spent: Duration::ZERO, is_current: false, is_stale: false };
         let outputs = Arc::new(Self {
             born,
             log: settings.log,
@@ -83,7 +87,12 @@ impl Outputs {
             recorder: open("recording", &settings.record)
                 .map(|file| Recorder::new(file, born, settings))
                 .into(),
-            snapshots: open("snapshot", &settings.snapshot).map(snapshots).into(),
+            snapshots: settings
+                .snapshot
+                .as_deref()
+                .and_then(|path| SnapshotFile::open(path, Keep::of(settings)))
+                .map(snapshots)
+                .into(),
             layout_file: layouts
                 .as_ref()
                 .and_then(|_| open("layout statistics", &settings.layout_stats))
@@ -116,7 +125,11 @@ impl Outputs {
             .is_ok_and(|recorder| recorder.as_ref().is_some_and(|it| it.wants_regions(now)))
     }
 
-    pub(super) fn snapshot(&self, occasion: Occasion, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) {
+    pub(super) fn snapshot(
+        &self,
+        occasion: Occasion,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<usize>,
+    ) {
         // It is taken out because `write` stops the world, and a thread that waited here would never stop.
         let Some(mut snapshots) = patiently(&self.snapshots).and_then(|mut place| place.take()) else {
             return;
@@ -130,13 +143,14 @@ impl Outputs {
         };
         if is_wanted {
             let began = Instant::now();
-            snapshots.file.leave_parent();
-            snapshots.file.replace(write);
+            snapshots.is_stale = !snapshots.file.replace(Box::new(|out| Ok(write(out)? > 0)));
             snapshots.spent += began.elapsed();
         }
         snapshots.is_current = is_wanted;
         if occasion == Occasion::LastDetach {
             patiently(&self.snapshots).map(|mut place| place.replace(snapshots));
+        } else {
+            snapshots.close();
         }
     }
 
@@ -154,14 +168,20 @@ impl Outputs {
         }
         if let Some(mut file) = take(&self.layout_file).filter(|file| !file.is_inherited()) {
             let counts = layouts().unwrap_or_default();
-            file.replace(|out| {
-                counts.lines().try_for_each(|(layout, count)| writeln!(out, "{layout} {count}"))
-            });
+            let text: String = counts.lines().map(|(layout, count)| format!("{layout} {count}\n")).collect();
+            if text.is_empty() && file.is_stale() { file.leave() } else { file.append(text.as_bytes()) }
         }
-        if let Some(Snapshots { mut file, spent: Duration::ZERO, .. }) = take(&self.snapshots)
-            && !file.is_inherited()
-        {
-            file.give_up("the process exited with threads attached to the heap. Detach them first, or write it by a call");
+        take(&self.snapshots).into_iter().for_each(Snapshots::close);
+    }
+}
+
+impl Snapshots {
+    /// Warns if this run has written none.
+    fn close(mut self) {
+        if self.is_stale {
+            self.file.give_up(NOTHING_NEW);
+        } else if self.spent.is_zero() && !self.file.is_inherited() {
+            self.file.give_up("the process exited with threads attached to the heap. Detach them first, or write it by a call");
         }
     }
 }

@@ -84,13 +84,17 @@ impl Recorder {
         self.format(collection);
         let now = collection.start + collection.pause;
         let is_notable = collection.kind == Kind::Full && collection.pause >= WRITE_INTERVAL / 4;
-        if self.buffer.len() >= BUFFER_BYTES || now >= self.written_at + WRITE_INTERVAL || is_notable {
+        let is_due = self.buffer.len() >= BUFFER_BYTES || now >= self.written_at + WRITE_INTERVAL;
+        if is_due || is_notable || self.file.is_stale() {
             self.written_at = now;
             self.flush();
         }
     }
 
     pub(super) fn finish(mut self, layouts: Option<&LayoutCounts>) {
+        if self.file.is_stale() {
+            return self.file.leave();
+        }
         let layouts = layouts.map(|counts| counts.lines().collect::<Vec<_>>());
         let time = self.born.elapsed().as_secs_f64() * 1e6;
         let end = json!({
@@ -108,7 +112,9 @@ impl Recorder {
         for (track, name) in [(PAUSES, "pauses"), (PHASES, "phases"), (MARKING, "concurrent marking")] {
             self.name("thread_name", track, name.into());
         }
-        self.flush();
+        if !self.file.is_stale() {
+            self.flush();
+        }
     }
 
     fn metadata(&self, name: &str, track: usize, args: &Value) -> Value {

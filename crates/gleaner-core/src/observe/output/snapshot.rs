@@ -8,9 +8,9 @@ use std::path::Path;
 
 use serde_json::json;
 
+use super::whole::Place;
 use crate::memory::Bytes;
 use crate::observe::{Graph, Via};
-use crate::os::GuardedFile;
 
 /// The version of what a snapshot adds to V8's format.
 pub const SNAPSHOT_FORMAT: u32 = 1;
@@ -40,20 +40,21 @@ const SYNTHETIC: usize = 9;
 const ELEMENT: usize = 1;
 const PROPERTY: usize = 2;
 
-/// Creates the file at `path`, and has `write` fill it.
+/// Has `write` fill a file, which then takes the place of any at `path`.
 pub fn write_snapshot_to(
     path: &Path,
-    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<usize>,
 ) -> io::Result<()> {
-    super::file::buffered(&mut GuardedFile::new(std::fs::File::create(path)?)?, write)
+    Place::at(path)?.write(Box::new(|out| write(out).map(|_| true))).map(drop)
 }
 
-/// Writes `graph`. `name` names a type from an object's label and size, once for each label.
+/// Writes `graph`, and returns its number of objects. `name` names a type from an object's label and size,
+/// once for each label.
 pub fn write_snapshot(
     graph: &Graph,
     name: impl Fn(usize, Bytes) -> String,
     out: &mut dyn Write,
-) -> io::Result<()> {
+) -> io::Result<usize> {
     let nodes = graph.nodes()?;
     let is_group = |index: &usize| nodes[*index].address == 0 && !graph.edges_of(&nodes[*index]).is_empty();
     let groups: Vec<usize> = (0..nodes.len()).filter(is_group).collect();
@@ -116,5 +117,6 @@ pub fn write_snapshot(
     out.write_all(
         b"],\n\"trace_function_infos\":[],\n\"trace_tree\":[],\n\"samples\":[],\n\"locations\":[],\n",
     )?;
-    writeln!(out, "\"strings\":{}}}", json!(strings))
+    writeln!(out, "\"strings\":{}}}", json!(strings))?;
+    Ok(nodes.iter().filter(|node| node.address != 0).count())
 }

@@ -1,0 +1,215 @@
+//! A file that appears whole or not at all: it is written as a draft beside its place, and then renamed.
+//!
+//! The first draft is made when the heap is, for two reasons. Its lock tells other processes that the name is
+//! taken, although no file of that name may exist yet. And by the time that memory runs out, the program may
+//! have no descriptor to spare or no right to make a file.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Seek, Write};
+use std::path::{Path, PathBuf};
+
+use super::file::{Keep, buffered, is_first_use, names_beside, warn};
+use crate::os::{self, GuardedFile};
+
+/// Writes the contents, and says whether they are worth replacing an earlier run's with.
+pub(super) type Contents<'a> = Box<dyn FnOnce(&mut dyn Write) -> io::Result<bool> + 'a>;
+
+/// A locked file, which is removed when it is dropped unless it has been published.
+struct Draft {
+    /// `None` once it is published, or must stay.
+    path: Option<PathBuf>,
+    file: GuardedFile,
+    process: u32,
+}
+
+impl Draft {
+    /// `.NAME.partial`, or `None` if a running process has that.
+    fn new(place: &Path) -> io::Result<Option<Self>> {
+        let mut name = std::ffi::OsString::from(".");
+        name.extend([place.file_name().unwrap_or_default(), ".partial".as_ref()]);
+        let path = place.with_file_name(name);
+        if let Ok(leftover) = File::open(&path) {
+            if matches!(leftover.try_lock(), Err(TryLockError::WouldBlock)) {
+                return Ok(None);
+            }
+            _ = fs::remove_file(&path);
+        }
+        let file = match File::options().read(true).write(true).create_new(true).open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(None),
+            outcome => outcome?,
+        };
+        if matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
+            return Ok(None);
+        }
+        Ok(Some(Self { path: Some(path), file: GuardedFile::new(file)?, process: std::process::id() }))
+    }
+
+    /// A draft of any name beside `place`.
+    fn any(place: &Path) -> io::Result<Self> {
+        names_beside(place).find_map(|name| Self::new(&name).transpose()).expect("the names never end")
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        if let Some(path) = self.path.as_ref().filter(|_| self.process == std::process::id()) {
+            let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
+            _ = fs::remove_file(path);
+        }
+    }
+}
+
+/// A name, and the file that has it now, if any.
+pub(super) struct Place {
+    path: PathBuf,
+    current: Option<GuardedFile>,
+    /// Whether `current` holds what an earlier run wrote.
+    is_stale: bool,
+    draft: Option<Draft>,
+}
+
+impl Place {
+    pub(super) fn at(path: &Path) -> io::Result<Self> {
+        let current = match File::options().write(true).open(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            outcome => Some(outcome?),
+        };
+        let is_stale = current.as_ref().is_some_and(|file| file.metadata().is_ok_and(|it| it.len() > 0));
+        // Renaming would replace a link, and not the file that it leads to.
+        let linked = || Some(path.parent()?.join(fs::read_link(path).ok()?));
+        let path = fs::canonicalize(path).ok().or_else(linked).unwrap_or_else(|| path.to_owned());
+        Ok(Self { path, current: current.map(GuardedFile::new).transpose()?, is_stale, draft: None })
+    }
+
+    /// `None` if the name is another heap's, or its file is to be kept.
+    fn claim(path: &Path, keep: Keep) -> io::Result<Option<Self>> {
+        let mut place = Self::at(path)?;
+        if place.is_stream()? {
+            return Ok(Some(place));
+        }
+        if let Some(current) = &place.current
+            && !keep.may_take(current.get()?)?
+        {
+            return Ok(None);
+        }
+        match Draft::new(&place.path) {
+            Ok(None) => return Ok(None),
+            Ok(draft) => place.draft = draft,
+            Err(error) if place.current.is_none() => return Err(error),
+            Err(_) => {}
+        }
+        Ok(Some(place))
+    }
+
+    /// Whether it is a pipe or a device.
+    fn is_stream(&self) -> io::Result<bool> {
+        self.current.as_ref().map_or(Ok(false), |file| Ok(!file.get()?.metadata()?.is_file()))
+    }
+
+    /// Replaces the file. Returns false, and leaves it, if an earlier run's would be lost for nothing.
+    pub(super) fn write(&mut self, contents: Contents<'_>) -> io::Result<bool> {
+        let draft = match self.draft.take() {
+            _ if self.is_stream()? => Err(io::ErrorKind::Unsupported.into()),
+            draft => draft.map_or_else(|| Draft::any(&self.path), Ok),
+        };
+        let mut draft = match (draft, &mut self.current) {
+            (Ok(draft), _) => draft,
+            // The file can be written, although its folder cannot.
+            (Err(_), Some(file)) => return overwrite(file, contents).map(|_| true),
+            (Err(error), None) => return Err(error),
+        };
+        if let Some(current) = &self.current {
+            draft.file.get()?.set_permissions(current.get()?.metadata()?.permissions())?;
+        }
+        if !buffered(&mut draft.file, contents)? && self.is_stale {
+            return Ok(false);
+        }
+        self.is_stale = false;
+        self.publish(draft).map(|()| true)
+    }
+
+    fn publish(&mut self, mut draft: Draft) -> io::Result<()> {
+        let name = draft.path.clone().expect("it is not published yet");
+        match (fs::rename(&name, &self.path), &mut self.current) {
+            (Ok(()), _) => {
+                draft.path = None;
+                self.current = Some(GuardedFile::new(draft.file.get()?.try_clone()?)?);
+                Ok(())
+            }
+            // The file is mounted on its own, or the program has given up its rights to the folder.
+            (Err(_), Some(file)) => {
+                let mut written = draft.file.get()?;
+                written.rewind()?;
+                overwrite(file, |out| io::copy(&mut written, out)).map(drop)
+            }
+            (Err(error), None) => {
+                draft.path = None;
+                Err(io::Error::other(format!("{error}. It is in {name:?} instead")))
+            }
+        }
+    }
+}
+
+fn overwrite<T>(
+    file: &mut GuardedFile,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<T>,
+) -> io::Result<T> {
+    super::file::empty(file.get()?)?;
+    buffered(file, write)
+}
+
+/// The file of the `snapshot` option. It belongs to one heap of one process, and warns once if it fails.
+pub(super) struct SnapshotFile {
+    /// As the option gave it, made absolute.
+    path: PathBuf,
+    process: u32,
+    /// `None` once it has failed.
+    place: Option<Place>,
+}
+
+impl SnapshotFile {
+    /// Takes `path` or, if that is another's, a numbered name beside it. Warns if it cannot.
+    pub(super) fn open(path: &Path, keep: Keep) -> Option<Self> {
+        let _errno = os::SavedErrno::new();
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        let mut file = Self { path, process: std::process::id(), place: None };
+        let is_stream = file.path.metadata().is_ok_and(|metadata| !metadata.is_file());
+        let own = (is_stream || is_first_use(&file.path)).then(|| Place::claim(&file.path, keep).transpose());
+        file.adopt(own.flatten());
+        file.place.is_some().then_some(file)
+    }
+
+    fn adopt(&mut self, own: Option<io::Result<Place>>) {
+        let beside = || names_beside(&self.path).find_map(|name| Place::claim(&name, Keep::All).transpose());
+        match own.or_else(beside).expect("the names never end") {
+            Ok(place) => self.place = Some(place),
+            Err(error) => self.give_up(format_args!("{error}. The program goes on without it.")),
+        }
+    }
+
+    /// Whether this process is a fork of the one that opened it.
+    pub(super) fn is_inherited(&self) -> bool {
+        self.process != std::process::id()
+    }
+
+    /// Replaces the snapshot, or in a forked child writes one of its own. Returns false if there was
+    /// nothing in it, and an earlier run's was left.
+    pub(super) fn replace(&mut self, contents: Contents<'_>) -> bool {
+        let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
+        if self.is_inherited()
+            && let Some(parents) = self.place.take()
+        {
+            self.process = std::process::id();
+            self.adopt(parents.is_stream().unwrap_or(false).then(|| Err(super::file::not_shared())));
+        }
+        let outcome = self.place.as_mut().map_or(Ok(true), |place| place.write(contents));
+        outcome
+            .inspect_err(|error| self.give_up(format_args!("{error}. The program goes on without it.")))
+            .unwrap_or(true)
+    }
+
+    pub(super) fn give_up(&mut self, reason: impl std::fmt::Display) {
+        self.place = None;
+        warn("snapshot", &self.path, reason);
+    }
+}
