@@ -261,7 +261,8 @@ gleaner_status gleaner_detach(gleaner_thread *thread);
 gleaner_status gleaner_blocking(gleaner_thread *thread, void (*wait)(void *data), void *data);
 
 /* SAFEPOINT. Forks with the heap at rest, and sets `child` to the child's id, or to 0 in the child. There
- * this is the only attached thread, and other heaps must not be used. */
+ * this is the only attached thread, and other heaps work only if no other thread was using them. A heap's
+ * only thread may call fork instead. */
 gleaner_status gleaner_fork(gleaner_thread *thread, int *child);
 
 gleaner_status gleaner_safepoint_slow(gleaner_thread *thread);

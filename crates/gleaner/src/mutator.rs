@@ -124,7 +124,8 @@ impl<K> Mutator<K> {
     }
 
     /// Forks the process with the heap at rest, and returns the child's id, or 0 in the child. There this
-    /// is the heap's only thread, and the heap works as before. Other heaps must not be used there.
+    /// is the heap's only thread, and the heap works as before. Other heaps work there only if no other thread
+    /// was using them. A heap's only mutator needs none of this, and may call the C library's `fork`.
     ///
     /// # Safety
     /// As for `fork(2)` in a program with threads: the child must not use anything, outside this heap,

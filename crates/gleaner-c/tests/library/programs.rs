@@ -23,10 +23,12 @@ fn the_header_declares_what_the_library_exports() {
     let exported: BTreeSet<_> = exports.lines().filter_map(|line| line.split(' ').next_back()).collect();
     let header = read("crates/gleaner-c/include/gleaner.h");
     let prototypes = header.lines().filter(|line| line.starts_with(char::is_alphabetic));
-    let declared: BTreeSet<_> = prototypes
+    let mut declared: BTreeSet<_> = prototypes
         .filter(|line| !line.starts_with("static") && !line.starts_with("typedef"))
         .filter_map(|line| line.split_once('(')?.0.split([' ', '*']).next_back())
         .collect();
+    // The C library declares these two, which the kernel would refuse a program for our threads.
+    declared.extend(["setns", "unshare"]);
     assert_eq!(declared, exported);
 }
 

@@ -175,7 +175,11 @@ fn each_process_of_a_run_has_its_own_outputs_wherever_it_runs() {
     _ = fs::remove_dir_all(&directory);
     fs::create_dir(&directory).unwrap();
     fs::write(directory.join("run.json"), "from an earlier run").unwrap();
-    let script = "./client && cd / && \"$OLDPWD/client\"";
+    for failed_start in ["false", "./client"] {
+        run(&["--record", "outputs/run.json", failed_start]).output().unwrap();
+        assert_eq!(fs::read_to_string(directory.join("run.json")).unwrap(), "from an earlier run");
+    }
+    let script = "./client collect && cd / && \"$OLDPWD/client\"";
     success(&mut run(&["--record", "outputs/run.json", "--snapshot", "outputs/heap", "sh", "-c", script]));
     let title = |file: io::Result<fs::DirEntry>| {
         success(gleaner("report", "").arg(file.unwrap().path())).lines().next().unwrap().to_owned()

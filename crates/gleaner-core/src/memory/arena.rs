@@ -284,10 +284,10 @@ impl Arena {
             }
         });
         for place in self.places() {
-            // SAFETY: the entries are committed, and the caller accepts them either as they are or as zeros.
-            state
-                .tables
-                .for_each_committed(&place.within(&offsets), |pages| _ = unsafe { os::discard(pages) });
+            state.tables.for_each_committed(&place.within(&offsets), |pages| {
+                // SAFETY: the entries are committed, and the caller accepts them as they are or as zeros.
+                _ = unsafe { os::discard(pages) };
+            });
         }
     }
 

@@ -35,6 +35,13 @@ pub enum LimitKind {
     Throttle,
 }
 
+impl LimitKind {
+    /// Whether it counts memory that has been touched, rather than all that is mapped.
+    fn counts_resident(self) -> bool {
+        matches!(self, Self::Container | Self::Throttle)
+    }
+}
+
 /// A limit, and how much of it is used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[expect(missing_docs, reason = "the fields are named for what they are")]
@@ -93,6 +100,12 @@ pub struct Footprint {
     pub pledged: Bytes,
 }
 
+impl Footprint {
+    fn counted_by(self, kind: LimitKind) -> Bytes {
+        if kind.counts_resident() { self.resident } else { self.committed }
+    }
+}
+
 /// The sizes that a heap's memory for objects should stay within.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ceiling {
@@ -121,21 +134,32 @@ impl Ceiling {
         (live + room).min(self.hard)
     }
 
-    fn lower_to(&mut self, limit: Limit, heap: Footprint) {
-        let is_resident = matches!(limit.kind, LimitKind::Container | LimitKind::Throttle);
-        let held = if is_resident { heap.resident } else { heap.committed };
+    /// Takes account of `limit`, and returns how much more the process can take under it. `reusable` says how
+    /// much `malloc` has mapped and is not using.
+    fn lower_to(&mut self, limit: Limit, heap: Footprint, reusable: impl Fn() -> Bytes) -> Bytes {
+        let Limit { kind, size, used } = limit;
+        let held = heap.counted_by(kind);
         // For worklists, which grow with the heap, and for what the program takes before the next look.
-        let margin = (Bytes::mib(4) + held / 24 + limit.size / 128).min(limit.size / 8);
-        let (needed, size) = (limit.used + margin + heap.pledged, limit.size);
+        let (for_worklists, for_others) =
+            ((held / 24).min(size / 16), (Bytes::mib(4) + size / 128).min(size / 16));
+        let for_malloc = for_others + heap.pledged;
+        // `malloc` can give pages back from the middle of its heap, but not addresses.
+        let is_tight = !kind.counts_resident() && used + for_worklists + for_malloc * 2 > size;
+        let reusable = if is_tight { reusable() } else { Bytes::ZERO };
+        let needed = used + for_worklists + for_malloc.saturating_sub(reusable).max(for_others / 4);
         // Side tables and the margin take their share of any growth.
         let most = (held + size.saturating_sub(needed) / 10 * 9).saturating_sub(needed.saturating_sub(size));
         self.soft = self.soft.min(most);
-        if limit.kind != LimitKind::Throttle {
-            self.spare = self.spare.min(size.saturating_sub(limit.used + heap.pledged));
-            if most < self.hard {
-                (self.hard, self.cause) = (most, Some(Shortage::Near(limit.kind, size)));
-            }
+        let room = size.saturating_sub(used) + reusable;
+        if kind == LimitKind::Throttle {
+            // A process may stay above a throttle for good, and must not then measure all the time.
+            return room.max(size / 8);
         }
+        self.spare = self.spare.min(room.saturating_sub(heap.pledged));
+        if most < self.hard {
+            (self.hard, self.cause) = (most, Some(Shortage::Near(kind, size)));
+        }
+        room
     }
 }
 
@@ -147,12 +171,14 @@ pub struct Pressure {
     next_size: Bytes,
     /// `None` while there is no limit, so that nobody reads a clock.
     next_time: Option<Instant>,
+    /// What was in use outside the heap, under the limit that had the least left.
+    outside: Option<Bytes>,
 }
 
 impl Pressure {
     /// No ceiling, until the heap has `first_look` resident.
     pub fn new(first_look: Bytes) -> Self {
-        Self { ceiling: Ceiling::default(), next_size: first_look, next_time: None }
+        Self { ceiling: Ceiling::default(), next_size: first_look, next_time: None, outside: None }
     }
 
     /// The ceiling as last measured.
@@ -172,22 +198,23 @@ impl Pressure {
     }
 
     /// Asks the system, which takes about 0.1 ms under a limit. If it will not say, the last answer stands.
-    pub fn measure(&mut self, heap: Footprint) -> Ceiling {
-        let (mut ceiling, mut left) = (Ceiling::default(), None::<Bytes>);
+    /// Returns how much the memory in use outside the heap has grown since then, if there is a limit.
+    pub fn measure(&mut self, heap: Footprint) -> Bytes {
+        let (mut ceiling, mut tightest) = (Ceiling::default(), None::<(Bytes, Bytes)>);
         let is_known = os::for_each_limit(&mut |limit| {
-            ceiling.lower_to(limit, heap);
-            let room = limit.size.saturating_sub(limit.used);
-            // A process may stay above a throttle for good, and must not then measure all the time.
-            let room = if limit.kind == LimitKind::Throttle { room.max(limit.size / 8) } else { room };
-            left = Some(left.map_or(room, |left| left.min(room)));
+            let room = ceiling.lower_to(limit, heap, os::free_in_malloc);
+            let outside = limit.used.saturating_sub(heap.counted_by(limit.kind));
+            tightest = tightest.into_iter().chain([(room, outside)]).min();
         });
+        let (left, outside) = tightest.unzip();
         if is_known || left.is_some() || self.ceiling.cause == Some(Shortage::Refused) {
             self.ceiling = ceiling;
         }
         let wait = |left: Bytes| Duration::from_micros((left.get() / FASTEST_GROWTH) as u64);
         self.next_time = left.map(|left| Instant::now() + wait(left).clamp(SHORTEST_WAIT, LONGEST_WAIT));
         self.next_size = heap.resident + (heap.resident / 32).max(CHUNK);
-        self.ceiling
+        let before = std::mem::replace(&mut self.outside, outside);
+        outside.zip(before).map_or(Bytes::ZERO, |(now, before)| now.saturating_sub(before))
     }
 
     /// Notes that the system refused to let the heap be larger than `size`, until the next measurement.
@@ -207,7 +234,11 @@ mod tests {
         let (mut ceiling, held) = (Ceiling::default(), Bytes::mib(heap));
         for &(kind, size) in limits {
             let limit = Limit { kind, size: Bytes::mib(size), used: held + Bytes::mib(other) };
-            ceiling.lower_to(limit, Footprint { resident: held, committed: held, pledged: Bytes::ZERO });
+            ceiling.lower_to(
+                limit,
+                Footprint { resident: held, committed: held, pledged: Bytes::ZERO },
+                || Bytes::ZERO,
+            );
         }
         ceiling
     }
@@ -223,6 +254,18 @@ mod tests {
             ceiling(&container, 1, 1).cause,
             Some(Shortage::Near(LimitKind::Container, Bytes::mib(256)))
         );
+    }
+
+    #[test]
+    fn addresses_that_malloc_has_free_stand_in_for_its_margin() {
+        let limit = Limit { kind: LimitKind::Data, size: Bytes::mib(128), used: Bytes::mib(126) };
+        let heap = Footprint { committed: Bytes::mib(4), ..Footprint::default() };
+        let hard = |reusable| {
+            let mut ceiling = Ceiling::default();
+            ceiling.lower_to(limit, heap, || Bytes::mib(reusable));
+            ceiling.hard
+        };
+        assert!(hard(0) < Bytes::mib(2) && hard(100) >= Bytes::mib(4));
     }
 
     #[test]

@@ -28,7 +28,7 @@ pub use processor::{prefetch, usable_cpus};
 pub use registers::{stack_pointer, wipe_stack, with_registers_on_stack};
 pub use stderr::write_line;
 pub(crate) use system::memory::{discard, use_huge_pages};
-pub use system::memory::{huge_page_size, trim_malloc};
+pub use system::memory::{free_in_malloc, huge_page_size, trim_malloc};
 pub use system::*;
 #[cfg(unix)]
 pub use unix::{fork, on_fork, variable};

@@ -98,11 +98,11 @@ static NOINLINE void make_described_objects(void) {
 
 OURS(a_snapshot_follows_descriptors_and_changes_nothing) {
     static char text[64 * KIB], path[] = "/tmp/gleaner-snapshot-XXXXXX";
-    int file = mkstemp(path);
+    close(mkstemp(path));
     make_described_objects();
     Batch *kept = fill(GC_malloc_uncollectable(BATCH * sizeof(void *)), 32, 0);
     wipe_stack();
-    CHECK(gleaner_libgc_write_snapshot(path) == 0 && read(file, text, sizeof text - 1) > 0 && !unlink(path));
+    CHECK(gleaner_libgc_write_snapshot(path) == 0 && fread(text, 1, sizeof text - 1, fopen(path, "r")) > 0 && !unlink(path));
     CHECK(occurrences(text, "\"pointer-free (") == 3 && !strstr(text, "pointer-free (1"));
     CHECK(strstr(text, "\"mark procedure\"") && strstr(text, "\"typed (") && strstr(text, "\"(static data)\""));
     CHECK(all_survive(kept));

@@ -115,9 +115,12 @@ impl Space {
     pub(crate) fn measure_pressure(&mut self) {
         // A pause may move a list to make it longer, and copy every new object out for its destructor.
         let new = self.young_size().max(self.budget.small);
-        self.pool.measure_pressure(
-            self.watch_lists.map_or(Bytes::ZERO, |lists| lists + lists / 4 + new + new / 2),
-        );
+        let pledged = self.watch_lists.map_or(Bytes::ZERO, |lists| lists + lists / 4 + new + new / 2);
+        let grown = self.pool.measure_pressure(pledged);
+        // It may belong to young objects that are dead already, and a young pause is the cheapest way to see.
+        if self.watch_lists.is_some() && grown > Bytes::ZERO {
+            self.budget.charge_other(grown, Cause::External);
+        }
     }
 
     /// The error for a `request` that a full collection has just failed to make room for.

@@ -158,7 +158,7 @@ impl<R: Runtime> Mutator<R> {
             if local
                 .debt
                 .measure_at
-                .is_some_and(|time| count % OWNERS_PER_LOOK == 0 && Instant::now() >= time)
+                .is_some_and(|time| count.is_multiple_of(OWNERS_PER_LOOK) && Instant::now() >= time)
             {
                 self.charge(&mut local.debt, |_| ());
             }

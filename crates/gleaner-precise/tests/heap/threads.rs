@@ -4,8 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
-use gleaner_precise::Request;
-use gleaner_precise::observe::Event;
+use gleaner_precise::{Heap, Request, Runtime, Slots};
 
 use crate::runtime::{Program, options, start};
 use crate::{aborts_saying, in_child, passes_alone};
@@ -83,17 +82,26 @@ fn the_child_of_a_fork_collects_in_every_way() {
 }
 
 #[test]
-fn a_listener_cannot_tear_down_its_heap_in_a_pause() {
-    aborts_saying(&["a listener dropped the last handle"], || {
-        let ((give, given), tester) = (mpsc::channel(), std::thread::current().id());
-        let given = Mutex::new(given);
-        let listener = move |_: &Event<'_>| {
-            if std::thread::current().id() != tester {
-                drop(given.lock().unwrap().recv());
+fn a_callback_cannot_tear_down_its_heap_in_a_pause() {
+    struct Dropper(std::thread::ThreadId, Mutex<mpsc::Receiver<Heap<Dropper>>>);
+    // SAFETY: it has no roots and no objects.
+    unsafe impl Runtime for Dropper {
+        type Slot = u64;
+        type ThreadRoots = ();
+        fn decode(word: u64) -> usize {
+            word as usize
+        }
+        fn trace_thread_roots(&self, (): &mut (), _: &mut Slots<'_>) {}
+        fn trace_global_roots(&self, _: &mut Slots<'_>) {
+            if std::thread::current().id() != self.0 {
+                drop(self.1.lock().unwrap().recv());
             }
-        };
-        let (mut m, _) = start::<u64>(options("heap=8m,workers=2").listener(listener), 1);
-        m.set_root(0, Some(m.tree(4, 1)));
+        }
+    }
+    aborts_saying(&["a callback dropped the last handle"], || {
+        let (give, given) = mpsc::channel();
+        let runtime = Dropper(std::thread::current().id(), Mutex::new(given));
+        let mut m = Heap::new(runtime, options("heap=8m,workers=2")).unwrap().attach(());
         m.collect(Request::Concurrent);
         let heap = m.heap().clone();
         drop(m);

@@ -126,3 +126,10 @@ pub fn trim_malloc() {
     // SAFETY: it touches only memory that is free.
     unsafe { libc::malloc_trim(0) };
 }
+
+/// The memory that the C library has mapped for `malloc` and is not using, or less if that is over 4 GiB.
+/// It takes time in proportion to the number of free blocks.
+pub fn free_in_malloc() -> Bytes {
+    // SAFETY: it has no preconditions. Its successor needs glibc 2.33.
+    Bytes::new(unsafe { libc::mallinfo() }.fordblks as u32 as usize)
+}

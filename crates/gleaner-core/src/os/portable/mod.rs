@@ -54,6 +54,11 @@ pub(super) mod memory {
 
     /// Their allocators give free memory back by themselves.
     pub fn trim_malloc() {}
+
+    /// So none is known to be kept.
+    pub fn free_in_malloc() -> Bytes {
+        Bytes::ZERO
+    }
 }
 
 /// Neither system kills for a limit without refusing memory first, so none is followed.

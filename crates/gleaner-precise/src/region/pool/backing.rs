@@ -32,14 +32,16 @@ impl RegionPool {
     }
 
     /// Asks the system how large the heap may be, given that its next collection may need `pledged` outside
-    /// it, and gives back the free memory beyond that.
-    pub(crate) fn measure_pressure(&mut self, pledged: Bytes) {
+    /// it, and gives back the free memory beyond that. Returns how much the use outside it has grown.
+    pub(crate) fn measure_pressure(&mut self, pledged: Bytes) -> Bytes {
         let (resident, committed) = (self.resident(), self.memory.arena.committed());
-        let Ceiling { hard, soft, .. } = self.pressure.measure(Footprint { resident, committed, pledged });
+        let grown = self.pressure.measure(Footprint { resident, committed, pledged });
+        let Ceiling { hard, soft, .. } = self.ceiling();
         let promised = self.limit.min(self.used() + self.set_aside + self.headroom);
         self.limit =
             hard.round_down(self.memory.geometry.region).max(promised).min(self.memory.geometry.limit);
         self.trim(resident.saturating_sub(soft));
+        grown
     }
 
     /// Commits the lowest free regions: those that have been promised, and `more`. A refusal lowers the
