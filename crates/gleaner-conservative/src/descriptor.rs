@@ -13,11 +13,14 @@ const PER_OBJECT: usize = 3;
 const PROC_BITS: u32 = 6;
 /// Indices below this are chosen by programs, not dealt out.
 pub(crate) const RESERVED_PROCS: usize = 8;
-pub(crate) const CLIENT_PROCS: usize = 62;
-/// The environment is the address of a number of words, followed by as many words of bitmap.
-const LONG_BITMAP_PROC: usize = CLIENT_PROCS;
-/// The environment is the first element that is still to be scanned.
-const ARRAY_PROC: usize = CLIENT_PROCS + 1;
+pub(crate) const CLIENT_PROCS: usize = 1 << PROC_BITS;
+
+/// Our own two forms look like per-object descriptors with a misaligned offset, which no program has.
+const OWN_TAG_BITS: u32 = 4;
+/// The rest is the address of a number of words, followed by as many words of bitmap.
+const LONG_BITMAP: usize = 0b0100 | PER_OBJECT;
+/// The rest is the first element that is still to be scanned.
+const ARRAY: usize = 0b1100 | PER_OBJECT;
 
 const BITMAP_WORDS: usize = 62;
 /// Keeps the offsets of indirect descriptors negative.
@@ -47,6 +50,7 @@ pub(crate) enum Form {
 }
 
 /// Kept at the end of an array, before its descriptor.
+#[derive(Clone, Copy)]
 pub(crate) struct ArrayShape {
     pub(crate) count: usize,
     pub(crate) stride: Bytes,
@@ -70,7 +74,7 @@ impl Descriptor {
     }
 
     /// Describes pointers in the words whose bits are set among the first `words` of `bitmap`. A layout
-    /// that does not fit in a descriptor takes a little memory for good.
+    /// that does not fit in a descriptor takes a little memory for good, and without that every word counts.
     pub fn from_bitmap(bitmap: &[usize], words: usize) -> Self {
         let is_pointer = |word: &usize| bitmap[word / 64] >> (word % 64) & 1 != 0;
         let words = (0..words).rfind(is_pointer).map_or(0, |last| last + 1);
@@ -79,29 +83,36 @@ impl Descriptor {
         } else if words <= BITMAP_WORDS {
             Self((bitmap[0] & ((1 << words) - 1)).reverse_bits() | BITMAP)
         } else {
-            let mut layout = vec![0; 1 + words.div_ceil(64)];
+            let mut layout = Vec::new();
+            if layout.try_reserve_exact(1 + words.div_ceil(64)).is_err() {
+                return Self::length(Bytes::WORD * words);
+            }
+            layout.resize(1 + words.div_ceil(64), 0);
             layout[0] = layout.len() - 1;
             (0..words).filter(is_pointer).for_each(|word| layout[1 + word / 64] |= 1 << (word % 64));
-            Self::procedure(LONG_BITMAP_PROC, layout.leak().as_ptr().expose_provenance())
+            Self(layout.leak().as_ptr().expose_provenance() << OWN_TAG_BITS | LONG_BITMAP)
         }
     }
 
     #[inline(always)]
     pub(crate) fn form(self) -> Form {
-        let untagged = self.0 & !TAGS;
-        match (self.0 & TAGS, (self.0 >> TAG_BITS) % (1 << PROC_BITS), self.0 >> (TAG_BITS + PROC_BITS)) {
-            (LENGTH, ..) => Form::Length(Bytes::new(untagged)),
-            (BITMAP, ..) => Form::Bitmap(untagged.reverse_bits()),
-            (PROC, LONG_BITMAP_PROC, layout) => Form::LongBitmap(Addr::exposed(layout).as_ptr()),
-            (PROC, ARRAY_PROC, first) => Form::Array { first },
-            (PROC, index, environment) => Form::Procedure { index, environment },
+        let (untagged, own) = (self.0 & !TAGS, self.0 >> OWN_TAG_BITS);
+        match (self.0 & TAGS, self.0 % (1 << OWN_TAG_BITS)) {
+            (LENGTH, _) => Form::Length(Bytes::new(untagged)),
+            (BITMAP, _) => Form::Bitmap(untagged.reverse_bits()),
+            (PROC, _) => Form::Procedure {
+                index: (self.0 >> TAG_BITS) % CLIENT_PROCS,
+                environment: self.0 >> (TAG_BITS + PROC_BITS),
+            },
+            (_, LONG_BITMAP) => Form::LongBitmap(Addr::exposed(own).as_ptr()),
+            (_, ARRAY) => Form::Array { first: own },
             _ if untagged.cast_signed() >= 0 => Form::InObject(Bytes::new(untagged)),
             _ => Form::InType(Bytes::new(untagged.wrapping_neg().wrapping_sub(INDIRECT_BIAS))),
         }
     }
 
     pub(crate) fn array_from(element: usize) -> Self {
-        Self::procedure(ARRAY_PROC, element)
+        Self(element << OWN_TAG_BITS | ARRAY)
     }
 
     #[inline(always)]

@@ -31,6 +31,9 @@ pub trait Host: Sync {
     /// Has the program push the remaining roots, the threads' stacks among them, with the world stopped.
     fn push_roots(&self);
 
+    /// Where the program says that a thread's frames begin, if it was stopped with this stack pointer.
+    fn correct_stack_pointer(&self, thread: ThreadId, pointer: Addr) -> Addr;
+
     /// Whether this data segment of that library holds roots.
     fn wants_segment(&self, library: &CStr, segment: Span) -> bool;
 
@@ -50,6 +53,8 @@ pub struct Setup {
     pub markers: Option<usize>,
     /// Whether objects may hold code.
     pub executable: bool,
+    /// For how many collections spare memory is kept, if not for the default. With zero it is kept for good.
+    pub patience: Option<usize>,
 }
 
 /// Something that happened.

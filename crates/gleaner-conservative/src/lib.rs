@@ -35,14 +35,14 @@ mod threads;
 mod tuning;
 mod weak;
 
-pub use cells::{Cells, Object, SlabSummary, Usage, padded, set_padding};
+pub use cells::{Cells, Interior, Object, SlabSummary, Usage, padded, set_padding};
 pub use collector::Locked;
 pub use descriptor::Descriptor;
 pub use heap::{Heap, StartError, allocate_quickly};
 pub use host::{Host, Notice, Setup};
 pub use kind::{DescribeProc, DisclaimProc, Kind, KindError, Kinds, MarkProc};
 pub use lock::{Guard, UnderLock, lock};
-pub use map::{AddrMap, shrink_if_sparse};
+pub use map::{AddrMap, NoMemory, shrink_if_sparse, try_insert};
 pub use mark::MarkContext;
 pub use roots::StaticRoots;
 pub use threads::Thread;

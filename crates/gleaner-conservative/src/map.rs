@@ -1,31 +1,55 @@
-//! Hash tables in mappings of their own. They never wait for `malloc`, whose lock a stopped thread may
+//! Hash tables and lists in mappings of their own. They never wait for `malloc`, whose lock a stopped thread may
 //! hold, and what they give up goes straight back to the system.
 
 use std::alloc::Layout;
 use std::ptr::NonNull;
 
 use allocator_api2::alloc::{AllocError, Allocator};
-use gleaner_core::fatal;
+use allocator_api2::vec::Vec;
 use gleaner_core::memory::{Addr, Bytes};
 use gleaner_core::os::{self, Mapping};
 use hashbrown::{DefaultHashBuilder, HashMap};
 
 /// Tables of up to this many entries are not worth shrinking.
-const SMALL: usize = 1024;
+const SMALL: usize = 8192;
 
 /// A hash table whose keys are addresses.
 pub type AddrMap<V> = HashMap<Addr, V, DefaultHashBuilder, Mapped>;
 
-/// Gives back the memory of a table that has lost most of its entries.
-pub fn shrink_if_sparse<V>(map: &mut AddrMap<V>) {
-    let room = map.allocation_size() / (size_of::<(Addr, V)>() + 1);
-    if room > SMALL.max(8 * map.len()) {
-        map.shrink_to(2 * map.len());
+pub(crate) type List<T> = Vec<T, Mapped>;
+
+/// The system refused a table the memory for another entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NoMemory;
+
+/// Like `insert`, but a refusal leaves the table as it was.
+#[inline]
+pub fn try_insert<V>(map: &mut AddrMap<V>, key: Addr, value: V) -> Result<Option<V>, NoMemory> {
+    if map.try_reserve(1).is_ok() {
+        return Ok(map.insert(key, value));
+    }
+    map.get_mut(&key).map(|old| Some(std::mem::replace(old, value))).ok_or(NoMemory)
+}
+
+/// Gives back the memory of a table that needs room for only `needed` entries, if a smaller one can be had.
+pub fn shrink_if_sparse<V>(map: &mut AddrMap<V>, needed: usize) {
+    let (room, mut smaller) = (map.allocation_size() / (size_of::<(Addr, V)>() + 1), AddrMap::default());
+    if room > SMALL.max(8 * needed) && smaller.try_reserve(2 * needed).is_ok() {
+        smaller.extend(map.drain());
+        *map = smaller;
     }
 }
 
-/// Keeps each allocation's `Mapping` in a header just before it. A refusal aborts with its cause, since a
-/// table that a collection is changing cannot be left as it was.
+/// The same for a list.
+pub(crate) fn shrink_list_if_sparse<T>(list: &mut List<T>, needed: usize) {
+    let mut smaller = List::new_in(Mapped);
+    if list.capacity() > SMALL.max(8 * needed) && smaller.try_reserve(2 * needed).is_ok() {
+        smaller.append(list);
+        *list = smaller;
+    }
+}
+
+/// Keeps each allocation's `Mapping` in a header just before it.
 #[derive(Clone, Copy, Default)]
 pub struct Mapped;
 
@@ -37,11 +61,7 @@ unsafe impl Allocator for Mapped {
     fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
         assert!(layout.align() <= HEADER.get() && size_of::<Mapping>() <= HEADER.get());
         let _errno = os::SavedErrno::new();
-        let mapping = Mapping::new(HEADER + Bytes::new(layout.size())).unwrap_or_else(|error| {
-            fatal::abort(format_args!(
-                "cannot grow a table of finalizers, links or guards: {error}. Raise the address-space limit."
-            ))
-        });
+        let mapping = Mapping::new(HEADER + Bytes::new(layout.size())).map_err(|_| AllocError)?;
         let start = mapping.start();
         // SAFETY: the header is aligned, large enough and unused.
         unsafe { start.as_ptr::<Mapping>().write(mapping) };

@@ -7,7 +7,7 @@ use gleaner_core::memory::Bytes;
 pub struct Tuning {
     /// No collection runs, even on request.
     pub disabled: bool,
-    /// The heap grows instead of collecting, until it reaches its limit.
+    /// The heap grows instead of collecting, and fails at its limit.
     pub only_on_request: bool,
     /// The heap collects instead of growing, whenever that might help.
     pub reluctant_to_grow: bool,
@@ -23,6 +23,14 @@ pub struct Tuning {
     pub space_divisor: usize,
     /// The least room to allocate between collections.
     pub least_budget: Bytes,
+    /// How many bytes of allocation each new finalizer counts as, since it stands for something outside the heap.
+    pub bytes_per_finalizer: Bytes,
+    /// Not even finalizers bring a collection forward while the heap has free memory that is resident.
+    pub fills_heap: bool,
+    /// The bytes that the program manages itself, whose growth is no reason to collect.
+    pub uncollectable: Bytes,
+    /// How many collections to try when the heap cannot grow. There is always one.
+    pub retries: usize,
 }
 
 #[cfg(test)]
@@ -37,5 +45,9 @@ impl Tuning {
         finalize_on_demand: false,
         space_divisor: 3,
         least_budget: Bytes::ZERO,
+        bytes_per_finalizer: Bytes::new(10_000),
+        fills_heap: false,
+        uncollectable: Bytes::ZERO,
+        retries: 0,
     };
 }

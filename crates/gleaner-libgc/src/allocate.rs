@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
-use gleaner_conservative::{Kind, Object, allocate_quickly, padded};
+use gleaner_conservative::{Interior, Kind, NoMemory, Object, allocate_quickly, padded};
 use gleaner_core::memory::{Addr, Bytes};
 use gleaner_core::sync::{AtomicUsize, Ordering::Relaxed};
 
@@ -15,6 +15,15 @@ use crate::start::{heap, joined_heap};
 #[cold]
 pub(crate) fn out_of_memory(size: Bytes) -> Addr {
     GC_oom_fn.get().map_or(Addr::NULL, |handle| handle(size))
+}
+
+/// Adds to one of the collector's tables. If the system refuses the memory, the program's out-of-memory
+/// function may find some.
+#[inline]
+pub(crate) fn add_entry<T>(mut add: impl FnMut() -> Result<T, NoMemory>) -> Result<T, NoMemory> {
+    /// About the size of an entry.
+    const ENTRY: Bytes = Bytes::new(48);
+    add().or_else(|error| if out_of_memory(ENTRY) == Addr::NULL { Err(error) } else { add() })
 }
 
 /// What to give the program for a request of `size` bytes.
@@ -36,7 +45,23 @@ pub(crate) fn allocate(kind: Kind, size: Bytes) -> Addr {
 #[inline(never)]
 #[expect(improper_ctypes_definitions, reason = "only Rust calls it")]
 extern "C-unwind" fn allocate_slowly(size: Bytes, kind: Kind) -> Addr {
-    deliver(joined_heap().allocate(kind, size), kind, size)
+    let heap = heap();
+    // With a `malloc` that is the collector's, the C library keeps a helper's tables in the heap.
+    let kind = if heap.is_starting_helpers() { Kind::UNCOLLECTABLE } else { kind };
+    deliver(heap.allocate(kind, size), kind, size)
+}
+
+/// For an object that the program promises to keep a pointer near the start of.
+#[inline(always)]
+pub(crate) fn allocate_ignoring_off_page(kind: Kind, size: Bytes) -> Addr {
+    #[inline(never)]
+    fn slowly(size: Bytes, kind: Kind) -> Addr {
+        deliver(heap().allocate_exactly(kind, padded(kind, size), Interior::FirstPage), kind, size)
+    }
+    (!kind.is_uncollectable())
+        .then(|| allocate_quickly(kind, size))
+        .flatten()
+        .unwrap_or_else(|| slowly(size, kind))
 }
 
 #[inline]
@@ -58,8 +83,10 @@ macro_rules! allocators {
 }
 
 allocators! {
-    |size| allocate(Kind::NORMAL, size) => GC_malloc, GC_malloc_ignore_off_page, GC_malloc_stubborn;
-    |size| allocate(Kind::LEAF, size) => GC_malloc_atomic, GC_malloc_atomic_ignore_off_page;
+    |size| allocate(Kind::NORMAL, size) => GC_malloc, GC_malloc_stubborn;
+    |size| allocate(Kind::LEAF, size) => GC_malloc_atomic;
+    |size| allocate_ignoring_off_page(Kind::NORMAL, size) => GC_malloc_ignore_off_page;
+    |size| allocate_ignoring_off_page(Kind::LEAF, size) => GC_malloc_atomic_ignore_off_page;
     |size| allocate_slowly(size, Kind::UNCOLLECTABLE) => GC_malloc_uncollectable;
     |size| allocate_slowly(size, Kind::UNCOLLECTABLE_LEAF) => GC_malloc_atomic_uncollectable;
 }
@@ -78,12 +105,16 @@ macro_rules! allocators_of_any_kind {
 
 allocators_of_any_kind!(
     GC_generic_malloc,
-    GC_generic_malloc_ignore_off_page,
     GC_generic_malloc_uncollectable,
     GC_generic_or_special_malloc,
     GC_malloc_kind,
     GC_malloc_kind_global
 );
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn GC_generic_malloc_ignore_off_page(size: Bytes, index: c_int) -> Addr {
+    allocate_ignoring_off_page(kind(index), size)
+}
 
 #[unsafe(no_mangle)]
 extern "C-unwind" fn GC_generic_malloc_many(cell: Bytes, index: c_int, list: &AtomicUsize) {
@@ -115,9 +146,12 @@ unsafe extern "C-unwind" fn GC_posix_memalign(result: *mut Addr, alignment: Byte
         return libc::EINVAL;
     }
     let object = allocate_aligned(alignment, size);
+    if object == Addr::NULL {
+        return libc::ENOMEM;
+    }
     // SAFETY: by the header, `result` is a valid place.
     unsafe { result.write(object) };
-    if object == Addr::NULL { libc::ENOMEM } else { 0 }
+    0
 }
 
 /// Copies at most `longest` bytes of a string, and a zero, into what `allocate` returns.
@@ -208,13 +242,6 @@ pub(crate) unsafe fn resize(address: Addr, size: Bytes) -> Addr {
     }
     let heap = heap();
     let Some(object) = object_to_change(address, "GC_realloc") else { return Addr::NULL };
-    // Its descriptor is in its last word, so it would lose that and with it all that it refers to.
-    if object.kind == Kind::TYPED {
-        complain(format_args!(
-            "ignored GC_realloc of {address:?}: it is explicitly typed. Allocate another and copy it."
-        ));
-        return Addr::NULL;
-    }
     // SAFETY: the caller's promise, and an object from the out-of-memory function has the size asked for.
     unsafe {
         if size == Bytes::ZERO {

@@ -90,13 +90,14 @@ callbacks! {
     #[unsafe(no_mangle)] GC_oom_fn: fn(Bytes) -> Addr = Some(no_object), GC_get_oom_fn, GC_set_oom_fn;
     #[unsafe(no_mangle)] GC_push_other_roots: fn() = Some(roots::push_stacks), GC_get_push_other_roots, GC_set_push_other_roots;
     #[unsafe(no_mangle)] GC_same_obj_print_proc: fn(Addr, Addr) = Some(checks::reject_different_objects);
-    ON_ABORT: fn(*const c_char) = Some(messages::print_abort), GC_get_abort_func, GC_set_abort_func;
+    #[unsafe(no_mangle)] GC_on_abort: fn(*const c_char) = Some(messages::print_abort), GC_get_abort_func, GC_set_abort_func;
     ON_COLLECTION_EVENT: fn(c_int) = None, GC_get_on_collection_event, GC_set_on_collection_event;
     ON_FINALIZER_QUEUED: fn(Addr) = None, GC_get_await_finalize_proc, GC_set_await_finalize_proc;
     ON_START: fn() = None, GC_get_start_callback, GC_set_start_callback;
     ON_THREAD_EVENT: fn(c_int, ThreadId) = None, GC_get_on_thread_event, GC_set_on_thread_event;
     ON_WARNING: fn(*const c_char, usize) = Some(messages::print_warning), GC_get_warn_proc, GC_set_warn_proc;
     SHOULD_STOP: fn() -> c_int = Some(never), GC_get_stop_func, GC_set_stop_func;
+    STACK_CORRECTOR: fn(*mut Addr, ThreadId) = None, GC_get_sp_corrector, GC_set_sp_corrector;
     TOGGLE: fn(Addr) -> c_int = None, GC_get_toggleref_func, GC_set_toggleref_func;
     WANTS_SEGMENT: fn(*const c_char, Addr, Bytes) -> c_int = None;
 }

@@ -36,7 +36,7 @@ fn check_same_object(first: Addr, second: Addr) -> Addr {
     first
 }
 
-fn check_displacement(address: Addr) -> Addr {
+pub(crate) fn check_displacement(address: Addr) -> Addr {
     let is_valid = |heap: &gleaner_conservative::Heap| {
         heap.cells().is_recognised(address, is_on(&GC_all_interior_pointers))
     };
@@ -75,12 +75,16 @@ extern "C-unwind" fn GC_post_incr(pointer: &mut Addr, distance: isize) -> Addr {
 }
 
 /// Like libgc with threads, it accepts any aligned address outside the heap, which might be on a stack.
-#[unsafe(no_mangle)]
-extern "C-unwind" fn GC_is_visible(address: Addr) -> Addr {
+pub(crate) fn check_visible(address: Addr) -> Addr {
     if !address.as_ptr::<usize>().is_aligned() || is_in_heap(address) && base(address).is_none() {
         GC_is_visible_print_proc.get().inspect(|report| report(address));
     }
     address
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn GC_is_visible(address: Addr) -> Addr {
+    check_visible(address)
 }
 
 pub(crate) extern "C-unwind" fn reject_different_objects(first: Addr, second: Addr) {

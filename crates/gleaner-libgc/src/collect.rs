@@ -8,9 +8,12 @@ use gleaner_core::memory::{Addr, Bytes};
 use gleaner_core::os;
 use gleaner_core::sync::Ordering::Relaxed;
 
+use crate::checks::{check_displacement, check_visible};
 use crate::host::Program;
-use crate::settings::{GC_dont_gc, SHRINK_ON_REQUEST, is_on};
-use crate::start::{joined_heap, started_heap};
+use crate::settings::{
+    GC_dont_gc, INCREMENTAL_IS_FORBIDDEN, INCREMENTAL_IS_WANTED, SHRINK_ON_REQUEST, is_on,
+};
+use crate::start::{is_started, joined_heap, started_heap};
 
 /// A function of the program, with its argument.
 pub(crate) type Work = extern "C-unwind" fn(Addr) -> Addr;
@@ -83,10 +86,11 @@ extern "C" fn GC_noop1(word: usize) {
     black_box(word);
 }
 
-// What follows is what the header specifies for when incremental mode is off, as it always is.
+// The header allows incremental mode to be unavailable. Each collection is then a single step.
 
 #[unsafe(no_mangle)]
 extern "C" fn GC_enable_incremental() {
+    INCREMENTAL_IS_WANTED.store(1, Relaxed);
     started_heap();
 }
 
@@ -100,31 +104,45 @@ extern "C" fn GC_incremental_protection_needs() -> c_int {
     0
 }
 
+/// A program that has asked for incremental mode relies on this to bring a collection about.
 #[unsafe(no_mangle)]
-extern "C" fn GC_start_incremental_collection() {}
+extern "C-unwind" fn GC_start_incremental_collection() {
+    if is_on(&INCREMENTAL_IS_WANTED) && !is_on(&INCREMENTAL_IS_FORBIDDEN) {
+        os::wipe_stack();
+        joined_heap().collect_now();
+    }
+}
 
 #[unsafe(no_mangle)]
-extern "C" fn GC_collect_a_little() -> c_int {
+extern "C-unwind" fn GC_collect_a_little() -> c_int {
+    if is_started() {
+        os::on_clean_stack(|| started_heap().collect_if_due());
+    }
     0
 }
 
 macro_rules! write_barriers {
-    ($($name:ident),*; $($store:ident),*) => {
-        $(
-            #[unsafe(no_mangle)]
-            extern "C" fn $name(_object: Addr) {}
-        )*
-        $(
-            #[unsafe(no_mangle)]
-            unsafe extern "C" fn $store(place: *mut Addr, value: Addr) {
-                // SAFETY: the header.
-                unsafe { place.write(value) }
-            }
-        )*
-    };
+    ($($name:ident),*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name(_object: Addr) {}
+    )*};
 }
 
 write_barriers!(
-    GC_change_stubborn, GC_end_stubborn_change, GC_debug_change_stubborn, GC_debug_end_stubborn_change;
-    GC_ptr_store_and_dirty, GC_debug_ptr_store_and_dirty
+    GC_change_stubborn,
+    GC_end_stubborn_change,
+    GC_debug_change_stubborn,
+    GC_debug_end_stubborn_change
 );
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn GC_ptr_store_and_dirty(place: *mut Addr, value: Addr) {
+    // SAFETY: by the header, `place` is a pointer in an object.
+    unsafe { place.write(value) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn GC_debug_ptr_store_and_dirty(place: Addr, value: Addr) {
+    // SAFETY: by the header, `place` is in an object. A check that fails may let a misaligned one through.
+    unsafe { check_visible(place).as_ptr::<Addr>().write_unaligned(check_displacement(value)) }
+}

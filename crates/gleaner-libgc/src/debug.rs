@@ -2,11 +2,11 @@
 
 use std::ffi::{c_char, c_int};
 
-use gleaner_conservative::Kind;
+use gleaner_conservative::{Interior, Kind};
 use gleaner_core::memory::{Addr, Bytes};
 use gleaner_core::sync::Ordering::Relaxed;
 
-use crate::allocate::{self, copy_string, deliver, free_object, kind};
+use crate::allocate::{self, copy_string, deliver, kind};
 use crate::guards::{self, DEBUG_HEADER, Site};
 use crate::kinds::{add_displacement, allocate_with_type};
 use crate::settings::GC_gcj_debug_kind;
@@ -24,8 +24,15 @@ extern "C" fn GC_get_debug_header_size() -> Bytes {
 /// # Safety
 /// As for `guards::allocate`.
 unsafe fn allocate(kind: Kind, size: Bytes, site: Site) -> Addr {
-    // SAFETY: the caller's promise.
-    deliver(unsafe { guards::allocate(kind, size, site) }, kind, size)
+    // SAFETY: the caller vouches for the site and the kind.
+    deliver(unsafe { guards::allocate(kind, size, site, Interior::Anywhere) }, kind, size)
+}
+
+/// # Safety
+/// As for `guards::allocate`.
+unsafe fn allocate_ignoring_off_page(kind: Kind, size: Bytes, site: Site) -> Addr {
+    // SAFETY: the caller vouches for the site and the kind.
+    deliver(unsafe { guards::allocate(kind, size, site, Interior::FirstPage) }, kind, size)
 }
 
 /// # Safety
@@ -44,7 +51,7 @@ unsafe fn resize(address: Addr, size: Bytes, site: Site) -> Addr {
             moved.as_ptr::<u8>().copy_from_nonoverlapping(address.as_ptr(), size.min(old_size).get());
         }
         if moved != Addr::NULL || size == Bytes::ZERO {
-            free_object(cell);
+            guards::free(cell);
         }
         moved
     }
@@ -64,10 +71,10 @@ macro_rules! with_site {
 
 with_site! {
     GC_debug_malloc(size: Bytes) |site| allocate(Kind::NORMAL, size, site);
-    GC_debug_malloc_ignore_off_page(size: Bytes) |site| allocate(Kind::NORMAL, size, site);
+    GC_debug_malloc_ignore_off_page(size: Bytes) |site| allocate_ignoring_off_page(Kind::NORMAL, size, site);
     GC_debug_malloc_stubborn(size: Bytes) |site| allocate(Kind::NORMAL, size, site);
     GC_debug_malloc_atomic(size: Bytes) |site| allocate(Kind::LEAF, size, site);
-    GC_debug_malloc_atomic_ignore_off_page(size: Bytes) |site| allocate(Kind::LEAF, size, site);
+    GC_debug_malloc_atomic_ignore_off_page(size: Bytes) |site| allocate_ignoring_off_page(Kind::LEAF, size, site);
     GC_debug_malloc_uncollectable(size: Bytes) |site| allocate(Kind::UNCOLLECTABLE, size, site);
     GC_debug_malloc_atomic_uncollectable(size: Bytes) |site| allocate(Kind::UNCOLLECTABLE_LEAF, size, site);
     GC_debug_generic_or_special_malloc(size: Bytes, index: c_int) |site| allocate(kind(index), size, site);
@@ -96,7 +103,7 @@ unsafe extern "C" fn GC_debug_free(address: Addr) {
     // SAFETY: the header.
     unsafe {
         match guards::check(address) {
-            Some((cell, _)) => free_object(cell),
+            Some((cell, _)) => guards::free(cell),
             None => allocate::free(address),
         }
     }

@@ -8,12 +8,12 @@ use gleaner_core::memory::{Bytes, Span};
 use gleaner_core::sync::Ordering::Relaxed;
 
 use crate::allocate::kind;
-use crate::messages::print_line;
-use crate::settings::GC_gc_no;
+use crate::messages::{ERRORS, OUTPUT, complain};
+use crate::settings::{DUMP_REGULARLY, GC_gc_no, PRINT_ADDRESS_MAP, is_on};
 use crate::start::heap;
 
 fn print(line: fmt::Arguments<'_>) {
-    print_line(libc::STDOUT_FILENO, line);
+    OUTPUT.line(line);
 }
 
 fn print_span(name: &str, span: Span) {
@@ -33,6 +33,26 @@ fn dump(name: fmt::Arguments<'_>) {
     dump_slabs();
 }
 
+fn dump_unnamed() {
+    dump(format_args!("collection {}", GC_gc_no.load(Relaxed)));
+}
+
+pub(crate) fn if_regular() {
+    if is_on(&DUMP_REGULARLY) {
+        dump_unnamed();
+    }
+}
+
+/// Prints what the environment asks for at each collection.
+pub(crate) fn after_collection() {
+    if_regular();
+    match is_on(&PRINT_ADDRESS_MAP).then(|| std::fs::read("/proc/self/maps")) {
+        Some(Ok(map)) => ERRORS.write(&map),
+        Some(Err(error)) => complain(format_args!("cannot print the address map from /proc: {error}")),
+        None => {}
+    }
+}
+
 fn dump_slabs() {
     heap().cells().for_each_slab(|SlabSummary { span, kind, cell, cells, allocated }| {
         let (start, size, kind, cell) = (span.start, span.size(), kind.index(), cell.get());
@@ -44,13 +64,13 @@ fn dump_slabs() {
 
 #[unsafe(no_mangle)]
 extern "C" fn GC_dump() {
-    dump(format_args!("collection {}", GC_gc_no.load(Relaxed)));
+    dump_unnamed();
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn GC_dump_named(name: *const c_char) {
     if name.is_null() {
-        return dump(format_args!("collection {}", GC_gc_no.load(Relaxed)));
+        return dump_unnamed();
     }
     // SAFETY: the header.
     dump(format_args!("{}", unsafe { CStr::from_ptr(name) }.to_string_lossy()));

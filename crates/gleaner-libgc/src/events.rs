@@ -6,7 +6,7 @@ use gleaner_core::observe::{Event, Kind, Phase};
 use gleaner_core::os::ThreadId;
 use gleaner_core::sync::{AtomicBool, Ordering::Relaxed};
 
-use crate::{callbacks, settings, statistics, toggles};
+use crate::{callbacks, dump, settings, statistics, toggles};
 
 /// `GC_EventType`.
 #[derive(Clone, Copy)]
@@ -60,6 +60,7 @@ pub(crate) fn translate(event: &Event<'_>) {
         Event::PhaseEnded(Phase::Reclaim) => raise(EventType::ReclaimEnd),
         Event::CollectionEnded(collection) if collection.kind != Kind::Abandoned => {
             statistics::record(collection);
+            dump::after_collection();
             raise(EventType::End);
         }
         Event::HeapResized { to, .. } => callbacks::GC_on_heap_resize.tell(to),

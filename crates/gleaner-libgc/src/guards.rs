@@ -6,12 +6,13 @@ use std::cell::{LazyCell, RefCell};
 use std::ffi::{CStr, c_char};
 use std::fmt;
 
-use gleaner_conservative::{AddrMap, Kind, Object, UnderLock, lock, shrink_if_sparse};
+use gleaner_conservative::{AddrMap, Interior, Kind, Object, UnderLock, lock, shrink_if_sparse, try_insert};
 use gleaner_core::memory::{Addr, Bytes, Span};
 
+use crate::allocate::free_object;
 use crate::kinds::add_displacement;
-use crate::messages::complain;
-use crate::settings::{GC_find_leak, is_on};
+use crate::messages::{abort, complain};
+use crate::settings::{ABORT_ON_LEAK, DELAY_FREE, GC_find_leak, is_on};
 use crate::start::{heap, joined_heap};
 
 /// The guard before an object. Programs' mark procedures skip this many bytes.
@@ -19,6 +20,8 @@ pub(crate) const DEBUG_HEADER: Bytes = Bytes::new(32);
 const TRAILER: Bytes = Bytes::new(8);
 /// Even, so that a disclaim procedure takes a guarded cell for an unused one.
 const GUARD: u8 = 0xfa;
+/// What a freed object is filled with.
+const FREED: u8 = 0xee;
 const LONGEST_TYPE_NAME: usize = 40;
 
 /// Where in the program an object was allocated.
@@ -34,6 +37,8 @@ pub(crate) struct Site {
 struct Guarded {
     site: Site,
     size: Bytes,
+    /// The program has freed it, and it is kept to see whether it is written to again.
+    is_freed: bool,
 }
 
 // SAFETY: the file's name is a constant string, which any thread may read.
@@ -47,8 +52,8 @@ impl Guarded {
     /// Programs rely on owning the rest of their last word.
     fn guards(self, cell: Addr) -> [(Span, &'static str); 2] {
         [
-            (Span::new(cell, DEBUG_HEADER), "before"),
-            (Span::new(cell + DEBUG_HEADER + self.size.round_up(Bytes::WORD), TRAILER), "after"),
+            (Span::new(cell, DEBUG_HEADER), "just before"),
+            (Span::new(cell + DEBUG_HEADER + self.size.round_up(Bytes::WORD), TRAILER), "just after"),
         ]
     }
 
@@ -57,27 +62,49 @@ impl Guarded {
     unsafe fn write_guards(self, cell: Addr) {
         for (guard, _) in self.guards(cell) {
             // SAFETY: the guards lie in the cell, outside what the program was given.
-            unsafe { guard.start.as_ptr::<u8>().write_bytes(GUARD, guard.size().get()) };
+            unsafe { fill(guard, GUARD) };
         }
     }
 
-    /// Reports damage, once.
+    fn contents(self, cell: Addr) -> Span {
+        Span::new(cell + DEBUG_HEADER, self.size)
+    }
+
+    /// Reports damage, once, and says whether there was any.
     ///
     /// # Safety
     /// As for `write_guards`.
-    unsafe fn check(self, cell: Addr) {
-        for (guard, side) in self.guards(cell) {
-            let mut bytes = (0..guard.size().get()).map(|offset| guard.start + Bytes::new(offset));
-            // SAFETY: the guards lie in the cell.
-            if let Some(at) = bytes.find(|at| unsafe { at.as_ptr::<u8>().read_volatile() } != GUARD) {
+    unsafe fn check(self, cell: Addr) -> bool {
+        let guards = self.guards(cell).map(|(span, place)| (span, place, GUARD));
+        let freed = self.is_freed.then_some((self.contents(cell), "written after the freeing of", FREED));
+        let mut is_damaged = false;
+        for (span, place, filling) in guards.into_iter().chain(freed) {
+            let mut bytes = (0..span.size().get()).map(|offset| span.start + Bytes::new(offset));
+            // SAFETY: the span lies in the cell.
+            if let Some(at) = bytes.find(|at| unsafe { at.as_ptr::<u8>().read_volatile() } != filling) {
                 complain(format_args!(
-                    "smashed location {at:?}, just {side} the object at {:?} ({self})",
+                    "smashed location {at:?}, {place} the object at {:?} ({self})",
                     cell + DEBUG_HEADER
                 ));
-                // SAFETY: the guard lies in the cell.
-                unsafe { guard.start.as_ptr::<u8>().write_bytes(GUARD, guard.size().get()) };
+                // SAFETY: the span lies in the cell, and is not the program's to use.
+                unsafe { fill(span, filling) };
+                is_damaged = true;
             }
         }
+        is_damaged
+    }
+}
+
+/// # Safety
+/// `span` must be writable, and hold nothing that is needed.
+unsafe fn fill(span: Span, byte: u8) {
+    // SAFETY: the caller gives up these bytes.
+    unsafe { span.start.as_ptr::<u8>().write_bytes(byte, span.size().get()) }
+}
+
+fn abort_if_asked(has_found_fault: bool) {
+    if has_found_fault && is_on(&ABORT_ON_LEAK) {
+        abort(format_args!("found a leaked or smashed object, and GC_ABORT_ON_LEAK is set"));
     }
 }
 
@@ -94,16 +121,19 @@ impl fmt::Display for Guarded {
 ///
 /// # Safety
 /// `site` must be valid as long as the object is, and `kind` must allow for the header.
-pub(crate) unsafe fn allocate(kind: Kind, size: Bytes, site: Site) -> Option<Addr> {
+pub(crate) unsafe fn allocate(kind: Kind, size: Bytes, site: Site, interior: Interior) -> Option<Addr> {
     let heap = joined_heap();
-    let cell =
-        heap.allocate_exactly(kind, Bytes::new(size.get().checked_add((DEBUG_HEADER + TRAILER).get())?))?;
-    let (lock, guarded) = (lock(), Guarded { site, size });
+    let cell = heap.allocate_exactly(
+        kind,
+        Bytes::new(size.get().checked_add((DEBUG_HEADER + TRAILER).get())?),
+        interior,
+    )?;
+    let (lock, guarded) = (lock(), Guarded { site, size, is_freed: false });
     // SAFETY: the cell is new and has room for the guards.
     unsafe { guarded.write_guards(cell) };
     add_displacement(DEBUG_HEADER.get());
     heap.cells().annotate(heap.cells().cell_at(cell)?);
-    GUARDED.get(&lock).borrow_mut().insert(cell, guarded);
+    try_insert(&mut GUARDED.get(&lock).borrow_mut(), cell, guarded).ok()?;
     Some(cell + DEBUG_HEADER)
 }
 
@@ -113,8 +143,35 @@ pub(crate) fn check(address: Addr) -> Option<(Object, Bytes)> {
     let guarded = *GUARDED.get(&lock).borrow().get(&(address - DEBUG_HEADER))?;
     let cell = heap().cells().object_at(address)?;
     // SAFETY: the table lists only allocated cells.
-    unsafe { guarded.check(cell.start) };
+    abort_if_asked(unsafe { guarded.check(cell.start) });
     Some((cell, guarded.size))
+}
+
+/// Frees a guarded object. It is first filled, unless a mark procedure might be misled by that.
+///
+/// # Safety
+/// `cell` must come from [`check`], and the object never be used again.
+pub(crate) unsafe fn free(cell: Object) {
+    let lock = lock();
+    let mut table = GUARDED.get(&lock).borrow_mut();
+    let is_plain = [Kind::LEAF, Kind::NORMAL].contains(&cell.kind);
+    if let Some(guarded) = table.get_mut(&cell.start).filter(|_| is_plain) {
+        if guarded.is_freed {
+            return complain(format_args!(
+                "ignored GC_free of {:?}: it is already free",
+                cell.start + DEBUG_HEADER
+            ));
+        }
+        // SAFETY: the bytes are the object's, which the caller gives up.
+        unsafe { fill(guarded.contents(cell.start), FREED) };
+        if is_on(&GC_find_leak) && is_on(&DELAY_FREE) {
+            guarded.is_freed = true;
+            return;
+        }
+    }
+    drop(table);
+    // SAFETY: the caller gives up the object.
+    unsafe { free_object(cell) }
 }
 
 pub(crate) fn forget(cell: Addr) {
@@ -125,17 +182,27 @@ pub(crate) fn forget(cell: Addr) {
 pub(crate) fn before_sweep() {
     let (lock, cells) = (lock(), heap().cells());
     let table = GUARDED.get(&lock);
-    // SAFETY: the table lists only allocated cells.
-    table.borrow().iter().for_each(|(&cell, guarded)| unsafe { guarded.check(cell) });
-    if is_on(&GC_find_leak) {
-        cells.for_each_unreached(report_leak);
+    let mut has_found_fault = false;
+    for (&cell, guarded) in table.borrow().iter() {
+        // SAFETY: the table lists only allocated cells.
+        has_found_fault |= unsafe { guarded.check(cell) };
     }
-    table.borrow_mut().retain(|&cell, _| !cells.is_dead(cell));
-    shrink_if_sparse(&mut table.borrow_mut());
+    if is_on(&GC_find_leak) {
+        cells.for_each_unreached(|object| {
+            let guarded = table.borrow().get(&object.start).copied();
+            if guarded.is_none_or(|guarded| !guarded.is_freed) {
+                report_leak(object, guarded);
+                has_found_fault = true;
+            }
+        });
+    }
+    abort_if_asked(has_found_fault);
+    let table = &mut *table.borrow_mut();
+    table.retain(|&cell, _| !cells.is_dead(cell));
+    shrink_if_sparse(table, table.len());
 }
 
-fn report_leak(object: Object) {
-    let guarded = GUARDED.get(&lock()).borrow().get(&object.start).copied();
+fn report_leak(object: Object, guarded: Option<Guarded>) {
     let start = if guarded.is_some() { object.start + DEBUG_HEADER } else { object.start };
     let mut name = [0_u8; LONGEST_TYPE_NAME + 1];
     if let Some(describe) = heap().cells().kinds().describe(object.kind) {

@@ -5,6 +5,7 @@ use std::fmt;
 
 use gleaner_conservative::{Host, Notice, Setup, Tuning};
 use gleaner_core::memory::{Addr, Span};
+use gleaner_core::os::ThreadId;
 use gleaner_core::sync::{AtomicUsize, Ordering::Relaxed};
 
 use crate::events::{self, EventType};
@@ -57,6 +58,11 @@ impl Host for Program {
 
     fn push_roots(&self) {
         callbacks::GC_push_other_roots.call();
+    }
+
+    fn correct_stack_pointer(&self, thread: ThreadId, mut pointer: Addr) -> Addr {
+        callbacks::STACK_CORRECTOR.get().inspect(|correct| correct(&raw mut pointer, thread));
+        pointer
     }
 
     fn wants_segment(&self, library: &CStr, segment: Span) -> bool {

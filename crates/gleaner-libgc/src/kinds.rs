@@ -4,15 +4,15 @@ use std::ffi::{c_int, c_uint, c_void};
 use std::sync::OnceLock;
 
 use gleaner_conservative::{
-    DescribeProc, Descriptor, DisclaimProc, FinalizerProc, Kind, Kinds, MarkContext, MarkProc, lock,
+    DescribeProc, Descriptor, DisclaimProc, FinalizerProc, Interior, Kind, Kinds, MarkContext, MarkProc, lock,
 };
 use gleaner_core::memory::{Addr, Bytes};
 use gleaner_core::sync::Ordering::Relaxed;
 
-use crate::allocate::{allocate, deliver, kind};
+use crate::allocate::{allocate, allocate_ignoring_off_page, deliver, kind};
 use crate::guards::DEBUG_HEADER;
 use crate::messages::{abort, or_abort};
-use crate::settings::{GC_find_leak, GC_gcj_debug_kind, GC_gcj_kind, is_on};
+use crate::settings::{GC_find_leak, GC_gcj_debug_kind, GC_gcj_kind, IGNORE_GCJ_INFO, is_on};
 use crate::start::{heap, joined_heap, started_heap};
 
 /// Programs may index a kind's free lists by granules, up to this many. They stay empty.
@@ -93,15 +93,15 @@ unsafe extern "C" fn GC_make_descriptor(bitmap: *const usize, words: usize) -> D
 }
 
 macro_rules! typed_allocators {
-    ($($name:ident),*) => {$(
+    ($($name:ident: $interior:ident),*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn $name(size: Bytes, descriptor: Descriptor) -> Addr {
             // SAFETY: the header.
-            deliver(unsafe { joined_heap().allocate_typed(size, descriptor) }, Kind::NORMAL, size)
+            deliver(unsafe { joined_heap().allocate_typed(size, descriptor, Interior::$interior) }, Kind::NORMAL, size)
         }
     )*};
 }
-typed_allocators!(GC_malloc_explicitly_typed, GC_malloc_explicitly_typed_ignore_off_page);
+typed_allocators!(GC_malloc_explicitly_typed: Anywhere, GC_malloc_explicitly_typed_ignore_off_page: FirstPage);
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn GC_calloc_explicitly_typed(
@@ -124,7 +124,10 @@ unsafe extern "C" fn GC_init_gcj_malloc(index: c_int, proc: Option<MarkProc>) {
     let [plain, debug] = unsafe {
         proc.inspect(|&proc| _ = or_abort(kinds.set_mark_proc(&lock, Some(index as usize), proc)));
         let debug = Descriptor::procedure(index as usize, 1);
-        [Descriptor::in_type(Bytes::WORD), debug].map(|it| or_abort(kinds.new_kind(&lock, it, false, true)))
+        let scans_all = is_on(&IGNORE_GCJ_INFO);
+        let descriptors =
+            if scans_all { [Descriptor::NOTHING; 2] } else { [Descriptor::in_type(Bytes::WORD), debug] };
+        descriptors.map(|descriptor| or_abort(kinds.new_kind(&lock, descriptor, scans_all, true)))
     };
     GC_gcj_debug_kind.store(debug.index() as c_int, Relaxed);
     GC_gcj_kind.store(plain.index() as c_int, Relaxed);
@@ -144,14 +147,14 @@ pub(crate) fn allocate_with_type(index: c_int, of_type: Addr, allocate: impl FnO
 }
 
 macro_rules! gcj_allocators {
-    ($($name:ident),*) => {$(
+    ($($name:ident: $allocate:ident),*) => {$(
         #[unsafe(no_mangle)]
         extern "C-unwind" fn $name(size: Bytes, of_type: Addr) -> Addr {
-            allocate_with_type(GC_gcj_kind.load(Relaxed), of_type, |kind| allocate(kind, size))
+            allocate_with_type(GC_gcj_kind.load(Relaxed), of_type, |kind| $allocate(kind, size))
         }
     )*};
 }
-gcj_allocators!(GC_gcj_malloc, GC_gcj_malloc_ignore_off_page);
+gcj_allocators!(GC_gcj_malloc: allocate, GC_gcj_malloc_ignore_off_page: allocate_ignoring_off_page);
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn GC_register_disclaim_proc(index: c_int, proc: DisclaimProc, keeps_referents: c_int) {

@@ -1,4 +1,4 @@
-//! `libgc.so.1`: the interface of libgc 8.2.2, translated to Gleaner's conservative heap.
+//! `libgc.so.1`: the interface of libgc 8.2, translated to Gleaner's conservative heap.
 //!
 //! libgc's headers specify each function and variable, and what their callers must ensure. Where a
 //! `SAFETY` comment here says "the header", it means that contract. `docs/libgc.md` lists the differences.
@@ -12,10 +12,12 @@ mod checks;
 mod collect;
 mod debug;
 mod dump;
+mod environment;
 mod events;
 mod guards;
 mod host;
 mod kinds;
+mod malloc;
 mod messages;
 mod observe;
 mod roots;

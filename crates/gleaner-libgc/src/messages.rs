@@ -1,44 +1,84 @@
-//! Warnings, fatal errors and the log.
+//! Warnings, fatal errors and the log. Nothing that writes them calls `malloc` or takes a lock.
 
 use std::ffi::{CStr, c_char, c_int};
 use std::fmt;
+use std::fs::File;
 use std::io::{Cursor, Write};
+use std::mem::ManuallyDrop;
+use std::os::fd::{FromRawFd, IntoRawFd};
+use std::path::Path;
 use std::sync::atomic::AtomicI32;
 
-use gleaner_core::os;
 use gleaner_core::sync::Ordering::Relaxed;
+use gleaner_core::{export_variadic, os};
 
-use crate::{callbacks, statistics};
+use crate::callbacks;
+use crate::settings::{LOOP_ON_ABORT, PRINT_STATS, is_on};
 
-/// Relaxed: it guards nothing.
-static LOG: AtomicI32 = AtomicI32::new(libc::STDERR_FILENO);
+const LONGEST_TEXT: usize = 1024;
 
-unsafe extern "C" {
-    fn dprintf(descriptor: c_int, format: *const c_char, ...) -> c_int;
+/// The descriptor that one sort of text goes to. Relaxed: it guards nothing.
+pub(crate) struct Stream(AtomicI32);
+
+pub(crate) static OUTPUT: Stream = Stream(AtomicI32::new(libc::STDOUT_FILENO));
+pub(crate) static ERRORS: Stream = Stream(AtomicI32::new(libc::STDERR_FILENO));
+pub(crate) static LOG: Stream = Stream(AtomicI32::new(libc::STDERR_FILENO));
+
+impl Stream {
+    /// A failure is ignored, since there is nowhere else to report it.
+    pub(crate) fn write(&self, text: &[u8]) {
+        let (_undisturbed, descriptor) =
+            ((os::SavedErrno::new(), os::NoCancellation::new()), self.0.load(Relaxed));
+        if descriptor >= 0 {
+            // SAFETY: the descriptor is the program's to keep open, and is not closed here.
+            _ = ManuallyDrop::new(unsafe { File::from_raw_fd(descriptor) }).write_all(text);
+        }
+    }
+
+    pub(crate) fn line(&self, text: fmt::Arguments<'_>) {
+        with_c_string(format_args!("{text}\n"), |line| self.write(line.to_bytes()));
+    }
+}
+
+/// Appends the log to a file, and with `is_for_all` the other streams too.
+pub(crate) fn log_to(path: &Path, is_for_all: bool) {
+    match File::options().append(true).create(true).open(path).map(File::into_raw_fd) {
+        Ok(file) => {
+            let streams = [&LOG, &OUTPUT, &ERRORS].into_iter().take(if is_for_all { 3 } else { 1 });
+            streams.for_each(|stream| stream.0.store(file, Relaxed));
+        }
+        Err(error) => complain(format_args!("ignored GC_LOG_FILE={}: {error}", path.display())),
+    }
+}
+
+macro_rules! printers {
+    ($($name:ident, $target:ident: $stream:ident;)*) => {$(
+        unsafe extern "C" fn $target(format: *const c_char, arguments: *mut os::Arguments) {
+            let mut text = [0; LONGEST_TEXT + 1];
+            // SAFETY: like `printf`, it is given a format and arguments that suit it.
+            $stream.write(unsafe { os::format_c(&mut text, format, arguments) });
+        }
+        export_variadic!($name => $target);
+    )*};
+}
+
+printers! {
+    GC_printf, print_output: OUTPUT;
+    GC_err_printf, print_error: ERRORS;
+    GC_log_printf, print_log: LOG;
 }
 
 /// Formats without `malloc`, cutting a long text short.
 pub(crate) fn with_c_string<T>(text: fmt::Arguments<'_>, consume: impl FnOnce(&CStr) -> T) -> T {
-    let mut buffer = [0; 512];
-    _ = Cursor::new(&mut buffer[..511]).write_fmt(text);
+    let mut buffer = [0; LONGEST_TEXT + 1];
+    _ = Cursor::new(&mut buffer[..LONGEST_TEXT]).write_fmt(text);
     consume(CStr::from_bytes_until_nul(&buffer).unwrap_or_default())
-}
-
-pub(crate) fn print_line(descriptor: c_int, text: fmt::Arguments<'_>) {
-    let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
-    // SAFETY: the format takes one C string.
-    with_c_string(text, |line| unsafe { dprintf(descriptor, c"%s\n".as_ptr(), line.as_ptr()) });
-}
-
-pub(crate) fn log(text: fmt::Arguments<'_>) {
-    print_line(LOG.load(Relaxed), text);
 }
 
 /// Tells the user of a mistake that the program survives.
 #[cold]
 pub(crate) fn complain(message: fmt::Arguments<'_>) {
-    let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
-    os::write_line(format_args!("gleaner: {message}"));
+    ERRORS.line(format_args!("gleaner: {message}"));
 }
 
 /// Ends the process if the program asked for something impossible.
@@ -54,13 +94,15 @@ pub(crate) fn warn(format: &CStr, argument: usize) {
 
 pub(crate) fn abort(reason: fmt::Arguments<'_>) -> ! {
     let _uncancelled = os::NoCancellation::new();
-    with_c_string(reason, |reason| callbacks::ON_ABORT.get().inspect(|report| report(reason.as_ptr())));
+    with_c_string(reason, |reason| callbacks::GC_on_abort.get().inspect(|report| report(reason.as_ptr())));
     std::process::abort()
 }
 
 pub(crate) extern "C-unwind" fn print_warning(format: *const c_char, argument: usize) {
-    // SAFETY: by the header, the format takes one word.
-    unsafe { dprintf(libc::STDERR_FILENO, format, argument) };
+    let mut text = [0_u8; LONGEST_TEXT + 1];
+    // SAFETY: by the header, the format takes one word. No more than the buffer's length is written.
+    unsafe { libc::snprintf(text.as_mut_ptr().cast(), text.len(), format, argument) };
+    ERRORS.write(CStr::from_bytes_until_nul(&text).unwrap_or_default().to_bytes());
 }
 
 pub(crate) extern "C-unwind" fn print_abort(reason: *const c_char) {
@@ -69,24 +111,27 @@ pub(crate) extern "C-unwind" fn print_abort(reason: *const c_char) {
         let reason = unsafe { CStr::from_ptr(reason) };
         os::write_line(format_args!("gleaner: {}", reason.to_string_lossy()));
     }
+    while is_on(&LOOP_ON_ABORT) {
+        std::thread::sleep(std::time::Duration::MAX);
+    }
 }
 
 #[unsafe(no_mangle)]
 extern "C-unwind" fn GC_ignore_warn_proc(format: *const c_char, argument: usize) {
-    if statistics::PRINT.load(Relaxed) {
+    if is_on(&PRINT_STATS) {
         print_warning(format, argument);
     }
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn GC_set_log_fd(descriptor: c_int) {
-    LOG.store(descriptor, Relaxed);
+    LOG.0.store(descriptor, Relaxed);
 }
 
 #[unsafe(no_mangle)]
 extern "C-unwind" fn GC_abort_on_oom() -> ! {
     os::write_line(format_args!("gleaner: out of memory. Raise the heap's limit, or keep less alive."));
-    callbacks::ON_ABORT.get().inspect(|report| report(std::ptr::null()));
+    callbacks::GC_on_abort.get().inspect(|report| report(std::ptr::null()));
     // SAFETY: `exit` has no preconditions.
     unsafe { libc::exit(1) }
 }

@@ -52,20 +52,20 @@ extern "C" fn GC_register_displacement(offset: usize) {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn GC_push_all(start: Addr, end: Addr) {
     // SAFETY: the header.
-    unsafe { heap().lock().push_range(Span { start, end }) }
+    unsafe { heap().push_range(Span { start, end }) }
 }
 
 /// Without incremental mode every page counts as dirty.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn GC_push_conditional(start: Addr, end: Addr, _all: c_int) {
     // SAFETY: the header.
-    unsafe { heap().lock().push_range(Span { start, end }) }
+    unsafe { heap().push_range(Span { start, end }) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn GC_push_all_eager(start: Addr, end: Addr) {
     // SAFETY: the header.
-    unsafe { heap().lock().push_stack_range(Span { start, end }) }
+    unsafe { heap().push_stack_range(Span { start, end }) }
 }
 
 /// Every collection has pushed them before it calls the program.

@@ -13,6 +13,8 @@ use gleaner_core::sync::{AtomicUsize, Ordering::Relaxed};
 
 use crate::start::{heap, is_started};
 
+const DEFAULT_SIGNAL: c_int = -1;
+
 /// Declares statics, each with an optional exported getter and setter.
 macro_rules! settings {
     ($($(#[$export:meta])? $name:ident: $cell:ty = $initial:expr $(, $value:ty, $get:ident $(, $set:ident)?)?;)*) => {$(
@@ -46,10 +48,13 @@ settings! {
     #[unsafe(no_mangle)] GC_gcj_kind: AtomicI32 = 0;
     #[unsafe(no_mangle)] GC_greatest_plausible_heap_addr: AtomicUsize = 0;
     #[unsafe(no_mangle)] GC_least_plausible_heap_addr: AtomicUsize = usize::MAX;
+    #[unsafe(no_mangle)] GC_max_retries: AtomicUsize = 0, usize, GC_get_max_retries, GC_set_max_retries;
     #[unsafe(no_mangle)] GC_no_dls: AtomicI32 = 0, c_int, GC_get_no_dls, GC_set_no_dls;
     #[unsafe(no_mangle)] GC_non_gc_bytes: AtomicUsize = 0, usize, GC_get_non_gc_bytes, GC_set_non_gc_bytes;
     #[unsafe(no_mangle)] GC_parallel: AtomicI32 = 0, c_int, GC_get_parallel;
     #[unsafe(no_mangle)] GC_stackbottom: AtomicUsize = 0;
+    #[unsafe(no_mangle)] GC_use_entire_heap: AtomicI32 = 0;
+    BYTES_PER_FINALIZER: AtomicUsize = 10_000, usize, GC_get_allocd_bytes_per_finalizer, GC_set_allocd_bytes_per_finalizer;
     EXECUTABLE: AtomicI32 = 0, c_int, GC_get_pages_executable;
     LEAST_BUDGET: AtomicUsize = 1, usize, GC_get_min_bytes_allocd, GC_set_min_bytes_allocd;
     MARKERS: AtomicUsize = 0;
@@ -58,19 +63,30 @@ settings! {
     SUSPEND_SIGNAL: AtomicI32 = libc::SIGPWR, c_int, GC_get_suspend_signal;
 }
 
-// These mean nothing to this heap, and only keep their values.
+// By the header these matter only in incremental mode, which is unavailable. The last two are not needed:
+// what Java finalization promises always holds, and threads restart without a signal.
 settings! {
     #[unsafe(no_mangle)] GC_full_freq: AtomicI32 = 19, c_int, GC_get_full_freq, GC_set_full_freq;
-    #[unsafe(no_mangle)] GC_java_finalization: AtomicI32 = 1, c_int, GC_get_java_finalization, GC_set_java_finalization;
-    #[unsafe(no_mangle)] GC_max_retries: AtomicUsize = 0, usize, GC_get_max_retries, GC_set_max_retries;
     #[unsafe(no_mangle)] GC_time_limit: AtomicUsize = 999_999, usize, GC_get_time_limit, GC_set_time_limit;
-    #[unsafe(no_mangle)] GC_use_entire_heap: AtomicI32 = 0;
-    BYTES_PER_FINALIZER: AtomicUsize = 10_000, usize, GC_get_allocd_bytes_per_finalizer, GC_set_allocd_bytes_per_finalizer;
     MANUAL_DIRTY_BITS: AtomicI32 = 0, c_int, GC_get_manual_vdb_allowed, GC_set_manual_vdb_allowed;
     PRIOR_ATTEMPTS: AtomicI32 = 1, c_int, GC_get_max_prior_attempts, GC_set_max_prior_attempts;
     RATE: AtomicI32 = 10, c_int, GC_get_rate, GC_set_rate;
-    RESTART_SIGNAL: AtomicI32 = libc::SIGXCPU, c_int, GC_get_thr_restart_signal;
     TIME_LIMIT_NANOSECONDS: AtomicUsize = 0;
+    #[unsafe(no_mangle)] GC_java_finalization: AtomicI32 = 1, c_int, GC_get_java_finalization, GC_set_java_finalization;
+    RESTART_SIGNAL: AtomicI32 = libc::SIGXCPU, c_int, GC_get_thr_restart_signal;
+}
+
+// Switches that have no getter.
+settings! {
+    ABORT_ON_LEAK: AtomicI32 = 0;
+    DELAY_FREE: AtomicI32 = 0;
+    DUMP_REGULARLY: AtomicI32 = 0;
+    IGNORE_GCJ_INFO: AtomicI32 = 0;
+    INCREMENTAL_IS_FORBIDDEN: AtomicI32 = 0;
+    INCREMENTAL_IS_WANTED: AtomicI32 = 0;
+    LOOP_ON_ABORT: AtomicI32 = 0;
+    PRINT_ADDRESS_MAP: AtomicI32 = 0;
+    PRINT_STATS: AtomicI32 = 0;
 }
 
 pub(crate) fn is_on(flag: &AtomicI32) -> bool {
@@ -88,6 +104,11 @@ pub(crate) fn tuning() -> Tuning {
         finalize_on_demand: is_on(&GC_finalize_on_demand),
         space_divisor: GC_free_space_divisor.load(Relaxed),
         least_budget: Bytes::new(LEAST_BUDGET.load(Relaxed)),
+        bytes_per_finalizer: Bytes::new(BYTES_PER_FINALIZER.load(Relaxed)),
+        fills_heap: is_on(&GC_use_entire_heap),
+        // The program's own changes may have taken it below zero.
+        uncollectable: Bytes::new(GC_non_gc_bytes.load(Relaxed).cast_signed().max(0).cast_unsigned()),
+        retries: GC_max_retries.load(Relaxed),
     }
 }
 
@@ -111,12 +132,12 @@ extern "C" fn GC_set_pages_executable(value: c_int) {
 
 #[unsafe(no_mangle)]
 extern "C" fn GC_set_suspend_signal(signal: c_int) {
-    set_unless_started(&SUSPEND_SIGNAL, signal);
+    set_unless_started(&SUSPEND_SIGNAL, if signal == DEFAULT_SIGNAL { libc::SIGPWR } else { signal });
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn GC_set_thr_restart_signal(signal: c_int) {
-    set_unless_started(&RESTART_SIGNAL, signal);
+    set_unless_started(&RESTART_SIGNAL, if signal == DEFAULT_SIGNAL { libc::SIGXCPU } else { signal });
 }
 
 #[unsafe(no_mangle)]
@@ -151,5 +172,5 @@ extern "C" fn GC_get_time_limit_tv() -> TimeLimit {
 
 #[unsafe(no_mangle)]
 extern "C" fn GC_get_version() -> c_uint {
-    0x08_02_02
+    0x08_02_0c
 }

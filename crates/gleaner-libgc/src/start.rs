@@ -1,19 +1,16 @@
-//! Making the heap on first use, with the settings from the environment.
+//! Making the heap on first use.
 
 use std::ffi::{c_char, c_int};
-use std::fmt::Display;
-use std::str::FromStr;
 use std::sync::OnceLock;
 
 use gleaner_conservative::{Heap, Setup, lock};
-use gleaner_core::memory::Bytes;
 use gleaner_core::options::Options;
 use gleaner_core::os;
 use gleaner_core::sync::{AtomicBool, Ordering::Relaxed};
 
 use crate::host::Program;
 use crate::settings::{self, is_on};
-use crate::{events, messages, statistics, threads};
+use crate::{dump, environment, events, messages, threads};
 
 const MOST_MARKERS: usize = 1024;
 
@@ -69,41 +66,9 @@ fn make_heap() -> &'static Heap {
     })
 }
 
-/// A variable's value. A bad one is reported and ignored, as libgc does.
-fn variable<T: FromStr<Err: Display>>(name: &str) -> Option<T> {
-    let text = os::variable(name)?;
-    let text = text.to_string_lossy();
-    let value = text.trim_start_matches('\u{feff}').trim().parse();
-    value
-        .inspect_err(|error| {
-            os::write_line(format_args!("gleaner: ignored {name}={}: {error}", text.escape_debug()))
-        })
-        .ok()
-}
-
-fn is_set(name: &str) -> bool {
-    os::variable(name).is_some()
-}
-
-/// Applies the environment, which overrides what the program has set so far.
+/// Fixes the settings, once the environment has overridden what the program has set so far.
 pub(crate) fn set_up() -> Setup {
-    let heap = heap();
-    let count = |name| variable(name).map(std::num::NonZeroUsize::get);
-    let initial: Bytes = variable("GC_INITIAL_HEAP_SIZE").unwrap_or_default();
-    if let Some(limit) = variable::<Bytes>("GC_MAXIMUM_HEAP_SIZE").filter(|&limit| limit > Bytes::ZERO) {
-        heap.lock().set_limit(Some(limit.max(initial)));
-    }
-    if !heap.expand(initial) {
-        os::write_line(format_args!(
-            "gleaner: ignored GC_INITIAL_HEAP_SIZE: the heap cannot be as large as {initial}"
-        ));
-    }
-    count("GC_FREE_SPACE_DIVISOR")
-        .inspect(|&divisor| settings::GC_free_space_divisor.store(divisor, Relaxed));
-    settings::GC_dont_gc.fetch_add(is_set("GC_DONT_GC").into(), Relaxed);
-    settings::GC_find_leak.fetch_or(is_set("GC_FIND_LEAK").into(), Relaxed);
-    settings::GC_all_interior_pointers.fetch_or(is_set("GC_ALL_INTERIOR_POINTERS").into(), Relaxed);
-    statistics::PRINT.store(is_set("GC_PRINT_STATS"), Relaxed);
+    environment::apply();
     // libgc counts a collection of the empty heap, which there is no need to make.
     settings::GC_gc_no.store((!is_on(&settings::GC_dont_precollect)).into(), Relaxed);
     if is_on(&settings::GC_find_leak) {
@@ -111,14 +76,16 @@ pub(crate) fn set_up() -> Setup {
         unsafe { libc::atexit(report_leaks) };
     }
     STARTED.store(true, Relaxed);
+    dump::if_regular();
     let asked = Some(settings::MARKERS.load(Relaxed)).filter(|&count| count > 0);
     Setup {
         signal: settings::SUSPEND_SIGNAL.load(Relaxed),
-        markers: count("GC_MARKERS")
+        markers: environment::count("GC_MARKERS")
             .or(asked)
-            .or_else(|| count("GC_NPROCS"))
+            .or_else(|| environment::count("GC_NPROCS"))
             .map(|count| count.min(MOST_MARKERS)),
         executable: is_on(&settings::EXECUTABLE),
+        patience: environment::value("GC_UNMAP_THRESHOLD"),
     }
 }
 
@@ -145,10 +112,15 @@ extern "C" fn GC_deinit() {
 
 #[used]
 #[unsafe(link_section = ".init_array")]
-static ON_LOAD: extern "C" fn() = bear_witness;
+static ON_LOAD: extern "C" fn() = on_load;
+
+extern "C" fn on_load() {
+    os::measure_static_thread_locals();
+    bear_witness();
+}
 
 /// Tells `gleaner run` that this library was loaded, by making the directory that it names.
-extern "C" fn bear_witness() {
+fn bear_witness() {
     unsafe extern "C" {
         fn secure_getenv(name: *const c_char) -> *const c_char;
     }

@@ -7,12 +7,11 @@ use gleaner_core::memory::Bytes;
 use gleaner_core::observe::{Collection, Phase};
 use gleaner_core::sync::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use crate::messages::log;
-use crate::settings::{GC_gc_no, GC_non_gc_bytes, GC_parallel};
-use crate::start::existing_heap;
+use crate::messages::LOG;
+use crate::settings::{GC_gc_no, GC_non_gc_bytes, GC_parallel, PRINT_STATS, is_on};
+use crate::start::{existing_heap, heap};
 
-/// Relaxed, all: they guard nothing.
-pub(crate) static PRINT: AtomicBool = AtomicBool::new(false);
+/// Relaxed, both: they guard nothing.
 static IS_TIMING: AtomicBool = AtomicBool::new(false);
 static NANOSECONDS: AtomicU64 = AtomicU64::new(0);
 
@@ -21,8 +20,8 @@ pub(crate) fn record(collection: &Collection) {
         NANOSECONDS
             .fetch_add((collection.pause + collection.phases.get(Phase::Reclaim)).as_nanos() as u64, Relaxed);
     }
-    if PRINT.load(Relaxed) {
-        log(format_args!("[gleaner] {collection}"));
+    if is_on(&PRINT_STATS) {
+        LOG.line(format_args!("[gleaner] {collection}"));
     }
 }
 
@@ -34,6 +33,16 @@ extern "C" fn GC_start_performance_measurement() {
 #[unsafe(no_mangle)]
 extern "C" fn GC_get_full_gc_total_time() -> c_ulong {
     NANOSECONDS.load(Relaxed) / 1_000_000
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_incr_bytes_allocd(size: Bytes) {
+    heap().cells().count_outside(size, Bytes::ZERO);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_incr_bytes_freed(size: Bytes) {
+    heap().cells().count_outside(Bytes::ZERO, size);
 }
 
 fn usage() -> Usage {

@@ -37,6 +37,15 @@ struct Launch {
 /// Counts launches, to be slept on: a `Launch` may be gone by the time its creator is woken.
 static LAUNCHES: AtomicU32 = AtomicU32::new(0);
 
+/// Ends a thread's registration, also when `pthread_exit` or a cancellation unwinds it.
+struct Finish;
+
+impl Drop for Finish {
+    fn drop(&mut self) {
+        heap().lock().finish_thread();
+    }
+}
+
 extern "C-unwind" fn run_thread(launch: Addr) -> Addr {
     joined_heap().lock().register(None);
     let launch = launch.as_ptr::<Launch>();
@@ -49,6 +58,7 @@ extern "C-unwind" fn run_thread(launch: Addr) -> Addr {
     };
     LAUNCHES.fetch_add(1, Release);
     os::wake_all(&LAUNCHES);
+    let _finish = Finish;
     let result = start(argument);
     heap().lock().keep_exit_value(result);
     result
@@ -169,7 +179,8 @@ extern "C" fn GC_register_altstack(_stack: Addr, _size: usize, _signal_stack: Ad
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn GC_get_stack_base(base: *mut StackBase) -> c_int {
-    let Some(stack) = os::own_stack() else { return UNIMPLEMENTED };
+    let stack = if Thread::current().is_some() { os::own_stack() } else { heap().lock().find_own_stack() };
+    let Some(stack) = stack else { return UNIMPLEMENTED };
     // SAFETY: the header.
     unsafe { base.write(StackBase(stack.end)) };
     SUCCESS

@@ -9,7 +9,7 @@ use gleaner_core::memory::Addr;
 use crate::callbacks::TOGGLE;
 use crate::messages::abort;
 use crate::start::heap;
-use crate::weak::SUCCESS;
+use crate::weak::{NO_MEMORY, SUCCESS};
 
 #[derive(Clone, Copy)]
 struct Toggle {
@@ -23,7 +23,11 @@ static TOGGLES: UnderLock<RefCell<Vec<Toggle>>> = UnderLock::new(RefCell::new(Ve
 extern "C" fn GC_toggleref_add(object: Addr, is_strong: c_int) -> c_int {
     let lock = lock();
     if TOGGLE.get().is_some() {
-        TOGGLES.get(&lock).borrow_mut().push(Toggle { object, is_strong: is_strong != 0 });
+        let mut toggles = TOGGLES.get(&lock).borrow_mut();
+        if toggles.try_reserve(1).is_err() {
+            return NO_MEMORY;
+        }
+        toggles.push(Toggle { object, is_strong: is_strong != 0 });
     }
     SUCCESS
 }

@@ -2,9 +2,10 @@
 
 use std::ffi::c_int;
 
-use gleaner_conservative::{Finalizer, FinalizerProc, Heap, LinkError, Order, Strength};
+use gleaner_conservative::{Finalizer, FinalizerProc, Heap, LinkError, NoMemory, Order, Strength};
 use gleaner_core::memory::Addr;
 
+use crate::allocate::add_entry;
 use crate::checks::base;
 use crate::messages::abort;
 use crate::settings::{GC_find_leak, is_on};
@@ -12,6 +13,7 @@ use crate::start::{existing_heap, heap};
 
 pub(crate) const SUCCESS: c_int = 0;
 pub(crate) const DUPLICATE: c_int = 1;
+pub(crate) const NO_MEMORY: c_int = 2;
 pub(crate) const UNIMPLEMENTED: c_int = 3;
 const NOT_FOUND: c_int = 4;
 
@@ -19,7 +21,7 @@ const NOT_FOUND: c_int = 4;
 macro_rules! finalizer_setters {
     ($($order:ident: $($name:ident),+;)*) => {$($(
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name(object: Addr, proc: Option<FinalizerProc>, data: Addr, old_proc: *mut Option<FinalizerProc>, old_data: *mut Addr) {
+        unsafe extern "C-unwind" fn $name(object: Addr, proc: Option<FinalizerProc>, data: Addr, old_proc: *mut Option<FinalizerProc>, old_data: *mut Addr) {
             let finalizer = proc.map(|proc| Finalizer { proc, object, data, order: Order::$order });
             // SAFETY: the header.
             unsafe { set_finalizer(object, finalizer, old_proc, old_data) }
@@ -42,17 +44,22 @@ unsafe fn set_finalizer(
     old_proc: *mut Option<FinalizerProc>,
     old_data: *mut Addr,
 ) {
-    let (object, heap) = (heap().cells().object_at(address).filter(|_| !is_on(&GC_find_leak)), heap().lock());
-    // SAFETY: the caller's promise. The old data is stored under the lock, so it is never without a root.
-    unsafe {
-        let old = object.and_then(|object| heap.set_finalizer(object, finalizer));
-        if !old_proc.is_null() {
-            old_proc.write(old.map(|old| old.proc));
+    let object = heap().cells().object_at(address).filter(|_| !is_on(&GC_find_leak));
+    // By the header, a failure shows only in that the last two are left as they were.
+    _ = add_entry(|| {
+        let collector = heap().lock();
+        // SAFETY: the caller's promise. The old data is stored under the lock, so it is never without a root.
+        unsafe {
+            let old = object.map_or(Ok(None), |object| collector.set_finalizer(object, finalizer))?;
+            if !old_proc.is_null() {
+                old_proc.write(old.map(|old| old.proc));
+            }
+            if !old_data.is_null() {
+                old_data.write(old.map_or(Addr::NULL, |old| old.data));
+            }
         }
-        if !old_data.is_null() {
-            old_data.write(old.map_or(Addr::NULL, |old| old.data));
-        }
-    }
+        Ok(())
+    });
 }
 
 #[unsafe(no_mangle)]
@@ -77,6 +84,7 @@ fn code(outcome: Result<(), LinkError>) -> c_int {
         Ok(()) => SUCCESS,
         Err(LinkError::Duplicate) => DUPLICATE,
         Err(LinkError::NotFound) => NOT_FOUND,
+        Err(LinkError::NoMemory) => NO_MEMORY,
     }
 }
 
@@ -94,13 +102,17 @@ unsafe fn add_link(strength: Strength, place: Addr, object: Addr) -> c_int {
         return UNIMPLEMENTED;
     }
     // SAFETY: the caller's promise.
-    code(unsafe { heap().lock().links().add(strength, checked(place), object) })
+    let add = || match unsafe { heap().lock().links().add(strength, checked(place), object) } {
+        Err(LinkError::NoMemory) => Err(NoMemory),
+        outcome => Ok(code(outcome)),
+    };
+    add_entry(add).unwrap_or(NO_MEMORY)
 }
 
 macro_rules! links {
     ($($strength:ident: $add:ident, $move:ident, $remove:ident;)*) => {$(
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $add(place: Addr, object: Addr) -> c_int {
+        unsafe extern "C-unwind" fn $add(place: Addr, object: Addr) -> c_int {
             // SAFETY: the header.
             unsafe { add_link(Strength::$strength, place, object) }
         }
@@ -124,7 +136,7 @@ links! {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn GC_register_disappearing_link(place: Addr) -> c_int {
+unsafe extern "C-unwind" fn GC_register_disappearing_link(place: Addr) -> c_int {
     let Some(holder) = base(place) else {
         abort(format_args!("GC_register_disappearing_link was given {place:?}, which is not in an object"));
     };

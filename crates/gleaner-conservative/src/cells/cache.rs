@@ -7,10 +7,12 @@ use gleaner_core::os;
 use gleaner_core::sync::{AtomicUsize, Ordering::Relaxed};
 
 use super::{CLASSES, Cells, Class, Run, Usage, in_order, run};
-use crate::kind::{Kind, MOST_KINDS};
+use crate::kind::Kind;
 
+/// Later kinds always use the shared runs, so that a thread takes little address space.
+const CACHED_KINDS: usize = 32;
 /// A list is cleared all at once, and should still be in the first-level cache when it is used.
-const LONGEST_LIST: Bytes = Bytes::kib(4);
+pub(super) const LONGEST_LIST: Bytes = Bytes::kib(4);
 /// More than this in the runs of each class and thread would blur the figures of allocation.
 const LONGEST_RUN: Bytes = Bytes::kib(4);
 /// A thread adds to the shared counters once it has this much to add.
@@ -23,48 +25,84 @@ pub(crate) struct Cache {
     allocated: AtomicUsize,
     freed: AtomicUsize,
     /// Only the pages for kinds in use are ever touched.
-    runs: [[Run; CLASSES]; MOST_KINDS],
+    runs: [[Run; CLASSES]; CACHED_KINDS],
 }
 
 impl Cache {
     #[inline(always)]
-    pub(super) fn run(&self, kind: Kind, class: Class) -> &Run {
-        &self.runs[kind.index()][class.index()]
+    pub(super) fn run(&self, kind: Kind, class: Class) -> Option<&Run> {
+        Some(&self.runs.get(kind.index())?[class.index()])
     }
 
     pub(super) fn runs(&self, cells: &Cells) -> impl Iterator<Item = &Run> {
-        self.runs[..cells.kinds.count()].iter().flatten()
+        self.runs.iter().take(cells.kinds.count()).flatten()
     }
 
     /// The cells that a run will hand out next.
-    pub(crate) fn unused(&self, kind: Kind, class: Class) -> Span {
-        self.run(kind, class).unused()
+    pub(crate) fn unused(&self, kind: Kind, class: Class) -> Option<Span> {
+        self.run(kind, class).map(Run::unused)
     }
 
-    /// The next cell of a run. `cell` is the class's size, which the caller may know more cheaply.
+    /// The fast path: the next cell of a run. `cell` is the class's size, which the caller knows more
+    /// cheaply. It is at most `LARGEST_TINY`, and the kind is not uncollectable.
     #[inline(always)]
     pub(crate) fn bump(&self, kind: Kind, class: Class, cell: Bytes) -> Option<Addr> {
-        let run = self.run(kind, class);
+        let run = self.run(kind, class)?;
         // This costs nothing for the two commonest kinds, if they are known when compiling.
         run.bump(cell, kind == Kind::NORMAL || kind != Kind::LEAF && run.is_cleared())
     }
 
-    /// A cell of the slab that the run owns, if it has any left.
+    /// A cell of the slab that the thread owns, if it has any left.
     #[inline(always)]
     pub(crate) fn take(&self, cells: &Cells, kind: Kind, class: Class) -> Option<Addr> {
-        loop {
-            if let Some(object) = self.bump(kind, class, class.cell()) {
-                return Some(object);
-            }
-            self.renew(cells, self.run(kind, class), class).then_some(())?;
-        }
+        self.take_from(cells, self.run(kind, class)?, class)
     }
 
-    /// Stores in `head` a list of cells of the slab that the run owns, linked through their first words,
-    /// and says whether there were any.
+    #[inline(always)]
+    pub(super) fn take_from(&self, cells: &Cells, run: &Run, class: Class) -> Option<Addr> {
+        run.while_busy(|| {
+            loop {
+                if let Some(object) = run.bump(class.cell(), run.is_cleared()) {
+                    return Some(object);
+                }
+                let (last, is_renewed) = (run.last_cell(class.cell()), self.renew(cells, run, class));
+                if !is_renewed {
+                    run.empty();
+                }
+                if last.is_some() || !is_renewed {
+                    return last;
+                }
+            }
+        })
+    }
+
+    /// Stores in `head` a list of cells of the slab that the thread owns, linked through their first words,
+    /// if it has any left.
     #[inline]
-    pub(crate) fn take_list(&self, all: &Cells, kind: Kind, class: Class, head: &AtomicUsize) -> bool {
-        let (run, cell) = (self.run(kind, class), class.cell());
+    pub(crate) fn take_list(
+        &self,
+        cells: &Cells,
+        kind: Kind,
+        class: Class,
+        head: &AtomicUsize,
+    ) -> Option<()> {
+        self.take_list_from(cells, self.run(kind, class)?, class, head)
+    }
+
+    #[inline]
+    pub(super) fn take_list_from(
+        &self,
+        cells: &Cells,
+        run: &Run,
+        class: Class,
+        head: &AtomicUsize,
+    ) -> Option<()> {
+        run.while_busy(|| self.link(cells, run, class, head)).then_some(())
+    }
+
+    #[inline]
+    fn link(&self, all: &Cells, run: &Run, class: Class, head: &AtomicUsize) -> bool {
+        let cell = class.cell();
         let (mut list, mut listed, cleared) = (Addr::NULL, Bytes::ZERO, run.is_cleared());
         while listed < LONGEST_LIST && (!run.unused().is_empty() || self.renew(all, run, class)) {
             let cells = run.unused();
@@ -87,7 +125,7 @@ impl Cache {
             // Only through `head` does the program's mark procedure find cells that are not scanned.
             in_order();
             head.store(cells.start.bits(), Relaxed);
-            run.advance_to(cells.end);
+            run.empty();
             // Until then nothing that is scanned led to the older cells.
             black_box(list);
             (list, listed) = (cells.start, listed + cells.size());
@@ -100,10 +138,10 @@ impl Cache {
 
     /// Goes back to the start of the run's slab if the program has freed cells there, and says whether it has.
     pub(crate) fn rewind(&self, cells: &Cells, kind: Kind, class: Class) -> bool {
-        self.run(kind, class).rewind(&cells.space)
+        self.run(kind, class).is_some_and(|run| run.while_busy(|| run.rewind(&cells.space)))
     }
 
-    /// Moves an empty run on within its slab, and says whether there was anywhere to go.
+    /// Moves a run that is used up on within its slab, and says whether there was anywhere to go.
     #[inline(always)]
     fn renew(&self, cells: &Cells, run: &Run, class: Class) -> bool {
         let most = if cells.checks.single_cells { 1 } else { class.cells_in(LONGEST_RUN).max(1) };
@@ -139,6 +177,12 @@ impl Cache {
 }
 
 impl Cells {
+    /// Counts memory that the program has allocated or freed by other means, as if it were in the heap.
+    pub fn count_outside(&self, allocated: Bytes, freed: Bytes) {
+        self.counters.allocated.fetch_add(allocated.get(), Relaxed);
+        self.counters.freed.fetch_add(freed.get(), Relaxed);
+    }
+
     /// The figures now. Those of caches other than the caller's lag by up to a few KiB each.
     pub(crate) fn usage(&self, own: Option<&Cache>) -> Usage {
         own.inspect(|cache| cache.report_traffic(self));

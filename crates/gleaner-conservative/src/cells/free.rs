@@ -1,7 +1,7 @@
 //! Freeing and resizing at the program's request.
 //!
 //! Freeing a cell clears its allocated bit, without a lock. The slab's owner finds it on its next
-//! pass; a slab without one is listed.
+//! pass; a slab without one is listed once it has enough free cells to be worth a refill.
 
 use std::hint::black_box;
 
@@ -10,7 +10,10 @@ use gleaner_core::os;
 use gleaner_core::sync::Ordering::{Relaxed, Release};
 use gleaner_core::sync::fence;
 
-use super::{BLOCK, Cache, Cells, GRANULE, Object, POISON, Status, in_order};
+use super::{BLOCK, Cache, Cells, GRANULE, Object, POISON, Run, Status, in_order};
+
+/// A full slab is listed when the program has freed one cell in this many.
+const WORTH_LISTING: usize = 8;
 
 impl Cells {
     /// Frees an object, and says whether that lowered the capacity. `own` is the calling thread's cache.
@@ -27,11 +30,12 @@ impl Cells {
         }
         // Pairs with the Acquire fence in `Run::renew`.
         fence(Release);
-        // Only its own thread can take a slab from a run.
-        let run = own.map(|cache| cache.run(object.kind, class));
-        if run.is_some_and(|run| run.owns(object.slab) && run.is_lenient()) {
-            self.space.allocated.clear_range::<false>(object.bits());
-        } else {
+        let clear_plainly = |run: &Run| {
+            let is_own = run.owns(object.slab) && run.is_lenient();
+            is_own.then(|| self.space.allocated.clear_range::<false>(object.bits()))
+        };
+        let run = own.and_then(|cache| cache.run(object.kind, class));
+        if run.and_then(|run| run.while_busy(|| clear_plainly(run))).is_none() {
             self.space.allocated.clear_range::<true>(object.bits());
         }
         // Until here a collection had to keep the cell, or the bit could have become another object's.
@@ -41,7 +45,12 @@ impl Cells {
             None => _ = self.counters.freed.fetch_add(object.size.get(), Relaxed),
         }
         if slab.is(Status::Full) {
-            self.slabs().list(object.slab);
+            // Threads that race here count too few, which only delays the listing.
+            let freed = slab.freed.load(Relaxed).saturating_add(1);
+            slab.freed.store(freed, Relaxed);
+            if usize::from(freed) * WORTH_LISTING >= class.cells() {
+                self.slabs().list(object.slab);
+            }
         }
         false
     }

@@ -13,9 +13,13 @@
 mod cache;
 mod class;
 mod counters;
+mod first_fit;
 mod free;
+mod large;
 mod padding;
+mod pages;
 mod pool;
+mod refill;
 mod run;
 mod sizing;
 mod slabs;
@@ -26,7 +30,7 @@ mod tests;
 
 use std::cell::RefCell;
 
-use gleaner_core::memory::{Addr, Bitmap, Bytes, Span, ones};
+use gleaner_core::memory::{Addr, Bitmap, Bytes, Span, Table, ones};
 use gleaner_core::os::MapError;
 use gleaner_core::sync::{Ordering::Relaxed, Padded};
 
@@ -34,19 +38,22 @@ pub(crate) use cache::Cache;
 pub(crate) use class::{CLASSES, Class, LARGEST_CELL, LARGEST_TINY};
 use counters::Counters;
 pub use counters::Usage;
+pub(crate) use large::Large;
 pub(crate) use padding::last_byte;
 pub use padding::{padded, set_padding};
-use pool::Pool;
+use pool::{Pool, Row};
+pub(crate) use refill::Refilled;
 use run::Run;
 pub(crate) use run::{CLEARED_INLINE, in_order};
+pub(crate) use sizing::{Demand, Tally};
 pub use slabs::SlabSummary;
 pub(crate) use slabs::Slabs;
 use slabs::Supply;
-pub use space::Object;
 use space::Status;
 pub(crate) use space::{Block, LOOK_UP, SlabId, Space};
+pub use space::{Interior, Object};
 
-use crate::kind::Kinds;
+use crate::kind::{Kinds, MOST_KINDS};
 use crate::lock::Lock;
 
 /// Objects start at, and are a multiple of, this.
@@ -54,8 +61,6 @@ pub(crate) const GRANULE: Bytes = Bytes::new(16);
 pub(crate) const BLOCK: Bytes = Bytes::kib(16);
 /// Each block has room in the bitmaps for the most cells that it could hold.
 pub(crate) const BITS_PER_BLOCK: usize = BLOCK.get() / GRANULE.get();
-/// An object of this size gets fresh pages, and returns them when the program frees it.
-const HUGE_OBJECT: Bytes = Bytes::mib(8);
 /// What freed memory is filled with, if it is.
 const POISON: u8 = 0xdb;
 
@@ -73,6 +78,8 @@ pub struct Cells {
     pub(crate) space: Space,
     pub(crate) kinds: Kinds,
     checks: Checks,
+    /// For each kind and class, the run of threads that have none of their own. The lock guards them.
+    shared: Table<Run>,
     counters: Padded<Counters>,
     pub(crate) lock: Padded<Lock>,
     /// No borrow lasts while the program's code runs.
@@ -91,6 +98,7 @@ impl Cells {
             space,
             kinds: Kinds::new()?,
             checks,
+            shared: Table::new(MOST_KINDS * CLASSES)?,
             counters: Padded::default(),
             lock: Padded(Lock::new()),
         })
@@ -136,8 +144,10 @@ impl Cells {
 
     /// Whether a pointer to `address`, found in an object, would keep the object there alive.
     pub fn is_recognised(&self, address: Addr, interior_pointers: bool) -> bool {
-        let offset = self.cell_at(address).map(|cell| address - cell.start);
-        offset.is_some_and(|offset| interior_pointers || self.kinds.is_displacement(offset.get()))
+        self.cell_at(address).is_some_and(|cell| {
+            (interior_pointers || self.kinds.is_displacement((address - cell.start).get()))
+                && !self.space.is_off_page(cell, address)
+        })
     }
 
     /// Whether the object at `address` has been reached. Between collections every object has.

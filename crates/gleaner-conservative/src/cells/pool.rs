@@ -2,28 +2,43 @@
 
 use std::ops::Range;
 
-use gleaner_core::memory::{Bytes, CommitError, Footprint, LARGEST_STEP};
+use gleaner_core::memory::{Bytes, CHUNK, CommitError, Footprint, LARGEST_STEP, Span};
 use gleaner_core::os::{self, MapError};
+use gleaner_core::sync::Ordering::Relaxed;
 
+use super::first_fit::FirstFit;
+use super::pages::Pages;
 use super::{BLOCK, Space};
 
-/// Requests of up to this many blocks each remember where to start looking.
-const HINTS: usize = 32;
+const BLOCKS_PER_CHUNK: usize = CHUNK.get() / BLOCK.get();
 
-/// Its two bitmaps are in the [`Space`], since they grow with it. Beyond the frontier all is free and clean.
+/// A row of blocks that is wanted.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Row {
+    pub(super) size: Bytes,
+    pub(super) alignment: Bytes,
+    /// A false pointer into it would keep much memory, so it avoids blacklisted blocks.
+    pub(super) is_costly: bool,
+    /// Much of it may never be touched.
+    pub(super) is_sparse: bool,
+}
+
+/// Its bitmaps are in the [`Space`], since they grow with it. Beyond the frontier all is free and clean.
+#[derive(Default)]
 pub(crate) struct Pool {
     /// The blocks in slabs. `Space::taken` also has those where something else in the process is mapped.
     taken_count: usize,
     dirty_count: usize,
-    /// No row of `n + 1` free blocks starts below `hints[n]`.
-    hints: [usize; HINTS],
+    /// No free block is below this one.
+    lowest: usize,
+    free: FirstFit,
+    /// The same without the blacklisted blocks, for use when there are any.
+    unlisted: FirstFit,
+    has_blacklist: bool,
+    pub(super) pages: Pages,
 }
 
 impl Pool {
-    pub(crate) fn new() -> Self {
-        Self { taken_count: 0, dirty_count: 0, hints: [1; HINTS] }
-    }
-
     pub(crate) fn in_slabs(&self) -> Bytes {
         BLOCK * self.taken_count
     }
@@ -37,15 +52,9 @@ impl Pool {
         Footprint { resident: self.resident(), committed: space.memory.committed(), pledged: Bytes::ZERO }
     }
 
-    /// The lowest `count` free blocks that start at a multiple of `alignment`, committed. `None` if the
-    /// range has no such row.
-    pub(crate) fn find(
-        &mut self,
-        space: &Space,
-        count: usize,
-        alignment: Bytes,
-    ) -> Result<Option<Range<usize>>, MapError> {
-        while let Some(blocks) = self.first_fit(space, count, alignment) {
+    /// The lowest free blocks that suit, committed. `None` if the range has no such row.
+    pub(super) fn find(&mut self, space: &Space, row: Row) -> Result<Option<Range<usize>>, MapError> {
+        while let Some(blocks) = self.first_fit(space, row)? {
             let is_dirty =
                 blocks.end <= space.frontier() && space.dirty.first_clear(blocks.clone()).is_none();
             match if is_dirty { Ok(()) } else { space.commit(blocks.clone()) } {
@@ -53,7 +62,8 @@ impl Pool {
                 Err(CommitError::Occupied(offsets)) => {
                     let foreign = offsets.start.get() / BLOCK.get()..offsets.end.get() / BLOCK.get();
                     space.extend_to(foreign.end)?;
-                    space.taken.set_range::<false>(foreign);
+                    space.taken.set_range::<false>(foreign.clone());
+                    self.invalidate(foreign);
                 }
                 Err(CommitError::Refused(_)) if self.dirty_count > 0 && self.trim(space, Bytes::ZERO) => {}
                 Err(CommitError::Refused(error)) => return Err(error),
@@ -62,53 +72,86 @@ impl Pool {
         Ok(None)
     }
 
-    fn first_fit(&mut self, space: &Space, count: usize, alignment: Bytes) -> Option<Range<usize>> {
-        let (base, frontier) = (space.bounds().start, space.frontier());
-        let mut start = self.hints[count.min(HINTS) - 1];
-        loop {
-            start = space.taken.first_clear(start..frontier).unwrap_or(start.max(frontier));
-            start = ((base + BLOCK * start).round_up(alignment) - base).get() / BLOCK.get();
-            if start + count > space.blocks.len() {
-                return None;
+    fn first_fit(&mut self, space: &Space, row: Row) -> Result<Option<Range<usize>>, MapError> {
+        let (base, frontier, count) = (space.bounds().start, space.frontier(), row.size.get() / BLOCK.get());
+        let avoids = row.is_costly && self.has_blacklist;
+        let word = |index: usize| match index * 64 < frontier {
+            true => {
+                let listed = if avoids { space.blacklisted.words()[index].load(Relaxed) } else { 0 };
+                space.taken.words()[index].load(Relaxed) | listed | u64::from(index == 0)
             }
-            match space.taken.first_set(start..frontier.min(start + count)) {
-                Some(obstacle) => start = obstacle,
-                None => break,
-            }
+            false => 0,
+        };
+        let padded = count + (row.alignment.get() / BLOCK.get()).saturating_sub(1);
+        let start = if avoids {
+            self.unlisted.find(padded, frontier, &word)?
+        } else if padded > 1 {
+            self.free.find(padded, frontier, &word)?
+        } else {
+            self.lowest = space.taken.first_clear(self.lowest.max(1)..frontier).unwrap_or(frontier);
+            self.lowest
+        };
+        let start = ((base + BLOCK * start).round_up(row.alignment) - base).get() / BLOCK.get();
+        match start + count <= space.blocks.len() {
+            false if avoids => self.first_fit(space, Row { is_costly: false, ..row }),
+            fits => Ok(fits.then_some(start..start + count)),
         }
-        if count <= HINTS && alignment <= BLOCK {
-            self.hints[count - 1] = start;
-        }
-        Some(start..start + count)
     }
 
-    /// Takes blocks that [`find`](Self::find) has just returned.
-    pub(crate) fn take(&mut self, space: &Space, blocks: Range<usize>) {
+    fn invalidate(&mut self, blocks: Range<usize>) {
+        self.free.invalidate(blocks.clone());
+        self.unlisted.invalidate(blocks);
+    }
+
+    /// Takes note of the blocks that a trace has blacklisted.
+    pub(super) fn read_blacklist(&mut self, space: &Space) {
+        self.has_blacklist = space.blacklisted.first_set(0..space.frontier()).is_some();
+        self.unlisted.invalidate(0..space.frontier());
+    }
+
+    /// Takes blocks that [`find`](Self::find) has just returned, and returns the part that may not be zero.
+    pub(super) fn take(&mut self, space: &Space, blocks: Range<usize>, is_sparse: bool) -> Span {
+        let dirty = space.dirty.count(blocks.clone());
+        if dirty < blocks.len() {
+            self.choose_pages(space, blocks.clone(), BLOCK * (blocks.len() - dirty), is_sparse);
+        }
+        let first = space.dirty.first_set(blocks.clone()).unwrap_or(blocks.end);
+        let end = (first..blocks.end).rfind(|&block| space.dirty.get(block)).map_or(first, |last| last + 1);
         self.taken_count += blocks.len();
         space.taken.set_range::<false>(blocks.clone());
-        self.forget_dirt(space, blocks);
+        self.invalidate(blocks.clone());
+        self.dirty_count -= dirty;
+        space.dirty.clear_range::<false>(blocks);
+        Span::new(space.bounds().start + BLOCK * first, BLOCK * (end - first))
+    }
+
+    /// Forbids huge pages, unless they suit, in the chunks that `blocks` are the first to use.
+    fn choose_pages(&mut self, space: &Space, blocks: Range<usize>, fresh: Bytes, is_sparse: bool) {
+        let is_used = |blocks: Range<usize>| {
+            let blocks = blocks.start..blocks.end.min(space.frontier());
+            space.taken.first_set(blocks.clone()).or_else(|| space.dirty.first_set(blocks)).is_some()
+        };
+        // Blacklisted blocks that were stepped over stay untouched too.
+        let follows_gap = blocks.start > 1 && !is_used(blocks.start - 1..blocks.start);
+        if self.pages.take_fresh(fresh, is_sparse || follows_gap, BLOCK * self.taken_count) {
+            return;
+        }
+        let chunks = blocks.start / BLOCKS_PER_CHUNK..blocks.end.div_ceil(BLOCKS_PER_CHUNK);
+        let mut unused =
+            chunks.filter(|chunk| !is_used(chunk * BLOCKS_PER_CHUNK..(chunk + 1) * BLOCKS_PER_CHUNK));
+        if let Some(first) = unused.next() {
+            let end = unused.next_back().unwrap_or(first) + 1;
+            space.memory.use_huge_pages(CHUNK * first..CHUNK * end, false);
+        }
     }
 
     pub(crate) fn give_back(&mut self, space: &Space, blocks: Range<usize>) {
         self.taken_count -= blocks.len();
         self.dirty_count += blocks.len();
-        for (shorter, hint) in self.hints.iter_mut().enumerate() {
-            *hint = (*hint).min(blocks.start.saturating_sub(shorter).max(1));
-        }
+        self.lowest = self.lowest.min(blocks.start);
+        self.invalidate(blocks.clone());
         space.taken.clear_range::<false>(blocks.clone());
         space.dirty.set_range::<false>(blocks);
-    }
-
-    /// Zeroes those of these free blocks that are not zero already.
-    pub(crate) fn zero(&self, space: &Space, blocks: Range<usize>) {
-        debug_assert_eq!(space.taken.first_set(blocks.clone()), None);
-        let mut at = blocks.start;
-        while let Some(start) = space.dirty.first_set(at..blocks.end) {
-            at = space.dirty.first_clear(start..blocks.end).unwrap_or(blocks.end);
-            let memory = space.bounds().start + BLOCK * start;
-            // SAFETY: the blocks are free, and dirty ones are committed.
-            unsafe { memory.as_ptr::<u8>().write_bytes(0, BLOCK.get() * (at - start)) };
-        }
     }
 
     /// Returns these free blocks to the system, or as many as make whole pages. They must be found again
@@ -135,7 +178,7 @@ impl Pool {
     /// Returns free blocks to the system, the highest first, until at most `most` is resident. Says whether
     /// any went.
     pub(crate) fn trim(&mut self, space: &Space, most: Bytes) -> bool {
-        let (mut end, before) = (space.frontier(), self.dirty_count);
+        let (mut end, before) = (space.used(), self.dirty_count);
         while self.resident() > most {
             let Some(last) = space.dirty.last_set(end) else { break };
             let excess = (self.resident() - most).get().div_ceil(BLOCK.get());
@@ -159,7 +202,7 @@ mod tests {
     #[test]
     fn finds_what_a_naive_first_fit_finds() {
         let space = Space::new(Bytes::mib(16)).unwrap();
-        let (mut pool, mut random) = (Pool::new(), fastrand::Rng::with_seed(3));
+        let (mut pool, mut random) = (Pool::default(), fastrand::Rng::with_seed(3));
         let (mut twin, mut held) = (vec![false; space.blocks.len()], Vec::<Range<usize>>::new());
         for _ in 0..20_000 {
             if random.u8(..20) < 9 && !held.is_empty() {
@@ -168,15 +211,24 @@ mod tests {
                 pool.give_back(&space, blocks);
                 continue;
             }
-            let (count, step) =
-                (1 + (random.usize(..64) >> random.u8(..6)), 1 << random.u8(..8).saturating_sub(5));
-            let fits =
-                |&start: &usize| twin.get(start..start + count).is_some_and(|row| !row.contains(&true));
-            let expected = (step..twin.len()).step_by(step).find(fits).map(|start| start..start + count);
-            assert_eq!(pool.find(&space, count, BLOCK * step), Ok(expected.clone()));
+            if random.u8(..50) == 0 {
+                space.blacklisted.clear_range::<false>(0..space.frontier());
+                let block = random.usize(..space.frontier());
+                space.blacklisted.set_range::<false>(block..block + random.usize(..2));
+                pool.read_blacklist(&space);
+            }
+            let (count, is_costly) = (1 + (random.usize(..100) >> random.u8(..7)), random.bool());
+            let first_fit = |avoids: bool| {
+                let is_listed = |block| avoids && block < space.frontier() && space.blacklisted.get(block);
+                let mut rows = (1..=twin.len() - count).map(|start| start..start + count);
+                rows.find(|row| row.clone().all(|block| !twin[block] && !is_listed(block)))
+            };
+            let expected = first_fit(is_costly).or_else(|| first_fit(false));
+            let row = Row { size: BLOCK * count, alignment: BLOCK, is_costly, is_sparse: false };
+            assert_eq!(pool.find(&space, row), Ok(expected.clone()));
             if let Some(blocks) = expected {
                 twin[blocks.clone()].fill(true);
-                pool.take(&space, blocks.clone());
+                pool.take(&space, blocks.clone(), false);
                 held.push(blocks);
             }
         }

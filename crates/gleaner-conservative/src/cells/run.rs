@@ -3,20 +3,27 @@
 //! Its thread uses it without the lock, and may be stopped for a collection between any two
 //! instructions. That is safe because:
 //!
-//! 1. Only a slab's owner sets its allocated bits, and the slab stays its own across a collection. So a
-//!    cell that the owner saw free stays free.
-//! 2. A collection keeps the cells from `cursor` to `end`, and does not scan them.
+//! 1. Only a slab's owner sets its allocated bits, and only while the run is *busy*. A busy run keeps its
+//!    slab across a collection, so a cell that the owner saw free stays free.
+//! 2. A collection keeps a busy run's cells from `cursor` to `last`, and does not scan them.
 //! 3. A new run is published before its bits are set, and is empty while it is half written.
 //! 4. A cell is cleared before it leaves the run, and is then in a register, which is a root.
+//! 5. A collection takes the slab from a run that is not busy, so that a parked thread holds nothing. The
+//!    fast path does not say that it is busy, but it reads `cursor` before `last`. So it either finds the run
+//!    empty or has the cell at `cursor` in a register, and that cell is left to live or die as an object.
+//!
+//! The address just past a run is that of some other object, which a copy in a register would keep alive.
+//! So a run stores its last byte instead, and the fast path leaves its last cell to the slow one, which moves
+//! the cursor on to the next run or to zero.
 //!
 //! An atomic update of the bitmap would wait for every store that the program has in flight, so a
 //! *lenient* run makes plain ones. Those can undo another thread's freeing of a neighbouring cell. That cell
 //! then waits for the next collection, which harms nothing unless the program is told of its death.
 
 use std::ops::Range;
-use std::sync::atomic::compiler_fence;
+use std::sync::atomic::{AtomicU16, compiler_fence};
 
-use gleaner_core::memory::{Addr, Bytes, Span};
+use gleaner_core::memory::{Addr, Bytes, Span, Zeroable};
 use gleaner_core::os;
 use gleaner_core::sync::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use gleaner_core::sync::{AtomicBool, AtomicU32, AtomicUsize, fence};
@@ -32,14 +39,22 @@ pub(crate) const CLEARED_INLINE: Bytes = Bytes::new(128);
 #[repr(align(32))]
 pub(crate) struct Run {
     cursor: AtomicUsize,
-    end: AtomicUsize,
+    /// Zero if it is empty.
+    last: AtomicUsize,
     /// Zero if it owns none.
     slab: AtomicU32,
     /// The cell of the slab at which to look for the next run.
-    next: AtomicU32,
+    next: AtomicU16,
+    /// How many bytes its thread took from the shared run, in the cycle between collections with this number.
+    demand: AtomicU32,
+    demand_cycle: AtomicU16,
+    is_busy: AtomicBool,
     lenient: AtomicBool,
     cleared: AtomicBool,
 }
+
+// SAFETY: it holds only atomic integers and flags.
+unsafe impl Zeroable for Run {}
 
 /// Keeps the compiler from moving memory accesses across a point at which a signal may arrive. No
 /// weaker ordering covers both loads and stores in both directions, and it costs no instruction.
@@ -78,11 +93,13 @@ impl Run {
         unsafe { Addr::exposed(space.slab(id).owner.load(Relaxed)).as_ptr::<Self>().as_ref() }
     }
 
+    /// The next cell, unless it is the last.
     #[inline(always)]
     pub(crate) fn bump(&self, cell: Bytes, cleared: bool) -> Option<Addr> {
         let start = Addr::exposed(self.cursor.load(Relaxed));
         let next = start + cell;
-        if next.bits() > self.end.load(Relaxed) {
+        in_order();
+        if next.bits() > self.last.load(Relaxed) {
             std::hint::cold_path();
             return None;
         }
@@ -91,15 +108,62 @@ impl Run {
             // SAFETY: the cell is in this thread's run, so nothing else reads or writes it.
             unsafe { clear(start, cell) };
         }
-        self.advance_to(next);
+        in_order();
+        self.cursor.store(next.bits(), Relaxed);
+        in_order();
         Some(start)
     }
 
-    /// Hands out the cells below `cursor`.
-    #[inline]
-    pub(crate) fn advance_to(&self, cursor: Addr) {
+    /// The cell that `bump` has refused, if there is one. It stays in the run until that is renewed or emptied.
+    #[inline(always)]
+    pub(super) fn last_cell(&self, cell: Bytes) -> Option<Addr> {
+        let start = (self.last.load(Relaxed) != 0).then(|| Addr::exposed(self.cursor.load(Relaxed)))?;
+        if self.is_cleared() {
+            // SAFETY: the cell is in this thread's run, so nothing else reads or writes it.
+            unsafe { clear(start, cell) };
+        }
         in_order();
-        self.cursor.store(cursor.bits(), Relaxed);
+        Some(start)
+    }
+
+    /// Runs `work`, during which no collection takes the slab away.
+    #[inline(always)]
+    pub(super) fn while_busy<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.is_busy.store(true, Relaxed);
+        in_order();
+        let result = work();
+        in_order();
+        self.is_busy.store(false, Relaxed);
+        result
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        self.is_busy.load(Relaxed)
+    }
+
+    /// Adds to what its thread has asked for in this cycle.
+    pub(super) fn add_demand(&self, cycle: u16, size: Bytes) {
+        let earlier = if self.demand_cycle.load(Relaxed) == cycle { self.demand.load(Relaxed) } else { 0 };
+        self.demand.store(earlier.saturating_add(size.get() as u32), Relaxed);
+        self.demand_cycle.store(cycle, Relaxed);
+    }
+
+    /// What its thread has asked for in this cycle or the last.
+    pub(super) fn demand(&self, cycle: u16) -> Bytes {
+        let is_recent = cycle.wrapping_sub(self.demand_cycle.load(Relaxed)) <= 1;
+        if is_recent { Bytes::new(self.demand.load(Relaxed) as usize) } else { Bytes::ZERO }
+    }
+
+    pub(super) fn has_slab(&self) -> bool {
+        self.slab.load(Relaxed) != 0
+    }
+
+    /// Hands out all its cells.
+    #[inline]
+    pub(super) fn empty(&self) {
+        in_order();
+        self.last.store(0, Relaxed);
+        self.cursor.store(0, Release);
         in_order();
     }
 
@@ -107,10 +171,11 @@ impl Run {
     #[inline]
     pub(crate) fn unused(&self) -> Span {
         loop {
-            // Acquire pairs with the Releases in `renew`: between two equal cursors, `end` is that run's or zero.
-            let (cursor, end) = (self.cursor.load(Acquire), self.end.load(Acquire));
+            // Acquire pairs with the Releases in `renew`: between two equal cursors, `last` is that run's or zero.
+            let (cursor, last) = (self.cursor.load(Acquire), self.last.load(Acquire));
             if self.cursor.load(Relaxed) == cursor {
-                return Span { start: Addr::exposed(cursor), end: Addr::exposed(end.max(cursor)) };
+                let size = if last == 0 || cursor == 0 { 0 } else { (last + 1).saturating_sub(cursor) };
+                return Span::new(Addr::exposed(cursor), Bytes::new(size));
             }
         }
     }
@@ -154,10 +219,13 @@ impl Run {
         // Pairs with the Release fence of whoever freed the cells: its accesses come before ours.
         fence(Acquire);
         let run = Span::new(space.start_of(id) + class.cell() * from, class.cell() * count);
-        self.next.store((from + count) as u32, Relaxed);
-        self.end.store(0, Relaxed);
+        // Scattered free cells are not fetched ahead by the cursor.
+        os::prefetch(run.start);
+        os::prefetch(run.start + class.cell() - GRANULE);
+        self.next.store((from + count) as u16, Relaxed);
+        self.last.store(0, Relaxed);
         self.cursor.store(run.start.bits(), Release);
-        self.end.store(run.end.bits(), Release);
+        self.last.store(run.end.bits() - 1, Release);
         in_order();
         let taken = u64::MAX >> (64 - count) << (from % 64);
         if self.is_lenient() {
@@ -196,24 +264,26 @@ impl Run {
         self.cleared.load(Relaxed)
     }
 
-    /// Takes a slab. The caller holds the lock, and the run owns none.
-    pub(crate) fn adopt(&'static self, space: &Space, id: SlabId, lenient: bool, cleared: bool) {
+    /// Takes a slab. The caller holds the lock, and the run owns none and will never move.
+    pub(crate) fn adopt(&self, space: &Space, id: SlabId, lenient: bool, cleared: bool) {
         self.cleared.store(cleared, Relaxed);
         self.lenient.store(lenient, Relaxed);
         space.slab(id).set(Status::Owned);
+        space.slab(id).is_trimmed.store(false, Relaxed);
         space.slab(id).owner.store(std::ptr::from_ref(self).expose_provenance(), Relaxed);
         self.slab.store(id.0, Relaxed);
         self.next.store(0, Relaxed);
     }
 
-    /// Gives up the slab, and frees the unused cells. The caller holds the lock, and is the run's thread
-    /// or outlived it.
+    /// Gives up the slab, and frees the unused cells. The caller holds the lock, and is the run's thread,
+    /// has outlived it or has stopped it while the run was not busy.
     pub(crate) fn retire(&self, space: &Space) -> Option<SlabId> {
         let id = Some(SlabId(self.slab.load(Relaxed))).filter(|id| id.0 != 0)?;
         space.allocated.clear_range::<true>(self.unused_bits(space));
-        self.end.store(0, Relaxed);
+        self.empty();
         self.slab.store(0, Relaxed);
         space.slab(id).owner.store(0, Relaxed);
+        space.slab(id).freed.store(0, Relaxed);
         space.slab(id).set(Status::Full);
         Some(id)
     }

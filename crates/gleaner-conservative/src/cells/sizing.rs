@@ -1,44 +1,99 @@
 //! When to collect and how large to be: plain arithmetic on measurements.
+//!
+//! It is all in integers, because allocation must leave the program's floating-point state alone.
 
-use gleaner_core::memory::{Bytes, Footprint, Pressure, Shortage};
+use gleaner_core::memory::{Bytes, CHUNK, Footprint, Pressure, Shortage};
 
 use crate::tuning::Tuning;
 
 /// Below this a collection's fixed costs outweigh the memory that it saves.
 const LEAST_BUDGET: Bytes = Bytes::mib(2);
-/// What marking a byte of pointer-free objects costs, beside a byte that it must read.
-const LEAF_COST: f64 = 0.5;
-/// The room between collections is this share of the marking work, plus the geometric mean of the work
-/// and `CHEAP_MEMORY`. So a small heap, where memory is cheap, may triple, and a large one grows by half.
-const SHARE_OF_WORK: f64 = 0.45;
+/// The same when the garbage has finalizers, each of which counts as the size of its entry.
+const LEAST_LEAN_BUDGET: Bytes = Bytes::kib(72);
+const FINALIZER_ENTRY: Bytes = Bytes::new(48);
+/// Beside live data, a finalizer is taken to own this much, and one that stays to earn a third of it.
+const FINALIZER_WEIGHT: Bytes = Bytes::new(512);
+/// The heap is larger than libgc's would be by at most a quarter, or by this.
+const SMALL_BONUS: Bytes = Bytes::mib(4);
+/// Room for the geometric mean of the marking work and this costs little and saves many collections.
 const CHEAP_MEMORY: Bytes = Bytes::mib(25);
-const DEFAULT_DIVISOR: f64 = 3.0;
-/// Room that was once needed is kept until the heap is this many times too large, twice running.
+const DEFAULT_DIVISOR: usize = 3;
+/// Room that was once needed is kept until the heap is this many times too large, for `PATIENCE` collections.
 const OVERSIZE: usize = 4;
+const PATIENCE: usize = 2;
 /// A smaller heap does not spend time on asking for the process's limits.
 const FIRST_MEASUREMENT: Bytes = Bytes::mib(4);
 const GROWTH_STEP: Bytes = Bytes::kib(256);
 
-/// What a collection found.
+/// The sizes of some objects.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Live {
-    /// Objects that may hold pointers.
-    pub(crate) scanned: Bytes,
-    pub(crate) leaves: Bytes,
-    pub(crate) roots: Bytes,
+pub(crate) struct Tally {
+    /// Those that may hold pointers.
+    pub(super) scanned: Bytes,
+    leaves: Bytes,
 }
 
-impl Live {
-    pub(crate) fn objects(self) -> Bytes {
+impl Tally {
+    pub(super) fn add(&mut self, size: Bytes, is_leaf: bool) {
+        *if is_leaf { &mut self.leaves } else { &mut self.scanned } += size;
+    }
+
+    pub(super) fn total(self) -> Bytes {
         self.scanned + self.leaves
     }
 
-    fn budget(self, tuning: &Tuning) -> Bytes {
-        let work = self.scanned + self.roots + self.leaves.scale(LEAF_COST);
-        let usual = work.scale(SHARE_OF_WORK) + CHEAP_MEMORY.scale(work.fraction_of(CHEAP_MEMORY).sqrt());
-        let factor = DEFAULT_DIVISOR / tuning.space_divisor.max(1) as f64;
-        usual.max(LEAST_BUDGET).scale(factor).max(tuning.least_budget.min(Bytes::gib(1 << 20)))
+    pub(super) fn without(self, other: Self) -> Self {
+        Self {
+            scanned: self.scanned.saturating_sub(other.scanned),
+            leaves: self.leaves.saturating_sub(other.leaves),
+        }
     }
+}
+
+/// What a collection found.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Live {
+    /// The objects that the program can reach.
+    pub(super) objects: Tally,
+    /// Those that only wait for finalizers. They earn no room, or each cycle would be longer than the last.
+    pub(super) revived: Bytes,
+    pub(super) roots: Bytes,
+}
+
+impl Live {
+    fn total(self) -> Bytes {
+        self.objects.total() + self.revived
+    }
+
+    /// What libgc would allocate before it collects again.
+    fn lean_budget(self, divisor: usize) -> Bytes {
+        (self.objects.scanned * 2 + self.objects.leaves / 4 + self.roots) / divisor.max(1)
+    }
+
+    /// What to allocate before the next collection.
+    fn budget(self, tuning: &Tuning) -> Bytes {
+        let work = self.objects.scanned + self.objects.leaves / 2 + self.roots;
+        let ample = work * 9 / 20 + Bytes::new(work.get().isqrt() * CHEAP_MEMORY.get().isqrt());
+        let lean = self.lean_budget(DEFAULT_DIVISOR);
+        let bonus = SMALL_BONUS.max((self.objects.total() + self.roots + lean) / 4);
+        let usual = ample.min(lean + bonus).max(LEAST_BUDGET);
+        let chosen = match tuning.space_divisor {
+            divisor @ DEFAULT_DIVISOR.. => usual * DEFAULT_DIVISOR / divisor,
+            divisor => usual.max(self.lean_budget(divisor)),
+        };
+        chosen.max(tuning.least_budget.min(Bytes::gib(1 << 20)))
+    }
+}
+
+/// What the program has done since the last collection.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Demand {
+    /// What it has allocated and not freed.
+    pub(crate) allocated: Bytes,
+    /// How many more objects have finalizers.
+    pub(crate) finalizers: usize,
+    /// How many had them then.
+    pub(crate) old_finalizers: usize,
 }
 
 /// The heap's capacity: how much memory slabs may take before it must collect or grow.
@@ -49,14 +104,29 @@ pub(crate) struct Sizing {
     floor: Bytes,
     limit: Option<Bytes>,
     live: Option<Live>,
-    was_oversized: bool,
+    /// [`Tuning::uncollectable`] at the last collection.
+    uncollectable: Bytes,
+    /// The largest request in this cycle, and in the last.
+    largest: [Bytes; 2],
+    /// For how many collections running the heap has been too large, and may be. With zero it may be for good.
+    oversized_for: usize,
+    patience: usize,
     pressure: Pressure,
 }
 
 impl Default for Sizing {
     fn default() -> Self {
-        let (capacity, floor, pressure) = (Bytes::ZERO, Bytes::ZERO, Pressure::new(FIRST_MEASUREMENT));
-        Self { capacity, floor, limit: None, live: None, was_oversized: false, pressure }
+        Self {
+            capacity: Bytes::ZERO,
+            floor: Bytes::ZERO,
+            limit: None,
+            live: None,
+            uncollectable: Bytes::ZERO,
+            largest: [Bytes::ZERO; 2],
+            oversized_for: 0,
+            patience: PATIENCE,
+            pressure: Pressure::new(FIRST_MEASUREMENT),
+        }
     }
 }
 
@@ -67,6 +137,26 @@ impl Sizing {
 
     pub(crate) fn live(&self) -> Option<Live> {
         self.live
+    }
+
+    pub(crate) fn set_patience(&mut self, collections: usize) {
+        self.patience = collections;
+    }
+
+    /// Whether free memory may go back to the system.
+    pub(super) fn returns_memory(&self) -> bool {
+        self.patience > 0 || self.shortage().is_some()
+    }
+
+    pub(super) fn note_request(&mut self, size: Bytes) {
+        self.largest[0] = self.largest[0].max(size);
+    }
+
+    /// How much may be resident, counting the holes that are too small for what is being asked for.
+    pub(super) fn most_resident(&self) -> Bytes {
+        let slack = (self.capacity / 8).max(CHUNK);
+        let for_large = (self.capacity + self.largest[0].max(self.largest[1])).min(self.most());
+        for_large.max(self.capacity + slack)
     }
 
     pub(crate) fn allows(&self, size: Bytes) -> bool {
@@ -81,7 +171,7 @@ impl Sizing {
 
     /// The most capacity that the system's limits make it wise to have.
     fn most_wanted(&self) -> Bytes {
-        self.pressure.ceiling().capacity_for(self.live.unwrap_or_default().objects())
+        self.pressure.ceiling().capacity_for(self.live.unwrap_or_default().total())
     }
 
     /// What keeps the heap from growing, if it is the system and not the program's limit.
@@ -141,21 +231,54 @@ impl Sizing {
         self.resize(in_slabs);
     }
 
-    /// Whether a full heap should collect rather than grow. It fills early when its free cells are of
-    /// the wrong sizes, and a collection would not change that.
-    pub(crate) fn is_worth_collecting(&self, allocated: Bytes, tuning: &Tuning) -> bool {
+    /// What has been allocated that a collection might reclaim. A part always counts, in case the program's
+    /// figure is wrong.
+    fn collectable(&self, demand: Demand, tuning: &Tuning) -> Bytes {
+        let managed = tuning.uncollectable.saturating_sub(self.uncollectable);
+        demand.allocated.saturating_sub(managed).max(demand.allocated / 8)
+    }
+
+    /// Whether enough has been allocated to pay for a collection. A heap fills before that when its free
+    /// cells are of the wrong sizes, and a collection would not change that.
+    pub(crate) fn is_due(&self, demand: Demand, tuning: &Tuning) -> bool {
         let live = self.live.unwrap_or_default();
-        let enough = live.budget(tuning).min(self.most_wanted().saturating_sub(live.objects())).scale(0.6);
+        let enough = live.budget(tuning).min(self.most_wanted().saturating_sub(live.total())) * 3 / 5;
+        !tuning.only_on_request && self.collectable(demand, tuning) >= enough
+            || self.are_finalizers_due(demand, tuning)
+    }
+
+    /// Whether a full heap should collect rather than grow.
+    pub(crate) fn is_worth_collecting(&self, demand: Demand, tuning: &Tuning) -> bool {
+        self.is_due(demand, tuning) || tuning.reluctant_to_grow && demand.allocated > Bytes::ZERO
+    }
+
+    /// Whether so many objects have got finalizers that the heap should be lean. What they own,
+    /// files for instance, may run out long before memory does.
+    pub(crate) fn are_finalizers_due(&self, demand: Demand, tuning: &Tuning) -> bool {
+        let (live, allocated) = (self.live.unwrap_or_default(), self.collectable(demand, tuning));
+        let lean = live.lean_budget(tuning.space_divisor) + FINALIZER_WEIGHT * demand.old_finalizers / 3;
+        let owned = Bytes::new(tuning.bytes_per_finalizer.get().saturating_mul(demand.finalizers));
         !tuning.only_on_request
-            && (allocated >= enough || tuning.reluctant_to_grow && allocated > Bytes::ZERO)
+            && allocated + FINALIZER_ENTRY * demand.finalizers >= LEAST_LEAN_BUDGET.max(tuning.least_budget)
+            && allocated + FINALIZER_WEIGHT * demand.finalizers >= lean
+            && owned > allocated
+            && owned >= live.budget(tuning)
+    }
+
+    /// Whether the room that the program asked for is used up.
+    pub(crate) fn is_past_floor(&self, in_slabs: Bytes) -> bool {
+        in_slabs >= self.floor
     }
 
     pub(crate) fn after_collection(&mut self, live: Live, in_slabs: Bytes, tuning: &Tuning) {
-        self.live = Some(live);
-        let wanted = (live.objects() + live.budget(tuning)).max(in_slabs);
-        let oversized = self.capacity > wanted * OVERSIZE;
-        let kept = if oversized && self.was_oversized { wanted } else { self.capacity };
-        self.was_oversized = oversized;
+        (self.live, self.uncollectable) = (Some(live), tuning.uncollectable);
+        let wanted = (live.total() + live.budget(tuning)).max(in_slabs);
+        // A program that keeps making one big buffer needs the room for it, although it is dead each time.
+        self.largest = [Bytes::ZERO, self.largest[0]];
+        self.oversized_for =
+            if self.capacity > wanted * OVERSIZE + self.largest[1] * 2 { self.oversized_for + 1 } else { 0 };
+        let kept =
+            if self.patience > 0 && self.oversized_for >= self.patience { wanted } else { self.capacity };
         let chosen = if tuning.reluctant_to_grow { kept } else { kept.max(wanted) }.max(self.floor);
         self.resize(chosen.min(self.most_wanted().max(in_slabs)));
     }
@@ -165,10 +288,33 @@ impl Sizing {
 mod tests {
     use super::*;
 
+    fn live(mib: usize) -> Live {
+        Live { objects: Tally { scanned: Bytes::mib(mib), leaves: Bytes::ZERO }, ..Live::default() }
+    }
+
     fn collect(sizing: &mut Sizing, live_mib: usize) -> Bytes {
-        let scanned = Bytes::mib(live_mib);
-        sizing.after_collection(Live { scanned, ..Live::default() }, scanned, &Tuning::USUAL);
+        sizing.after_collection(live(live_mib), Bytes::mib(live_mib), &Tuning::USUAL);
         sizing.capacity()
+    }
+
+    #[test]
+    fn every_divisor_gives_about_the_heap_that_it_gives_on_libgc() {
+        for (space_divisor, mib) in
+            [1, 2, 3, 6, 20].into_iter().flat_map(|it| [1, 10, 100, 1000].map(|mib| (it, mib)))
+        {
+            let ours = Bytes::mib(mib) + live(mib).budget(&Tuning { space_divisor, ..Tuning::USUAL });
+            let theirs = Bytes::mib(mib) + Bytes::mib(2 * mib) / space_divisor;
+            assert!(ours >= theirs * 9 / 10 && ours <= (theirs * 5 / 4).max(theirs + SMALL_BONUS));
+        }
+    }
+
+    #[test]
+    fn only_many_finalizers_bring_a_collection_forward() {
+        let (sizing, allocated) = (Sizing::default(), Bytes::kib(256));
+        let is_due =
+            |finalizers, tuning| sizing.is_due(Demand { allocated, finalizers, old_finalizers: 0 }, &tuning);
+        assert!(is_due(250, Tuning::USUAL) && !is_due(25, Tuning::USUAL));
+        assert!(!is_due(250, Tuning { bytes_per_finalizer: Bytes::ZERO, ..Tuning::USUAL }));
     }
 
     #[test]

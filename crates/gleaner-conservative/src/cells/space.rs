@@ -26,11 +26,24 @@ const PER_BLOCK: usize = 8 * BLOCK.get();
 /// In [`Block::scan`]: the descriptor must be worked out from the kind.
 pub(crate) const LOOK_UP: u32 = u32::MAX;
 
+/// How far into an object a pointer may be that keeps it alive, given [`Interior::FirstPage`].
+const FIRST_PAGE: Bytes = Bytes::kib(4);
+
+/// Which pointers into a large object must keep it alive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interior {
+    /// The same as for any object.
+    Anywhere,
+    /// Only those to its first 4 KiB, so that an integer is far less likely to be taken for one.
+    FirstPage,
+}
+
 /// All that the marker needs to know about a block, in a quarter of a cache line.
 pub(crate) struct Block {
     /// The first block of its slab, or zero if it is free.
     pub(crate) slab: AtomicU32,
-    /// This and `cell` are zero in a large object, which makes every offset cell 0.
+    /// This and `cell` are zero in a large object, which makes every offset cell 0. With
+    /// [`Interior::FirstPage`] it makes each later page another cell, which is never allocated.
     pub(crate) reciprocal: AtomicU32,
     /// How many bytes of each cell to scan, or `LOOK_UP`.
     pub(crate) scan: AtomicU32,
@@ -72,6 +85,12 @@ pub(crate) struct Slab {
     class: AtomicU8,
     /// Some object here has had a finalizer or guards, so freeing must look them up.
     pub(crate) annotated: AtomicBool,
+    /// No thread took it between the last two sweeps.
+    pub(super) is_unwanted: AtomicBool,
+    /// Its free pages have gone back to the system since it last had an owner.
+    pub(super) is_trimmed: AtomicBool,
+    /// About how many cells the program has freed since it became full.
+    pub(super) freed: AtomicU16,
     blocks: AtomicU32,
     /// The next listed slab.
     pub(crate) next: AtomicU32,
@@ -154,17 +173,22 @@ pub(crate) struct Space {
     /// The pool's: blocks that it must not give out, and free ones that may be resident and not zero.
     pub(super) taken: Bitmap,
     pub(super) dirty: Bitmap,
+    /// Free blocks that the last trace found a word pointing into. An object there would never die.
+    pub(crate) blacklisted: Bitmap,
     /// No block from this one on has ever been used.
+    used: AtomicUsize,
+    /// The end of the tables. It is ahead of `used`, so that blocks are blacklisted before their first use.
     frontier: AtomicUsize,
 }
 
 impl Space {
     pub(crate) fn new(size: Bytes) -> Result<Self, MapError> {
+        const { assert!(size_of::<Slab>().is_power_of_two()) };
         let (blocks, slabs) = (BLOCK.get() / size_of::<Block>(), BLOCK.get() / size_of::<Slab>());
         let memory = Arena::reserve(ArenaPlan {
             size: size.min(BLOCK * (u32::MAX as usize / 2)),
             small_pages: HUGE_PAGES_FROM,
-            table_ratios: &[blocks, slabs, PER_CELL, PER_CELL, PER_CELL, PER_BLOCK, PER_BLOCK],
+            table_ratios: &[blocks, slabs, PER_CELL, PER_CELL, PER_CELL, PER_BLOCK, PER_BLOCK, PER_BLOCK],
             has_huge_tables: false,
         })?;
         memory.cover(Bytes::ZERO..BLOCK)?;
@@ -178,7 +202,9 @@ impl Space {
                 helped: memory.bitmap(4),
                 taken: memory.bitmap(5),
                 dirty: memory.bitmap(6),
+                blacklisted: memory.bitmap(7),
                 memory,
+                used: AtomicUsize::new(1),
                 frontier: AtomicUsize::new(1),
             })
         }
@@ -200,16 +226,18 @@ impl Space {
     /// Makes free blocks usable.
     pub(super) fn commit(&self, blocks: Range<usize>) -> Result<(), CommitError> {
         self.memory.commit(BLOCK * blocks.start..BLOCK * blocks.end)?;
-        self.extend_to(blocks.end).map_err(CommitError::Refused)
+        self.extend_to(blocks.end).map_err(CommitError::Refused)?;
+        self.used.store(self.used().max(blocks.end), Relaxed);
+        Ok(())
+    }
+
+    pub(crate) fn used(&self) -> usize {
+        self.used.load(Relaxed)
     }
 
     #[inline]
     pub(crate) fn frontier(&self) -> usize {
         self.frontier.load(Relaxed)
-    }
-
-    pub(crate) fn use_huge_pages(&self, blocks: Range<usize>, wanted: bool) {
-        self.memory.use_huge_pages(BLOCK * blocks.start..BLOCK * blocks.end, wanted);
     }
 
     #[inline(always)]
@@ -249,7 +277,7 @@ impl Space {
         }
     }
 
-    /// The block at `address`, if it has ever been used.
+    /// The block at `address`, if it is below the frontier.
     #[inline]
     pub(crate) fn block_at(&self, address: Addr) -> Option<&Block> {
         let index = address.bits().wrapping_sub(self.bounds().start.bits()) / BLOCK.get();
@@ -261,9 +289,24 @@ impl Space {
     pub(crate) fn cell_at(&self, address: Addr) -> Option<Object> {
         let block = self.block_at(address)?;
         let id = SlabId(block.slab.load(Relaxed));
-        let offset = address.bits().wrapping_sub(self.start_of(id).bits());
-        let index = offset.wrapping_mul(block.reciprocal.load(Relaxed) as usize) >> 32;
-        (id.0 != 0 && index < self.slab(id).cells()).then(|| self.cell(id, id.first_bit() + index))
+        let (start, cell) = (self.start_of(id), usize::from(block.cell.load(Relaxed)));
+        let (index, size) = match (id.0, cell) {
+            (0, _) => return None,
+            (_, 0) => (0, self.slab(id).large_size.load(Relaxed)),
+            _ => {
+                let offset = address.bits().wrapping_sub(start.bits());
+                let index = offset.wrapping_mul(block.reciprocal.load(Relaxed) as usize) >> 32;
+                ((index < self.slab(id).cells()).then_some(index)?, cell)
+            }
+        };
+        let (size, kind) = (Bytes::new(size), Kind(block.kind.load(Relaxed)));
+        Some(Object { start: start + size * index, size, kind, slab: id, bit: id.first_bit() + index })
+    }
+
+    /// Whether `address` is in `object`, but too far in to keep it alive.
+    pub(crate) fn is_off_page(&self, object: Object, address: Addr) -> bool {
+        let is_limited = self.blocks[object.slab.index()].reciprocal.load(Relaxed) != 0;
+        self.slab(object.slab).is(Status::Large) && is_limited && address - object.start >= FIRST_PAGE
     }
 
     /// The allocated cell that holds `address`.
@@ -286,7 +329,7 @@ impl Space {
 
     /// Every slab, from the highest down. The caller holds the lock, and may remove the one it is given.
     pub(crate) fn slabs(&self) -> impl Iterator<Item = SlabId> {
-        let mut end = self.frontier();
+        let mut end = self.used();
         std::iter::from_fn(move || {
             let first =
                 self.blocks[..end].iter().rev().map(|block| block.slab.load(Relaxed)).find(|&id| id != 0)?;
@@ -301,6 +344,7 @@ impl Space {
         blocks: Range<usize>,
         kind: Kind,
         class: Option<Class>,
+        interior: Interior,
         descriptor: Descriptor,
     ) -> SlabId {
         let id = SlabId(blocks.start as u32);
@@ -308,20 +352,39 @@ impl Space {
         slab.set(if class.is_some() { Status::Full } else { Status::Large });
         slab.class.store(class.map_or(0, |class| class.0), Relaxed);
         slab.annotated.store(false, Relaxed);
+        slab.is_trimmed.store(false, Relaxed);
         slab.blocks.store(blocks.len() as u32, Relaxed);
         let scan = match (descriptor.as_length(), class) {
             (Some(Bytes::ZERO), _) => 0,
             (Some(length), Some(class)) => length.min(class.cell()).get() as u32,
             _ => LOOK_UP,
         };
+        let reciprocal = match (class, interior) {
+            (Some(class), _) => class.reciprocal(),
+            (None, Interior::Anywhere) => 0,
+            (None, Interior::FirstPage) => ((1 << 32) / FIRST_PAGE.get()) as u32,
+        };
         for block in &self.blocks[blocks.clone()] {
-            block.reciprocal.store(class.map_or(0, Class::reciprocal), Relaxed);
+            block.reciprocal.store(reciprocal, Relaxed);
             block.scan.store(scan, Relaxed);
             block.cell.store(class.map_or(0, |class| class.cell().get() as u16), Relaxed);
             block.kind.store(kind.0, Relaxed);
             block.slab.store(id.0, Relaxed);
         }
         id
+    }
+
+    /// Adds to a large object's slab the committed free blocks that follow it.
+    pub(super) fn extend_slab(&self, id: SlabId, blocks: Range<usize>) {
+        let first = &self.blocks[id.index()];
+        for block in &self.blocks[blocks.clone()] {
+            block.reciprocal.store(first.reciprocal.load(Relaxed), Relaxed);
+            block.scan.store(first.scan.load(Relaxed), Relaxed);
+            block.cell.store(0, Relaxed);
+            block.kind.store(first.kind.load(Relaxed), Relaxed);
+            block.slab.store(id.0, Relaxed);
+        }
+        self.slab(id).blocks.store((blocks.end - id.index()) as u32, Relaxed);
     }
 
     /// Forgets a slab that has no allocated cell, and returns its blocks.

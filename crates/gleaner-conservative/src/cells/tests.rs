@@ -23,23 +23,27 @@ fn new_cache() -> &'static Cache {
 
 fn allocate(cells: &Cells, cache: &'static Cache, kind: Kind, size: Bytes) -> Option<Addr> {
     let Some(class) = Class::of(size) else {
-        return cells.slabs().new_large(kind, size.round_up(GRANULE), size.round_up(BLOCK), GRANULE);
+        let (size, room) = (size.round_up(GRANULE), size.round_up(BLOCK));
+        let large = Large { kind, size, room, alignment: GRANULE, interior: Interior::Anywhere };
+        return Some(cells.add_large(&large, cells.slabs().reserve(&large)?));
     };
     loop {
         if let Some(object) = cache.take(cells, kind, class) {
             return Some(object);
         }
-        cells.slabs().refill(cache, kind, class, true)?;
+        if let Refilled::Shared(object) = cells.slabs().refill(cache, kind, class, true)? {
+            return Some(object);
+        }
     }
 }
 
 fn collect(cells: &Cells, live: impl IntoIterator<Item = Addr>) -> sweep::Swept {
     let slabs = cells.slabs();
-    slabs.condemn(|_| {});
+    slabs.condemn(true, |_| {});
     for object in live {
         cells.space.unreached.clear_range::<false>(cells.object_at(object).unwrap().bits());
     }
-    slabs.sweep(Bytes::ZERO, false, &Tuning::USUAL)
+    slabs.sweep(Bytes::ZERO, None, false, &Tuning::USUAL)
 }
 
 fn bytes_of<'a>(start: Addr, size: Bytes) -> &'a mut [u8] {
@@ -100,7 +104,34 @@ fn uncollectable_objects_are_roots_and_survive() {
     let (cells, cache) = (cells_with(Bytes::mib(1)), new_cache());
     let object = allocate(&cells, cache, Kind::UNCOLLECTABLE, Bytes::new(32)).unwrap();
     let mut roots = Vec::new();
-    cells.slabs().condemn(|root| roots.push(root.start));
-    cells.slabs().sweep(Bytes::ZERO, false, &Tuning::USUAL);
+    cells.slabs().condemn(true, |root| roots.push(root.start));
+    cells.slabs().sweep(Bytes::ZERO, None, false, &Tuning::USUAL);
     assert!(roots == [object] && cells.object_at(object).is_some());
+}
+
+#[test]
+fn many_caches_share_slabs_until_one_has_asked_for_a_slabs_worth() {
+    let (cells, size) = (cells_with(Bytes::mib(4)), Bytes::new(64));
+    let caches = [(); 100].map(|()| new_cache());
+    caches.iter().for_each(|cache| _ = allocate(&cells, cache, Kind::NORMAL, size).unwrap());
+    assert_eq!(cells.usage(None).in_slabs, BLOCK * 3);
+    let has_own_run = || caches[99].take(&cells, Kind::NORMAL, Class::of(size).unwrap()).is_some();
+    assert!(!has_own_run());
+    (0..BLOCK.get() / size.get()).for_each(|_| _ = allocate(&cells, caches[99], Kind::NORMAL, size).unwrap());
+    assert!(has_own_run());
+}
+
+#[test]
+fn a_collection_takes_the_slabs_of_all_but_busy_runs_and_spares_the_cell_in_hand() {
+    let (cells, class) = (cells_with(Bytes::mib(1)), Class::of(GRANULE).unwrap());
+    let [idle, busy] = [(); 2].map(|()| new_cache());
+    let first = [idle, busy].map(|cache| allocate(&cells, cache, Kind::NORMAL, GRANULE).unwrap());
+    busy.run(Kind::NORMAL, class).unwrap().while_busy(|| collect(&cells, [first[0] + GRANULE]));
+    assert_eq!(idle.bump(Kind::NORMAL, class, GRANULE), None);
+    assert!(
+        cells.object_at(first[0] + GRANULE).is_some() && cells.object_at(first[0] + GRANULE * 2).is_none()
+    );
+    assert_eq!(busy.bump(Kind::NORMAL, class, GRANULE), Some(first[1] + GRANULE));
+    collect(&cells, []);
+    assert_eq!(cells.usage(None).in_slabs, Bytes::ZERO);
 }

@@ -6,7 +6,7 @@
 //! | `stop` | stopping | held | Stops the other threads by signal, at any instruction. |
 //! | `mark_roots` | stopped | held | Makes every object unreached, and pushes the roots. |
 //! | `trace` | stopped | held | Marks. The program may abandon the collection here. |
-//! | `finish` | stopped | held | Clears short links. |
+//! | `finish` | stopped | held | Marks what the program has pushed since, and clears short links. |
 //! | `restart` | restarting | held | Lets the threads go. |
 //! | `finalize` | running | held | Queues finalizers, keeps what they need, and clears long links. |
 //! | `reclaim` | running | held | Frees what is still unreached, and sizes the heap. |
@@ -24,10 +24,10 @@ use gleaner_core::trace::RootTimes;
 use gleaner_core::world::StackTop;
 use gleaner_core::{fatal, os};
 
-use super::{Collector, Locked};
-use crate::cells::{Slabs, set_padding};
+use super::{Collector, Locked, Stage};
+use crate::cells::{Slabs, Tally, set_padding};
 use crate::host::Notice;
-use crate::mark::Marker;
+use crate::mark::{Marker, Markers};
 use crate::tuning::Tuning;
 use crate::weak::{Finalizers, Strength};
 
@@ -36,7 +36,12 @@ type Stop<'a> = &'a mut dyn FnMut() -> bool;
 
 impl Locked {
     /// Returns false if collection is disabled or under way, or `stop` returned true. Nothing is lost then.
+    #[inline(always)]
     pub(crate) fn collect(&self, cause: Cause, stop: Stop<'_>) -> bool {
+        os::on_clean_stack(|| self.try_to_collect(cause, stop))
+    }
+
+    fn try_to_collect(&self, cause: Cause, stop: Stop<'_>) -> bool {
         self.collector.thread();
         let tuning = self.collector.host.tuning();
         let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
@@ -52,7 +57,7 @@ impl Locked {
         if self.busy.replace(true) {
             return None;
         }
-        self.collector.cells.slabs().retire(&thread.cache);
+        os::on_clean_stack(|| self.collector.cells.slabs().retire(&thread.cache));
         os::wipe_stack();
         let outcome = os::with_registers_on_stack(|top| {
             let blocked_at = thread.stoppable.top();
@@ -62,6 +67,7 @@ impl Locked {
             outcome
         });
         os::wipe_stack();
+        os::wipe_wide_registers();
         self.busy.set(false);
         Some(outcome)
     }
@@ -73,6 +79,8 @@ struct Cycle<'a> {
     collector: &'static Collector,
     tuning: Tuning,
     report: Collection,
+    /// What was unreached before finalizers revived some of it, if they did.
+    unreachable: Option<Tally>,
     /// When the pause began, and when time was last charged to a phase.
     stopped_at: Instant,
     clock: Instant,
@@ -84,6 +92,8 @@ impl<'a> Cycle<'a> {
             let slabs = self.stop();
             self.mark_roots(&slabs);
             let is_complete = self.trace(stop);
+            // Before `finish`, because the program may push roots when it hears this.
+            self.collector.observers.restarting(&self.report);
             if is_complete {
                 self.finish();
             }
@@ -105,11 +115,15 @@ impl<'a> Cycle<'a> {
     fn begin(parts: &'a Locked, cause: Cause, tuning: Tuning) -> Self {
         let collector = parts.collector;
         set_padding(tuning.interior_pointers);
+        parts.stage.set(Stage::Early);
         let report = collector.observers.start(Kind::Full, cause);
         let work = collector.cells.slabs().expected_work();
-        parts.markers.borrow_mut().prepare(work, collector.cells.kinds.has_procs());
+        if parts.markers.borrow_mut().are_too_few(work, collector.cells.kinds.has_procs()) {
+            parts.hiring(Markers::hire);
+        }
+        parts.markers.borrow_mut().prepare();
         let now = Instant::now();
-        Self { parts, collector, tuning, report, stopped_at: now, clock: now }
+        Self { parts, collector, tuning, report, unreachable: None, stopped_at: now, clock: now }
     }
 
     fn stop(&mut self) -> Slabs<'static> {
@@ -126,14 +140,18 @@ impl<'a> Cycle<'a> {
 
     fn mark_roots(&mut self, slabs: &Slabs<'_>) {
         let (parts, Collector { cells, host, observers, .. }) = (self.parts, self.collector);
-        observers.enter(Phase::Mark);
+        slabs.start_blacklist();
         let mut markers = parts.markers.borrow_mut();
         markers.begin(Marker::new(cells, *host, self.tuning.interior_pointers));
-        slabs.condemn(|object| {
+        // A cell that a run leaves behind would be reported as a leak.
+        slabs.condemn(!self.tuning.find_leaks, |object| {
             markers.root_bytes += object.size;
             markers.push_contents(object);
         });
+        markers.take_deferred();
         drop(markers);
+        parts.stage.set(Stage::Roots);
+        observers.enter(Phase::Mark);
         self.time_roots(RootKind::Globals, || parts.push_static_roots());
         self.time_roots(RootKind::Finalizers, || parts.push_table_roots());
         self.time_roots(RootKind::Threads, || host.push_roots());
@@ -152,15 +170,19 @@ impl<'a> Cycle<'a> {
     }
 
     fn trace(&mut self, stop: Stop<'_>) -> bool {
+        self.parts.stage.set(Stage::Late);
         self.collector.is_tracing.store(true, Relaxed);
         let is_complete = !stop() && self.parts.markers.borrow_mut().trace(stop);
         self.collector.is_tracing.store(false, Relaxed);
+        // Marking leaves the addresses of objects deeper down than any other phase.
+        os::wipe_stack();
         self.report.kind = if is_complete { Kind::Full } else { Kind::Abandoned };
         self.report.phases.charge(Phase::Mark, &mut self.clock);
         is_complete
     }
 
     fn finish(&mut self) {
+        self.parts.markers.borrow_mut().trace_alone();
         // Before the restart, so that even a thread that reads a link without the lock revives nothing.
         self.parts.links().clear_dead(Strength::Short, &self.collector.cells.space);
         self.collector.collections.fetch_add(1, Relaxed);
@@ -172,7 +194,6 @@ impl<'a> Cycle<'a> {
     }
 
     fn restart(&mut self) {
-        self.collector.observers.restarting(&self.report);
         self.parts.restart_world(true);
         self.report.pause = self.stopped_at.elapsed();
     }
@@ -181,8 +202,16 @@ impl<'a> Cycle<'a> {
         let (parts, Collector { cells, host, observers, .. }) = (self.parts, self.collector);
         self.clock = Instant::now();
         observers.enter(Phase::Reclaim);
-        Finalizers::queue_unreached(&parts.finalizers, &parts.markers, &cells.space, *host);
-        parts.publish_due_finalizers();
+        parts.markers.borrow_mut().trace_alone();
+        let unreached = parts.finalizers.borrow_mut().find_unreached(&cells.space);
+        if !unreached.is_empty() {
+            self.unreachable = Some(slabs.unreached());
+            Finalizers::resolve(&parts.finalizers, unreached, &parts.markers, &cells.space, *host);
+            os::wipe_stack();
+        }
+        self.collector.old_finalizers.store(parts.finalizers.borrow_mut().start_cycle(), Relaxed);
+        parts.publish_finalizers();
+        parts.stage.set(Stage::Idle);
         self.report.markers = parts.markers.borrow_mut().end();
         slabs.disclaim();
         parts.links().clear_dead(Strength::Long, &cells.space);
@@ -192,7 +221,7 @@ impl<'a> Cycle<'a> {
     fn reclaim(&mut self, slabs: &Slabs<'_>) {
         self.collector.host.notice(Notice::Sweeping);
         let roots = self.parts.markers.borrow().root_bytes;
-        let swept = slabs.sweep(roots, self.report.cause == Cause::Limit, &self.tuning);
+        let swept = slabs.sweep(roots, self.unreachable, self.report.cause == Cause::Limit, &self.tuning);
         self.set_sizes(swept.kept + swept.freed, swept.kept);
         self.parts.announce_size();
         self.report.phases.charge(Phase::Reclaim, &mut self.clock);
@@ -200,6 +229,7 @@ impl<'a> Cycle<'a> {
 
     /// Takes the place of `finalize` and `reclaim` after an incomplete trace.
     fn abandon(&mut self, slabs: &Slabs<'_>) {
+        self.parts.stage.set(Stage::Idle);
         self.report.markers = self.parts.markers.borrow_mut().end();
         slabs.reach_everything();
         self.set_sizes(slabs.in_slabs(), slabs.in_slabs());

@@ -1,15 +1,13 @@
 //! Pushing roots and setting marks, for a collection and for the program, and the `verify` option.
 
-use std::cell::RefMut;
-
 use gleaner_core::fatal;
 use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::sync::Ordering::Relaxed;
 
-use super::{Collector, Locked};
+use super::{Collector, Locked, Stage};
 use crate::kind::Kind;
 use crate::lock;
-use crate::mark::Markers;
+use crate::mark::deferred::{self, Root};
 use crate::roots::{StaticRoots, ThreadRoots};
 use crate::tuning::Tuning;
 
@@ -17,60 +15,75 @@ use crate::tuning::Tuning;
 pub(super) const OTHER_ROOTS: &str = "roots that the program pushes";
 
 impl Collector {
+    /// Whether the caller is a mark procedure on a helper, which must not wait for the lock.
+    fn is_helper(&self) -> bool {
+        // Relaxed: a helper was woken after the flag was set.
+        self.is_tracing.load(Relaxed) && !lock::COLLECTOR.is_held_here()
+    }
+
+    fn stage(&'static self) -> Stage {
+        if self.is_helper() { Stage::Late } else { self.lock().stage.get() }
+    }
+
     /// # Safety
     /// As for `Heap::set_marked`.
-    pub(crate) unsafe fn set_marked(&self, address: Addr, marked: bool) {
+    pub(crate) unsafe fn set_marked(&'static self, address: Addr, marked: bool) {
         let space = &self.cells.space;
         let Some(object) = space.object_at(address) else { return };
-        // Relaxed: a helper was woken after the flag was set.
-        let is_helper = self.is_tracing.load(Relaxed) && !lock::COLLECTOR.is_held_here();
-        match (marked, is_helper) {
+        if marked && lock::COLLECTOR.is_held_here() && self.stage() == Stage::Early {
+            // SAFETY: it is not a range.
+            return unsafe { deferred::push(Root::Marked(address)) };
+        }
+        match (marked, self.is_helper()) {
             (true, false) => space.unreached.clear_range::<true>(object.bits()),
             (false, false) => space.unreached.set_range::<true>(object.bits()),
             (true, true) => space.helped.set_range::<true>(object.bits()),
             (false, true) => space.helped.clear_range::<true>(object.bits()),
         }
     }
+
+    /// # Safety
+    /// `span` must stay readable until the collection ends.
+    pub(crate) unsafe fn push_range(&'static self, span: Span) {
+        match self.stage() {
+            // SAFETY: the trace ends before the collection does.
+            Stage::Roots if span.start < span.end => unsafe {
+                self.lock().markers.borrow_mut().push_later(span)
+            },
+            // SAFETY: the caller vouches for it for just as long as this asks.
+            Stage::Early | Stage::Late => unsafe { deferred::push(Root::Range(span)) },
+            _ => {}
+        }
+    }
+
+    /// # Safety
+    /// `span` must be readable.
+    pub(crate) unsafe fn push_stack_range(&'static self, span: Span) {
+        match self.stage() {
+            // SAFETY: it is read only during this call.
+            Stage::Roots if span.start < span.end => unsafe {
+                self.lock().markers.borrow_mut().push_now(span)
+            },
+            // SAFETY: its words are copied during this call.
+            Stage::Early | Stage::Late => unsafe { deferred::push_words(span, self.cells.bounds()) },
+            _ => {}
+        }
+    }
 }
 
 impl Locked {
-    /// The trace, if one is under way.
-    fn trace(&self) -> Option<RefMut<'_, Markers>> {
-        let Ok(markers) = self.markers.try_borrow_mut() else {
-            let host = self.collector.host;
-            host.abort(format_args!("a mark procedure or stop function pushed roots: use GC_MARK_AND_PUSH"));
-        };
-        markers.is_under_way().then_some(markers)
-    }
-
-    /// During a collection, has `span` scanned as static data is.
-    ///
-    /// # Safety
-    /// It must stay readable until the collection ends.
-    pub unsafe fn push_range(&self, span: Span) {
-        if let Some(mut trace) = self.trace().filter(|_| span.start < span.end) {
-            // SAFETY: the trace ends before the collection does.
-            unsafe { trace.push_later(span) }
-        }
-    }
-
-    /// During a collection, scans `span` at once, as a stack.
-    ///
-    /// # Safety
-    /// It must be readable.
-    pub unsafe fn push_stack_range(&self, span: Span) {
-        if let Some(mut trace) = self.trace().filter(|_| span.start < span.end) {
-            // SAFETY: it is read only during this call.
-            unsafe { trace.push_now(span) }
-        }
-    }
-
-    /// During a collection, while the world is stopped, scans the roots of every thread.
+    /// While a collection takes roots, scans those of every thread.
     pub fn push_stacks(&self) {
-        let (threads, statics) = (self.threads.borrow(), self.statics.borrow());
-        let Some(mut trace) = self.trace().filter(|_| threads.are_stopped) else { return };
-        let thread_locals = self.thread_locals.borrow().clone();
-        let roots = ThreadRoots { cells: self.collector.cells, statics: &statics, thread_locals };
+        if self.stage.get() != Stage::Roots {
+            return;
+        }
+        // The program's corrector of stack pointers may push roots while the markers are borrowed.
+        self.stage.set(Stage::Late);
+        let (threads, statics, mut trace) =
+            (self.threads.borrow(), self.statics.borrow(), self.markers.borrow_mut());
+        let Collector { cells, host, .. } = *self.collector;
+        let roots =
+            ThreadRoots { cells, statics: &statics, thread_locals: &self.thread_locals.borrow(), host };
         for thread in threads.members() {
             trace.name_roots(format_args!("stack of thread {}", thread.stoppable.kernel_id()));
             roots.push(thread, &mut trace);
@@ -78,10 +91,12 @@ impl Locked {
         trace.name_roots(format_args!("values of threads that have ended"));
         threads.exit_values().for_each(|value| trace.mark(value));
         trace.name_roots(format_args!("{OTHER_ROOTS}"));
+        self.stage.set(Stage::Roots);
     }
 
     /// Lists the libraries' data. They must then stay loaded until marking ends.
     pub(super) fn list_segments(&self, tuning: &Tuning) {
+        self.thread_locals.borrow_mut().list();
         StaticRoots::list_segments(&self.statics, |library, segment| {
             tuning.scan_libraries && self.collector.host.wants_segment(library, segment)
         });

@@ -4,11 +4,13 @@ use std::ffi::c_int;
 
 use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::os::{self, ThreadId};
+use gleaner_core::sync::Ordering::Relaxed;
 
 use super::{Collector, Locked};
 use crate::cells::set_padding;
 use crate::host::Notice;
 use crate::lock::Guard;
+use crate::mark::Markers;
 use crate::threads::Thread;
 
 /// The capacity before the first collection.
@@ -30,8 +32,11 @@ impl Collector {
     #[cold]
     fn join(&'static self) -> &'static Thread {
         let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
-        let own_stack = os::own_stack().unwrap_or(Span::EMPTY);
-        self.lock().admit(own_stack)
+        let collector = self.lock();
+        let thread = collector.admit();
+        collector.find_own_stack();
+        collector.announce_size();
+        thread
     }
 }
 
@@ -48,29 +53,42 @@ impl Locked {
         }
         set_padding(host.tuning().interior_pointers);
         self.markers.borrow_mut().count = settings.workers.or(setup.markers);
-        self.thread_locals.replace(os::static_thread_locals());
         self.signal.set(Some(setup.signal));
         cells.slabs().resize(|sizing, _| {
             if let Some(limit) = settings.heap {
                 sizing.set_limit(Some(limit));
                 sizing.expand(limit.saturating_sub(sizing.capacity()));
             }
+            setup.patience.inspect(|&collections| sizing.set_patience(collections));
             sizing.grow_to(FIRST_CAPACITY);
         });
         setup.signal
     }
 
-    fn admit(&self, own_stack: Span) -> &'static Thread {
+    fn admit(&self) -> &'static Thread {
         let Collector { cells, host, .. } = self.collector;
         let bottom = self.signal.get().is_none().then(|| host.first_stack_bottom());
         let signal = self.signal.get().unwrap_or_else(|| self.start());
-        let admitted = self.threads.borrow_mut().admit(cells, own_stack, bottom);
+        let admitted = self.threads.borrow_mut().admit(cells, bottom);
         let thread = admitted.unwrap_or_else(|error| {
             host.abort(format_args!("cannot add a thread: {error}. Raise the address-space limit."))
         });
         os::unblock_signal(signal);
-        self.announce_size();
         thread
+    }
+
+    /// The stack that the calling thread was born with.
+    ///
+    /// The C library calls `malloc` to answer, which may be the collector's and make the thread join. The
+    /// lock holds off collections until its stack is known.
+    pub fn find_own_stack(&self) -> Option<Span> {
+        if self.is_finding_stack.replace(true) {
+            return None;
+        }
+        let stack = os::own_stack();
+        self.is_finding_stack.set(false);
+        Thread::current().zip(stack).inspect(|(thread, stack)| thread.set_own_stack(*stack));
+        stack
     }
 
     /// Joins on purpose, with the cold end of the stack if it is known. Returns false if it had already.
@@ -95,6 +113,15 @@ impl Locked {
         }
     }
 
+    /// Notes that the calling thread's own function is over. It gives back its slabs and no longer counts as
+    /// registered, but stays a member for its key destructors.
+    pub fn finish_thread(&self) {
+        if let Some(me) = Thread::current() {
+            me.info().is_announced.set(false);
+            self.collector.cells.slabs().retire(&me.cache);
+        }
+    }
+
     /// Keeps alive what the calling thread is about to return, if it can be joined.
     pub fn keep_exit_value(&self, value: Addr) {
         if self.collector.cells.space.block_at(value).is_some() && !os::is_detached() {
@@ -110,12 +137,20 @@ impl Locked {
 
     /// Has helpers stand by from now on, unless there is to be one marker.
     pub fn start_markers(&self) {
-        if self.busy.get() {
-            return;
+        if !self.busy.get() && !self.markers.borrow().are_standing() {
+            let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
+            self.collector.host.notice(Notice::Helpers(self.hiring(Markers::stand_by)));
         }
-        let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
-        let helpers = self.markers.try_borrow_mut().ok().and_then(|mut markers| markers.stand_by());
-        helpers.inspect(|&helpers| self.collector.host.notice(Notice::Helpers(helpers)));
+    }
+
+    /// Runs `hire`, which starts threads. Every allocation meanwhile takes the slow path, where the host can
+    /// tell that it is the C library's.
+    pub(super) fn hiring<T>(&self, hire: impl FnOnce(&mut Markers) -> T) -> T {
+        Thread::current().inspect(|me| self.collector.cells.slabs().retire(&me.cache));
+        self.collector.is_hiring.store(true, Relaxed);
+        let result = hire(&mut self.markers.borrow_mut());
+        self.collector.is_hiring.store(false, Relaxed);
+        result
     }
 
     /// Holds both locks until [`after_fork`](Self::after_fork), so that the child finds nothing half done.

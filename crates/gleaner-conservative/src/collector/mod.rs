@@ -8,7 +8,7 @@ mod world;
 
 use std::cell::{Cell, RefCell, RefMut};
 use std::ffi::c_int;
-use std::ops::{Deref, Range};
+use std::ops::Deref;
 
 use gleaner_core::memory::{Addr, Bytes};
 use gleaner_core::observe::{Listeners, Observers, Statistics};
@@ -18,9 +18,10 @@ use gleaner_core::sync::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed, 
 
 use crate::cells::{Cells, Object};
 use crate::host::{Host, Notice};
-use crate::lock::{Guard, UnderLock, lock};
+use crate::lock::{COLLECTOR, Guard, UnderLock, lock};
+use crate::map::NoMemory;
 use crate::mark::Markers;
-use crate::roots::StaticRoots;
+use crate::roots::{StaticRoots, ThreadLocals};
 use crate::threads::Threads;
 use crate::weak::{Finalizer, Finalizers, Links};
 
@@ -29,9 +30,12 @@ pub(crate) struct Collector {
     pub(crate) host: &'static dyn Host,
     pub(crate) options: Options,
     observers: Observers,
-    /// Relaxed, both: they are hints outside the lock.
+    /// Relaxed, these five: they are hints outside the lock.
     collections: AtomicUsize,
     finalizers_due: AtomicBool,
+    finalizers_added: AtomicUsize,
+    old_finalizers: AtomicUsize,
+    is_hiring: AtomicBool,
     /// Helpers may be marking.
     is_tracing: AtomicBool,
     /// Counts the times that a thread was let out of a suspension, to be slept on.
@@ -50,9 +54,26 @@ pub struct Parts {
     links: RefCell<Links>,
     /// The signal that stops threads, once the first has joined.
     signal: Cell<Option<c_int>>,
-    thread_locals: RefCell<Range<isize>>,
+    thread_locals: RefCell<ThreadLocals>,
     /// A collection or a stop of the world is under way, so no other may start.
     busy: Cell<bool>,
+    stage: Cell<Stage>,
+    /// The C library is being asked for the calling thread's stack.
+    is_finding_stack: Cell<bool>,
+}
+
+/// How far a collection has come, which decides what becomes of the roots that the program pushes.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Stage {
+    /// None is under way, or it is too late for roots.
+    #[default]
+    Idle,
+    /// Objects have yet to be made unreached.
+    Early,
+    /// The markers take roots.
+    Roots,
+    /// The trace has begun.
+    Late,
 }
 
 /// The collector with its lock held.
@@ -78,6 +99,9 @@ impl Collector {
             options,
             collections: AtomicUsize::new(0),
             finalizers_due: AtomicBool::new(false),
+            finalizers_added: AtomicUsize::new(0),
+            old_finalizers: AtomicUsize::new(0),
+            is_hiring: AtomicBool::new(false),
             is_tracing: AtomicBool::new(false),
             resumptions: AtomicU32::new(0),
             parts: Padded::default(),
@@ -92,6 +116,22 @@ impl Collector {
     /// How many collections have finished marking.
     pub(crate) fn collections(&self) -> usize {
         self.collections.load(Relaxed)
+    }
+
+    /// How many more objects have finalizers than after the last collection.
+    #[inline]
+    pub(crate) fn finalizers_added(&self) -> usize {
+        self.finalizers_added.load(Relaxed)
+    }
+
+    /// How many had them then.
+    pub(crate) fn old_finalizers(&self) -> usize {
+        self.old_finalizers.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn is_hiring_here(&self) -> bool {
+        self.is_hiring.load(Relaxed) && COLLECTOR.is_held_here()
     }
 
     #[inline]
@@ -144,11 +184,17 @@ impl Locked {
     ///
     /// # Safety
     /// It must be safe to call on any of the program's threads, once the object is unreachable.
-    pub unsafe fn set_finalizer(&self, object: Object, finalizer: Option<Finalizer>) -> Option<Finalizer> {
+    pub unsafe fn set_finalizer(
+        &self,
+        object: Object,
+        finalizer: Option<Finalizer>,
+    ) -> Result<Option<Finalizer>, NoMemory> {
         if finalizer.is_some() {
             self.collector.cells.annotate(object);
         }
-        self.finalizers.borrow_mut().set(object.start, finalizer)
+        let old = self.finalizers.borrow_mut().set(object.start, finalizer);
+        self.publish_finalizers();
+        old
     }
 
     /// Visits each object whose finalizer is not yet due.
@@ -159,12 +205,12 @@ impl Locked {
     /// Makes every finalizer due, reachable or not, and says whether there were any.
     pub fn make_all_finalizers_due(&self) -> bool {
         self.finalizers.borrow_mut().make_all_due();
-        self.publish_due_finalizers()
+        self.publish_finalizers()
     }
 
     pub(crate) fn take_due_finalizer(&self) -> Option<Finalizer> {
         let next = self.finalizers.borrow_mut().take_due();
-        self.publish_due_finalizers();
+        self.publish_finalizers();
         next
     }
 
@@ -173,15 +219,17 @@ impl Locked {
         !std::mem::replace(&mut self.finalizers.borrow_mut().announced, true)
     }
 
-    fn publish_due_finalizers(&self) -> bool {
-        let any = self.finalizers.borrow().any_due();
-        self.collector.finalizers_due.store(any, Relaxed);
-        any
+    fn publish_finalizers(&self) -> bool {
+        let finalizers = self.finalizers.borrow();
+        self.collector.finalizers_added.store(finalizers.added(), Relaxed);
+        self.collector.finalizers_due.store(finalizers.any_due(), Relaxed);
+        finalizers.any_due()
     }
 
     /// Removes from every table an object that the program is freeing.
     pub(crate) fn forget(&self, object: Object) {
         self.finalizers.borrow_mut().cancel(object.start);
+        self.publish_finalizers();
         self.collector.host.notice(Notice::Freeing(object.start));
     }
 }

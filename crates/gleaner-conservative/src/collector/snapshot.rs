@@ -12,7 +12,7 @@ use gleaner_core::observe::{Graph, Occasion, write_snapshot, write_snapshot_to};
 use gleaner_core::os;
 
 use super::marks::OTHER_ROOTS;
-use super::{Collector, Locked};
+use super::{Collector, Locked, Stage};
 use crate::kind::{Kind, MOST_KINDS};
 use crate::mark::Marker;
 
@@ -105,7 +105,9 @@ impl Locked {
         name("finalizers and toggle references");
         self.push_table_roots();
         name(OTHER_ROOTS);
+        self.stage.set(Stage::Roots);
         self.collector.host.push_roots();
+        self.stage.set(Stage::Idle);
         self.markers.borrow_mut().end_diversion()
     }
 }

@@ -1,11 +1,18 @@
 //! Allocation, from the bump of a cursor to the point at which the heap has no room.
+//!
+//! One stale address in a frame of ours can keep a whole structure alive for good. So the functions that
+//! programs call hold no address, and all that takes a lock runs on a clean stack.
 
 use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::observe::Cause;
+use gleaner_core::os;
 use gleaner_core::sync::{AtomicUsize, Ordering::Relaxed};
 
 use super::Heap;
-use crate::cells::{BLOCK, CLEARED_INLINE, Class, GRANULE, LARGEST_TINY, last_byte, padded};
+use crate::cells::{
+    BLOCK, CLEARED_INLINE, Cache, Class, GRANULE, Interior, LARGEST_TINY, Large, Refilled, Slabs, last_byte,
+    padded,
+};
 use crate::kind::Kind;
 use crate::threads::Thread;
 
@@ -24,44 +31,67 @@ pub fn allocate_quickly(kind: Kind, size: Bytes) -> Option<Addr> {
 
 impl Heap {
     /// A new object, or `None` if there is no room even after a collection. It may run finalizers.
-    #[inline]
+    #[inline(always)]
     pub fn allocate(&'static self, kind: Kind, size: Bytes) -> Option<Addr> {
-        self.allocate_exactly(kind, padded(kind, size))
+        self.allocate_exactly(kind, padded(kind, size), Interior::Anywhere)
     }
 
-    /// Like [`allocate`](Self::allocate), with no room for a pointer just past the end.
-    #[inline]
-    pub fn allocate_exactly(&'static self, kind: Kind, size: Bytes) -> Option<Addr> {
-        match Class::of(size) {
-            Some(class) => self.allocate_cell(kind, class),
-            None => self.allocate_large(kind, size, Bytes::ZERO, GRANULE),
-        }
+    /// Like [`allocate`](Self::allocate), with no room for a pointer just past the end, and with a choice of
+    /// the pointers that keep a large object alive.
+    #[inline(always)]
+    pub fn allocate_exactly(&'static self, kind: Kind, size: Bytes, interior: Interior) -> Option<Addr> {
+        self.take_own_cell(kind, size).or_else(|| {
+            os::on_clean_stack(move || match Class::of(size) {
+                Some(class) => self.allocate_cell(kind, class),
+                None => self.allocate_large(kind, size, Bytes::ZERO, GRANULE, interior),
+            })
+        })
+    }
+
+    #[inline(never)]
+    fn take_own_cell(&self, kind: Kind, size: Bytes) -> Option<Addr> {
+        self.unstressed_thread()?.cache.take(self.cells, kind, Class::of(size)?)
     }
 
     /// Like [`allocate`](Self::allocate), at a multiple of `alignment`, which is a power of two.
     pub fn allocate_aligned(&'static self, kind: Kind, size: Bytes, alignment: Bytes) -> Option<Addr> {
         let size = padded(kind, size);
         match Class::aligned(size, alignment) {
-            Some(class) => self.allocate_cell(kind, class),
-            None => self.allocate_large(kind, size, Bytes::ZERO, alignment),
+            Some(class) => self.allocate_exactly(kind, class.cell(), Interior::Anywhere),
+            None => os::on_clean_stack(|| {
+                self.allocate_large(kind, size, Bytes::ZERO, alignment, Interior::Anywhere)
+            }),
         }
     }
 
     /// Stores in `head` a list of one or more cells of at least `cell` bytes, or null.
+    #[inline]
     pub fn allocate_list(&'static self, kind: Kind, cell: Bytes, head: &AtomicUsize) {
-        if let Some(class) = Class::of(cell) {
-            self.stress();
-            while !self.thread().cache.take_list(self.cells, kind, class, head) {
-                if self.refill(kind, class).is_none() {
-                    return head.store(0, Relaxed);
-                }
-            }
-        } else {
-            let object = self.allocate_exactly(kind, cell);
-            // SAFETY: the object is new, and longer than a word.
-            object.inspect(|object| unsafe { object.as_ptr::<usize>().write(0) });
-            head.store(object.map_or(0, Addr::bits), Relaxed);
+        let slowly = || os::on_clean_stack(move || self.allocate_list_slowly(kind, cell, head));
+        if self.take_own_list(kind, cell, head).or_else(slowly).is_none() {
+            head.store(0, Relaxed);
         }
+    }
+
+    #[inline(never)]
+    fn take_own_list(&self, kind: Kind, cell: Bytes, head: &AtomicUsize) -> Option<()> {
+        self.unstressed_thread()?.cache.take_list(self.cells, kind, Class::of(cell)?, head)
+    }
+
+    fn allocate_list_slowly(&'static self, kind: Kind, cell: Bytes, head: &AtomicUsize) -> Option<()> {
+        let Some(class) = Class::of(cell) else {
+            let object = self.allocate_large(kind, cell, Bytes::ZERO, GRANULE, Interior::Anywhere)?;
+            // SAFETY: the object is new, and longer than a word.
+            unsafe { object.as_ptr::<usize>().write(0) };
+            head.store(object.bits(), Relaxed);
+            return Some(());
+        };
+        self.take_or_refill(
+            kind,
+            class,
+            |cache| cache.take_list(self.cells, kind, class, head),
+            |slabs, cache, lenient| slabs.refill_list(cache, kind, class, lenient, head),
+        )
     }
 
     /// The size of the cell for a request, unless it is a large object.
@@ -71,39 +101,55 @@ impl Heap {
 
     /// The cells of one kind and size that the calling thread will hand out next.
     pub fn next_cells(kind: Kind, cell: Bytes) -> Option<Span> {
-        Some(Thread::current()?.cache.unused(kind, Class::of(cell)?))
+        Thread::current()?.cache.unused(kind, Class::of(cell)?)
     }
 
-    #[inline]
     fn allocate_cell(&'static self, kind: Kind, class: Class) -> Option<Addr> {
+        self.take_or_refill(
+            kind,
+            class,
+            |cache| cache.take(self.cells, kind, class),
+            |slabs, cache, lenient| slabs.refill(cache, kind, class, lenient),
+        )
+    }
+
+    /// Takes from the calling thread's run, which is refilled as often as it is found empty.
+    #[inline(always)]
+    fn take_or_refill<T>(
+        &'static self,
+        kind: Kind,
+        class: Class,
+        take: impl Fn(&Cache) -> Option<T>,
+        refill: impl Fn(&Slabs<'_>, &'static Cache, bool) -> Option<Refilled<T>>,
+    ) -> Option<T> {
         self.stress();
         loop {
-            if let Some(object) = self.thread().cache.take(self.cells, kind, class) {
-                return Some(object);
+            let cache = &self.thread().cache;
+            // In a frame of its own, which is wiped before a collection.
+            if let Some(taken) = os::in_own_frame(|| take(cache)) {
+                return Some(taken);
             }
-            self.refill(kind, class)?;
+            if !cache.rewind(self.cells, kind, class) {
+                // A cell that waits for the next collection would be reported as a leak.
+                let lenient = !self.collector.host.tuning().find_leaks;
+                let size = BLOCK * class.blocks();
+                if let Refilled::Shared(taken) =
+                    self.obtain(size, |slabs, cache| refill(slabs, cache, lenient))?
+                {
+                    return Some(taken);
+                }
+            }
         }
-    }
-
-    /// Gives the calling thread's run a slab with free cells.
-    #[cold]
-    fn refill(&'static self, kind: Kind, class: Class) -> Option<()> {
-        if self.thread().cache.rewind(self.cells, kind, class) {
-            return Some(());
-        }
-        // A cell that waits for the next collection would be reported as a leak.
-        let lenient = !self.collector.host.tuning().find_leaks;
-        self.obtain(BLOCK * class.blocks(), &mut |slabs, cache| slabs.refill(cache, kind, class, lenient))
     }
 
     /// An object in blocks of its own, with up to `spare` bytes more for it to grow into.
-    #[cold]
     pub(super) fn allocate_large(
         &'static self,
         kind: Kind,
         size: Bytes,
         spare: Bytes,
         alignment: Bytes,
+        interior: Interior,
     ) -> Option<Addr> {
         if size > self.largest_object || alignment > self.largest_object {
             return None;
@@ -116,7 +162,15 @@ impl Heap {
             slabs.sizing().allows(slabs.in_slabs() + room)
         };
         let room = if ample > least && allows(ample) { ample } else { least };
-        self.obtain(room, &mut |slabs, _| slabs.new_large(kind, size, room, alignment))
+        let large = Large { kind, size, room, alignment, interior };
+        let reserved = self.obtain(room, |slabs, _| slabs.reserve(&large))?;
+        Some(self.cells.add_large(&large, reserved))
+    }
+
+    /// The calling thread's record, if it has one and may allocate without being counted.
+    #[inline(always)]
+    fn unstressed_thread(&self) -> Option<&'static Thread> {
+        Thread::current().filter(|_| self.collector.options.settings().stress.is_none())
     }
 
     /// Counts an allocation for the `stress` option, under which none takes the fast path.

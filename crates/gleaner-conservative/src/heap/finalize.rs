@@ -19,6 +19,10 @@ impl Heap {
     ///
     /// One may leave by `longjmp`, so nothing here needs dropping or undoing while it runs.
     pub fn run_finalizers(&'static self) -> usize {
+        os::on_clean_stack(|| self.run_each_finalizer())
+    }
+
+    fn run_each_finalizer(&'static self) -> usize {
         let mut count = 0;
         while self.has_due_finalizers() {
             // Once it is off the queue, only this thread's stack keeps the object alive.

@@ -9,7 +9,7 @@ mod typed;
 use std::path::Path;
 use std::{fmt, io};
 
-use gleaner_core::memory::{Addr, Bytes};
+use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::observe::Cause;
 use gleaner_core::options::{OptionError, Options};
 use gleaner_core::os::{self, MapError, ThreadId};
@@ -132,12 +132,54 @@ impl Heap {
         finished
     }
 
+    /// Collects, and leaves the finalizers for a later allocation.
+    pub fn collect_now(&'static self) {
+        self.lock().collect(Cause::Request, &mut || false);
+    }
+
+    /// Collects if enough has been allocated to pay for it, without waiting for the heap to be full.
+    pub fn collect_if_due(&'static self) {
+        let is_due = || self.cells.slabs().sizing().is_due(self.demand(), &self.collector.host.tuning());
+        if is_due() {
+            let collector = self.lock();
+            // Another thread may have collected while this one waited for the lock.
+            if is_due() && !collector.guard().is_nested() {
+                collector.collect(Cause::Allocation, &mut || false);
+            }
+        }
+    }
+
+    /// Whether the calling thread is starting helpers. What is allocated then is the C library's, and no root
+    /// will ever lead to it.
+    #[inline]
+    pub fn is_starting_helpers(&self) -> bool {
+        self.collector.is_hiring_here()
+    }
+
+    /// During a collection, has `span` scanned as static data is. Any of the program's callbacks may call this.
+    ///
+    /// # Safety
+    /// It must stay readable until the collection ends.
+    pub unsafe fn push_range(&'static self, span: Span) {
+        // SAFETY: the collector asks for no more than the caller has promised.
+        unsafe { self.collector.push_range(span) }
+    }
+
+    /// The same, but `span` is read at once, as a stack.
+    ///
+    /// # Safety
+    /// It must be readable.
+    pub unsafe fn push_stack_range(&'static self, span: Span) {
+        // SAFETY: the collector reads it only during this call.
+        unsafe { self.collector.push_stack_range(span) }
+    }
+
     /// Marks the object at `address` without scanning it, or unmarks it.
     ///
     /// # Safety
     /// During a collection, whatever is still needed must end up marked, and the caller must be
     /// the collecting thread or a mark procedure.
-    pub unsafe fn set_marked(&self, address: Addr, marked: bool) {
+    pub unsafe fn set_marked(&'static self, address: Addr, marked: bool) {
         // SAFETY: the collector asks for just what the caller has promised.
         unsafe { self.collector.set_marked(address, marked) }
     }

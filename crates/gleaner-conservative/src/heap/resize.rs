@@ -1,9 +1,11 @@
 //! Freeing and resizing at the program's request.
 
 use gleaner_core::memory::{Addr, Bytes};
+use gleaner_core::os;
 
 use super::Heap;
-use crate::cells::{GRANULE, LARGEST_CELL, Object, padded};
+use crate::cells::{BLOCK, GRANULE, Interior, LARGEST_CELL, Object, padded};
+use crate::kind::Kind;
 use crate::threads::Thread;
 
 impl Heap {
@@ -22,20 +24,38 @@ impl Heap {
         }
     }
 
+    /// Gives a large object room for `needed` bytes in the blocks that follow it, if they are free.
+    fn extend(&'static self, object: Object, needed: Bytes) -> bool {
+        let room = needed.min(self.largest_object).round_up(BLOCK);
+        let is_free = needed <= room && self.cells.slabs().blocks_after(object, room).is_some();
+        is_free
+            && self.try_to_obtain(room - self.cells.room_of(object), |slabs, _| slabs.extend(object, room))
+                == Some(true)
+    }
+
     /// Makes an object `size` bytes long, in place or by moving it. On failure it is unchanged.
     ///
     /// # Safety
     /// The object must be in use. If it moves, its old address must never be used again.
     pub unsafe fn resize(&'static self, object: Object, size: Bytes) -> Option<Addr> {
+        if object.kind == Kind::TYPED {
+            // SAFETY: it is typed, and the rest is as the caller has promised.
+            return unsafe { self.resize_typed(object, size) };
+        }
         let (room, needed) = (self.cells.room_of(object), padded(object.kind, size));
-        if needed <= room && needed >= room / 2 {
+        let fits = needed <= room && needed >= room / 2;
+        if fits || needed > room && room > LARGEST_CELL && os::on_clean_stack(|| self.extend(object, needed))
+        {
             // SAFETY: the object is in use, and has just been found to have the room.
             unsafe { self.cells.resize_in_place(object, size, needed) };
             return Some(object.start);
         }
         let moved = if needed > LARGEST_CELL && needed > room {
             // Size classes grow geometrically, and with spare blocks so do large objects.
-            self.allocate_large(object.kind, needed, (room + room / 4).saturating_sub(needed), GRANULE)?
+            let spare = (room + room / 4).saturating_sub(needed);
+            os::on_clean_stack(|| {
+                self.allocate_large(object.kind, needed, spare, GRANULE, Interior::Anywhere)
+            })?
         } else {
             self.allocate(object.kind, size)?
         };

@@ -5,68 +5,129 @@ use gleaner_core::observe::{Cause, Occasion};
 use gleaner_core::os;
 
 use super::Heap;
-use crate::cells::{Cache, Slabs};
+use crate::cells::{Cache, Demand, Slabs};
 use crate::collector::Locked;
 use crate::host::Notice;
 
-/// Takes something from the slabs for the calling thread's cache, if the capacity allows.
-type Attempt<'a, T> = &'a mut dyn FnMut(&Slabs<'_>, &'static Cache) -> Option<T>;
+/// Takes something from the slabs for the calling thread's cache, if the capacity allows. It does not return
+/// what it took, since the unused half of a `None` may be any stale address, and be kept through a collection.
+type Attempt<'a> = &'a mut dyn FnMut(&Slabs<'_>, &'static Cache) -> bool;
 
 impl Heap {
     /// Tries `attempt`, which needs `size` bytes of blocks, until it succeeds or nothing is left to try.
-    pub(super) fn obtain<T>(&'static self, size: Bytes, attempt: Attempt<'_, T>) -> Option<T> {
+    #[inline(always)]
+    pub(super) fn obtain<T>(
+        &'static self,
+        size: Bytes,
+        attempt: impl Fn(&Slabs<'_>, &'static Cache) -> Option<T>,
+    ) -> Option<T> {
+        let obtained = self.try_to_obtain(size, attempt);
+        if obtained.is_none() {
+            self.report_exhaustion();
+        }
+        obtained
+    }
+
+    /// The same, but a failure is not reported.
+    #[inline(always)]
+    pub(super) fn try_to_obtain<T>(
+        &'static self,
+        size: Bytes,
+        attempt: impl Fn(&Slabs<'_>, &'static Cache) -> Option<T>,
+    ) -> Option<T> {
+        let mut obtained = None;
+        self.persist(size, &mut |slabs, cache| {
+            attempt(slabs, cache).map(|taken| obtained = Some(taken)).is_some()
+        });
+        obtained
+    }
+
+    fn persist(&'static self, size: Bytes, attempt: Attempt<'_>) {
         let _errno = os::SavedErrno::new();
         // Finalizers run first: afterwards they could use up what we got.
         self.attend_to_finalizers();
         let cache = &self.thread().cache;
         let slabs = self.cells.slabs();
-        if let Some(result) = (!slabs.is_pressure_stale(size)).then(|| attempt(&slabs, cache)).flatten() {
-            return Some(result);
+        let needs_collector = slabs.is_pressure_stale(size) || self.should_collect_early(&slabs);
+        if !needs_collector && attempt(&slabs, cache) {
+            return;
         }
         drop(slabs);
         let mut try_once = || {
-            let collector = self.lock();
-            let result = os::with_default_floats(|| self.make_room(&collector, size, attempt));
-            collector.announce_size();
-            result
+            os::on_clean_stack(|| {
+                let collector = self.lock();
+                let has_room = os::with_default_floats(|| self.make_room(&collector, size, attempt));
+                collector.announce_size();
+                has_room
+            })
         };
         // What was waiting for its finalizer can be reclaimed once that has run.
-        let result = try_once().or_else(|| self.attend_to_finalizers().then(try_once)?);
-        if result.is_none() {
-            self.collector.snapshot_on(Occasion::OutOfMemory);
-            let (_collector, _uncancelled) = (self.lock(), os::NoCancellation::new());
-            let shortage = self.cells.slabs().sizing().shortage();
-            self.collector.host.notice(Notice::Exhausted(self.usage().capacity, shortage));
+        if !try_once() && self.attend_to_finalizers() {
+            try_once();
         }
-        result
     }
 
-    fn make_room<T>(&'static self, collector: &Locked, size: Bytes, attempt: Attempt<'_, T>) -> Option<T> {
-        let (host, cache) = (self.collector.host, &self.thread().cache);
-        if self.cells.slabs().is_pressure_stale(size) {
-            self.cells.slabs().measure_pressure();
-        }
-        // Another thread may have made room while this one waited for the lock.
-        if let Some(result) = attempt(&self.cells.slabs(), cache) {
-            return Some(result);
-        }
-        // A program that holds the lock relies on there being no collection.
-        let may_collect = !collector.guard().is_nested();
+    #[cold]
+    fn report_exhaustion(&'static self) {
+        let _errno = os::SavedErrno::new();
+        self.collector.snapshot_on(Occasion::OutOfMemory);
+        let (_collector, _uncancelled) = (self.lock(), os::NoCancellation::new());
+        let shortage = self.cells.slabs().sizing().shortage();
+        self.collector.host.notice(Notice::Exhausted(self.usage().capacity, shortage));
+    }
+
+    pub(super) fn demand(&self) -> Demand {
         let usage = self.usage();
-        let allocated = usage.allocated.saturating_sub(usage.freed);
-        let is_worth_it = self.cells.slabs().sizing().is_worth_collecting(allocated, &host.tuning());
+        Demand {
+            allocated: usage.allocated.saturating_sub(usage.freed),
+            finalizers: self.collector.finalizers_added(),
+            old_finalizers: self.collector.old_finalizers(),
+        }
+    }
+
+    /// Whether finalizers call for a collection although the heap has room.
+    #[inline]
+    fn should_collect_early(&self, slabs: &Slabs<'_>) -> bool {
+        self.collector.finalizers_added() > 0 && {
+            let tuning = self.collector.host.tuning();
+            let may_be_early = !tuning.disabled && !(tuning.fills_heap && slabs.has_used_room());
+            let sizing = slabs.sizing();
+            may_be_early
+                && sizing.is_past_floor(slabs.in_slabs())
+                && sizing.are_finalizers_due(self.demand(), &tuning)
+        }
+    }
+
+    fn make_room(&'static self, collector: &Locked, size: Bytes, attempt: Attempt<'_>) -> bool {
+        let (host, cache) = (self.collector.host, &self.thread().cache);
+        let (tuning, slabs) = (host.tuning(), self.cells.slabs());
+        // A program that holds the lock relies on there being no collection.
+        let may_collect = !collector.guard().is_nested() && !tuning.only_on_request;
+        if slabs.is_pressure_stale(size) {
+            slabs.measure_pressure();
+        }
+        let is_early = may_collect && self.should_collect_early(&slabs);
+        // Another thread may have made room while this one waited for the lock.
+        if !is_early && attempt(&slabs, cache) {
+            return true;
+        }
+        let is_worth_it = slabs.sizing().is_worth_collecting(self.demand(), &tuning);
+        drop(slabs);
         if may_collect && is_worth_it {
             collector.collect(Cause::Allocation, &mut || host.should_abandon());
         }
         // From here on no other thread can take the room that this one makes.
         let slabs = self.cells.slabs();
         let mut attempt_or_grow = || {
-            attempt(&slabs, cache).or_else(|| {
+            attempt(&slabs, cache) || {
                 slabs.resize(|sizing, in_slabs| sizing.grow_to(in_slabs + size));
                 attempt(&slabs, cache)
-            })
+            }
         };
-        attempt_or_grow().or_else(|| {
+        if attempt_or_grow() {
+            return true;
+        }
+        for _ in 0..tuning.retries.max(1) {
             let has_collected = may_collect && collector.collect(Cause::Limit, &mut || false);
             let is_squeezed = slabs.sizing().shortage().is_some();
             if is_squeezed {
@@ -74,7 +135,13 @@ impl Heap {
                 os::trim_malloc();
                 slabs.measure_pressure();
             }
-            (has_collected || is_squeezed).then(attempt_or_grow)?
-        })
+            if (has_collected || is_squeezed) && attempt_or_grow() {
+                return true;
+            }
+            if !has_collected {
+                break;
+            }
+        }
+        false
     }
 }

@@ -119,6 +119,9 @@ impl Marker {
         let (old, mask) = (unreached.load(Relaxed), 1 << (bit % 64));
         let old_helped = if ROLE == ALONE { 0 } else { helped.load(Relaxed) };
         if old & !old_helped & mask == 0 {
+            if slab == 0 {
+                Self::blacklist(self.cells, offset / BLOCK.get());
+            }
             return;
         }
         let displacement = within - index * usize::from(block.cell.load(Relaxed));
@@ -142,6 +145,15 @@ impl Marker {
             LOOK_UP => self.push_cell(SlabId(slab as u32), bit, tasks),
             length => tasks
                 .push(Task { start: self.base.with_bits(start), descriptor: Descriptor(length as usize) }),
+        }
+    }
+
+    /// Notes a word that points into a free block, and so is no pointer.
+    #[cold]
+    #[inline(never)]
+    fn blacklist(cells: &Cells, block: usize) {
+        if !cells.space.blacklisted.get(block) {
+            cells.space.blacklisted.set_range::<true>(block..block + 1);
         }
     }
 
@@ -198,7 +210,7 @@ impl Marker {
 
     /// Moves the helpers' marks into `unreached`. No other worker is running.
     pub(super) fn merge_marks(&self) {
-        let words = self.extent / BLOCK.get() * BITS_PER_BLOCK / 64;
+        let words = self.cells.space.used() * BITS_PER_BLOCK / 64;
         for (helped, unreached) in self.helped[..words].iter().zip(self.unreached) {
             let marks = helped.load(Relaxed);
             if marks != 0 {

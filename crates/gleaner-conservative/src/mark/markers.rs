@@ -11,6 +11,7 @@ use gleaner_core::trace::{
     BatchStorage, Crew, ParallelTracer, RootTimes, SerialTracer, Tracer, Worklist, buffer_roots,
 };
 
+use super::deferred::{self, Root};
 use super::marker::{Marker, Task, read_word, role::ALONE};
 use crate::cells::Object;
 
@@ -42,34 +43,33 @@ impl Markers {
     }
 
     /// Helpers start now or not at all: starting a thread takes locks that a stopped thread may hold.
-    fn hire(&mut self) {
+    pub(crate) fn hire(&mut self) {
         if self.parallel.is_none() && self.count() > 1 {
             let crew = Crew::new(self.count());
             self.parallel = crew.start().then(|| ParallelTracer::new(Arc::new(crew)));
         }
     }
 
-    /// Has helpers stand by from now on, and returns how many, unless they do already.
-    pub(crate) fn stand_by(&mut self) -> Option<usize> {
-        if std::mem::replace(&mut self.standing, true) {
-            return None;
-        }
+    /// Has helpers stand by from now on, and returns how many.
+    pub(crate) fn stand_by(&mut self) -> usize {
+        self.standing = true;
         self.hire();
-        Some(if self.parallel.is_some() { self.count() - 1 } else { 0 })
+        if self.parallel.is_some() { self.count() - 1 } else { 0 }
     }
 
-    /// Does whatever a trace of about `work` bytes needs `malloc` for.
-    pub(crate) fn prepare(&mut self, work: Bytes, has_mark_procs: bool) {
-        self.batch.get_or_insert_default();
+    /// Whether helpers should be hired for a trace of about `work` bytes.
+    pub(crate) fn are_too_few(&mut self, work: Bytes, has_mark_procs: bool) -> bool {
         // A program without threads need not have made its mark procedures fit for them.
-        if !self.standing && work >= WORTH_A_THREAD && !has_mark_procs {
-            self.hire();
-        }
+        !self.standing && work >= WORTH_A_THREAD && !has_mark_procs && self.count() > 1
     }
 
-    /// Whether a trace or a diversion has begun and not ended.
-    pub(crate) fn is_under_way(&self) -> bool {
-        self.marker.is_some()
+    /// Does whatever else a trace needs `malloc` for.
+    pub(crate) fn prepare(&mut self) {
+        self.batch.get_or_insert_default();
+    }
+
+    pub(crate) fn are_standing(&self) -> bool {
+        self.standing
     }
 
     /// In a forked child the helpers do not exist, and their locks may be held.
@@ -107,6 +107,7 @@ impl Markers {
     }
 
     pub(crate) fn end_diversion(&mut self) -> Graph {
+        deferred::drain(drop);
         self.marker = None;
         self.graph.take().unwrap_or_default()
     }
@@ -114,16 +115,43 @@ impl Markers {
     /// Marks until nothing is left, and returns true, or until `stop` returns true.
     pub(crate) fn trace(&mut self, stop: &mut dyn FnMut() -> bool) -> bool {
         let marker = self.marker();
-        let finished = self.tracer().trace_until(&marker, stop);
-        if self.parallel.is_some() {
-            marker.merge_marks();
+        self.take_deferred();
+        loop {
+            let finished = self.tracer().trace_until(&marker, stop);
+            if self.parallel.is_some() {
+                marker.merge_marks();
+            }
+            if !finished || !self.take_deferred() {
+                return finished;
+            }
         }
-        finished
     }
 
     /// Marks until nothing is left, on this thread. Most such traces are too short to pay for a merge.
     pub(crate) fn trace_alone(&mut self) {
-        self.marker().scan_some::<ALONE>(self.tracer().leader().1, usize::MAX);
+        let marker = self.marker();
+        loop {
+            let tasks = self.tracer().leader().1;
+            if !tasks.is_empty() {
+                marker.scan_some::<ALONE>(tasks, usize::MAX);
+            }
+            if !self.take_deferred() {
+                return;
+            }
+        }
+    }
+
+    /// Takes the roots that the program has pushed meanwhile, and says whether there were any.
+    pub(crate) fn take_deferred(&mut self) -> bool {
+        deferred::drain(|root| match root {
+            // SAFETY: whoever deferred the range vouched for it until the collection ends.
+            Root::Range(span) => self.tracer().leader().1.push(unsafe { Task::words_in(span) }),
+            Root::Word(word) => self.mark(word),
+            Root::Marked(address) => {
+                let space = &self.marker().cells.space;
+                space.object_at(address).inspect(|object| space.unreached.clear_range::<true>(object.bits()));
+            }
+        })
     }
 
     /// Ends the trace, with the world running, and returns each marker's report.
@@ -131,6 +159,7 @@ impl Markers {
         let mut reports = Vec::new();
         self.tracer().release(&mut |_, cost| reports.push(WorkerReport::default().with_sharing(cost)));
         self.scratch.release();
+        deferred::drain(drop);
         self.marker = None;
         if !self.standing {
             self.parallel = None;

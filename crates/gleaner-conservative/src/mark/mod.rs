@@ -1,5 +1,6 @@
 //! Marking: what a word refers to, how objects are scanned and who does the work.
 
+pub(crate) mod deferred;
 mod graph;
 mod marker;
 mod markers;

@@ -1,12 +1,11 @@
 //! Each thread's roots: its registers, the stack that it is on, and its thread-local variables.
 
-use std::ops::Range;
-
 use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::os;
 
-use super::StaticRoots;
+use super::{StaticRoots, ThreadLocals};
 use crate::cells::Cells;
+use crate::host::Host;
 use crate::mark::Markers;
 use crate::threads::Thread;
 
@@ -17,17 +16,26 @@ const LONGEST_UNKNOWN_STACK: Bytes = Bytes::mib(8);
 pub(crate) struct ThreadRoots<'a> {
     pub(crate) cells: &'a Cells,
     pub(crate) statics: &'a StaticRoots,
-    /// Offsets from a thread's pointer.
-    pub(crate) thread_locals: Range<isize>,
+    pub(crate) thread_locals: &'a ThreadLocals,
+    pub(crate) host: &'a dyn Host,
 }
 
 impl ThreadRoots<'_> {
     pub(crate) fn push(&self, thread: &Thread, trace: &mut Markers) {
         self.push_frames(thread, trace);
-        let (origin, offsets) = (thread.info().thread_pointer.get(), &self.thread_locals);
-        let at = |offset| origin.with_bits(origin.bits().wrapping_add_signed(offset));
-        // SAFETY: a live thread's static thread-local blocks are mapped.
-        unsafe { trace.push_now(Span { start: at(offsets.start), end: at(offsets.end) }) };
+        self.push_corrected_frames(thread, trace);
+        self.thread_locals.push(thread.info().thread_pointer.get(), trace);
+    }
+
+    /// Scans the stack from where the program says that its frames begin, if that is somewhere else.
+    fn push_corrected_frames(&self, thread: &Thread, trace: &mut Markers) {
+        let (top, bottom) = (thread.stoppable.top().pointer, thread.stack_bottom());
+        let corrected = self.host.correct_stack_pointer(thread.info().id.get(), top);
+        if corrected != top && corrected < bottom {
+            let frames = os::mapped_tail(Span { start: corrected, end: bottom });
+            // SAFETY: each part has just been probed.
+            os::for_each_readable(frames, |part| unsafe { trace.push_now(part) });
+        }
     }
 
     fn push_frames(&self, thread: &Thread, trace: &mut Markers) {

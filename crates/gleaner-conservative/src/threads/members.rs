@@ -5,7 +5,7 @@
 
 use std::ffi::c_int;
 
-use gleaner_core::memory::{Addr, Span};
+use gleaner_core::memory::Addr;
 use gleaner_core::os::{self, MapError, ThreadId};
 use gleaner_core::sync::AtomicUsize;
 
@@ -35,17 +35,16 @@ impl Threads {
     pub(crate) fn admit(
         &mut self,
         cells: &Cells,
-        own_stack: Span,
         bottom: Option<&'static AtomicUsize>,
     ) -> Result<&'static Thread, MapError> {
         if self.members.len() >= self.crowd {
             self.remove_ended(cells);
+            self.crowd = 2 * self.members.len();
         }
-        self.crowd = self.crowd.max(2 * self.members.len());
         self.spare.reserve(self.members.len() + 1);
         let thread = self.spare.pop().map_or_else(Thread::map, Ok)?;
         // SAFETY: the record is spare or new, and this value is reached only under the collector's lock.
-        unsafe { thread.claim(own_stack, bottom) };
+        unsafe { thread.claim(bottom) };
         self.members.push(thread);
         Ok(thread)
     }
@@ -75,6 +74,7 @@ impl Threads {
         let _slabs = cells.slabs();
         // This also leaves no member whose id has been reused by the calling thread.
         self.remove_ended(cells);
+        self.crowd = self.crowd.min(2 * self.members.len());
         self.members.iter().filter(|it| it.needs_stopping()).for_each(|it| it.stoppable.request(signal));
         self.remove(cells, |thread| thread.needs_stopping() && !thread.stoppable.wait_until_stopped(signal));
         self.are_stopped = true;

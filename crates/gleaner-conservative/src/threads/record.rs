@@ -64,22 +64,28 @@ impl Thread {
     ///
     /// # Safety
     /// No thread may have the record, and the caller must hold the collector's lock.
-    pub(super) unsafe fn claim(&'static self, own_stack: Span, bottom: Option<&'static AtomicUsize>) {
+    pub(super) unsafe fn claim(&'static self, bottom: Option<&'static AtomicUsize>) {
         let info = self.info();
         info.id.set(ThreadId::current());
-        info.own_stack.set(own_stack);
+        info.own_stack.set(Span::EMPTY);
         info.thread_pointer.set(os::thread_pointer());
         info.is_announced.set(bottom.is_some());
         info.is_blocked.set(false);
         self.finalizing_depth.store(0, Relaxed);
         self.foreign_bottom.store(bottom.map_or(0, |place| place.as_ptr().expose_provenance()), Relaxed);
-        if bottom.is_none() || self.stack_bottom() == Addr::NULL {
-            self.set_stack_bottom(own_stack.end);
-        }
+        self.own_bottom.store(0, Relaxed);
         // SAFETY: no thread has the record, the lock excludes stoppers, and a record is what the word is for.
         unsafe {
             self.stoppable.claim();
             os::set_thread_word(Addr::exposed(std::ptr::from_ref(self).expose_provenance()));
+        }
+    }
+
+    /// Records the stack that it was born with, which is also its bottom unless the program has said otherwise.
+    pub(crate) fn set_own_stack(&self, stack: Span) {
+        self.info().own_stack.set(stack);
+        if self.stack_bottom() == Addr::NULL {
+            self.set_stack_bottom(stack.end);
         }
     }
 

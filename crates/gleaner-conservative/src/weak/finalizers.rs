@@ -1,14 +1,17 @@
 //! Finalizers: the table of them, and deciding which are due.
+//!
+//! All the memory that a finalizer will need is taken when it is set, so a collection cannot run out.
 
 use std::cell::RefCell;
 use std::ffi::c_void;
+use std::ops::Range;
 
-use gleaner_core::memory::Addr;
-use gleaner_core::trace::Worklist;
+use gleaner_core::memory::{Addr, Bytes};
+use hashbrown::hash_map::EntryRef;
 
-use crate::cells::Space;
+use crate::cells::{Object, Space};
 use crate::host::{Host, Notice};
-use crate::map::{AddrMap, shrink_if_sparse};
+use crate::map::{AddrMap, List, Mapped, NoMemory, shrink_if_sparse, shrink_list_if_sparse, try_insert};
 use crate::mark::Markers;
 
 /// Given the object and the finalizer's data.
@@ -40,112 +43,214 @@ pub struct Finalizer {
     pub order: Order,
 }
 
-/// Both maps are keyed by the start of the object.
-#[derive(Default)]
+#[derive(Clone, Copy)]
+struct Entry {
+    finalizer: Finalizer,
+    is_due: bool,
+}
+
+/// The key of a due finalizer whose object has been given another.
+fn displaced(start: Addr) -> Addr {
+    start + Bytes::new(1)
+}
+
 pub(crate) struct Finalizers {
-    waiting: AddrMap<Finalizer>,
-    due: AddrMap<Finalizer>,
-    /// The keys of `due`, and some that were cancelled.
-    queue: Worklist<Addr>,
+    /// By the start of the object.
+    table: AddrMap<Entry>,
+    /// The objects whose finalizers are due, and some that were cancelled. Invariant: it has room for all
+    /// that are waiting.
+    queue: List<(Addr, Order)>,
+    waiting: usize,
+    due: usize,
+    /// How many were waiting after the last collection.
+    survivors: usize,
     /// The host has been told of those that are due.
     pub(crate) announced: bool,
 }
 
+impl Default for Finalizers {
+    fn default() -> Self {
+        Self {
+            table: AddrMap::default(),
+            queue: List::new_in(Mapped),
+            waiting: 0,
+            due: 0,
+            survivors: 0,
+            announced: false,
+        }
+    }
+}
+
 impl Finalizers {
-    pub(crate) fn cancel(&mut self, object: Addr) {
-        self.waiting.remove(&object);
-        self.due.remove(&object);
-    }
-
-    pub(crate) fn for_each_root(&self, mut visit: impl FnMut(Addr)) {
-        self.waiting.values().chain(self.due.values()).for_each(|finalizer| visit(finalizer.data));
-        self.due.keys().copied().for_each(visit);
-    }
-
-    fn make_due(&mut self, object: Addr) -> bool {
-        let Some(finalizer) = self.waiting.remove(&object) else { return false };
-        self.due.insert(object, finalizer);
-        self.queue.push(object);
-        true
-    }
-
     pub(crate) fn any_due(&self) -> bool {
-        !self.due.is_empty()
+        self.due > 0
+    }
+
+    /// How many more are waiting than after the last collection.
+    pub(crate) fn added(&self) -> usize {
+        self.waiting.saturating_sub(self.survivors)
     }
 
     pub(crate) fn waiting(&self) -> impl Iterator<Item = Addr> {
-        self.waiting.keys().copied()
+        self.table.iter().filter(|(_, entry)| !entry.is_due).map(|(&start, _)| start)
+    }
+
+    pub(crate) fn for_each_root(&self, mut visit: impl FnMut(Addr)) {
+        for (&key, entry) in &self.table {
+            if entry.finalizer.data != Addr::NULL {
+                visit(entry.finalizer.data);
+            }
+            if entry.is_due {
+                visit(key);
+            }
+        }
+    }
+
+    /// Removes an entry that is due, or one that is not.
+    fn remove(&mut self, key: Addr, is_due: bool) -> Option<Finalizer> {
+        let EntryRef::Occupied(found) = self.table.entry_ref(&key) else { return None };
+        let removed = (found.get().is_due == is_due).then(|| found.remove())?;
+        *if is_due { &mut self.due } else { &mut self.waiting } -= 1;
+        Some(removed.finalizer)
+    }
+
+    /// Removes every finalizer of an object, due or not.
+    pub(crate) fn cancel(&mut self, start: Addr) {
+        self.remove(start, false);
+        if self.due > 0 {
+            self.remove(start, true);
+            self.remove(displaced(start), true);
+        }
+    }
+
+    /// Replaces or removes the waiting finalizer of the object at `start`, and returns the one that it had.
+    pub(crate) fn set(
+        &mut self,
+        start: Addr,
+        finalizer: Option<Finalizer>,
+    ) -> Result<Option<Finalizer>, NoMemory> {
+        let Some(finalizer) = finalizer else { return Ok(self.remove(start, false)) };
+        self.queue.try_reserve(self.waiting + 1).or(Err(NoMemory))?;
+        if self.due > 0
+            && let Some(&due) = self.table.get(&start).filter(|entry| entry.is_due)
+        {
+            try_insert(&mut self.table, displaced(start), due)?;
+        }
+        let old =
+            try_insert(&mut self.table, start, Entry { finalizer, is_due: false })?.filter(|old| !old.is_due);
+        self.waiting += usize::from(old.is_none());
+        Ok(old.map(|old| old.finalizer))
     }
 
     pub(crate) fn take_due(&mut self) -> Option<Finalizer> {
-        let next = std::iter::from_fn(|| self.queue.pop()).find_map(|object| self.due.remove(&object));
-        if self.due.is_empty() {
-            self.queue.release();
-            shrink_if_sparse(&mut self.due);
+        let mut next = None;
+        while let (None, Some((start, _))) = (next, self.queue.last().copied()) {
+            self.queue.pop();
+            next = self.remove(start, true).or_else(|| self.remove(displaced(start), true));
+        }
+        if self.due == 0 {
+            self.queue.clear();
         }
         next
     }
 
-    /// Replaces or removes the finalizer of the object at `start`, and returns the one that it had.
-    pub(crate) fn set(&mut self, start: Addr, finalizer: Option<Finalizer>) -> Option<Finalizer> {
-        match finalizer {
-            Some(finalizer) => self.waiting.insert(start, finalizer),
-            None => self.waiting.remove(&start),
+    /// Makes a finalizer due whose object is in the queue.
+    fn make_due(&mut self, start: Addr) -> bool {
+        let Some(entry) = self.table.get_mut(&start).filter(|entry| !entry.is_due) else { return false };
+        (entry.is_due, self.waiting, self.due) = (true, self.waiting - 1, self.due + 1);
+        true
+    }
+
+    /// Adds to the queue the waiting objects that are `chosen`, and returns their places in it.
+    fn enqueue(&mut self, chosen: impl Fn(&AddrMap<Entry>, Addr) -> bool) -> Range<usize> {
+        let first = self.queue.len();
+        for (&start, entry) in
+            self.table.iter().filter(|&(&start, entry)| !entry.is_due && chosen(&self.table, start))
+        {
+            self.queue.push((start, entry.finalizer.order));
+        }
+        first..self.queue.len()
+    }
+
+    /// Makes every finalizer due, reachable or not. An object's second one waits until its first has run.
+    pub(crate) fn make_all_due(&mut self) {
+        for index in self.enqueue(|table, start| !table.contains_key(&displaced(start))) {
+            self.make_due(self.queue[index].0);
         }
     }
 
-    /// Makes every finalizer due, reachable or not.
-    pub(crate) fn make_all_due(&mut self) {
-        let mut objects = Worklist::new();
-        self.waiting().filter(|key| !self.due.contains_key(key)).for_each(|key| objects.push(key));
-        objects.as_slice().iter().for_each(|&object| _ = self.make_due(object));
+    /// After marking, sets aside the unreached objects, for [`resolve`](Self::resolve).
+    pub(crate) fn find_unreached(&mut self, space: &Space) -> Range<usize> {
+        self.enqueue(|_, start| space.object_at(start).is_some_and(|object| space.unreached.get(object.bit)))
     }
 
-    /// After marking, makes due the finalizers of unreached objects that need not wait. Every object that
-    /// has one survives, with all that it reaches. Nothing is borrowed while the host is told.
-    pub(crate) fn queue_unreached(
-        table: &RefCell<Self>,
+    /// Makes due the finalizers of those objects that need not wait. Every one of them survives, with all
+    /// that it reaches. Nothing is borrowed while the program's code runs.
+    pub(crate) fn resolve(
+        this: &RefCell<Self>,
+        unreached: Range<usize>,
         markers: &RefCell<Markers>,
         space: &Space,
         host: &dyn Host,
     ) {
-        let mut unreached = Worklist::new();
-        for (&start, finalizer) in &table.borrow().waiting {
-            if let Some(object) = space.object_at(start).filter(|object| space.unreached.get(object.bit)) {
-                unreached.push((object, finalizer.order));
-            }
-        }
-        let still_unreached =
-            || unreached.as_slice().iter().copied().filter(|(object, _)| space.unreached.get(object.bit));
-        let trace = || markers.borrow_mut().trace_alone();
+        let entry = |index: usize| this.borrow().queue.get(index).copied();
+        let if_unreached = |index: usize| -> Option<(Object, Order)> {
+            let (start, order) = entry(index)?;
+            space
+                .object_at(start)
+                .filter(|object| space.unreached.get(object.bit))
+                .map(|object| (object, order))
+        };
+        let has_order =
+            |index: &usize, wanted: fn(Order) -> bool| entry(*index).is_some_and(|it| wanted(it.1));
 
-        for (object, order) in still_unreached().filter(|&(_, order)| order != Order::Unordered) {
+        for (object, order) in unreached
+            .clone()
+            .filter(|it| has_order(it, |order| order != Order::Unordered))
+            .filter_map(if_unreached)
+        {
             match order {
                 Order::IgnoringSelf => markers.borrow_mut().push_contents_but_itself(object),
                 _ => markers.borrow_mut().push_contents(object),
             }
-            trace();
+            markers.borrow_mut().trace_alone();
             if !space.unreached.get(object.bit) {
                 host.notice(Notice::FinalizationCycle(object.start));
             }
         }
 
-        let mut due = Worklist::new();
-        still_unreached().filter(|&(_, order)| order != Order::Last).for_each(|(object, _)| due.push(object));
-        due.as_slice().iter().for_each(|object| markers.borrow_mut().mark(object.start));
-        trace();
-        for (object, _) in still_unreached() {
-            space.unreached.clear_range::<true>(object.bits());
-            due.push(object);
-        }
-
-        for object in due.as_slice() {
-            if table.borrow_mut().make_due(object.start) {
-                host.notice(Notice::FinalizerQueued(object.start));
+        // All that are unreached now become due together, and only then keep what they reach.
+        let mut due = unreached.start..unreached.start;
+        for is_last in [false, true] {
+            let first = due.end;
+            for index in first..unreached.end {
+                if let Some((object, _)) = if_unreached(index).filter(|it| (it.1 == Order::Last) == is_last) {
+                    // No helper is running, and the program's threads do not write this bitmap.
+                    space.unreached.clear_range::<false>(object.bits());
+                    this.borrow_mut().queue.swap(index, due.end);
+                    due.end += 1;
+                }
+            }
+            // Ordered ones have done so already.
+            for (start, _) in (first..due.end).filter_map(entry).filter(|it| it.1 == Order::Unordered) {
+                space.object_at(start).inspect(|&object| markers.borrow_mut().push_contents(object));
+                markers.borrow_mut().trace_alone();
             }
         }
-        let finalizers = &mut *table.borrow_mut();
-        shrink_if_sparse(&mut finalizers.waiting);
-        finalizers.announced = false;
+        this.borrow_mut().queue.truncate(due.end);
+        for (start, _) in due.filter_map(entry) {
+            if this.borrow_mut().make_due(start) {
+                host.notice(Notice::FinalizerQueued(start));
+            }
+        }
+    }
+
+    /// Ends a collection, and returns how many are waiting. The tables keep room for as many as they had when it began.
+    pub(crate) fn start_cycle(&mut self) -> usize {
+        (self.survivors, self.announced) = (self.waiting, false);
+        let (entries, queued) = (self.table.len(), self.queue.len() + self.waiting);
+        shrink_if_sparse(&mut self.table, entries);
+        shrink_list_if_sparse(&mut self.queue, queued);
+        self.waiting
     }
 }

@@ -3,7 +3,7 @@
 use gleaner_core::memory::Addr;
 
 use crate::cells::Space;
-use crate::map::{AddrMap, shrink_if_sparse};
+use crate::map::{AddrMap, shrink_if_sparse, try_insert};
 
 /// When a link is zeroed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,6 +21,8 @@ pub enum LinkError {
     Duplicate,
     /// There is no link to move.
     NotFound,
+    /// The system refused the table more memory.
+    NoMemory,
 }
 
 /// The links.
@@ -55,7 +57,9 @@ impl Links {
     /// `place` must be aligned, and stay writable until the link is removed or an object that holds it dies.
     pub unsafe fn add(&mut self, strength: Strength, place: Addr, object: Addr) -> Result<(), LinkError> {
         let table = &mut self.tables[strength as usize];
-        table.insert(place, object).map_or(Ok(()), |_| Err(LinkError::Duplicate))
+        try_insert(table, place, object)
+            .or(Err(LinkError::NoMemory))?
+            .map_or(Ok(()), |_| Err(LinkError::Duplicate))
     }
 
     /// Moves a link, leaving both words as they are.
@@ -69,8 +73,8 @@ impl Links {
             if table.contains_key(&to) {
                 return Err(LinkError::Duplicate);
             }
+            try_insert(table, to, object).or(Err(LinkError::NoMemory))?;
             table.remove(&from);
-            table.insert(to, object);
         }
         Ok(())
     }
@@ -84,7 +88,7 @@ impl Links {
     pub(crate) fn remove_in_dead(&mut self, space: &Space) {
         for table in &mut self.tables {
             table.retain(|&place, _| !space.is_dead(place));
-            shrink_if_sparse(table);
+            shrink_if_sparse(table, table.len());
         }
     }
 }

@@ -25,7 +25,9 @@ pub use mapping::{MapError, Mapping};
 use portable as system;
 pub(crate) use processor::rewrite;
 pub use processor::{prefetch, usable_cpus};
-pub use registers::{stack_pointer, wipe_stack, with_registers_on_stack};
+pub use registers::{
+    in_own_frame, on_clean_stack, stack_pointer, wipe_stack, wipe_wide_registers, with_registers_on_stack,
+};
 pub use stderr::write_line;
 pub(crate) use system::memory::{discard, use_huge_pages};
 pub use system::memory::{free_in_malloc, huge_page_size, trim_malloc};

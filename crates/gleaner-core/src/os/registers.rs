@@ -72,3 +72,73 @@ pub fn with_registers_on_stack<T>(work: impl FnOnce(Addr) -> T) -> T {
 pub fn wipe_stack() {
     black_box(&mut [0_usize; 384]);
 }
+
+/// Runs `work` so that nothing of it is left in the caller's frame.
+#[inline(never)]
+pub fn in_own_frame<T>(work: impl FnOnce() -> T) -> T {
+    work()
+}
+
+/// Runs `work` in frames that inherit no stale address, and leaves none behind in them or in registers.
+/// It reaches less deep than [`wipe_stack`], so that it suits every slow path.
+#[inline(always)]
+pub fn on_clean_stack<T>(work: impl FnOnce() -> T) -> T {
+    wipe_frames_and_registers();
+    let result = in_own_frame(work);
+    wipe_frames_and_registers();
+    result
+}
+
+#[inline(never)]
+fn wipe_frames_and_registers() {
+    black_box(&mut [0_usize; 128]);
+    // SAFETY: this only zeroes registers that any call may change, and says that it does.
+    unsafe {
+        #[cfg(all(target_arch = "x86_64", not(windows)))]
+        asm!(
+            ".irp name, eax, ecx, edx, esi, edi, r8d, r9d, r10d, r11d",
+            "xor \\name, \\name",
+            ".endr",
+            ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
+            "xorps xmm\\n, xmm\\n",
+            ".endr",
+            clobber_abi("C"),
+            options(nomem, nostack),
+        );
+        #[cfg(all(target_arch = "x86_64", windows))]
+        asm!(
+            ".irp name, eax, ecx, edx, r8d, r9d, r10d, r11d",
+            "xor \\name, \\name",
+            ".endr",
+            clobber_abi("C")
+        );
+        #[cfg(target_arch = "aarch64")]
+        asm!(
+            ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17",
+            "mov x\\n, 0",
+            ".endr",
+            ".irp n, 0, 1, 2, 3, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23",
+            "movi v\\n\\().16b, 0",
+            ".endr",
+            clobber_abi("C"),
+            options(nomem, nostack),
+        );
+    }
+}
+
+/// Zeroes the registers that only the C library's `memcpy` uses, where what it copied could stay for good.
+pub fn wipe_wide_registers() {
+    #[cfg(target_arch = "x86_64")]
+    if std::is_x86_feature_detected!("avx512vl") {
+        // SAFETY: the processor has these registers, and any call may change them.
+        unsafe {
+            asm!(
+                ".irp n, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31",
+                "vpxord xmm\\n, xmm\\n, xmm\\n",
+                ".endr",
+                clobber_abi("C"),
+                options(nomem, nostack, preserves_flags),
+            );
+        }
+    }
+}

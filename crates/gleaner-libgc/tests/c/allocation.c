@@ -91,6 +91,15 @@ BETTER(realloc_in_small_steps_copies_a_linear_amount) {
     CHECK(copied < 20 * MIB);
 }
 
+BETTER(a_large_object_grows_where_it_is_if_it_can) {
+    GC_free(memset(GC_malloc_atomic(4 * MIB), 1, 4 * MIB));
+    char *object = memset(GC_malloc(MIB), 7, MIB);
+    word start = (word)object;
+    object = GC_realloc(object, 20 * MIB);
+    CHECK((word)object == start && is_filled(object, 7, MIB) && is_filled(object + MIB, 0, 19 * MIB));
+    CHECK(GC_base(object + 20 * MIB) == object && GC_size(object) > 20 * MIB);
+}
+
 TEST(freed_memory_is_reused_without_a_collection) {
     static void *held[5000];
     GC_init();

@@ -90,3 +90,15 @@ int GC_pthread_create(pthread_t *, const pthread_attr_t *, routine *, void *), G
 void GC_pthread_exit(void *), GC_suspend_thread(pthread_t), GC_resume_thread(pthread_t),
     *GC_do_blocking(routine *, void *), *GC_call_with_gc_active(routine *, void *),
     *GC_call_with_alloc_lock(routine *, void *);
+
+int GC_collect_a_little(void), GC_posix_memalign(void **, size_t, size_t), GC_get_force_unmap_on_gcollect(void);
+action GC_start_incremental_collection;
+unsigned long GC_get_time_limit(void);
+void *GC_malloc_ignore_off_page(size_t), *GC_malloc_atomic_ignore_off_page(size_t);
+void GC_set_free_space_divisor(word), GC_set_max_retries(word), GC_set_allocd_bytes_per_finalizer(word),
+    GC_set_disable_automatic_collection(int), GC_set_suspend_signal(int), GC_set_non_gc_bytes(word);
+
+/* No header declares these, or only that of a later version than Debian's. */
+void GC_printf(const char *, ...), GC_err_printf(const char *, ...), GC_log_printf(const char *, ...),
+    GC_incr_bytes_allocd(size_t);
+__attribute__((weak)) void GC_set_sp_corrector(void (*)(void **, void *));

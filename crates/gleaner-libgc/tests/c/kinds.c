@@ -23,17 +23,24 @@ static void *typed(void) { return GC_malloc_explicitly_typed(words * 8, descript
 static void *array(void) { return GC_calloc_explicitly_typed(words / 3, 24, descriptor); }
 static void *of_kind(void) { return GC_generic_malloc(words * 8, kind); }
 
-static void *typed_after_realloc(void) {
-    void *object = typed();
-    CHECK(!GC_realloc(object, words * 8) && !GC_realloc(object, KIB));
+static size_t new_words;
+
+static void *grown(void **object) {
+    object[1] = &words;
+    object = GC_realloc(GC_realloc(object, 2 * 8), new_words * 8);
+    CHECK(object[1] == &words && !object[2] && !object[new_words - 1]);
     return object;
 }
 
-OURS(realloc_refuses_a_typed_object_and_leaves_it_whole) {
+static void *grown_typed(void) { return grown(typed()); }
+static void *grown_array(void) { return grown(array()); }
+
+OURS(realloc_keeps_the_layout_of_a_typed_object_or_array) {
     descriptor = GC_make_descriptor((word[]){5}, words = 3);
-    capture(2);
-    check_layout(typed_after_realloc, 2, 1);
-    CHECK(occurrences(captured(), "explicitly typed") == 2 * BATCH);
+    for (new_words = 3; new_words < 10000; new_words *= 50) {
+        check_layout(grown_typed, 2, 1);
+        check_layout(grown_array, new_words - 1, new_words - 2);
+    }
 }
 
 TEST(typed_objects_and_arrays_are_scanned_by_their_bitmaps) {
@@ -71,6 +78,22 @@ TEST(every_form_of_descriptor_is_obeyed) {
         for (words = 4; words < 10000; words *= 2000) check_layout(with_own_descriptor, 2, 3);
     }
     check_layout(with_type, 2, 3);
+}
+
+TEST(fifty_six_mark_procedures) {
+    GC_init();
+    REPEAT(i, 55) GC_new_proc(mark_one);
+    kind = new_kind((2 << 6 | GC_new_proc(mark_one)) << 2 | PROCEDURE), words = 4;
+    check_layout(of_kind, 2, 3);
+}
+
+TEST(the_environment_can_have_types_ignored) {
+    setenv("GC_IGNORE_GCJ_INFO", "1", 1);
+    GC_init_gcj_malloc(0, mark_one);
+    static word type[2];
+    void **object = GC_gcj_malloc((1 + BATCH) * sizeof *object, type);
+    CHECK(all_survive(fill(object + 1, 16, 0)));
+    KEEP(object);
 }
 
 BETTER(sixty_kinds) {

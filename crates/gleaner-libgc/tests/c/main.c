@@ -78,7 +78,22 @@ static size_t status_figure(const char *format) {
 }
 
 size_t resident(void) { return status_figure("VmRSS: %zu") * KIB; }
+size_t peak_resident(void) { return status_figure("VmHWM: %zu") * KIB; }
+size_t address_space(void) { return status_figure("VmSize: %zu") * KIB; }
 size_t thread_count(void) { return status_figure("Threads: %zu"); }
+
+size_t page_faults(void) {
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    return usage.ru_minflt;
+}
+
+int status_of(action *body) {
+    int status;
+    if (fork() == 0) body(), _exit(0);
+    wait(&status);
+    return status;
+}
 
 void *map(size_t size) {
     void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

@@ -150,3 +150,64 @@ TEST(it_fits_in_a_small_address_space) {
     CHECK(hoard(40 * MIB, 500) >= 40 * MIB);
     churn(100 * MIB);
 }
+
+TEST(buffers_that_are_only_begun_are_not_resident) {
+    enum { COUNT = 3000 };
+    char **buffers = GC_malloc(COUNT * sizeof *buffers);
+    REPEAT(i, COUNT) *(buffers[i] = GC_malloc_atomic(i % 2 ? 64 * KIB : 30 * KIB)) = 1, KEEP(GC_malloc(500));
+    CHECK(resident() < 40 * MIB);
+    KEEP(buffers);
+}
+
+TEST(a_scratch_buffer_is_reused_without_page_faults) {
+    size_t before = 0;
+    REPEAT(round, 20) {
+        if (round == 4) before = page_faults();
+        char *buffer = round % 2 ? GC_malloc(10 * MIB) : GC_malloc_atomic(10 * MIB);
+        CHECK(round % 2 == 0 || !buffer[5 * MIB]);
+        GC_free(memset(buffer, 1, 10 * MIB));
+    }
+    CHECK(page_faults() < before + 50);
+}
+
+TEST(memory_is_kept_if_the_environment_says_so) {
+    setenv("GC_UNMAP_THRESHOLD", "0", 1);
+    hoard(50 * MIB, 200);
+    let_go();
+    REPEAT(i, 10) collect();
+    CHECK(resident() > 50 * MIB);
+}
+
+OURS(a_failed_posix_memalign_leaves_its_result_alone) {
+    void *result = &result;
+    limit_to(8 * MIB);
+    CHECK(GC_posix_memalign(&result, 64, 16 * MIB) == ENOMEM && result == &result);
+}
+
+static size_t finalized;
+static void count(void *object, void *data) { finalized += object != data; }
+static GC_ToggleRefStatus stay_weak(void *object) { return object ? 2 : 0; }
+
+OURS(a_table_that_cannot_grow_says_so_and_keeps_what_it_has) {
+    enum { COUNT = 400000, NO_MEMORY = 2 };
+    void **links = map(COUNT * sizeof *links), **objects = GC_malloc(COUNT * sizeof *objects), *data = &data;
+    size_t linked = 0, set = 0, toggles = 0;
+    REPEAT(i, COUNT) objects[i] = GC_malloc(8);
+    GC_set_toggleref_func(stay_weak);
+    collect();
+    CHECK(!setrlimit(RLIMIT_AS, &(struct rlimit){address_space() + 4 * MIB, 4096 * MIB}));
+    for (; set < COUNT; set++, data = &data) {
+        GC_register_finalizer(objects[set], count, NULL, NULL, &data);
+        if (data == &data) break;
+    }
+    for (int outcome = 0; outcome != NO_MEMORY; linked += !outcome) {
+        CHECK(linked < COUNT);
+        links[linked] = links;
+        outcome = GC_general_register_disappearing_link(&links[linked], objects[linked]);
+    }
+    while (GC_toggleref_add(objects, 0) != NO_MEMORY) CHECK(++toggles < 100 * MIB);
+    CHECK(set > 1000 && set < COUNT && linked > 0);
+    memset(objects, 0, COUNT * sizeof *objects);
+    collect();
+    CHECK(finalized > set - 10 && finalized <= set && !links[linked / 2] && links[linked]);
+}

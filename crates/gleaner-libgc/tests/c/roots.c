@@ -102,6 +102,37 @@ BETTER(thread_local_variables_are_roots) {
     GC_pthread_join(spawn(keep_in_thread_locals, NULL), NULL);
 }
 
+static void **(*late_thread_locals)(void);
+static Batch *_Atomic held_elsewhere;
+static atomic_int stage;
+
+static void *hold_in_late_thread_locals(void *unused) {
+    held_elsewhere = fill(late_thread_locals(), 32, 0);
+    stage = 1;
+    await(&stage, 2);
+    return unused;
+}
+
+static void check_thread_locals_of(const char *name) {
+    GC_init();
+    void *library = dlopen(name, RTLD_NOW);
+    CHECK(library && (late_thread_locals = dlsym(library, "plugin_thread_locals")));
+    Batch *batch = fill(late_thread_locals(), 32, 0);
+    pthread_t thread = spawn(hold_in_late_thread_locals, NULL);
+    await(&stage, 1);
+    CHECK(all_survive(batch) && all_survive(held_elsewhere));
+    stage = 2;
+    GC_pthread_join(thread, NULL);
+    memset(late_thread_locals(), 0, PLACES);
+    CHECK(most_die(batch) && most_die(held_elsewhere));
+    dlclose(library);
+    collect();
+}
+
+BETTER(so_are_those_of_a_library_that_is_opened_later) { check_thread_locals_of("libplugin-late.so"); }
+
+BETTER(even_if_it_puts_them_beside_the_static_ones) { check_thread_locals_of("libplugin-static.so"); }
+
 BETTER(an_unreadable_page_in_static_data_is_skipped) {
     enum { PAGE = 64 * 1024 };
     static char pages[3][PAGE] __attribute__((aligned(PAGE)));
@@ -131,4 +162,77 @@ TEST(a_callback_can_push_ranges_and_set_marks) {
     churn(4 * MIB);
     CHECK(GC_base(*marked_only) == *marked_only);
     KEEP(on_stack);
+}
+
+static unsigned pushing_event;
+
+static void push_ranges(void) {
+    GC_push_all(pushed_later, pushed_later + BATCH);
+    GC_push_all_eager(pushed_now, pushed_now + BATCH);
+}
+
+static void push_at_event(GC_EventType event) {
+    if (event == pushing_event) push_ranges();
+}
+
+/* The batch is one step from what is pushed, so that it survives only if that is traced. */
+static NOINLINE Batch *fill_behind(void **place) { return fill(*place = GC_malloc(PLACES), 32, 0); }
+
+static void check_pushing(void) {
+    pushed_later = map(PLACES), pushed_now = map(PLACES);
+    GC_disable();
+    Batch *later = fill_behind(pushed_later), *now = fill_behind(pushed_now);
+    GC_enable();
+    CHECK(all_survive(later) && all_survive(now));
+}
+
+enum { START, MARK_START, MARK_END, RECLAIM_START, PRE_STOP = 6, POST_STOP, PRE_START };
+
+TEST(roots_may_be_pushed_when_marking_starts) {
+    GC_init();
+    GC_set_on_collection_event(push_at_event);
+    pushing_event = MARK_START;
+    check_pushing();
+}
+
+static struct GC_ms_entry *push_from_procedure(word *object, struct GC_ms_entry *top, struct GC_ms_entry *limit, word env) {
+    KEEP(object), KEEP(limit), KEEP(env);
+    push_ranges();
+    return top;
+}
+
+BETTER(roots_may_be_pushed_from_any_other_callback) {
+    static void *holders[5000];
+    GC_init();
+    GC_set_on_collection_event(push_at_event);
+    const unsigned events[] = {START, PRE_STOP, POST_STOP, MARK_END, PRE_START};
+    REPEAT(i, 5) pushing_event = events[i], check_pushing();
+    GC_set_on_collection_event(NULL);
+    GC_set_start_callback(push_ranges);
+    check_pushing();
+    GC_set_start_callback(NULL);
+    GC_allow_register_threads();
+    int kind = GC_new_kind(GC_new_free_list(), (word)GC_new_proc(push_from_procedure) << 2 | 2, 0, 1);
+    REPEAT(i, 5000) holders[i] = GC_generic_malloc(16, kind);
+    check_pushing();
+    KEEP(holders);
+}
+
+static void **deep_places;
+static size_t corrections;
+
+static void lower_stack_pointer(void **pointer, void *thread) {
+    corrections += thread == (void *)pthread_self() && *pointer > (void *)deep_places;
+    *pointer = deep_places;
+}
+
+OURS(a_corrector_can_say_where_a_stack_begins) {
+    GC_init();
+    /* Far below every frame, like those of a coroutine that is not running. */
+    deep_places = (void **)__builtin_frame_address(0) - 8 * KIB;
+    GC_set_sp_corrector(lower_stack_pointer);
+    Batch *batch = fill(deep_places, 32, 0);
+    CHECK(all_survive(batch) && corrections == 1);
+    GC_set_sp_corrector(NULL);
+    CHECK(most_die(batch));
 }

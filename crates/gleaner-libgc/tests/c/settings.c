@@ -2,7 +2,7 @@
 
 TEST(defaults_and_knobs) {
     GC_init();
-    CHECK(GC_get_version() == 0x080202 && GC_get_gc_no() == 1 && GC_get_free_space_divisor() == 3);
+    CHECK(GC_get_version() >> 8 == 0x0802 && GC_get_gc_no() == 1 && GC_get_free_space_divisor() == 3);
     CHECK(GC_get_suspend_signal() == SIGPWR && GC_get_full_freq() == 19);
     GC_set_full_freq(5);
     GC_disable(), GC_disable(), GC_enable();
@@ -49,14 +49,6 @@ OURS(gleaner_options_override_the_program) {
     GC_allow_register_threads();
     REPEAT(i, 1000) KEEP(GC_malloc(8));
     CHECK(GC_get_gc_no() == 11 && GC_get_parallel() == 2 && GC_get_heap_size() == 16 * MIB && !GC_malloc(17 * MIB));
-}
-
-/* Runs `body` in a child, and returns its status. */
-static int status_of(action *body) {
-    int status;
-    if (fork() == 0) body(), _exit(0);
-    wait(&status);
-    return status;
 }
 
 OURS(a_bad_option_ends_the_program_with_its_name) {
@@ -121,4 +113,97 @@ TEST(leak_finding_names_what_was_never_freed) {
     const char *text = captured();
     CHECK(occurrences(text, "leaky.c:9") >= 15 && !strstr(text, "freed.c") && !strstr(text, "kept.c"));
     GC_debug_free(kept);
+}
+
+TEST(the_environment_sets_the_other_knobs) {
+    setenv("GC_FULL_FREQUENCY", "7", 1);
+    setenv("GC_PAUSE_TIME_TARGET", "20", 1);
+    setenv("GC_FORCE_UNMAP_ON_GCOLLECT", "1", 1);
+    GC_set_suspend_signal(-1);
+    GC_init();
+    CHECK(GC_get_full_freq() == 7 && GC_get_time_limit() == 20 && GC_get_force_unmap_on_gcollect());
+    CHECK(GC_get_suspend_signal() == SIGPWR);
+}
+
+TEST(the_printers_take_any_arguments) {
+    GC_init();
+    capture(1);
+    GC_printf("%d %d %d %d %d %d %d %d %s", 1, 2, 3, 4, 5, 6, 7, 8, "nine");
+    GC_printf(" %g %g %g %g %g %g %g %g %g", .5, 1., 2., 3., 4., 5., 6., 7., 8.5);
+    CHECK(!strcmp(captured(), "1 2 3 4 5 6 7 8 nine 0.5 1 2 3 4 5 6 7 8.5"));
+    capture(2);
+    GC_err_printf("%c", 'a'), GC_log_printf("%c", 'b');
+    CHECK(!strcmp(captured(), "ab"));
+}
+
+static const char *logged_with(const char *only_the_log) {
+    static char text[64 * KIB];
+    char path[] = "/tmp/gleaner-log-XXXXXX";
+    int file = mkstemp(path);
+    setenv("GC_LOG_FILE", path, 1);
+    setenv("GC_ONLY_LOG_TO_FILE", only_the_log, 1);
+    GC_init();
+    GC_printf("[output]"), GC_err_printf("[error]"), GC_log_printf("[log]");
+    CHECK(read(file, text, sizeof text - 1) > 0 && !unlink(path));
+    return text;
+}
+
+TEST(a_log_file_takes_every_stream) { CHECK(strstr(logged_with("0"), "[output][error][log]")); }
+
+TEST(a_log_file_can_take_only_the_log) {
+    const char *text = logged_with("1");
+    CHECK(strstr(text, "[log]") && !strstr(text, "[error]") && !strstr(text, "[output]"));
+}
+
+OURS(dumps_and_address_maps_come_with_each_collection) {
+    setenv("GC_DUMP_REGULARLY", "", 1);
+    setenv("GC_PRINT_ADDRESS_MAP", "", 1);
+    capture(2);
+    dup2(2, 1);
+    collect(), collect();
+    const char *text = captured();
+    CHECK(occurrences(text, "heap dump") == 3 && occurrences(text, "[stack]") == 2);
+}
+
+static void leak(void) {
+    GC_init();
+    REPEAT(i, 20) KEEP(GC_debug_malloc(24, "leaky.c", 9));
+    collect();
+}
+
+TEST(a_leak_can_abort_the_program) {
+    setenv("GC_FIND_LEAK", "1", 1);
+    setenv("GC_ABORT_ON_LEAK", "1", 1);
+    capture(2);
+    CHECK(WTERMSIG(status_of(leak)) == SIGABRT && strstr(captured(), "leaky.c:9"));
+}
+
+static void leak_until_alarm(void) { alarm(1), leak(); }
+
+TEST(an_abort_can_wait_for_a_debugger) {
+    setenv("GC_FIND_LEAK", "1", 1);
+    setenv("GC_ABORT_ON_LEAK", "1", 1);
+    setenv("GC_LOOP_ON_ABORT", "1", 1);
+    capture(2);
+    CHECK(WTERMSIG(status_of(leak_until_alarm)) == SIGALRM);
+}
+
+static NOINLINE void free_and_then_write(void) {
+    REPEAT(i, 20) {
+        volatile char *late = GC_debug_malloc(24, "late.c", 5);
+        GC_debug_free(GC_debug_malloc(24, "fine.c", 1));
+        GC_debug_free((void *)late);
+        late[8] = 1;
+    }
+}
+
+TEST(a_delayed_free_shows_later_writes) {
+    setenv("GC_FIND_LEAK", "1", 1);
+    setenv("GC_FINDLEAK_DELAY_FREE", "1", 1);
+    GC_init();
+    capture(2);
+    free_and_then_write();
+    collect();
+    const char *text = captured();
+    CHECK(strstr(text, "late.c:5") && !strstr(text, "fine.c"));
 }

@@ -56,7 +56,9 @@ void wipe_stack(void);
 void collect(void);
 /* Allocates and scribbles on garbage, so that a lost object is overwritten. */
 void churn(size_t bytes);
-size_t resident(void), thread_count(void);
+/* Runs `body` in a child, and returns its status. */
+int status_of(action *body);
+size_t resident(void), peak_resident(void), address_space(void), page_faults(void), thread_count(void);
 void *map(size_t size);
 pthread_t spawn(routine *, void *argument);
 void await(atomic_int *flag, int value);

@@ -106,6 +106,18 @@ BETTER(a_key_destructor_may_allocate) {
     CHECK(stage >= 8);
 }
 
+static void register_again(void *unused) {
+    KEEP(unused);
+    register_thread();
+    stage = !GC_unregister_my_thread();
+}
+
+OURS(a_thread_is_not_registered_in_its_key_destructors) {
+    pthread_key_create(&key, register_again);
+    GC_pthread_join(spawn(set_key, NULL), NULL);
+    CHECK(stage == 1);
+}
+
 static void *exit_with_a_batch(void *by_returning) {
     void **places = GC_malloc(BATCH * sizeof *places);
     shared = fill(places, 32, 0);

@@ -85,6 +85,27 @@ BETTER(free_cancels_a_finalizer) {
     CHECK(runs[0] == 0);
 }
 
+static Node *revived[BATCH];
+static void remember(void *object) { revived[runs[1]++ % BATCH] = object; }
+
+OURS(an_object_whose_finalizer_is_due_can_get_another_or_be_freed) {
+    void GC_set_await_finalize_proc(void (*)(void *));
+    size_t first = 0, second = 0;
+    GC_set_finalize_on_demand(1);
+    GC_set_await_finalize_proc(remember);
+    REPEAT(i, BATCH) finalizable(GC_register_finalizer, &first, NULL);
+    collect();
+    size_t due = runs[1];
+    CHECK(is_most(due));
+    REPEAT(i, due) GC_register_finalizer(revived[i], count, &second, NULL, NULL);
+    REPEAT(i, 10) GC_free(revived[i]);
+    collect();
+    GC_invoke_finalizers();
+    CHECK(first >= due - 10 && first <= BATCH - 10 && second == 0);
+    GC_finalize_all();
+    CHECK(first == BATCH - 10 && second == due - 10);
+}
+
 static void note_due(void) { runs[1]++; }
 
 TEST(on_demand_only_the_notifier_is_called) {

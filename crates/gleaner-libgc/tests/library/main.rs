@@ -52,7 +52,10 @@ macro_rules! files {
         }
     )*};
 }
-files!(allocation, events, guest, kinds, memory, observe, roots, settings, threads, torture, weak);
+files!(
+    allocation, events, guest, kinds, malloc, memory, observe, pacing, retention, roots, settings, threads,
+    torture, weak
+);
 
 #[test]
 fn the_suite_refuses_to_run_on_another_library() {

@@ -1,14 +1,13 @@
 //! The data of the program and its libraries, as the dynamic loader lists it.
 
 use std::ffi::{CStr, c_int, c_void};
-use std::ops::{ControlFlow, Range};
+use std::ops::ControlFlow;
 
-use super::thread_pointer;
 use crate::memory::{Addr, Bytes, Span};
 
 type Visit<'a> = &'a mut dyn FnMut(&libc::dl_phdr_info, &[libc::Elf64_Phdr]) -> ControlFlow<()>;
 
-fn for_each_object(mut visit: Visit<'_>) {
+pub(super) fn for_each_object(mut visit: Visit<'_>) {
     unsafe extern "C" fn each(object: *mut libc::dl_phdr_info, _: usize, visit: *mut c_void) -> c_int {
         // SAFETY: the loader passes a valid description with that many headers, and our own argument.
         unsafe {
@@ -55,49 +54,18 @@ pub fn for_each_data_segment(mut visit: impl FnMut(&CStr, Span)) {
     });
 }
 
-/// Where the thread-local variables of the program and its start-up libraries lie, as offsets from
-/// any thread's [`thread_pointer`].
-///
-/// The loader packs those blocks beside the thread pointer. A library loaded later has its block
-/// elsewhere, and is left out.
-pub fn static_thread_locals() -> Range<isize> {
-    /// More than the control block that AArch64 puts first.
-    const GAP: isize = 64;
-    let origin = thread_pointer().bits();
-    let mut packed = 0..0;
-    loop {
-        let before = packed.clone();
-        for_each_object(&mut |object, headers| {
-            if let Some(header) = headers.iter().find(|header| header.p_type == libc::PT_TLS) {
-                let start = object.dlpi_tls_data.addr().wrapping_sub(origin) as isize;
-                let (end, gap) = (start + header.p_memsz as isize, GAP + header.p_align as isize);
-                if start <= packed.end + gap && end >= packed.start - gap {
-                    packed = packed.start.min(start)..packed.end.max(end);
-                }
-            }
-            ControlFlow::Continue(())
-        });
-        if packed == before {
-            return packed;
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::sync::AtomicUsize;
 
     #[test]
-    fn statics_and_thread_locals_are_found() {
+    fn statics_are_found() {
         static GLOBAL: AtomicUsize = AtomicUsize::new(0);
-        thread_local!(static LOCAL: AtomicUsize = const { AtomicUsize::new(0) });
         let mut found = 0;
         for_each_data_segment(|_, data| {
             found += usize::from((data.start..data.end).contains(&Addr::new(GLOBAL.as_ptr())))
         });
         assert_eq!(found, 1);
-        let offset = LOCAL.with(|local| local.as_ptr().addr().wrapping_sub(thread_pointer().bits()));
-        assert!(static_thread_locals().contains(&(offset as isize)));
     }
 }

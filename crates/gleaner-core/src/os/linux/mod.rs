@@ -16,12 +16,14 @@ mod small_file;
 mod stack;
 #[cfg_attr(loom, allow(dead_code))]
 mod thread;
+mod thread_locals;
 mod thread_word;
+mod variadic;
 
 pub use foreground::{end_like, run_in_foreground};
 pub use futex::{sleep_while, wake_all, wake_one};
 pub use limits::{address_space_limit, for_each_limit};
-pub use loader::{for_each_data_segment, static_thread_locals, with_libraries_fixed};
+pub use loader::{for_each_data_segment, with_libraries_fixed};
 pub use machine::{peak_resident_memory, resident_memory};
 pub use namespaces::{setns, unshare};
 pub(super) use output::write_to_stderr;
@@ -35,6 +37,8 @@ pub use stack::{is_on_stack, own_stack};
 pub use thread::identify_thread;
 #[cfg(not(loom))]
 pub use thread::{Spawned, spawn};
+pub use thread_locals::{DynamicThreadLocals, measure_static_thread_locals, static_thread_locals};
 pub use thread_word::{set_thread_word, thread_pointer, thread_word};
+pub use variadic::{Arguments, format_c};
 
 pub use super::unix::{machine_memory, page_size};

@@ -1,0 +1,137 @@
+//! Where the C library keeps any thread's thread-local variables.
+//!
+//! Those of the program and its start-up libraries are *static*: they lie at fixed offsets from the thread
+//! pointer, with spare room for some libraries that are opened later. Other libraries get a block for each
+//! thread when it first needs one, which the thread's *dynamic thread vector* lists.
+
+use std::ffi::CStr;
+use std::ops::{ControlFlow, Range};
+use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
+
+use super::loader::for_each_object;
+use super::{is_readable, thread_pointer};
+use crate::memory::{Addr, Bytes, Span};
+
+/// The offsets of the whole static area and the thread's descriptor, or zeros. Relaxed: each end is valid alone.
+static WHOLE_AREA: [AtomicIsize; 2] = [const { AtomicIsize::new(0) }; 2];
+
+/// Asks the loader how large the static area is with its spare room. Call it from a constructor, since it
+/// takes the loader's lock. A program that is linked statically has no answer, and needs none.
+pub fn measure_static_thread_locals() {
+    let find = |name: &CStr| {
+        // SAFETY: the name is a C string. Reading the error keeps it from the program.
+        unsafe {
+            let found = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
+            if found.is_null() {
+                libc::dlerror();
+            }
+            found.cast_const().cast::<()>()
+        }
+    };
+    // SAFETY: `getauxval` has no preconditions.
+    if unsafe { libc::getauxval(libc::AT_BASE) } == 0 {
+        return;
+    }
+    let (measure, descriptor) = (find(c"_dl_get_tls_static_info"), find(c"_thread_db_sizeof_pthread"));
+    if measure.is_null() || descriptor.is_null() {
+        return;
+    }
+    let (mut area, mut alignment) = (0, 0);
+    // SAFETY: glibc exports both for debuggers and sanitizers, with these types.
+    let descriptor = unsafe {
+        std::mem::transmute::<*const (), extern "C" fn(&mut isize, &mut isize)>(measure)(
+            &mut area,
+            &mut alignment,
+        );
+        descriptor.cast::<u32>().read() as isize
+    };
+    let ends =
+        if cfg!(target_arch = "x86_64") { [descriptor - area, descriptor] } else { [-descriptor, area] };
+    WHOLE_AREA.iter().zip(ends).for_each(|(place, end)| place.store(end, Relaxed));
+}
+
+/// Where static thread-local variables lie, as offsets from any thread's [`thread_pointer`].
+pub fn static_thread_locals() -> Range<isize> {
+    let whole = WHOLE_AREA[0].load(Relaxed)..WHOLE_AREA[1].load(Relaxed);
+    if whole.start < 0 && whole.end > 0 { whole } else { packed_blocks() }
+}
+
+/// The blocks that adjoin the thread pointer, or one that does.
+fn packed_blocks() -> Range<isize> {
+    /// More than the control block that AArch64 puts first.
+    const GAP: isize = 64;
+    let origin = thread_pointer().bits();
+    let mut packed = 0..0;
+    loop {
+        let before = packed.clone();
+        for_each_object(&mut |object, headers| {
+            if let Some(header) = headers.iter().find(|header| header.p_type == libc::PT_TLS) {
+                let start = object.dlpi_tls_data.addr().wrapping_sub(origin) as isize;
+                let (end, gap) = (start + header.p_memsz as isize, GAP + header.p_align as isize);
+                if start <= packed.end + gap && end >= packed.start - gap {
+                    packed = packed.start.min(start)..packed.end.max(end);
+                }
+            }
+            ControlFlow::Continue(())
+        });
+        if packed == before {
+            return packed;
+        }
+    }
+}
+
+/// The thread-local variables of a library that was opened later.
+#[derive(Clone, Copy, Debug)]
+pub struct DynamicThreadLocals {
+    /// Its place in every thread's vector.
+    index: usize,
+    size: Bytes,
+}
+
+impl DynamicThreadLocals {
+    /// Visits those of each library whose variables are not known to be at the `fixed` offsets.
+    pub fn for_each(fixed: &Range<isize>, mut visit: impl FnMut(Self)) {
+        for_each_object(&mut |object, headers| {
+            let offset = object.dlpi_tls_data.addr().wrapping_sub(thread_pointer().bits()) as isize;
+            if let Some(header) =
+                headers.iter().find(|it| it.p_type == libc::PT_TLS && !fixed.contains(&offset))
+            {
+                visit(Self { index: object.dlpi_tls_modid, size: Bytes::new(header.p_memsz as usize) });
+            }
+            ControlFlow::Continue(())
+        });
+    }
+
+    /// The block of the thread with this pointer, if it has one. It must be probed before it is read: the
+    /// thread may have been stopped while it changed its vector, or not have heard that a library was closed.
+    ///
+    /// # Safety
+    /// The thread must be alive.
+    pub unsafe fn block_of(self, thread: Addr) -> Option<Span> {
+        const ENTRY: Bytes = Bytes::new(16);
+        const UNALLOCATED: usize = usize::MAX;
+        // SAFETY: the word has just been probed.
+        let read = |at: Addr| is_readable(at).then(|| unsafe { at.as_ptr::<usize>().read_volatile() });
+        let place = if cfg!(target_arch = "x86_64") { thread + Bytes::WORD } else { thread };
+        // SAFETY: a live thread's control block is mapped, and the ABI puts the vector's address there.
+        let vector = unsafe { place.as_ptr::<Addr>().read_volatile() };
+        // The entry before the first has the vector's length.
+        read(vector - ENTRY).filter(|&length| self.index <= length)?;
+        let block = read(vector + ENTRY * self.index).filter(|&block| block != 0 && block != UNALLOCATED)?;
+        block.checked_add(self.size.get()).map(|_| Span::new(Addr::exposed(block), self.size))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_ways_find_a_static_thread_local() {
+        thread_local!(static LOCAL: AtomicIsize = const { AtomicIsize::new(0) });
+        let offset = LOCAL.with(|local| local.as_ptr().addr().wrapping_sub(thread_pointer().bits())) as isize;
+        measure_static_thread_locals();
+        let (packed, whole) = (packed_blocks(), static_thread_locals());
+        assert!(packed.contains(&offset) && whole.start <= packed.start && packed.end <= whole.end);
+    }
+}
