@@ -6,6 +6,7 @@ mod conservative;
 mod hoards;
 mod low_level;
 mod safe;
+pub mod shapes;
 mod trial;
 
 pub use trial::{Subject, Tally, Trial};

@@ -2,6 +2,7 @@
 
 use gleaner::Options;
 
+use super::shapes::ShapeFlags;
 use crate::Failure;
 use crate::outputs::OutputFlags;
 use crate::workloads::{CASES, Case, HEADROOM, Size, Workload};
@@ -47,6 +48,9 @@ pub struct Arguments {
     /// Count the layouts of scanned objects. It needs a build with `--features layout-stats`
     #[arg(long, value_name = "FILE", help_heading = "Outputs")]
     pub(super) layout_stats: Option<String>,
+
+    #[command(flatten)]
+    pub(super) shape_flags: ShapeFlags,
 }
 
 impl Arguments {
@@ -78,10 +82,15 @@ impl Arguments {
             .chain(self.outputs.given())
     }
 
+    /// `defaults`, overridden by the environment and then by the flags.
+    pub(super) fn apply(&self, defaults: Options) -> Result<Options, Failure> {
+        Ok(self
+            .heap_flags()
+            .try_fold(defaults.apply_env()?, |options, (name, value)| options.set(name, value))?)
+    }
+
     pub(super) fn options(&self, case: &Case) -> Result<Options, Failure> {
-        let defaults = Options::new().heap(case.heap).apply_env()?;
-        let options =
-            self.heap_flags().try_fold(defaults, |options, (name, value)| options.set(name, value))?;
+        let options = self.apply(Options::new().heap(case.heap))?;
         match options.settings().headroom {
             Some(headroom) if headroom < HEADROOM => Err(Failure::BadInput(format!(
                 "a headroom of {headroom} is too small for the workloads: give at least {HEADROOM}"

@@ -3,6 +3,7 @@
 mod arguments;
 mod measure;
 mod output;
+mod shapes;
 
 use std::io::{self, Write};
 
@@ -23,6 +24,9 @@ Try next (from a checkout, `cargo run --release --` stands for `gleaner`):
 
 /// Runs the chosen workloads. One that fails does not stop the rest.
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
+    if let Some(chosen) = &arguments.shape_flags.shapes {
+        return shapes::run(chosen, arguments);
+    }
     let cases = arguments.cases()?;
     let options = cases.iter().map(|case| arguments.options(case)).collect::<Result<Vec<_>, _>>()?;
     let mut output = Output::new(arguments);
