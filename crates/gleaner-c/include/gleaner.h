@@ -413,8 +413,8 @@ void gleaner_log_object(gleaner_thread *thread, void *object);
 
 /* ---- Weakness, clean-up and pins ---- */
 
-/* Reads a weak slot or an ephemeron's value, of the heap's width. A plain load will do only to test for
- * zero or to compare with a reference held elsewhere. */
+/* Reads a weak slot or an ephemeron's value, of the heap's width. A plain load will do only to compare
+ * with a reference held elsewhere, or to see whether the slot has been cleared yet. This may give zero first. */
 uint64_t gleaner_load_weak(gleaner_thread *thread, const void *slot);
 
 /* A number for the object that stays the same however it moves. Two objects seldom share one. */

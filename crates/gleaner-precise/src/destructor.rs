@@ -1,80 +1,102 @@
 //! Dead objects that wait for their destructors.
 //!
-//! A pause copies each out of the heap, so that its memory is free at once, and a mutator destroys the
-//! copy later. A large one waits in place instead. So do small ones for whose copies the process's limits
-//! have no room: their regions are then left alone, and the next marking frees them. Objects without a
-//! destructor are in no list and cost nothing.
+//! Each is copied out of the heap, so that its memory is free as soon as the collection ends, and a mutator
+//! destroys the copy later, in slices. A large one waits in place instead. So do small ones for whose copies
+//! the process's limits have no room: their regions are then left alone, and the next marking frees them.
+//! Objects without a destructor are in no list and cost nothing.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 
 use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::sync::{AtomicBool, Mutex, Ordering::Relaxed};
 
 use crate::alloc::Space;
 use crate::region::{Attributes, Memory, RegionId};
+use crate::segments::Segments;
 use crate::{Object, Runtime};
+
+/// A batch ends at this size, so that no vector grows large and then doubles.
+const BATCH: Bytes = Bytes::kib(256);
 
 /// Copies of dead objects, end to end, and the objects that were left in place.
 #[derive(Default)]
-pub(crate) struct Remains {
+struct Batch {
     words: Vec<std::mem::MaybeUninit<u64>>,
     starts: Vec<usize>,
     in_place: Vec<Object>,
 }
 
-impl Remains {
-    pub(crate) fn size(&self) -> Bytes {
+impl Batch {
+    fn size(&self) -> Bytes {
         Bytes::WORD * (self.words.len() + self.starts.len() + self.in_place.len())
     }
 
-    /// Whether to start another batch, so that no vector grows large and then doubles.
-    pub(crate) fn is_full(&self) -> bool {
-        self.size() >= Bytes::kib(512)
+    /// The next object to destroy, which is valid until the batch is dropped or a pause comes.
+    fn pop(&mut self) -> Option<Object> {
+        let copy = self.starts.pop().map(|start| Object::at(Addr::new(self.words[start..].as_mut_ptr())));
+        copy.or_else(|| self.in_place.pop())
+    }
+}
+
+/// The objects that one collection has found dead.
+#[derive(Default)]
+pub(crate) struct RemainsList {
+    batches: Vec<Batch>,
+    copied: Bytes,
+    /// `None` if everything is copied.
+    room: Option<Bytes>,
+}
+
+impl RemainsList {
+    /// A list whose copies leave most of `spare` free. A batch's vectors may take twice what they hold.
+    pub(crate) fn within(spare: Bytes) -> Self {
+        Self { room: Some(spare / 4), ..Self::default() }
     }
 
     /// # Safety
-    /// `object` must be dead but intact, have a destructor, and be added only once. Unless `is_copied`, its
-    /// region must be left alone while it waits.
-    pub(crate) unsafe fn add(&mut self, memory: &Memory, object: Object, is_copied: bool) {
+    /// `object` must be dead but intact, have a destructor, and be added only once. If the list is
+    /// [`within`](Self::within) a size, the object's region must be left alone while it waits.
+    pub(crate) unsafe fn add(&mut self, memory: &Memory, object: Object) {
         if memory.map.at(object.addr()).has(Attributes::LARGE) {
             return;
         }
-        if !is_copied {
-            return self.in_place.push(object);
+        if self.batches.last().is_none_or(|batch| batch.size() >= BATCH) {
+            self.batches.push(Batch::default());
         }
-        self.starts.push(self.words.len());
+        let batch = self.batches.last_mut().expect("there is one now");
+        if self.room.is_some_and(|room| self.copied >= room) {
+            return batch.in_place.push(object);
+        }
         // SAFETY: the object is intact, and nothing changes a dead one.
-        self.words.extend_from_slice(unsafe {
+        let words = unsafe {
             let size = object.plain_size(object.type_info());
             std::slice::from_raw_parts(object.addr().as_ptr(), size.words())
-        });
+        };
+        batch.starts.push(batch.words.len());
+        batch.words.extend_from_slice(words);
+        self.copied += Bytes::WORD * (words.len() + 1);
     }
 
-    /// Stops at a panic, with the rest still here.
-    fn destroy_all<R: Runtime>(&mut self) {
-        while let Some(start) = self.starts.pop() {
-            // SAFETY: a whole copy starts there, and popping it first means that it is destroyed once.
-            unsafe { R::destroy(Object::at(Addr::new(self.words.as_mut_ptr().add(start)))) }
-        }
-        while let Some(object) = self.in_place.pop() {
-            // SAFETY: its region is left alone while it is listed, and no pause comes before this returns.
-            unsafe { R::destroy(object) }
-        }
+    /// # Safety
+    /// As for [`add`](Self::add), for each of them.
+    pub(crate) unsafe fn add_all(&mut self, memory: &Memory, objects: &Segments<Object>) {
+        // SAFETY: the caller's promise passes on.
+        objects.iter().for_each(|&object| unsafe { self.add(memory, object) });
     }
 }
 
 #[derive(Default)]
 pub(crate) struct DestructorQueue {
-    batches: Mutex<Vec<Remains>>,
+    batches: Mutex<VecDeque<Batch>>,
     /// Written under the lock. Relaxed: it only spares taking it.
     waiting: AtomicBool,
 }
 
 impl DestructorQueue {
-    pub(crate) fn push(&self, remains: Remains) {
-        if !remains.starts.is_empty() || !remains.in_place.is_empty() {
+    pub(crate) fn push(&self, remains: RemainsList) {
+        if !remains.batches.is_empty() {
             let mut batches = self.batches.lock();
-            batches.push(remains);
+            batches.extend(remains.batches);
             self.waiting.store(true, Relaxed);
         }
     }
@@ -97,12 +119,17 @@ impl DestructorQueue {
         regions
     }
 
-    /// Runs the waiting destructors. If one panics, the others stay queued.
-    pub(crate) fn run<R: Runtime>(&self, space: &Mutex<Space>) {
-        struct Requeue<'a>(&'a DestructorQueue, Remains);
+    /// Runs waiting destructors for as long as `goes_on`, which is asked after each, and returns true if
+    /// none is left. If one panics, the others stay queued.
+    pub(crate) fn run<R: Runtime>(&self, space: &Mutex<Space>, mut goes_on: impl FnMut() -> bool) -> bool {
+        struct Requeue<'a>(&'a DestructorQueue, Batch);
         impl Drop for Requeue<'_> {
             fn drop(&mut self) {
-                self.0.push(std::mem::take(&mut self.1));
+                if !self.1.starts.is_empty() || !self.1.in_place.is_empty() {
+                    let mut batches = self.0.batches.lock();
+                    batches.push_front(std::mem::take(&mut self.1));
+                    self.0.waiting.store(true, Relaxed);
+                }
             }
         }
         struct Free<'a>(&'a Mutex<Space>, Span);
@@ -115,13 +142,24 @@ impl DestructorQueue {
         for doomed in std::iter::from_fn(|| space.lock().doomed.pop()).map(|run| Free(space, run)) {
             // SAFETY: it is dead and intact, and was listed once.
             unsafe { R::destroy(Object::at(doomed.1.start)) }
+            if !goes_on() {
+                return false;
+            }
         }
         while self.waiting.load(Relaxed) {
             let mut batches = self.batches.lock();
-            let mut batch = Requeue(self, batches.pop().unwrap_or_default());
+            let mut batch = Requeue(self, batches.pop_front().unwrap_or_default());
             self.waiting.store(!batches.is_empty(), Relaxed);
             drop(batches);
-            batch.1.destroy_all::<R>();
+            while let Some(object) = batch.1.pop() {
+                // SAFETY: it is whole, and popping it first means that it is destroyed once. No pause comes
+                // before this returns.
+                unsafe { R::destroy(object) };
+                if !goes_on() {
+                    return false;
+                }
+            }
         }
+        true
     }
 }

@@ -113,6 +113,7 @@ impl<R: Runtime> Heap<R> {
         #[cfg(not(feature = "layout-stats"))]
         let observers = Arc::new(Observers::new(&options));
         let collector = Collector::new(&memory, &space, &observers, &crew, &settings, policy);
+        let finalization = Arc::default();
         Ok(Self(Arc::new(Owner(Arc::new(Shared {
             neighbours: Neighbours::join(memory.map.addresses()),
             runtime,
@@ -122,8 +123,8 @@ impl<R: Runtime> Heap<R> {
             ),
             settings,
             pause_goal,
-            cycle: Cycle::new(&memory),
-            finalization: Arc::default(),
+            cycle: Cycle::new(&memory, &finalization),
+            finalization,
             pins: Arc::new(Pins::new(&memory.arena)),
             memory,
             space,
@@ -233,9 +234,11 @@ impl<R: Runtime> Drop for Owner<R> {
         let queues = std::mem::take(&mut *heap.queues.lock());
         let in_candidates =
             heap.cycle.candidates.lock().give_up(&heap.memory, usize::MAX).watched.destructibles;
-        heap.destructors.run::<R>(&heap.space);
-        for object in
-            [queues.young.destructibles, queues.old.destructibles, in_candidates].into_iter().flatten()
+        let in_cycle = heap.cycle.abandon().0.destructibles;
+        heap.destructors.run::<R>(&heap.space, || true);
+        for object in [queues.young.destructibles, queues.old.destructibles, in_candidates, in_cycle]
+            .into_iter()
+            .flatten()
         {
             // SAFETY: with no mutator left every object is dead, and each is in one list.
             unsafe { R::destroy(object) };

@@ -40,6 +40,7 @@ mod region;
 mod remember;
 mod runtime;
 mod schedule;
+mod segments;
 mod snapshot;
 mod task;
 mod verify;

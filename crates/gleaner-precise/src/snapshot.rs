@@ -68,6 +68,7 @@ impl Snapshot {
         self.graph.roots(format_args!("finalization queues"));
         heap.finalization
             .for_each_ready(|ready| ready.iter().for_each(|each| self.graph.root(each.addr().bits())));
+        heap.finalization.for_each_settled(|object| self.graph.root(object.addr().bits()));
     }
 
     fn add_slots<R: Runtime>(&mut self, report: impl FnOnce(&mut Slots<'_>)) {

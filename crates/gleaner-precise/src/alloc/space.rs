@@ -113,7 +113,7 @@ impl Space {
 
     /// Asks the system how large the heap may be.
     pub(crate) fn measure_pressure(&mut self) {
-        // A pause may move a list to make it longer, and copy every new object out for its destructor.
+        // A collection may list the dead apart, and copy every new object out for its destructor.
         let new = self.young_size().max(self.budget.small);
         let pledged = self.watch_lists.map_or(Bytes::ZERO, |lists| lists + lists / 4 + new + new / 2);
         let grown = self.pool.measure_pressure(pledged);

@@ -15,6 +15,7 @@ use gleaner_core::trace::{BatchStorage, Crew};
 use crate::mark::parts_of;
 use crate::object::{Edge, Header, LooseSlot, for_each_edge};
 use crate::region::{Attributes, Memory, RegionId};
+use crate::remember::Watched;
 use crate::{Object, Runtime, Visit};
 
 /// Each chain ends in a part-filled region, so there is only one for this many regions.
@@ -26,7 +27,7 @@ type RootWalk<'a> = &'a mut dyn FnMut(&mut dyn FnMut(LooseSlot));
 /// What refers to objects from outside them.
 pub(crate) struct Outside<'a> {
     pub(crate) roots: RootWalk<'a>,
-    pub(crate) objects: &'a mut dyn Iterator<Item = &'a mut Object>,
+    pub(crate) watched: &'a mut Watched,
     pub(crate) pinned: &'a [Object],
     /// The regions in which dead objects wait for their destructors.
     pub(crate) remains: &'a HashSet<RegionId>,
@@ -90,7 +91,9 @@ pub(crate) unsafe fn compact<R: Runtime>(
             }
         }
     });
-    outside.objects.for_each(|object| *object = Object::at(forwarding.place_of(object.addr())));
+    let Watched { destructibles, finalizable } = outside.watched;
+    let watched = destructibles.iter_mut().chain(finalizable.iter_mut().map(|each| &mut each.object));
+    watched.for_each(|object| *object = Object::at(forwarding.place_of(object.addr())));
 
     // SAFETY: the objects are marked and stay in place.
     let parts: Vec<_> = large

@@ -6,10 +6,11 @@ use gleaner_core::trace::Worklist;
 
 use crate::Object;
 use crate::alloc::Space;
-use crate::destructor::Remains;
+use crate::destructor::RemainsList;
 use crate::object::Header;
 use crate::region::{Attributes, Memory, RegionId};
 use crate::remember::{Group, Queues};
+use crate::segments::Segments;
 use crate::task::{Task, Work};
 use crate::weak::Registration;
 
@@ -63,7 +64,7 @@ impl CollectionSet {
     }
 
     /// Takes the registrations for finalization that this pause may have to decide on.
-    pub(crate) fn take_finalizable(&mut self, queues: &mut Queues) -> Vec<Registration> {
+    pub(crate) fn take_finalizable(&mut self, queues: &mut Queues) -> Segments<Registration> {
         let mut all = std::mem::take(&mut queues.young.finalizable);
         all.append(&mut self.old.watched.finalizable);
         all
@@ -76,7 +77,7 @@ impl CollectionSet {
     pub(crate) unsafe fn refile_finalizable(
         &self,
         memory: &Memory,
-        live: Vec<Registration>,
+        live: Segments<Registration>,
         queues: &mut Queues,
     ) {
         for mut each in live {
@@ -137,22 +138,19 @@ impl CollectionSet {
     ///
     /// # Safety
     /// The trace must be complete, and `release` not yet called.
-    pub(crate) unsafe fn sweep_destructibles(&mut self, memory: &Memory, queues: &mut Queues) -> Remains {
-        let mut remains = Remains::default();
+    pub(crate) unsafe fn sweep_destructibles(&mut self, memory: &Memory, queues: &mut Queues) -> RemainsList {
+        let mut remains = RemainsList::default();
         let condemned = std::mem::take(&mut queues.young.destructibles);
-        for object in condemned.into_iter().chain(self.old.watched.destructibles.drain(..)) {
+        for object in condemned.into_iter().chain(std::mem::take(&mut self.old.watched.destructibles)) {
             // SAFETY: condemned memory is intact until `release`.
             let moved = unsafe { object.header() }.destination(object.addr());
             match moved.or(memory.is_valid(object.addr()).then_some(object.addr())) {
                 Some(place) if memory.map.at(place).has(Attributes::YOUNG) => {
                     queues.young.destructibles.push(Object::at(place));
                 }
-                Some(place) => {
-                    crate::remember::make_room(&mut queues.old.destructibles, 1);
-                    queues.old.destructibles.push(Object::at(place));
-                }
+                Some(place) => queues.old.destructibles.push(Object::at(place)),
                 // SAFETY: the trace did not reach it, and it was in one list only.
-                None => unsafe { remains.add(memory, object, true) },
+                None => unsafe { remains.add(memory, object) },
             }
         }
         remains

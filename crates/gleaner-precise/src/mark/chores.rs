@@ -4,11 +4,12 @@ use std::ops::Range;
 
 use gleaner_core::memory::Bytes;
 use gleaner_core::os::prefetch;
+use gleaner_core::sync::Mutex;
 use gleaner_core::trace::BatchStorage;
 
 use crate::object::{Edge, Header, for_each_edge, objects_in};
 use crate::region::{Attributes, Memory, RegionId};
-use crate::remember::Referrers;
+use crate::remember::{Candidates, Referrers, Watched};
 use crate::{Object, Runtime, Visit};
 
 /// Each object's size depends on its header, so the processor cannot run ahead by itself.
@@ -20,6 +21,8 @@ pub(crate) enum Chore {
     /// Finds what refers to candidates from an old region, or from part of a large object.
     SearchRegion(RegionId, Bytes),
     SearchLarge(Object, Range<usize>),
+    /// Sorts out which of some old objects with destructors or finalizers lie in candidates.
+    FileWatched(Watched),
 }
 
 /// Splits a large object's elements into parts of about a region, or none if it has no slots.
@@ -44,17 +47,20 @@ impl Chore {
             Self::ClearMarks(_) => memory.geometry.region / 128,
             Self::SearchRegion(_, live) => *live,
             Self::SearchLarge(..) => memory.geometry.region,
+            Self::FileWatched(_) => Bytes::kib(32),
         }
     }
 
     /// # Safety
     /// The caller must count as running, or have stopped the world. For a search, the candidates that it
     /// was made for must still stand: then no old object dies or moves, and no mutator has an old buffer.
-    pub(crate) unsafe fn run<R: Runtime>(self, memory: &Memory, found: &mut Referrers) {
+    pub(crate) unsafe fn run<R: Runtime>(self, memory: &Memory, candidates: &Mutex<Candidates>) {
+        let found = &mut Referrers::default();
         // SAFETY: the caller's promise. Valid objects refer only to valid and young ones.
         unsafe {
             match self {
                 Self::ClearMarks(region) => memory.clear_marks(region),
+                Self::FileWatched(watched) => candidates.lock().file_watched(memory, watched),
                 Self::SearchLarge(object, part) => {
                     search::<R>(memory, object, part, &mut BatchStorage::default(), found)
                 }
@@ -70,6 +76,7 @@ impl Chore {
                 }
             }
         }
+        candidates.lock().file(found);
     }
 }
 

@@ -7,16 +7,22 @@ use std::time::Instant;
 
 use gleaner_core::fatal;
 use gleaner_core::memory::{Addr, Bytes};
-use gleaner_core::sync::{Arc, AtomicBool, AtomicUsize, Mutex, Ordering::Relaxed, Padded};
+use gleaner_core::sync::{
+    Arc, AtomicBool, AtomicUsize, Mutex,
+    Ordering::{Relaxed, Release},
+    Padded, fence,
+};
 use gleaner_core::trace::{SerialTracer, Tracer, Worklist};
 
 use super::job::prefetch_mark;
+use super::references::References;
 use super::{Chore, Marker};
 use crate::Runtime;
-use crate::region::{Attributes, Memory};
-use crate::remember::{Candidates, Referrers};
+use crate::destructor::RemainsList;
+use crate::region::{Attributes, Memory, RegionId};
+use crate::remember::{Candidates, Watched};
 use crate::task::Task;
-use crate::weak::WeakJob;
+use crate::weak::{QueueList, WeakJob};
 
 /// The most grey objects that a slice takes at once.
 const BATCH: usize = 512;
@@ -26,7 +32,7 @@ pub(crate) enum Stage {
     /// The marks are clear, and any candidates are ready for mixed pauses.
     Idle,
     Marking,
-    /// Nothing is grey, but mutators may hold more: it is time for a remark.
+    /// Nothing is left to do beside the program, so it is time for a remark.
     Drained,
     Chores,
 }
@@ -46,14 +52,15 @@ struct Backlog<R: Runtime> {
     /// Slices in progress.
     active: usize,
     is_marking: bool,
-    /// Whether the weak objects that were set aside have had their second look, which spares the remark
-    /// all those whose keys turned out to be live.
-    looked_again: bool,
+    references: References,
+    /// Whether `references` had nothing to do when it was last asked, and nothing has been marked since.
+    is_dry: bool,
     spare_tracers: Vec<Box<SerialTracer<Marker<R, false>>>>,
 }
 
 pub(crate) struct Cycle<R: Runtime> {
     memory: Arc<Memory>,
+    finalization: Arc<QueueList>,
     pub(crate) marker: Marker<R, false>,
     pub(crate) candidates: Mutex<Candidates>,
     backlog: Mutex<Backlog<R>>,
@@ -64,17 +71,19 @@ pub(crate) struct Cycle<R: Runtime> {
 }
 
 impl<R: Runtime> Cycle<R> {
-    pub(crate) fn new(memory: &Arc<Memory>) -> Self {
+    pub(crate) fn new(memory: &Arc<Memory>, finalization: &Arc<QueueList>) -> Self {
         let backlog = Backlog {
             grey: Worklist::new(),
             chores: Vec::new(),
             active: 0,
             is_marking: false,
-            looked_again: false,
+            references: References::default(),
+            is_dry: true,
             spare_tracers: Vec::new(),
         };
         Self {
             memory: Arc::clone(memory),
+            finalization: Arc::clone(finalization),
             marker: Marker::new(memory),
             candidates: Mutex::default(),
             backlog: Mutex::new(backlog),
@@ -85,7 +94,8 @@ impl<R: Runtime> Cycle<R> {
 
     pub(crate) fn stage(&self) -> Stage {
         let backlog = self.backlog.lock();
-        let has_work = backlog.active > 0 || !backlog.grey.is_empty() || !backlog.chores.is_empty();
+        let has_work =
+            backlog.active > 0 || !backlog.grey.is_empty() || !backlog.chores.is_empty() || !backlog.is_dry;
         match (backlog.is_marking, has_work) {
             (true, true) => Stage::Marking,
             (true, false) => Stage::Drained,
@@ -106,24 +116,47 @@ impl<R: Runtime> Cycle<R> {
     pub(crate) fn start_marking(&self) {
         self.memory.set_marking(true);
         let mut backlog = self.backlog.lock();
-        (backlog.is_marking, backlog.looked_again) = (true, false);
+        (backlog.is_marking, backlog.is_dry) = (true, false);
+        self.finalization.start_marking();
         self.done.store(0, Relaxed);
     }
 
-    /// Drops what is grey, and queues `chores`. Only in a pause.
-    pub(crate) fn end_marking(&self, chores: Vec<Chore>) {
+    /// Ends a marking whose last step has been taken. Returns the watched objects that live on, and the dead
+    /// ones whose destructors are due. Only in a pause.
+    pub(crate) fn finish_marking(&self) -> (Watched, RemainsList) {
+        self.end_marking().finish()
+    }
+
+    /// Gives up any marking and chores. Returns the watched objects that they had, and the regions whose
+    /// marks the chores had yet to clear. Only in a pause, or when the heap is dropped.
+    pub(crate) fn abandon(&self) -> (Watched, Vec<RegionId>) {
+        let (mut watched, mut regions) = (self.end_marking().abandon(), Vec::new());
+        for chore in std::mem::take(&mut self.backlog.lock().chores) {
+            match chore {
+                Chore::ClearMarks(region) => regions.push(region),
+                Chore::FileWatched(mut some) => watched.append(&mut some),
+                Chore::SearchRegion(..) | Chore::SearchLarge(..) => {}
+            }
+        }
+        watched.append(&mut self.candidates.lock().elsewhere);
+        (watched, regions)
+    }
+
+    fn end_marking(&self) -> References {
         self.memory.set_marking(false);
-        let mut backlog = self.backlog.lock();
-        backlog.is_marking = false;
-        backlog.grey.clear();
-        self.marker.discoveries().take();
-        backlog.chores.extend(chores);
+        self.memory.set_clearing(false);
+        self.finalization.admit_arrivals();
+        self.marker.discoveries().forget();
         self.done.store(0, Relaxed);
+        let mut backlog = self.backlog.lock();
+        (backlog.is_marking, backlog.is_dry) = (false, true);
+        backlog.grey.clear();
+        std::mem::take(&mut backlog.references)
     }
 
     /// Only in a pause.
-    pub(crate) fn take_chores(&self) -> Vec<Chore> {
-        std::mem::take(&mut self.backlog.lock().chores)
+    pub(crate) fn add_chores(&self, chores: Vec<Chore>) {
+        self.backlog.lock().chores.extend(chores);
     }
 
     /// Greys the old, unmarked ones among the `objects` that the barrier saved, empties that, and
@@ -132,6 +165,10 @@ impl<R: Runtime> Cycle<R> {
     #[inline(never)]
     pub(crate) fn add_saved(&self, objects: &mut Vec<Addr>) -> usize {
         let (memory, map, marks) = (&*self.memory, self.memory.map, &**self.memory.marks().words());
+        // All that the program can reach is marked. The value of a dead ephemeron is not, and must stay so.
+        if memory.is_clearing() {
+            objects.clear();
+        }
         objects.retain(|&object| map.at(object).has(Attributes::OLD | Attributes::LARGE));
         objects.iter().for_each(|&object| prefetch_mark(marks, map, object));
         let mut unmarked = 0;
@@ -153,7 +190,30 @@ impl<R: Runtime> Cycle<R> {
 
     /// Trades all that is grey for `tasks`. Only in a pause.
     pub(crate) fn swap_grey(&self, tasks: &mut Worklist<Task>) {
-        std::mem::swap(&mut self.backlog.lock().grey, tasks);
+        let mut backlog = self.backlog.lock();
+        std::mem::swap(&mut backlog.grey, tasks);
+        backlog.is_dry = false;
+    }
+
+    /// Takes one step in deciding weak objects, finalizers and destructors, which may add `tasks`. Returns
+    /// false if there is none to take.
+    ///
+    /// # Safety
+    /// The world must be stopped, with nothing grey and no worker running.
+    pub(crate) unsafe fn step(&self, tasks: &mut Worklist<Task>) -> bool {
+        // SAFETY: no slice is in progress in a pause, and the caller vouches for the rest.
+        unsafe { self.backlog.lock().references.step(&self.memory, &self.marker, &self.finalization, tasks) }
+    }
+
+    /// Declares that all that the program can reach is marked. Only in a pause, when no step is left.
+    pub(crate) fn start_clearing(&self, old: Watched, spare: Bytes) {
+        self.memory.set_clearing(true);
+        self.backlog.lock().references.start_clearing(old, spare);
+    }
+
+    /// Whether the cycle must take more steps before it can be given up.
+    pub(crate) fn is_committed(&self) -> bool {
+        self.backlog.lock().references.is_committed()
     }
 
     /// Works until `deadline`, or until `interrupt`. The caller counts as running and holds no object.
@@ -167,7 +227,7 @@ impl<R: Runtime> Cycle<R> {
             self.backlog.lock().active -= 1;
             return Progress::Worked;
         }
-        if backlog.grey.is_empty() {
+        if backlog.grey.is_empty() && (backlog.is_dry || backlog.active > 0) {
             // Here, and not in the remark, since unmapping a long list takes a while.
             if !backlog.is_marking {
                 backlog.grey.release();
@@ -184,12 +244,6 @@ impl<R: Runtime> Cycle<R> {
         let mut backlog = self.backlog.lock();
         backlog.active -= 1;
         backlog.spare_tracers.push(tracer);
-        if backlog.active == 0
-            && backlog.grey.is_empty()
-            && !std::mem::replace(&mut backlog.looked_again, true)
-        {
-            self.marker.discoveries().requeue(&mut backlog.grey);
-        }
         Progress::Worked
     }
 
@@ -209,27 +263,34 @@ impl<R: Runtime> Cycle<R> {
         tracer.release(&mut |worker, _| self.add_done(self.marker.finish(&worker)));
     }
 
-    /// Hands all `tasks` back if `stopped`, half if they are many, or takes more if there are none.
-    /// Says whether the caller now has any.
+    /// Hands all `tasks` back if `stopped`, half if they are many, or takes more if there are none. The only
+    /// thread at work takes a step with the weak objects when nothing is grey. Says whether to go on.
     fn rebalance(&self, tasks: &mut Worklist<Task>, stopped: bool) -> bool {
-        let grey = &mut self.backlog.lock().grey;
+        let Backlog { grey, references, is_dry, active, .. } = &mut *self.backlog.lock();
         self.wanted.store(false, Relaxed);
+        // Pairs with the Acquire fence in `Mutator::read_while_clearing`: a thread that sees a mark which this
+        // one goes on to set also sees every slot that was cleared before.
+        fence(Release);
         if stopped || !tasks.is_empty() {
             tasks.give_oldest(if stopped { usize::MAX } else { tasks.len() / 2 }, grey);
-        } else {
+        } else if !grey.is_empty() {
             // Half, so that the next thread finds some too.
             let count = grey.len().div_ceil(2).min(BATCH);
             grey.as_slice()[grey.len() - count..].iter().for_each(|&task| tasks.push(task));
             (0..count).for_each(|_| _ = grey.pop());
+            *is_dry = false;
+        } else if *active == 1 && !*is_dry {
+            // SAFETY: nothing is grey, this is the only slice, and no other can start while the lock is held.
+            *is_dry = !unsafe { references.step(&self.memory, &self.marker, &self.finalization, tasks) };
+            return !*is_dry;
         }
         !tasks.is_empty()
     }
 
     fn run_chore(&self, chore: Chore) {
-        let (weight, mut found) = (chore.weight(&self.memory), Referrers::default());
+        let weight = chore.weight(&self.memory);
         // SAFETY: our caller counts as running, and a pause that drops candidates takes the chores too.
-        unsafe { chore.run::<R>(&self.memory, &mut found) };
-        self.candidates.lock().file(&mut found);
+        unsafe { chore.run::<R>(&self.memory, &self.candidates) };
         self.add_done(weight);
     }
 }

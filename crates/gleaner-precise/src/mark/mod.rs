@@ -3,7 +3,8 @@
 //! The starting pause makes every object old and greys the roots. From then on the barrier queues each
 //! reference that it overwrites in an old object, so everything that was reachable at the start gets
 //! marked; and whatever becomes old later is marked as it is placed. Young objects play no part.
-//! A remark pause finishes what the barrier queued and frees the dead. Chores follow: clearing the spare
+//! A remark pause finishes what the barrier queued. Weak slots, finalizers and destructors are then decided,
+//! in the same pause if they are few, and the dead are freed. Chores follow: clearing the spare
 //! bitmap, and finding what refers to candidates.
 //!
 //! All of this work is done in short slices, by background threads or by mutators that outrun them.
@@ -11,6 +12,7 @@
 mod chores;
 mod cycle;
 mod job;
+mod references;
 
 pub(crate) use chores::{Chore, parts_of};
 pub(crate) use cycle::{Cycle, Progress, Stage};

@@ -7,10 +7,11 @@ use gleaner_core::observe::Cause;
 use gleaner_core::os;
 use gleaner_core::sync::Ordering::Relaxed;
 
-use super::{Debt, Mutator};
+use super::{Debt, Local, Mutator};
 use crate::alloc::{Budget, Reservation, Space};
 use crate::object::{Header, fill};
 use crate::policy::Lag;
+use crate::segments::Segments;
 use crate::{External, Full, Object, OutOfMemory, Runtime, TypeInfo};
 
 /// External growth is charged in lumps of this size, to spare the lock.
@@ -96,9 +97,7 @@ impl<R: Runtime> Mutator<R> {
         unsafe {
             let header = object.header();
             if header.type_info().has_destructor() {
-                self.with_destructibles(|list| {
-                    list.iter().rposition(|&each| each == object).map(|at| list.remove(at))
-                });
+                self.with_destructibles(|list| list.remove_last(|&each| each == object));
             }
             fill(Span::new(object.addr(), object.size(header)));
         }
@@ -148,24 +147,18 @@ impl<R: Runtime> Mutator<R> {
 
     #[inline(never)]
     fn register_destructor(&self, object: Object) {
-        let count = self.with_destructibles(|list| {
-            list.push(object);
-            list.len()
-        });
+        self.with_destructibles(|list| list.push(object));
         // What it owns outside the heap may be far larger than it is, so the next refill may be too late.
-        self.with_local(|local| {
-            local.debt.has_destructors = true;
-            if local
-                .debt
-                .measure_at
-                .is_some_and(|time| count.is_multiple_of(OWNERS_PER_LOOK) && Instant::now() >= time)
-            {
-                self.charge(&mut local.debt, |_| ());
+        self.with_local(|Local { debt, .. }| {
+            debt.owners += 1;
+            let is_look = debt.owners.is_multiple_of(OWNERS_PER_LOOK);
+            if is_look && debt.measure_at.is_some_and(|time| Instant::now() >= time) {
+                self.charge(debt, |_| ());
             }
         });
     }
 
-    fn with_destructibles<T>(&self, work: impl FnOnce(&mut Vec<Object>) -> T) -> T {
+    fn with_destructibles<T>(&self, work: impl FnOnce(&mut Segments<Object>) -> T) -> T {
         self.with_local(|local| match local.buffer.is_old() {
             true => work(&mut local.queues.old.destructibles),
             false => work(&mut local.queues.young.destructibles),
@@ -233,7 +226,7 @@ impl<R: Runtime> Mutator<R> {
         let (was_due, spent, quiet_at) =
             (space.budget.due.is_some(), space.budget.spent(), space.budget.quiet_at());
         if space.pool.pressure().is_due(space.pool.resident()) {
-            space.watch_lists = space.watch_lists.or(debt.has_destructors.then_some(Bytes::ZERO));
+            space.watch_lists = space.watch_lists.or((debt.owners > 0).then_some(Bytes::ZERO));
             space.measure_pressure();
         }
         debt.measure_at = space.pool.pressure().next_time();

@@ -10,7 +10,7 @@
 use std::time::{Duration, Instant};
 
 use gleaner_core::memory::Addr;
-use gleaner_core::sync::Ordering::{Acquire, Release};
+use gleaner_core::sync::Ordering::{AcqRel, Acquire, Release};
 use gleaner_core::trace::BatchStorage;
 
 use super::{Local, Mutator};
@@ -18,6 +18,7 @@ use crate::mark::claim_owner;
 use crate::object::{Edge, Header};
 use crate::region::Attributes;
 use crate::runtime::Word;
+use crate::weak::WeakJob;
 use crate::{Object, Runtime};
 
 /// Saved references go to the marker this many at a time.
@@ -140,7 +141,7 @@ impl<R: Runtime> Mutator<R> {
     }
 
     #[inline(always)]
-    fn grey(&self, local: &mut Local, target: Addr) {
+    pub(super) fn grey(&self, local: &mut Local, target: Addr) {
         local.saved.push(target);
         if local.saved.len() >= SAVED_BATCH {
             local.greyed += self.shared().cycle.add_saved(&mut local.saved);
@@ -188,8 +189,11 @@ impl<R: Runtime> Mutator<R> {
                 }
             }
             local.queues.logged.push(object);
-            // SAFETY: the caller's promise.
-            unsafe { object.header_word() }.fetch_or(Header::LOGGED, Release);
+            // SAFETY: the caller's promise. AcqRel also pairs with `follow_ephemerons`, which sets that bit.
+            let before = Header(unsafe { object.header_word() }.fetch_or(Header::LOGGED, AcqRel));
+            if self.is_marking && before.has(Header::AWAITED) {
+                heap.cycle.marker.discoveries().wake(object);
+            }
         };
         // SAFETY: the caller's promise.
         self.with_local(|local| unsafe { object.exclusively(|header| log(local, header)) });

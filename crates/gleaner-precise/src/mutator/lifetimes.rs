@@ -1,7 +1,7 @@
 //! Weak slots, finalization and pins, as a mutator uses them.
 
 use gleaner_core::memory::Addr;
-use gleaner_core::sync::Ordering::Acquire;
+use gleaner_core::sync::{Ordering::Acquire, fence};
 
 use super::Mutator;
 use crate::region::Attributes;
@@ -12,7 +12,8 @@ impl<R: Runtime> Mutator<R> {
     /// Reads a weak slot or an ephemeron's value, which is zero once the key has died.
     ///
     /// It is the only way to get a reference from such a slot for use, since marking must learn of it. A
-    /// plain atomic load will do to test for zero, or to compare with a reference held elsewhere.
+    /// plain atomic load will do to compare with a reference held elsewhere, or to see whether the slot has
+    /// been cleared yet. This may give zero before that.
     ///
     /// # Safety
     /// `slot` must be such a slot of an object that is not stale.
@@ -21,10 +22,40 @@ impl<R: Runtime> Mutator<R> {
         let slot = Addr::new(slot);
         // SAFETY: the caller's promise. Acquire pairs with the Release in `store`.
         let word = unsafe { R::Slot::load(slot, Acquire) };
-        if self.is_marking {
-            self.save(slot, word);
+        if !self.is_marking {
+            return word;
         }
+        if self.shared().memory.is_clearing() {
+            // SAFETY: the caller's promise passes on.
+            return unsafe { self.read_while_clearing(slot, word) };
+        }
+        self.save(slot, word);
         word
+    }
+
+    /// Gives zero for a target that marking did not reach, whether or not the slot has been cleared.
+    ///
+    /// # Safety
+    /// `slot` must be as for `load_weak`, and `word` what it held a moment ago.
+    #[inline(never)]
+    unsafe fn read_while_clearing(&self, slot: Addr, mut word: R::Slot) -> R::Slot {
+        let memory = &*self.shared().memory;
+        loop {
+            let Some(target) = self.map.target::<R, _>(word).filter(|&it| memory.is_old(it)) else {
+                return word;
+            };
+            if !memory.is_marked(target) {
+                return R::Slot::default();
+            }
+            // The mark may be that of a dead object which is being kept for its finalizer. Those are set only
+            // after the slot is cleared, so a second look tells. Pairs with the Release fence in `rebalance`.
+            fence(Acquire);
+            // SAFETY: the slot is valid until this thread's next safepoint.
+            let seen = std::mem::replace(&mut word, unsafe { R::Slot::load(slot, Acquire) });
+            if word == seen {
+                return word;
+            }
+        }
     }
 
     /// The object that the word of a slot refers to, if any. It is as stale as the word.
@@ -59,7 +90,11 @@ impl<R: Runtime> Mutator<R> {
     /// If the queue is another heap's.
     pub fn next_finalizable(&self, queue: &FinalizationQueue) -> Option<Object> {
         self.check_queue(queue);
-        queue.pop()
+        let object = queue.pop()?;
+        if self.is_marking {
+            self.with_local(|local| self.grey(local, object.addr()));
+        }
+        Some(object)
     }
 
     /// Keeps `object` alive and in place until the result is dropped.

@@ -6,6 +6,7 @@
 
 mod allocation;
 mod barrier;
+mod destructors;
 #[cfg(unix)]
 mod fork;
 mod lifetimes;
@@ -105,7 +106,12 @@ struct Debt {
     last_paid: Instant,
     /// When to ask the system again how large the heap may be, if it has a limit.
     measure_at: Option<Instant>,
-    has_destructors: bool,
+    /// The objects with destructors that it has made, and how many of them its last slice of destructors
+    /// made up for.
+    owners: usize,
+    owners_paid: usize,
+    /// When it may run the next slice, unless it is making such objects.
+    destroy_at: Instant,
 }
 
 impl Local {
@@ -142,7 +148,9 @@ impl<R: Runtime> Mutator<R> {
                 allocated: Bytes::ZERO,
                 last_paid: Instant::now(),
                 measure_at: None,
-                has_destructors: false,
+                owners: 0,
+                owners_paid: 0,
+                destroy_at: Instant::now(),
             },
         };
         let shared = heap.shared();

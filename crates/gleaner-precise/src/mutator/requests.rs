@@ -9,7 +9,7 @@ use gleaner_core::sync::Ordering::Relaxed;
 use super::Mutator;
 use crate::Runtime;
 use crate::mark::{Progress, Stage};
-use crate::pause::Order;
+use crate::pause::{Effort, Order};
 
 /// An idle time this long starts a cycle at once, without waiting for the program to prove quiet.
 const LONG_IDLE: Duration = Duration::from_millis(100);
@@ -37,6 +37,8 @@ pub enum CyclePoint {
     MarkingPartway,
     /// Nothing is grey.
     BeforeRemark,
+    /// All that the program can reach is marked, but no weak slot is cleared and nothing is freed.
+    Clearing,
     /// The dead are freed and candidates chosen, but their remembered sets are empty.
     AfterRemark,
     /// The remembered sets are complete.
@@ -47,10 +49,11 @@ pub enum CyclePoint {
 
 impl CyclePoint {
     /// Every point, in order.
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::MarkingStarted,
         Self::MarkingPartway,
         Self::BeforeRemark,
+        Self::Clearing,
         Self::AfterRemark,
         Self::BeforeMixed,
         Self::Finished,
@@ -129,18 +132,23 @@ impl<R: Runtime> Mutator<R> {
             self.shared().cycle.work(Instant::now(), || true);
         }
         while point >= CyclePoint::BeforeRemark && self.shared().memory.is_marking() {
+            let is_clearing = self.shared().memory.is_clearing();
+            if is_clearing && point <= CyclePoint::Clearing {
+                break;
+            }
             self.drain();
             if point == CyclePoint::BeforeRemark {
                 break;
             }
-            self.pause(Order::Step, Cause::Marking);
+            let effort = if point == CyclePoint::Clearing { Effort::Steps(0) } else { Effort::WithinGoal };
+            self.pause(Order::Step(effort), Cause::Marking);
         }
         if point >= CyclePoint::BeforeMixed {
             self.drain();
         }
         if point == CyclePoint::Finished {
             while !self.shared().cycle.candidates.lock().is_empty() {
-                self.pause(Order::Step, Cause::Marking);
+                self.pause(Order::Step(Effort::All), Cause::Marking);
             }
             self.shared().held.store(false, Relaxed);
         }

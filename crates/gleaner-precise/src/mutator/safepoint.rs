@@ -25,7 +25,7 @@ impl<R: Runtime> Mutator<R> {
         unsafe { self.poll.as_ref() }.load(Relaxed)
     }
 
-    /// Lets the heap collect if it wants to, and runs waiting destructors, whose panics leave by here.
+    /// Lets the heap collect if it wants to, and runs some waiting destructors, whose panics leave by here.
     ///
     /// After `Ok`, the `headroom` option's worth can be allocated. An error comes only after a full
     /// collection, and comes again at every safepoint until enough has been dropped.
@@ -110,7 +110,7 @@ impl<R: Runtime> Mutator<R> {
             self.snapshot_on(Occasion::OutOfMemory);
             self.raise_flag();
         }
-        self.run_destructors();
+        self.run_some_destructors();
         room
     }
 
@@ -126,19 +126,6 @@ impl<R: Runtime> Mutator<R> {
 
     pub(super) fn sit_out_pause(&mut self) {
         self.away(|mutator| mutator.shared().world.safepoint(&mutator.thread));
-    }
-
-    pub(super) fn run_destructors(&mut self) {
-        /// After a panic in one, the next safepoint goes on with the rest.
-        struct PollAfterPanic<'a, R: Runtime>(&'a Mutator<R>);
-        impl<R: Runtime> Drop for PollAfterPanic<'_, R> {
-            fn drop(&mut self) {
-                self.0.raise_flag();
-            }
-        }
-        let guard = PollAfterPanic(self);
-        self.shared().destructors.run::<R>(&self.shared().space);
-        std::mem::forget(guard);
     }
 
     /// Collects, ever harder, until the headroom and `request` are free.

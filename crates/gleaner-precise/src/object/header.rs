@@ -27,7 +27,7 @@ impl Header {
     pub(crate) const CARRIES_HASH: u64 = 1 << 53;
     pub(crate) const LOGGED: u64 = 1 << 54;
     pub(crate) const BUSY: u64 = 1 << 55;
-    /// An ephemeron waits for this object to be reached. Only ever set within a pause.
+    /// An ephemeron may be waiting for this object to be reached. Whoever reaches it clears the bit.
     pub(crate) const AWAITED: u64 = 1 << 56;
     pub(crate) const OLDEST: u8 = 15;
 
@@ -96,8 +96,12 @@ impl Header {
 
     /// Whether an object could have this header between pauses.
     pub(crate) fn is_plausible(self) -> bool {
-        let allowed =
-            TYPE | u64::from(Self::OLDEST) << AGE_SHIFT | Self::HASHED | Self::CARRIES_HASH | Self::LOGGED;
+        let allowed = TYPE
+            | u64::from(Self::OLDEST) << AGE_SHIFT
+            | Self::HASHED
+            | Self::CARRIES_HASH
+            | Self::LOGGED
+            | Self::AWAITED;
         self.0 & !allowed == 0 && self.0 & TYPE >= 4096
     }
 

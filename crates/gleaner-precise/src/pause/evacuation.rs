@@ -9,7 +9,7 @@ use crate::evacuate::{CollectionSet, Settings};
 use crate::policy::{PauseSample, copying_work};
 use crate::region::Attributes;
 use crate::remember::Group;
-use crate::weak::{deliver, resolve, resurrect};
+use crate::weak::{resolve, resurrect};
 
 impl<R: Runtime> Pause<'_, R> {
     /// Evacuates everything young and, if `mixed`, the candidates that there is time for.
@@ -45,7 +45,7 @@ impl<R: Runtime> Pause<'_, R> {
         self.report.phases.charge(Phase::Roots, &mut self.clock);
         resolve(job, tracer, &mut || false);
         let mut finalizable = set.take_finalizable(&mut queues);
-        deliver(resurrect(job, tracer, &mut finalizable));
+        resurrect(job, tracer, &mut finalizable);
         resolve(job, tracer, &mut || false);
         debug_assert!(tracer.leader().1.is_empty(), "the trace left tasks undone");
 

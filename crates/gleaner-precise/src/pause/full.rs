@@ -6,15 +6,17 @@ use gleaner_core::observe::{Kind, Phase, WorkerReport};
 
 use super::Pause;
 use crate::compact::{Outside, compact};
+use crate::destructor::RemainsList;
 use crate::mark::Marker;
-use crate::remember::{Queues, Watched};
-use crate::weak::{deliver, resolve, resurrect};
+use crate::remember::Queues;
+use crate::weak::{resolve, resurrect};
 use crate::{Object, Runtime};
 
 impl<R: Runtime> Pause<'_, R> {
     pub(super) fn collect_fully(&mut self, abandon: Option<&mut dyn FnMut() -> bool>) {
         self.enter(Phase::Mark);
-        self.finish_cycle_now();
+        self.abandon_cycle();
+        self.heap.finalization.unsettle();
         self.charge(Phase::Reclaim);
         let regions = self.heap.space.lock().pool.all_regions();
         let live = self.mark_everything(abandon.unwrap_or(&mut || false)).map(|(live, pinned)| {
@@ -42,7 +44,7 @@ impl<R: Runtime> Pause<'_, R> {
             // Everything that lives is about to be old.
             let Queues { young, old, .. } = &mut *self.heap.queues.lock();
             old.append(young);
-            deliver(resurrect(job, tracer, &mut old.finalizable));
+            resurrect(job, tracer, &mut old.finalizable);
             resolve(job, tracer, &mut || false);
         }
         let mut live = Bytes::ZERO;
@@ -60,20 +62,26 @@ impl<R: Runtime> Pause<'_, R> {
         let (mut queues, mut space) = (heap.queues.lock(), heap.space.lock());
         // Everything that lives will be old, so nothing needs remembering.
         std::mem::take(&mut queues.cards).into_iter().for_each(|card| drop(memory.cards.take(card)));
-        // SAFETY: marking is complete, and nothing has been freed or moved yet.
+        let mut remains = RemainsList::within(space.pool.ceiling().spare);
+        // SAFETY: marking is complete, and nothing has been freed or moved yet. Regions with remains are
+        // neither compacted nor freed below.
         unsafe {
             queues.unlog_all();
-            Self::queue_unmarked(heap, &space, &mut queues.old.destructibles);
+            let mut listed = std::mem::take(&mut queues.old.destructibles);
+            while let Some(mut segment) = listed.take_segment() {
+                remains.add_all(memory, &segment.extract(|object| !memory.is_marked(object.addr())));
+                queues.old.destructibles.append(&mut segment);
+            }
         }
+        heap.destructors.push(remains);
 
         let young_large = space.take_young().large;
         let large = young_large.iter().chain(&space.old_large.runs).map(|run| Object::at(run.start));
         let large: Vec<Object> = large.filter(|object| memory.is_marked(object.addr())).collect();
-        let Watched { destructibles, finalizable } = &mut queues.old;
         let remains = heap.destructors.regions_in_use(memory);
         let outside = Outside {
             roots: &mut |visit| self.report.roots_by_kind += self.roots.for_each(visit),
-            objects: &mut destructibles.iter_mut().chain(finalizable.iter_mut().map(|each| &mut each.object)),
+            watched: &mut queues.old,
             pinned,
             remains: &remains,
         };

@@ -6,14 +6,12 @@ use gleaner_core::memory::Bytes;
 use gleaner_core::observe::{Cause, Kind, Phase, WorkerReport};
 use gleaner_core::sync::Ordering::Relaxed;
 
-use super::Pause;
+use super::{Effort, Pause};
 use crate::alloc::Space;
-use crate::destructor::Remains;
 use crate::heap::Shared;
 use crate::mark::{Chore, parts_of};
 use crate::region::{Attributes, RegionId};
 use crate::remember::{Candidates, Group, Queues};
-use crate::weak::{deliver, resolve, resurrect};
 use crate::{Object, Runtime};
 
 impl<R: Runtime> Pause<'_, R> {
@@ -48,32 +46,23 @@ impl<R: Runtime> Pause<'_, R> {
         self.heap.stirred.store(false, Relaxed);
     }
 
-    /// Finishes marking and frees the dead. If what the barrier saved turns out to lead to much more,
-    /// that is left to the concurrent marker and a later remark.
-    pub(super) fn remark(&mut self) {
+    /// Finishes marking and frees the dead. What it has no time for is left to concurrent work and a later
+    /// remark: much more to mark, or many weak objects, finalizers and destructors to decide.
+    pub(super) fn remark(&mut self, effort: Effort) {
         self.enter(Phase::Mark);
-        let heap = self.heap;
-        let (job, tracer) = (&heap.cycle.marker, &mut *self.collector.remark_tracer);
-        let deadline = Instant::now() + heap.pause_goal / 5;
-        let is_hurried = self.report.cause != Cause::Limit;
-        tracer.prepare(job);
-        heap.cycle.swap_grey(tracer.leader().1);
+        let (heap, deadline) = (self.heap, Instant::now() + self.heap.pause_goal / 5);
         // Some work is done however short the goal, or a stream of saved references could hold us off.
-        let mut rounds = 0;
-        let stop = &mut || {
-            rounds += 1;
-            is_hurried && rounds > 16 && Instant::now() >= deadline
-        };
-        // Weak objects are decided in one go, since an interrupted chain of ephemerons would start over.
-        let finished = tracer.trace_until(job, stop) && {
-            resolve(job, tracer, &mut || false);
-            deliver(resurrect(job, tracer, &mut heap.queues.lock().old.finalizable));
-            tracer.trace_until(job, stop) && resolve(job, tracer, &mut || false)
-        };
-        heap.cycle.swap_grey(tracer.leader().1);
-        tracer.release(&mut |worker, cost| {
-            heap.cycle.add_done(job.finish(&worker));
-            self.report.markers.push(WorkerReport::default().with_sharing(cost));
+        let (mut rounds, mut steps) = (0, 0);
+        let finished = self.mark_until(&mut || match effort {
+            Effort::All => false,
+            Effort::WithinGoal => {
+                rounds += 1;
+                rounds > 32 && Instant::now() >= deadline
+            }
+            Effort::Steps(most) => {
+                steps += u8::from(heap.memory.is_clearing());
+                steps > most
+            }
         });
         self.charge(Phase::Mark);
         if !finished {
@@ -89,14 +78,42 @@ impl<R: Runtime> Pause<'_, R> {
         self.charge(Phase::Reclaim);
     }
 
+    /// Goes on with the marking that is under way. Returns true if it got to the end before `stop` said so.
+    fn mark_until(&mut self, stop: &mut dyn FnMut() -> bool) -> bool {
+        let (heap, tracer) = (self.heap, &mut *self.collector.remark_tracer);
+        let job = &heap.cycle.marker;
+        tracer.prepare(job);
+        heap.cycle.swap_grey(tracer.leader().1);
+        let mut finished = false;
+        while !finished && tracer.trace_until(job, stop) && !stop() {
+            // SAFETY: the world is stopped, and the trace has just run dry.
+            match unsafe { heap.cycle.step(tracer.leader().1) } {
+                true => {}
+                false if heap.memory.is_clearing() => finished = true,
+                false => {
+                    let old = std::mem::take(&mut heap.queues.lock().old);
+                    let spare = heap.space.lock().pool.ceiling().spare;
+                    heap.cycle.start_clearing(old, spare);
+                }
+            }
+        }
+        heap.cycle.swap_grey(tracer.leader().1);
+        tracer.release(&mut |worker, cost| {
+            heap.cycle.add_done(job.finish(&worker));
+            self.report.markers.push(WorkerReport::default().with_sharing(cost));
+        });
+        finished
+    }
+
     fn reclaim(&mut self) {
         let (heap, memory) = (self.heap, &*self.heap.memory);
         let (mut queues, mut space) = (heap.queues.lock(), heap.space.lock());
         // Entries that lie in dead objects go before anything is freed.
         queues.cards.retain(|&card| memory.cards.retain(card, |slot| memory.is_marked(slot)));
         queues.logged.retain(|owner| memory.is_marked(owner.addr()));
-        // SAFETY: marking is complete, and nothing has been freed yet.
-        unsafe { Self::queue_unmarked(heap, &space, &mut queues.old.destructibles) };
+        let (marked, (mut watched, remains)) = (heap.cycle.done(), heap.cycle.finish_marking());
+        queues.old.append(&mut watched);
+        heap.destructors.push(remains);
 
         let is_old = |region: &RegionId| !memory.map.get(*region).has(Attributes::YOUNG);
         let mut chores: Vec<Chore> =
@@ -110,10 +127,17 @@ impl<R: Runtime> Pause<'_, R> {
         let policy = &mut self.collector.policy;
         let mut occupancy = space.occupancy(heap.external.get());
         occupancy.old += regions.iter().map(|&(_, live)| live).sum();
-        policy.record_marking(heap.cycle.done(), time, occupancy.old);
+        policy.record_marking(marked, time, occupancy.old);
         let eager = heap.settings.stress.is_some() || heap.held.load(Relaxed);
-        let groups = policy.choose_candidates(&regions, occupancy, cause == Cause::Idle, eager);
-        let candidates = Candidates::new(memory, groups, &mut queues.old);
+        let movable: Vec<_> = regions
+            .iter()
+            .copied()
+            .filter(|&(region, _)| !heap.finalization.has_settled_in(region))
+            .collect();
+        let candidates = Candidates::new(
+            memory,
+            policy.choose_candidates(&movable, occupancy, cause == Cause::Idle, eager),
+        );
         // Highest first, so that the lowest is filled first and the top of the heap can empty.
         for &(region, live) in regions.iter().rev() {
             match memory.map.get(region).has(Attributes::CANDIDATE) {
@@ -122,6 +146,7 @@ impl<R: Runtime> Pause<'_, R> {
             }
         }
         if !candidates.is_empty() {
+            chores.extend(std::iter::from_fn(|| queues.old.take_segment()).map(Chore::FileWatched));
             chores.extend(
                 regions.iter().chain(&withheld).map(|&(region, live)| Chore::SearchRegion(region, live)),
             );
@@ -137,52 +162,31 @@ impl<R: Runtime> Pause<'_, R> {
         }
         *heap.cycle.candidates.lock() = candidates;
         let work: Bytes = chores.iter().map(|chore| chore.weight(memory)).sum();
-        heap.cycle.end_marking(chores);
+        heap.cycle.add_chores(chores);
         space.budget.pace = Some(policy.sweeping_pace(space.occupancy(heap.external.get()), work));
         drop((queues, space));
         self.settle(cause == Cause::Idle);
     }
 
-    /// Queues the destructors of the unmarked `objects`, and takes them off the list.
-    ///
-    /// # Safety
-    /// Those must be dead, and not yet freed. The regions of those that wait in place must not be reused.
-    pub(super) unsafe fn queue_unmarked(heap: &Shared<R>, space: &Space, objects: &mut Vec<Object>) {
-        // A batch's vectors may take twice what they hold.
-        let (mut remains, mut room) = (Remains::default(), space.pool.ceiling().spare / 4);
-        for object in objects.extract_if(.., |object| !heap.memory.is_marked(object.addr())) {
-            // SAFETY: the caller's promise; each object is listed once.
-            unsafe { remains.add(&heap.memory, object, remains.size() < room) };
-            if remains.is_full() {
-                room = room.saturating_sub(remains.size());
-                heap.destructors.push(std::mem::take(&mut remains));
-            }
-        }
-        objects.shrink_to(objects.len() * 2);
-        heap.destructors.push(remains);
-    }
-
     /// Gives up the candidates and any marking, and leaves the marks clear for a new trace.
-    pub(super) fn finish_cycle_now(&mut self) {
+    pub(super) fn abandon_cycle(&mut self) {
         let (heap, memory) = (self.heap, &*self.heap.memory);
+        if heap.cycle.is_committed() {
+            // The program may have been told that an object is dead.
+            self.mark_until(&mut || !heap.cycle.is_committed());
+        }
         let (mut queues, mut space) = (heap.queues.lock(), heap.space.lock());
+        let was_marking = memory.is_marking();
+        let (mut watched, uncleared) = heap.cycle.abandon();
+        queues.old.append(&mut watched);
         Self::reinstate(
             heap,
             heap.cycle.candidates.lock().give_up(memory, usize::MAX),
             &mut queues,
             &mut space,
         );
-        let dirty: Vec<RegionId> = if memory.is_marking() {
-            space.pool.all_regions()
-        } else {
-            let chores = heap.cycle.take_chores().into_iter();
-            chores
-                .filter_map(|chore| if let Chore::ClearMarks(region) = chore { Some(region) } else { None })
-                .collect()
-        };
-        heap.cycle.end_marking(Vec::new());
         space.budget.pace = None;
-        self.clear_marks(&dirty);
+        self.clear_marks(&if was_marking { space.pool.all_regions() } else { uncleared });
     }
 
     pub(super) fn clear_marks(&self, regions: &[RegionId]) {

@@ -38,9 +38,18 @@ pub(crate) enum Order<'a> {
     /// Start marking, unless it is under way.
     StartMarking,
     /// Take the next step of the cycle, although a test holds it.
-    Step,
+    Step(Effort),
     /// A full collection, given up if there is a callback and it returns true during marking.
     Full(Option<&'a mut dyn FnMut() -> bool>),
+}
+
+/// How much a remark does before it leaves the rest to concurrent work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Effort {
+    All,
+    WithinGoal,
+    /// About this many steps once clearing has begun, so that tests can stop it anywhere.
+    Steps(u8),
 }
 
 impl Order<'_> {
@@ -48,7 +57,7 @@ impl Order<'_> {
         match self {
             Self::Ordinary => Order::Ordinary,
             Self::StartMarking => Order::StartMarking,
-            Self::Step => Order::Step,
+            Self::Step(effort) => Order::Step(*effort),
             Self::Full(None) => Order::Full(None),
             Self::Full(Some(abandon)) => Order::Full(Some(&mut **abandon)),
         }
@@ -137,7 +146,7 @@ impl<R: Runtime> Shared<R> {
                 Pause { heap: self, collector, roots, report, began, clock: began }.run(order)
             })
         });
-        if report.kind != Kind::Young && self.has_concurrent_work() {
+        if (report.kind != Kind::Young || self.memory.is_clearing()) && self.has_concurrent_work() {
             self.background.wake(self);
         }
         let inspected = inspect();
@@ -176,6 +185,7 @@ impl<R: Runtime> Pause<'_, R> {
             Order::Full(abandon) => self.collect_fully(abandon),
             order => self.collect_partly(&order),
         }
+        self.heap.finalization.settle(&self.heap.memory);
         self.verify("after");
         self.set_budget();
         self.heap.observers.resized(self.report.capacity);
@@ -202,6 +212,7 @@ impl<R: Runtime> Pause<'_, R> {
                 space.cancel(&mut local.reservation);
             }
         }
+        queues.old.append(&mut heap.cycle.candidates.lock().elsewhere);
         self.collector.policy.set_ceiling(space.pool.ceiling());
         self.report.used_before = space.used();
         if heap.observers.wants_regions(&self.report) {
@@ -211,10 +222,10 @@ impl<R: Runtime> Pause<'_, R> {
 
     fn collect_partly(&mut self, order: &Order<'_>) {
         let (heap, cause) = (self.heap, self.report.cause);
-        let may_advance = matches!(order, Order::Step) || !heap.held.load(Relaxed);
+        let may_advance = matches!(order, Order::Step(_)) || !heap.held.load(Relaxed);
         let is_asked = matches!(order, Order::StartMarking) || cause == Cause::Idle;
         if is_asked && !heap.memory.is_marking() {
-            self.finish_cycle_now();
+            self.abandon_cycle();
         }
         let stage = heap.cycle.stage();
         let has_candidates = !heap.cycle.candidates.lock().is_empty();
@@ -232,7 +243,12 @@ impl<R: Runtime> Pause<'_, R> {
             && (stage == Stage::Drained
                 || stage == Stage::Marking && matches!(cause, Cause::Marking | Cause::Limit))
         {
-            self.remark();
+            self.remark(match (order, cause) {
+                (&Order::Step(effort), _) => effort,
+                (_, Cause::Limit) => Effort::All,
+                (_, Cause::Stress) => Effort::Steps((heap.stress_pauses.load(Relaxed) % 17) as u8),
+                _ => Effort::WithinGoal,
+            });
         }
     }
 

@@ -54,9 +54,10 @@ pub(crate) struct Memory {
     bitmaps: [Bitmap; 2],
     /// With the `verify` option, a third for its use.
     pub(crate) scratch: Option<Bitmap>,
-    /// This and the next two change only in pauses, so Relaxed does.
+    /// This and the next three change only in pauses, so Relaxed does.
     swapped: AtomicBool,
     marking: AtomicBool,
+    clearing: AtomicBool,
     direct: AtomicBool,
     poisons: bool,
     region_count: usize,
@@ -100,6 +101,7 @@ impl Memory {
             scratch: settings.verify.then(|| bitmap(3)),
             swapped: AtomicBool::new(false),
             marking: AtomicBool::new(false),
+            clearing: AtomicBool::new(false),
             direct: AtomicBool::new(false),
             poisons: settings.poison || settings.verify,
             region_count,
@@ -160,6 +162,16 @@ impl Memory {
 
     pub(crate) fn set_marking(&self, marking: bool) {
         self.marking.store(marking, Relaxed);
+    }
+
+    /// Whether marking has found all that the program can reach, so that an old object with no mark is dead.
+    #[inline]
+    pub(crate) fn is_clearing(&self) -> bool {
+        self.clearing.load(Relaxed)
+    }
+
+    pub(crate) fn set_clearing(&self, clearing: bool) {
+        self.clearing.store(clearing, Relaxed);
     }
 
     /// Whether mutators allocate in old space. While they do, nothing is young or a candidate.

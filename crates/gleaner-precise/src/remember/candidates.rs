@@ -76,11 +76,13 @@ pub(crate) struct Candidates {
     /// Best yield first. `None` once collected or given up.
     groups: Vec<Option<Group>>,
     collected: u64,
+    /// Watched objects that turned out to lie in no candidate, for the next pause to take back.
+    pub(crate) elsewhere: Watched,
 }
 
 impl Candidates {
-    /// Makes candidates of `groups`, and moves their objects out of `watched`.
-    pub(crate) fn new(memory: &Memory, groups: Vec<Vec<RegionId>>, watched: &mut Watched) -> Self {
+    /// Makes candidates of `groups`.
+    pub(crate) fn new(memory: &Memory, groups: Vec<Vec<RegionId>>) -> Self {
         assert!(groups.len() <= MOST_GROUPS);
         let mut groups: Vec<Group> =
             groups.into_iter().map(|regions| Group { regions, ..Group::default() }).collect();
@@ -91,17 +93,27 @@ impl Candidates {
                 group.live += memory.live(region);
             }
         }
-        if !groups.is_empty() {
-            let in_candidate = |object: Object| memory.map.at(object.addr()).has(Attributes::CANDIDATE);
-            let group_of = |object: Object| usize::from(group_index(memory, object.addr()));
-            for object in watched.destructibles.extract_if(.., |object| in_candidate(*object)) {
-                groups[group_of(object)].watched.destructibles.push(object);
-            }
-            for each in watched.finalizable.extract_if(.., |each| in_candidate(each.object)) {
-                groups[group_of(each.object)].watched.finalizable.push(each);
-            }
+        Self { groups: groups.into_iter().map(Some).collect(), ..Self::default() }
+    }
+
+    /// Moves each of these old objects to its group, or to `elsewhere` if it is in no candidate.
+    pub(crate) fn file_watched(&mut self, memory: &Memory, watched: Watched) {
+        watched
+            .destructibles
+            .into_iter()
+            .for_each(|object| self.list_for(memory, object).destructibles.push(object));
+        watched
+            .finalizable
+            .into_iter()
+            .for_each(|each| self.list_for(memory, each.object).finalizable.push(each));
+    }
+
+    fn list_for(&mut self, memory: &Memory, object: Object) -> &mut Watched {
+        if !memory.map.at(object.addr()).has(Attributes::CANDIDATE) {
+            return &mut self.elsewhere;
         }
-        Self { groups: groups.into_iter().map(Some).collect(), collected: 0 }
+        let group = self.groups[usize::from(group_index(memory, object.addr()))].as_mut();
+        &mut group.expect("no group is collected before the chores are done").watched
     }
 
     pub(crate) fn is_empty(&self) -> bool {

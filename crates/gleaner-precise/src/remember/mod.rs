@@ -11,6 +11,7 @@ pub(crate) use candidates::{Candidates, Group, MOST_GROUPS, Referrers};
 use gleaner_core::memory::Bytes;
 
 use crate::Object;
+use crate::segments::Segments;
 use crate::weak::Registration;
 
 /// What a thread or worker gathers for the next pause.
@@ -28,21 +29,20 @@ pub(crate) struct Queues {
 /// Objects whose death must be noticed.
 #[derive(Default)]
 pub(crate) struct Watched {
-    pub(crate) destructibles: Vec<Object>,
-    pub(crate) finalizable: Vec<Registration>,
-}
-
-/// Grows a list by an eighth at a time. Doubling a long one could take more than the process's limits have left.
-pub(crate) fn make_room<T>(list: &mut Vec<T>, more: usize) {
-    if list.capacity() - list.len() < more {
-        list.reserve_exact(more.max(list.len() / 8));
-    }
+    pub(crate) destructibles: Segments<Object>,
+    pub(crate) finalizable: Segments<Registration>,
 }
 
 impl Watched {
+    /// Takes one segment of either list.
+    pub(crate) fn take_segment(&mut self) -> Option<Self> {
+        let destructibles =
+            self.destructibles.take_segment().map(|destructibles| Self { destructibles, ..Self::default() });
+        destructibles
+            .or_else(|| Some(Self { finalizable: self.finalizable.take_segment()?, ..Self::default() }))
+    }
+
     pub(crate) fn append(&mut self, other: &mut Self) {
-        make_room(&mut self.destructibles, other.destructibles.len());
-        make_room(&mut self.finalizable, other.finalizable.len());
         self.destructibles.append(&mut other.destructibles);
         self.finalizable.append(&mut other.finalizable);
     }
@@ -58,7 +58,10 @@ impl Queues {
 
     /// The memory in the lists of watched objects.
     pub(crate) fn watched_size(&self) -> Bytes {
-        let size = |list: &Watched| size_of_val(&*list.destructibles) + size_of_val(&*list.finalizable);
+        let size = |list: &Watched| {
+            list.destructibles.len() * size_of::<Object>()
+                + list.finalizable.len() * size_of::<Registration>()
+        };
         Bytes::new(size(&self.young) + size(&self.old))
     }
 

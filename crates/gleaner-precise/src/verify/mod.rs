@@ -22,6 +22,7 @@ use crate::object::{Edge, Form, Header, for_each_edge};
 use crate::pause::Roots;
 use crate::region::{Attributes, Memory};
 use crate::remember::{Candidates, Queues};
+use crate::runtime::Word;
 use crate::task::Task;
 use crate::{Object, Runtime, Visit};
 
@@ -116,8 +117,15 @@ impl Verifier {
                 ));
             }
         };
-        for_each_root_target(memory, roots, |target| check_target(None, target));
+        for_each_root_target(heap, roots, |target| check_target(None, target));
         check_roots_are_ours(heap, roots, &found);
+        heap.finalization.for_each_settled(|object| {
+            let may_move = !memory.is_old(object.addr()) || map.at(object.addr()).has(Attributes::CANDIDATE);
+            assert!(
+                !may_move,
+                "{object:?} waits in a finalization queue that no pause would update, {found}"
+            );
+        });
 
         let are_built = heap.cycle.stage() == Stage::Idle;
         let remembered = Remembered::new(&heap.queues.lock(), &heap.cycle.candidates.lock(), are_built);
@@ -147,12 +155,16 @@ impl Verifier {
             unsafe { self.skipped.check::<R>(map, &objects, is_object, &found) };
         }
         objects.iter().for_each(|&object| set_start(memory, object, false));
+        if heap.cycle.is_committed() {
+            self.check_marks(heap, roots, number);
+        }
     }
 
-    /// Checks that finished concurrent marks hold every old object that a stopped trace reaches.
+    /// Checks that finished concurrent marks hold every old object that a stopped trace reaches. Weak slots
+    /// count only if they are to stay: while they are being cleared, those with an unmarked key do not.
     pub(crate) fn check_marks<R: Runtime>(&mut self, heap: &Shared<R>, roots: &Roots<'_, R>, number: u64) {
         let memory = &*heap.memory;
-        let mut reached: Vec<Object> = Vec::new();
+        let (mut reached, is_clearing) = (Vec::<Object>::new(), heap.cycle.is_committed());
         let reach = |reached: &mut Vec<Object>, place: Option<(Object, Edge)>, target: Addr| {
             if memory.is_old(target) && !memory.is_marked(target) {
                 fatal::abort(format_args!(
@@ -166,14 +178,22 @@ impl Verifier {
                 reached.push(Object::at(target));
             }
         };
-        for_each_root_target(memory, roots, |target| reach(&mut reached, None, target));
+        for_each_root_target(heap, roots, |target| reach(&mut reached, None, target));
         let (batch, mut scanned) = (&mut BatchStorage::default(), 0);
         while let Some(&object) = reached.get(scanned) {
             scanned += 1;
             // SAFETY: the heap was checked before this pause, so what is reached is an object.
             unsafe {
+                let (info, body) = (object.type_info(), Addr::new(object.body()));
+                let is_dead = |key| is_ours(memory, key) && memory.is_old(key) && !memory.is_marked(key);
+                let is_doomed = is_clearing
+                    && info.is_weak()
+                    && Edge::Fixed(body).target::<R>(memory.map).is_some_and(is_dead);
+                let weak_end = body + R::Slot::SIZE * info.weak_references().count_ones() as usize;
                 for_each_target::<R>(memory, object, batch, |edge, target| {
-                    reach(&mut reached, Some((object, edge)), target)
+                    if !is_doomed || edge.address() >= weak_end {
+                        reach(&mut reached, Some((object, edge)), target)
+                    }
                 })
             };
         }
@@ -254,7 +274,9 @@ fn check_roots_are_ours<R: Runtime>(heap: &Shared<R>, roots: &Roots<'_, R>, foun
     });
 }
 
-fn for_each_root_target<R: Runtime>(memory: &Memory, roots: &Roots<'_, R>, mut visit: impl FnMut(Addr)) {
+fn for_each_root_target<R: Runtime>(heap: &Shared<R>, roots: &Roots<'_, R>, mut visit: impl FnMut(Addr)) {
+    let memory = &*heap.memory;
+    heap.finalization.for_each_settled(|object| visit(object.addr()));
     roots.for_each(|root| {
         // SAFETY: a root is valid during its visit.
         unsafe { Edge::Loose(root).target::<R>(memory.map) }

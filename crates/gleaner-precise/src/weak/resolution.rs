@@ -1,18 +1,23 @@
 //! Deciding weak slots and ephemerons.
 //!
-//! A worker that meets a weak object whose key has not been reached sets it aside. When the trace runs dry
-//! the workers look at the ephemerons again. Those still undecided then wait on their keys: a bit in the
-//! key's header makes whoever reaches it say so. Each is thus looked at a fixed number of times, in
-//! whatever order a chain of them lies. Last, the workers clear what is left.
+//! A worker that meets a weak object whose key has not been reached sets it aside. When the trace runs dry,
+//! each ephemeron that is still undecided waits on its key: a bit in the key's header makes whoever reaches it
+//! say so. Each is thus looked at a fixed number of times, in whatever order a chain of them lies. Last, what is
+//! left is cleared. Both go in short steps, which a pause takes one after another and concurrent marking takes
+//! beside the program.
 
 use gleaner_core::memory::Addr;
-use gleaner_core::sync::{AtomicBool, Mutex, Ordering::Relaxed};
+use gleaner_core::sync::{
+    AtomicBool, Mutex,
+    Ordering::{AcqRel, Relaxed},
+};
 use gleaner_core::trace::{Job, Tracer, Worklist};
 
 use super::waiters::Waiters;
 use crate::object::{Edge, Header, LooseSlot, for_each_slot_in};
 use crate::region::RegionMap;
 use crate::runtime::Word;
+use crate::segments::{SEGMENT, Segments};
 use crate::task::Task;
 use crate::{Object, Runtime};
 
@@ -34,8 +39,8 @@ pub(crate) trait WeakJob: Job<Root = LooseSlot, Task = Task> {
 #[derive(Default)]
 pub(crate) struct Discovered {
     /// Weak objects whose keys were not live, and that hold nothing that depends on them.
-    plain: Vec<Object>,
-    ephemerons: Vec<Object>,
+    plain: Segments<Object>,
+    ephemerons: Segments<Object>,
     /// Awaited keys that have been reached.
     pub(crate) woken: Vec<Object>,
 }
@@ -57,7 +62,8 @@ impl Discovered {
 #[derive(Default)]
 pub(crate) struct Discoveries {
     all: Mutex<Discovered>,
-    /// Whether keys that are not live by now are dead. Relaxed: it changes between traces.
+    waiters: Mutex<Waiters>,
+    /// Whether keys that are not live by now are dead. Relaxed: it changes while no worker runs.
     is_final: AtomicBool,
 }
 
@@ -70,14 +76,56 @@ impl Discoveries {
         }
     }
 
-    /// Turns everything set aside into tasks again.
-    pub(crate) fn requeue(&self, tasks: &mut Worklist<Task>) {
-        let Discovered { plain, ephemerons, .. } = self.take();
-        queue(plain.into_iter().chain(ephemerons), tasks);
+    /// Notes that a mutator has marked `key`, for which an ephemeron may be waiting.
+    pub(crate) fn wake(&self, key: Object) {
+        self.all.lock().woken.push(key);
     }
 
-    pub(crate) fn take(&self) -> Discovered {
-        std::mem::take(&mut self.all.lock())
+    /// Queues some of the ephemerons whose keys have been reached, or has some others wait for their keys.
+    /// Returns false if none was left to look at.
+    ///
+    /// # Safety
+    /// No worker may be running: it could have read a key's header and not yet shown that it has reached it.
+    pub(crate) unsafe fn follow_ephemerons<J: WeakJob>(&self, job: &J, tasks: &mut Worklist<Task>) -> bool {
+        let (mut all, mut waiters) = (self.all.lock(), self.waiters.lock());
+        if !all.woken.is_empty() {
+            let first = all.woken.len().saturating_sub(SEGMENT);
+            all.woken.drain(first..).for_each(|key| waiters.remove(key, |each| tasks.push(Task::weak(each))));
+            return true;
+        }
+        let Some(segment) = all.ephemerons.take_segment() else { return false };
+        drop(all);
+        for ephemeron in segment {
+            // SAFETY: it was set aside by `examine`, and a key that has not been reached is intact.
+            let awaited = unsafe {
+                // A mutator may mark a logged key at this very moment. AcqRel pairs with its change to the
+                // header in `log_old`, so either it sees the bit or the second look sees its mark.
+                let key = unreached(job, ephemeron, 0).map(Object::at);
+                key.inspect(|key| _ = key.header_word().fetch_or(Header::AWAITED, AcqRel))
+                    .filter(|key| !job.is_live(key.addr()))
+            };
+            match awaited {
+                Some(key) => waiters.add(key, ephemeron),
+                None => tasks.push(Task::weak(ephemeron)),
+            }
+        }
+        true
+    }
+
+    /// Once no key can be reached any more, queues some of the undecided objects to be cleared. Returns false
+    /// if none was left, and the tasks from the last call have then been done. No worker may be running.
+    pub(crate) fn clear_some(&self, tasks: &mut Worklist<Task>) -> bool {
+        let plain = self.all.lock().plain.take_segment();
+        let has_some = plain.map(|segment| queue(segment, tasks)).is_some()
+            || self.waiters.lock().take_some().map(|waiting| queue(waiting, tasks)).is_some();
+        self.is_final.store(has_some, Relaxed);
+        has_some
+    }
+
+    /// Forgets everything, for a trace that is given up. Keys keep their bit, which does no harm.
+    pub(crate) fn forget(&self) {
+        (*self.all.lock(), *self.waiters.lock()) = Default::default();
+        self.is_final.store(false, Relaxed);
     }
 }
 
@@ -109,7 +157,7 @@ pub(crate) unsafe fn examine<J: WeakJob>(
     found: &mut Discovered,
     trace: impl FnMut(Addr),
 ) {
-    // SAFETY: the caller's promise. Slots are cleared only in a pause.
+    // SAFETY: the caller's promise. Slots are cleared with atomic stores, as mutators may be reading them.
     unsafe {
         let (body, weak) = (Addr::new(object.body()), object.type_info().weak_references());
         if unreached(job, object, 0).is_none() {
@@ -126,63 +174,28 @@ pub(crate) unsafe fn examine<J: WeakJob>(
 }
 
 /// Finishes the trace, deciding every weak object, and returns true; or returns false when `stop` says so,
-/// with nothing cleared and the undecided still set aside. The world is stopped.
+/// with nothing cleared. The world is stopped.
 pub(crate) fn resolve<J: WeakJob>(
     job: &J,
     tracer: &mut dyn Tracer<J>,
     stop: &mut dyn FnMut() -> bool,
 ) -> bool {
+    /// Enough to be worth sharing among the workers.
+    const PLENTY: usize = 16 * SEGMENT;
     let discoveries = job.discoveries();
-    if !tracer.trace_until(job, stop) {
-        return false;
-    }
-    if discoveries.all.lock().is_empty() {
-        return true;
-    }
-    queue(std::mem::take(&mut discoveries.all.lock().ephemerons), tracer.leader().1);
-
-    let (mut waiters, mut news) = (Waiters::default(), Discovered::default());
-    let mut finished = tracer.trace_until(job, stop);
-    while finished {
-        let tasks = tracer.leader().1;
-        let mut all = discoveries.all.lock();
-        news.woken.append(&mut all.woken);
-        news.ephemerons.append(&mut all.ephemerons);
-        drop(all);
-        news.woken
-            .drain(..)
-            .for_each(|key| waiters.remove(key, |ephemeron| tasks.push(Task::weak(ephemeron))));
-        for ephemeron in news.ephemerons.drain(..) {
-            // SAFETY: it was set aside by `examine`. No worker is running, so the key's header is ours.
-            unsafe {
-                match unreached(job, ephemeron, 0).map(Object::at) {
-                    Some(key) => {
-                        key.set_header(key.header().with(Header::AWAITED));
-                        waiters.add(key, ephemeron);
-                    }
-                    None => tasks.push(Task::weak(ephemeron)),
-                }
-            }
+    loop {
+        if !tracer.trace_until(job, stop) {
+            return false;
         }
+        let tasks = tracer.leader().1;
+        // SAFETY: the tracer has returned, so no worker is running.
+        while tasks.len() < PLENTY && unsafe { discoveries.follow_ephemerons(job, tasks) } {}
         if tasks.is_empty() {
             break;
         }
-        finished = tracer.trace_until(job, stop);
     }
-
-    let mut all = discoveries.all.lock();
-    all.woken.clear();
-    for (key, ephemeron) in waiters.remaining() {
-        // SAFETY: as above. A key that was reached has lost the bit already.
-        unsafe { key.set_header(key.header().without(Header::AWAITED)) };
-        all.ephemerons.push(ephemeron);
-    }
-    drop(all);
-    if finished {
-        discoveries.requeue(tracer.leader().1);
-        discoveries.is_final.store(true, Relaxed);
+    while discoveries.clear_some(tracer.leader().1) {
         tracer.trace_all(job);
-        discoveries.is_final.store(false, Relaxed);
     }
-    finished
+    true
 }

@@ -1,11 +1,16 @@
 //! The ephemerons that wait for each key.
 //!
 //! A chained hash table that hashes an address to itself. Keys that were allocated together then share
-//! cache lines here too, which a general-purpose map would scatter.
+//! cache lines here too, which a general-purpose map would scatter. It is in shards, one for each stretch of
+//! addresses, so that no growth or clearing takes long.
+
+use std::collections::BTreeMap;
 
 use crate::Object;
 
 const END: usize = usize::MAX;
+/// A shard covers this many bytes of keys.
+const SHARD: usize = 128 << 10;
 
 struct Entry {
     key: Object,
@@ -15,14 +20,35 @@ struct Entry {
 }
 
 #[derive(Default)]
-pub(super) struct Waiters {
+pub(super) struct Waiters(BTreeMap<usize, Shard>);
+
+impl Waiters {
+    pub(super) fn add(&mut self, key: Object, ephemeron: Object) {
+        self.0.entry(key.address() / SHARD).or_default().add(key, ephemeron);
+    }
+
+    /// Removes each ephemeron that waits for `key`, and gives it to `wake`.
+    pub(super) fn remove(&mut self, key: Object, wake: impl FnMut(Object)) {
+        if let Some(shard) = self.0.get_mut(&(key.address() / SHARD)) {
+            shard.remove(key, wake);
+        }
+    }
+
+    /// Removes the ephemerons that wait for one stretch of keys, if any stretch is left.
+    pub(super) fn take_some(&mut self) -> Option<impl Iterator<Item = Object> + use<>> {
+        Some(self.0.pop_first()?.1.entries.into_iter().filter_map(|entry| entry.ephemeron))
+    }
+}
+
+#[derive(Default)]
+struct Shard {
     /// Its length is zero or odd, so that keys at any regular stride spread out.
     heads: Vec<usize>,
     entries: Vec<Entry>,
 }
 
-impl Waiters {
-    pub(super) fn add(&mut self, key: Object, ephemeron: Object) {
+impl Shard {
+    fn add(&mut self, key: Object, ephemeron: Object) {
         if self.entries.len() >= self.heads.len() {
             self.heads = vec![END; self.entries.len() * 4 + 61];
             (0..self.entries.len()).for_each(|index| self.link(index));
@@ -31,18 +57,12 @@ impl Waiters {
         self.link(self.entries.len() - 1);
     }
 
-    /// Removes each ephemeron that waits for `key`, and gives it to `wake`.
-    pub(super) fn remove(&mut self, key: Object, mut wake: impl FnMut(Object)) {
+    fn remove(&mut self, key: Object, mut wake: impl FnMut(Object)) {
         let mut index = self.heads[self.bucket(key)];
         while let Some(entry) = self.entries.get_mut(index) {
             entry.ephemeron.take_if(|_| entry.key == key).map(&mut wake);
             index = entry.next;
         }
-    }
-
-    /// Each key, with an ephemeron that still waits for it.
-    pub(super) fn remaining(self) -> impl Iterator<Item = (Object, Object)> {
-        self.entries.into_iter().filter_map(|entry| Some((entry.key, entry.ephemeron?)))
     }
 
     fn link(&mut self, index: usize) {
@@ -69,8 +89,8 @@ mod tests {
             let object = |number: usize| Object::at(Addr::exposed(8 * number));
             let (mut waiters, mut twin) = (Waiters::default(), Vec::new());
             for (serial, (change, key)) in changes.into_iter().enumerate() {
-                let (key, ephemeron) = (object(key), object(1000 + serial));
-                if change > 0 || serial == 0 {
+                let (key, ephemeron) = (object(key * 400), object(1000 + serial));
+                if change > 0 {
                     waiters.add(key, ephemeron);
                     twin.push((key, ephemeron));
                     continue;
@@ -80,7 +100,9 @@ mod tests {
                 woken.sort_by_key(|(_, ephemeron)| ephemeron.address());
                 prop_assert_eq!(woken, Vec::from_iter(twin.extract_if(.., |entry| entry.0 == key)));
             }
-            prop_assert_eq!(Vec::from_iter(waiters.remaining()), twin);
+            let mut left = Vec::from_iter(std::iter::from_fn(|| waiters.take_some()).flatten());
+            left.sort_by_key(|ephemeron| ephemeron.address());
+            prop_assert_eq!(left, Vec::from_iter(twin.into_iter().map(|(_, ephemeron)| ephemeron)));
         }
     }
 }

@@ -91,7 +91,7 @@ fn a_weak_target_that_is_read_stays_alive() {
             m.hold_cycle_at(CyclePoint::Finished);
             let (target, entry) = *read.get(m);
             let values = (target.map(|key| key.value), entry.map(|(_, value)| value.value));
-            let is_in_time = point < CyclePoint::AfterRemark;
+            let is_in_time = point < CyclePoint::Clearing;
             assert_eq!(values, if is_in_time { (Some(1), Some(2)) } else { (None, None) }, "{point:?}");
             assert_eq!(cells.get(m).0.is_cleared(), !is_in_time);
         });

@@ -1,0 +1,59 @@
+//! When a thread runs destructors.
+//!
+//! A million objects may die in one collection, so a safepoint runs only a slice of their destructors, and the
+//! program gets as long again before the next. A thread that makes such objects also runs two destructors for
+//! each, however long they take, so the queue cannot grow without end.
+
+use std::time::Instant;
+
+use super::Mutator;
+use crate::Runtime;
+
+/// A slice takes at most one part in this many of the pause goal.
+const SHARE_OF_GOAL: u32 = 8;
+/// The clock is read after this many destructors.
+const BETWEEN_LOOKS: usize = 32;
+
+impl<R: Runtime> Mutator<R> {
+    /// Runs every destructor that is waiting.
+    pub(super) fn run_destructors(&mut self) {
+        self.run_destructors_while(|| true);
+    }
+
+    /// Runs a slice of them, if it is time for one.
+    pub(super) fn run_some_destructors(&mut self) {
+        let heap = self.shared();
+        if !heap.destructors.is_waiting(&heap.space.lock()) {
+            return self.with_local(|local| local.debt.owners_paid = local.debt.owners);
+        }
+        let (start, slice) = (Instant::now(), heap.pause_goal / SHARE_OF_GOAL);
+        let (made, is_time) = self
+            .with_local(|local| (local.debt.owners - local.debt.owners_paid, start >= local.debt.destroy_at));
+        if !is_time && made < BETWEEN_LOOKS {
+            return self.raise_flag();
+        }
+        self.with_local(|local| local.debt.owners_paid = local.debt.owners);
+        let mut count = 0_usize;
+        self.run_destructors_while(|| {
+            count += 1;
+            count < 2 * made || is_time && (!count.is_multiple_of(BETWEEN_LOOKS) || start.elapsed() < slice)
+        });
+        if is_time {
+            self.with_local(|local| local.debt.destroy_at = Instant::now() + start.elapsed().min(slice));
+        }
+    }
+
+    fn run_destructors_while(&mut self, goes_on: impl FnMut() -> bool) {
+        /// Has the next safepoint go on with the rest, also after a panic in one.
+        struct PollAgain<'a, R: Runtime>(&'a Mutator<R>);
+        impl<R: Runtime> Drop for PollAgain<'_, R> {
+            fn drop(&mut self) {
+                self.0.raise_flag();
+            }
+        }
+        let guard = PollAgain(self);
+        if self.shared().destructors.run::<R>(&self.shared().space, goes_on) {
+            std::mem::forget(guard);
+        }
+    }
+}

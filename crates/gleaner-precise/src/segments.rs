@@ -1,0 +1,148 @@
+//! A list that is kept in short pieces.
+//!
+//! The collector's lists can have millions of entries. In pieces, such a list never doubles or moves as it
+//! grows, changes hands in a pause at the cost of one word for each piece, and can be worked off a piece at a
+//! time beside the program.
+
+use std::collections::VecDeque;
+
+/// Working through this many objects takes about a tenth of a millisecond.
+pub(crate) const SEGMENT: usize = 4096;
+
+/// Invariant: no segment is empty, or longer than `SEGMENT`.
+pub(crate) struct Segments<T>(VecDeque<VecDeque<T>>);
+
+impl<T> Default for Segments<T> {
+    fn default() -> Self {
+        Self(VecDeque::new())
+    }
+}
+
+impl<T> Segments<T> {
+    #[inline(always)]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.iter().map(VecDeque::len).sum()
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, entry: T) {
+        match self.0.back_mut() {
+            Some(last) if last.len() < SEGMENT => last.push_back(entry),
+            // A list that has filled one segment is likely to fill the next.
+            Some(_) => self.start_segment(entry, SEGMENT),
+            None => self.start_segment(entry, 8),
+        }
+    }
+
+    fn start_segment(&mut self, entry: T, capacity: usize) {
+        let mut segment = VecDeque::with_capacity(capacity);
+        segment.push_back(entry);
+        self.0.push_back(segment);
+    }
+
+    /// Takes the oldest entry.
+    pub(crate) fn pop(&mut self) -> Option<T> {
+        let entry = self.0.front_mut()?.pop_front();
+        self.0.pop_front_if(|first| first.is_empty());
+        entry
+    }
+
+    /// Takes the oldest segment, as a list of its own.
+    pub(crate) fn take_segment(&mut self) -> Option<Self> {
+        Some(Self([self.0.pop_front()?].into()))
+    }
+
+    pub(crate) fn append(&mut self, other: &mut Self) {
+        for mut segment in other.0.drain(..) {
+            match self.0.back_mut() {
+                Some(last) if last.len() + segment.len() <= SEGMENT => last.append(&mut segment),
+                _ => self.0.push_back(segment),
+            }
+        }
+    }
+
+    /// Takes out the entries that `is_taken` picks.
+    pub(crate) fn extract(&mut self, mut is_taken: impl FnMut(&T) -> bool) -> Self {
+        let mut taken = Self::default();
+        for entry in std::mem::take(self) {
+            if is_taken(&entry) { taken.push(entry) } else { self.push(entry) }
+        }
+        taken
+    }
+
+    /// Removes the newest entry that `is_it` picks.
+    pub(crate) fn remove_last(&mut self, is_it: impl Fn(&T) -> bool) {
+        let find = |(index, segment): (usize, &VecDeque<T>)| Some((index, segment.iter().rposition(&is_it)?));
+        if let Some((index, at)) = self.0.iter().enumerate().rev().find_map(find) {
+            self.0[index].remove(at);
+            if self.0[index].is_empty() {
+                self.0.remove(index);
+            }
+        }
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &T> {
+        self.0.iter().flatten()
+    }
+
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.0.iter_mut().flatten()
+    }
+
+    pub(crate) fn slices_mut(&mut self) -> impl Iterator<Item = &mut [T]> {
+        self.0.iter_mut().map(VecDeque::make_contiguous)
+    }
+}
+
+impl<T> IntoIterator for Segments<T> {
+    type Item = T;
+    type IntoIter = std::iter::Flatten<std::collections::vec_deque::IntoIter<VecDeque<T>>>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.into_iter().flatten()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn segments_agree_with_a_deque_and_stay_short() {
+        let (mut list, mut twin, mut random) =
+            (Segments::default(), VecDeque::new(), fastrand::Rng::with_seed(1));
+        let mut numbers = 0_u32..;
+        for _ in 0..300 {
+            match random.u8(..7) {
+                0 => (0..random.usize(..5000)).for_each(|_| assert_eq!(list.pop(), twin.pop_front())),
+                1 => {
+                    let taken = Vec::from_iter(list.take_segment().into_iter().flatten());
+                    assert!(twin.drain(..taken.len()).eq(taken));
+                }
+                2 => {
+                    let is_taken = |number: &u32| number.is_multiple_of(3);
+                    assert!(list.extract(is_taken).into_iter().eq(twin.iter().copied().filter(is_taken)));
+                    twin.retain(|number| !is_taken(number));
+                }
+                3 => {
+                    list.remove_last(|number| number % 1000 == 1);
+                    twin.iter().rposition(|number| number % 1000 == 1).map(|at| twin.remove(at));
+                }
+                _ => {
+                    let mut more = Segments::default();
+                    for number in numbers.by_ref().take(random.usize(..9000) >> random.u8(..8)) {
+                        more.push(number);
+                        twin.push_back(number);
+                    }
+                    list.append(&mut more);
+                }
+            }
+            assert!(list.iter().eq(&twin) && list.len() == twin.len());
+            assert!(list.0.iter().all(|segment| (1..=SEGMENT).contains(&segment.len())));
+        }
+    }
+}
