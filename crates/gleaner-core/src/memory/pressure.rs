@@ -166,7 +166,9 @@ impl Ceiling {
 /// One heap's ceiling, and when to measure it again.
 #[derive(Debug)]
 pub struct Pressure {
+    /// What was measured, or less after a refusal.
     ceiling: Ceiling,
+    measured: Ceiling,
     /// The resident size at which to measure again.
     next_size: Bytes,
     /// `None` while there is no limit, so that nobody reads a clock.
@@ -178,7 +180,13 @@ pub struct Pressure {
 impl Pressure {
     /// No ceiling, until the heap has `first_look` resident.
     pub fn new(first_look: Bytes) -> Self {
-        Self { ceiling: Ceiling::default(), next_size: first_look, next_time: None, outside: None }
+        Self {
+            ceiling: Ceiling::default(),
+            measured: Ceiling::default(),
+            next_size: first_look,
+            next_time: None,
+            outside: None,
+        }
     }
 
     /// The ceiling as last measured.
@@ -207,9 +215,10 @@ impl Pressure {
             tightest = tightest.into_iter().chain([(room, outside)]).min();
         });
         let (left, outside) = tightest.unzip();
-        if is_known || left.is_some() || self.ceiling.cause == Some(Shortage::Refused) {
-            self.ceiling = ceiling;
+        if is_known || left.is_some() {
+            self.measured = ceiling;
         }
+        self.ceiling = self.measured;
         let wait = |left: Bytes| Duration::from_micros((left.get() / FASTEST_GROWTH) as u64);
         self.next_time = left.map(|left| Instant::now() + wait(left).clamp(SHORTEST_WAIT, LONGEST_WAIT));
         self.next_size = heap.resident + (heap.resident / 32).max(CHUNK);

@@ -129,6 +129,7 @@ impl ThreadPool {
             Some(call) => (call.wanted, call.is_open) = (count, true),
             None => state.calls.push(Call { pause, wanted: count, helpers: 0, is_open: true }),
         }
+        self.0.note_settling();
         self.0.wake(state, count);
     }
 
@@ -139,6 +140,7 @@ impl ThreadPool {
             (calls[at].wanted, calls[at].is_open) = (0, false);
             if calls[at].helpers == 0 {
                 calls.swap_remove(at);
+                self.0.note_settling();
             }
         }
     }
@@ -247,6 +249,14 @@ impl State {
 }
 
 impl Pool {
+    /// Tells any thread that waits for the pool to come to rest that a closed call has gone or been reopened.
+    /// The caller has the lock.
+    fn note_settling(&self) {
+        if self.holds.load(Relaxed) > 0 {
+            self.has_settled.notify_all();
+        }
+    }
+
     /// Has `count` threads look for work, starting some if too few are asleep.
     fn wake(self: &Arc<Self>, mut state: MutexGuard<'_, State>, count: usize) {
         let missing = count.saturating_sub(state.asleep);

@@ -64,9 +64,7 @@ impl Pool {
         state.calls[at].helpers -= 1;
         if state.calls[at].helpers == 0 && !state.calls[at].is_open {
             state.calls.swap_remove(at);
-            if self.holds.load(Relaxed) > 0 {
-                self.has_settled.notify_all();
-            }
+            self.note_settling();
         }
         state
     }

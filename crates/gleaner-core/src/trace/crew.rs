@@ -9,10 +9,10 @@ use std::io;
 use std::ops::Range;
 use std::time::Duration;
 
-use crate::fatal;
 use crate::pool::{self, ThreadPool};
 use crate::sync::{Arc, AtomicBool, AtomicU64, AtomicUsize, Condvar, Mutex, MutexGuard, Ordering};
 use crate::sync::{spin_loop, spins, turns_within, yield_now};
+use crate::{fatal, os};
 
 /// Helpers usually finish within microseconds of the leader: sleeping for them would cost more.
 const SPINS_BEFORE_SLEEP: usize = spins(2000);
@@ -205,7 +205,8 @@ impl Shared {
         let Some(index) = board.places.next() else { return board };
         self.busy.fetch_add(1, Ordering::Relaxed);
         drop(board);
-        fatal::abort_on_panic("a parallel phase", || help(index));
+        // A thread that stands by may be the program's.
+        os::with_default_floats(|| fatal::abort_on_panic("a parallel phase", || help(index)));
         crate::faults::delay_point();
         let board = self.board.lock();
         if self.busy.fetch_sub(1, Ordering::Relaxed) == 1 {

@@ -218,3 +218,20 @@ fn a_thread_that_stands_by_helps_and_leaves_when_released() {
     });
     assert!(has_helped.load(Relaxed));
 }
+
+#[test]
+fn the_shared_pool_comes_to_rest_between_the_phases_of_another_threads_pauses() {
+    use gleaner_core::pool::{ThreadPool, hold_shared_pool};
+    let crew = Crew::in_pool(2, ThreadPool::shared(1));
+    for _ in 0..3000 {
+        // The last phase ends without a helper, after one that had a late one. A lost wake-up hangs here.
+        std::thread::scope(|scope| {
+            scope.spawn(|| (0..3).for_each(|_| drop(hold_shared_pool())));
+            let done = std::sync::atomic::AtomicUsize::new(0);
+            (0..8).for_each(|_| {
+                crew.for_each(4, |_| _ = done.fetch_add(1, std::sync::atomic::Ordering::Relaxed))
+            });
+            assert_eq!(done.into_inner(), 32);
+        });
+    }
+}

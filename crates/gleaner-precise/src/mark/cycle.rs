@@ -5,7 +5,6 @@
 
 use std::time::Instant;
 
-use gleaner_core::fatal;
 use gleaner_core::memory::{Addr, Bytes};
 use gleaner_core::sync::{
     Arc, AtomicBool, AtomicUsize, Mutex,
@@ -13,6 +12,7 @@ use gleaner_core::sync::{
     Padded, fence,
 };
 use gleaner_core::trace::{SerialTracer, Tracer, Worklist};
+use gleaner_core::{fatal, os};
 
 use super::job::prefetch_mark;
 use super::references::References;
@@ -217,7 +217,11 @@ impl<R: Runtime> Cycle<R> {
     }
 
     /// Works until `deadline`, or until `interrupt`. The caller counts as running and holds no object.
-    pub(crate) fn work(&self, deadline: Instant, mut interrupt: impl FnMut() -> bool) -> Progress {
+    pub(crate) fn work(&self, deadline: Instant, interrupt: impl FnMut() -> bool) -> Progress {
+        os::with_default_floats(|| self.work_slice(deadline, interrupt))
+    }
+
+    fn work_slice(&self, deadline: Instant, mut interrupt: impl FnMut() -> bool) -> Progress {
         gleaner_core::faults::delay_point();
         let mut backlog = self.backlog.lock();
         if let Some(chore) = backlog.chores.pop() {

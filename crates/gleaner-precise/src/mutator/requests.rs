@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use gleaner_core::memory::Bytes;
 use gleaner_core::observe::{Cause, Kind};
 use gleaner_core::sync::Ordering::Relaxed;
 
@@ -116,7 +115,7 @@ impl<R: Runtime> Mutator<R> {
         self.collect(Request::Full);
         let mut space = self.shared().space.lock();
         space.budget.is_growing = false;
-        space.pool.trim(Bytes::new(usize::MAX));
+        space.pool.release_all();
     }
 
     /// Drives the concurrent cycle to `point` and holds it there, starting one if none is held. Young

@@ -159,6 +159,19 @@ fn an_earlier_runs_files_stay_until_there_is_something_to_put_in_them() {
 }
 
 #[test]
+fn a_whole_draft_is_published_by_the_next_start_and_half_of_one_is_removed() {
+    let directory = scratch();
+    let (mut m, _) = start::<u64>(options("heap=32m,workers=1"), 1);
+    m.set_root(0, Some(m.tree(1, 1)));
+    m.write_snapshot(directory.join(".whole.partial")).unwrap();
+    fs::write(directory.join(".half.partial"), "{\"snapshot\":").unwrap();
+    let _next =
+        ["whole", "half"].map(|name| start::<u64>(options("heap=32m").snapshot(directory.join(name)), 0));
+    assert!(edges(&directory.join("whole")).len() == 3 && !directory.join("half").exists());
+    assert_eq!(fs::read(directory.join(".half.partial")).unwrap(), b"");
+}
+
+#[test]
 fn a_snapshot_appears_whole_or_not_at_all() {
     use std::os::unix::fs::{PermissionsExt, symlink};
     passes_alone(|| {

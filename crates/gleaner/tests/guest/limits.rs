@@ -71,6 +71,27 @@ fn a_limit_may_be_set_after_the_start_and_the_heap_recovers_from_it() {
     });
 }
 
+#[test]
+fn a_large_reservation_takes_its_addresses_once_whatever_it_is_used_for() {
+    alone(|| {
+        set(libc::RLIMIT_AS, 256 * MIB);
+        with(options(), |m| {
+            let wait_for_a_measurement = || std::thread::sleep(std::time::Duration::from_millis(120));
+            m.reserve(101 * MIB).unwrap();
+            wait_for_a_measurement();
+            let first = m.root(m.alloc_slice_fill(100 * MIB, 0_u8).unwrap());
+            m.reserve(80 * MIB).unwrap();
+            drop(first);
+            m.release_memory();
+            assert!(mib_from_malloc() >= 200);
+
+            m.reserve(160 * MIB).unwrap();
+            wait_for_a_measurement();
+            (0..135 * MIB / 4000).for_each(|_| _ = m.alloc_slice_fill(4000, 0_u8).unwrap());
+        });
+    });
+}
+
 static DROPPED: AtomicUsize = AtomicUsize::new(0);
 
 struct Owned(#[expect(dead_code, reason = "it only takes memory")] Vec<u8>, u64);

@@ -5,7 +5,7 @@
 //! have no descriptor to spare or no right to make a file.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Seek, Write};
+use std::io::{self, BufWriter, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use super::file::{Keep, buffered, is_first_use, names_beside, warn};
@@ -13,6 +13,10 @@ use crate::os::{self, GuardedFile};
 
 /// Writes the contents, and says whether they are worth replacing an earlier run's with.
 pub(super) type Contents<'a> = Box<dyn FnOnce(&mut dyn Write) -> io::Result<bool> + 'a>;
+
+/// The reasons for which a place may never have a draft.
+const NO_DRAFTS: [ErrorKind; 3] =
+    [ErrorKind::Unsupported, ErrorKind::PermissionDenied, ErrorKind::ReadOnlyFilesystem];
 
 /// A locked file, which is removed when it is dropped unless it has been published.
 struct Draft {
@@ -25,9 +29,7 @@ struct Draft {
 impl Draft {
     /// `.NAME.partial`, or `None` if a running process has that.
     fn new(place: &Path) -> io::Result<Option<Self>> {
-        let mut name = std::ffi::OsString::from(".");
-        name.extend([place.file_name().unwrap_or_default(), ".partial".as_ref()]);
-        let path = place.with_file_name(name);
+        let path = Self::path_for(place);
         if let Ok(leftover) = File::open(&path) {
             if matches!(leftover.try_lock(), Err(TryLockError::WouldBlock)) {
                 return Ok(None);
@@ -35,13 +37,31 @@ impl Draft {
             _ = fs::remove_file(&path);
         }
         let file = match File::options().read(true).write(true).create_new(true).open(&path) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(None),
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(None),
             outcome => outcome?,
         };
         if matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
             return Ok(None);
         }
         Ok(Some(Self { path: Some(path), file: GuardedFile::new(file)?, process: std::process::id() }))
+    }
+
+    fn path_for(place: &Path) -> PathBuf {
+        let mut name = std::ffi::OsString::from(".");
+        name.extend([place.file_name().unwrap_or_default(), ".partial".as_ref()]);
+        place.with_file_name(name)
+    }
+
+    /// Publishes a draft that an earlier run finished, but had no right to rename.
+    fn recover(place: &Path) -> io::Result<()> {
+        /// How a snapshot ends, and none of its other lines does.
+        const ENDING: [u8; 3] = *b"]}\n";
+        let (path, mut ending) = (Self::path_for(place), [0; 3]);
+        let mut draft = File::open(&path)?;
+        draft.try_lock()?;
+        draft.seek(SeekFrom::End(-3))?;
+        draft.read_exact(&mut ending)?;
+        if ending == ENDING && place.symlink_metadata().is_err() { fs::rename(path, place) } else { Ok(()) }
     }
 
     /// A draft of any name beside `place`.
@@ -71,7 +91,7 @@ pub(super) struct Place {
 impl Place {
     pub(super) fn at(path: &Path) -> io::Result<Self> {
         let current = match File::options().write(true).open(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
             outcome => Some(outcome?),
         };
         let is_stale = current.as_ref().is_some_and(|file| file.metadata().is_ok_and(|it| it.len() > 0));
@@ -83,6 +103,8 @@ impl Place {
 
     /// `None` if the name is another heap's, or its file is to be kept.
     fn claim(path: &Path, keep: Keep) -> io::Result<Option<Self>> {
+        // Mostly there is no such draft.
+        _ = Draft::recover(path);
         let mut place = Self::at(path)?;
         if place.is_stream()? {
             return Ok(Some(place));
@@ -109,14 +131,17 @@ impl Place {
     /// Replaces the file. Returns false, and leaves it, if an earlier run's would be lost for nothing.
     pub(super) fn write(&mut self, contents: Contents<'_>) -> io::Result<bool> {
         let draft = match self.draft.take() {
-            _ if self.is_stream()? => Err(io::ErrorKind::Unsupported.into()),
+            _ if self.is_stream()? => Err(ErrorKind::Unsupported.into()),
             draft => draft.map_or_else(|| Draft::any(&self.path), Ok),
         };
         let mut draft = match (draft, &mut self.current) {
             (Ok(draft), _) => draft,
             // The file can be written, although its folder cannot.
-            (Err(_), Some(file)) => return overwrite(file, contents).map(|_| true),
-            (Err(error), None) => return Err(error),
+            (Err(error), Some(file)) if NO_DRAFTS.contains(&error.kind()) => {
+                self.is_stale = !overwrite(file, Box::new(|out| Ok(contents(out)? || !self.is_stale)))?;
+                return Ok(!self.is_stale);
+            }
+            (Err(error), _) => return Err(error),
         };
         if let Some(current) = &self.current {
             draft.file.get()?.set_permissions(current.get()?.metadata()?.permissions())?;
@@ -140,7 +165,7 @@ impl Place {
             (Err(_), Some(file)) => {
                 let mut written = draft.file.get()?;
                 written.rewind()?;
-                overwrite(file, |out| io::copy(&mut written, out)).map(drop)
+                overwrite(file, Box::new(|out| io::copy(&mut written, out).map(|_| true))).map(drop)
             }
             (Err(error), None) => {
                 draft.path = None;
@@ -150,12 +175,26 @@ impl Place {
     }
 }
 
-fn overwrite<T>(
-    file: &mut GuardedFile,
-    write: impl FnOnce(&mut dyn Write) -> io::Result<T>,
-) -> io::Result<T> {
-    super::file::empty(file.get()?)?;
-    buffered(file, write)
+/// Writes in place. The file is left alone if the contents fail or prove worthless within their first 256 KiB.
+fn overwrite(file: &mut GuardedFile, contents: Contents<'_>) -> io::Result<bool> {
+    struct Emptying<'a>(&'a mut GuardedFile, bool);
+    impl Write for Emptying<'_> {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            if !std::mem::replace(&mut self.1, true) {
+                super::file::empty(self.0.get()?)?;
+            }
+            self.0.write(bytes)
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            self.0.flush()
+        }
+    }
+    let mut out = BufWriter::with_capacity(256 << 10, Emptying(file, false));
+    let outcome = contents(&mut out).and_then(|is_worth_it| Ok(is_worth_it && out.flush().map(|()| true)?));
+    // Dropping it would write what it holds.
+    drop(out.into_parts());
+    outcome
 }
 
 /// The file of the `snapshot` option. It belongs to one heap of one process, and warns once if it fails.

@@ -1,7 +1,8 @@
 //! Getting memory for regions from the system, and giving it back.
 //!
 //! Invariants: regions that are in use or idle are committed, and so are enough free ones for the headroom
-//! and the reservations, so that what a safepoint has promised cannot be refused later. At most the limit
+//! and small reservations, so that what a safepoint has promised cannot be refused later. A large reservation
+//! is committed as one run, which makes way if it is used for small objects instead. At most the limit
 //! and `SLACK` is resident.
 
 use std::ops::Range;
@@ -41,6 +42,11 @@ impl RegionPool {
         self.limit =
             hard.round_down(self.memory.geometry.region).max(promised).min(self.memory.geometry.limit);
         self.trim(resident.saturating_sub(soft));
+        if self.set_aside == Bytes::ZERO && committed > resident + self.headroom + LARGEST_STEP * 3 {
+            // A reservation was given up, or a refused request got half way.
+            self.release_free(false);
+            self.commit_ahead(Bytes::ZERO);
+        }
         grown
     }
 
@@ -48,11 +54,12 @@ impl RegionPool {
     /// ceiling to what there is. Returns whether there was none.
     pub(crate) fn commit_ahead(&mut self, more: Bytes) -> bool {
         let region = self.memory.geometry.region;
-        let wanted = (self.headroom + self.set_aside + more).min(self.limit.saturating_sub(self.used()));
+        let promised = self.headroom + self.set_aside.min(LARGEST_STEP);
+        let (wanted, mut may_retry) = ((promised + more).min(self.limit.saturating_sub(self.used())), true);
         while self.committed_end < self.large_start && region * self.free_below(self.committed_end) < wanted {
             let chunk = self.group_of(self.committed_end, CHUNK);
             match self.commit(self.span_of(&chunk)) {
-                Err(CommitError::Refused(_)) if self.idle_count > 0 => self.release_idle(self.resident()),
+                Err(CommitError::Refused(_)) if std::mem::take(&mut may_retry) => self.release_free(true),
                 Err(CommitError::Refused(_)) => {
                     self.pressure.refused_at(self.used() + region * self.free_below(self.committed_end));
                     return false;
@@ -66,8 +73,8 @@ impl RegionPool {
     /// Commits the regions that a large object's `run` touches.
     pub(in crate::region) fn commit_large(&mut self, run: Span) -> Result<(), CommitError> {
         let mut outcome = self.commit(run);
-        if matches!(outcome, Err(CommitError::Refused(_))) && self.idle_count > 0 {
-            self.trim(self.resident());
+        if let Err(CommitError::Refused(_)) = outcome {
+            self.release_all();
             outcome = self.commit(run);
         }
         if let Err(CommitError::Refused(_)) = outcome {
@@ -92,6 +99,32 @@ impl RegionPool {
     pub(crate) fn trim(&mut self, size: Bytes) {
         self.release_idle(size);
         self.commit_ahead(Bytes::ZERO);
+    }
+
+    /// Gives back all that is free, but for the addresses of what has been promised.
+    pub(crate) fn release_all(&mut self) {
+        self.release_free(true);
+        self.commit_ahead(Bytes::ZERO);
+    }
+
+    /// Gives back every free region that has not been touched, and those that have if `with_idle`.
+    fn release_free(&mut self, with_idle: bool) {
+        let count = self.memory.region_count();
+        if with_idle {
+            self.idle.clear_range::<false>(0..count);
+            self.idle_count = 0;
+        }
+        let mut start = 0;
+        while start < count {
+            let kept = [&self.small, &self.large, &self.idle];
+            let end = kept.iter().fold(count, |end, set| set.first_set(start..end).unwrap_or(end));
+            if start < end {
+                // SAFETY: the regions are free, and no longer count as committed.
+                unsafe { self.memory.release(self.span_of(&(start..end))) };
+            }
+            start = kept.iter().map(|set| set.first_clear(end..count).unwrap_or(count)).fold(end, usize::max);
+        }
+        self.committed_end = 0;
     }
 
     pub(in crate::region) fn trim_to_limit(&mut self) {
