@@ -20,6 +20,7 @@
 
 mod alloc;
 mod compact;
+mod control;
 mod destructor;
 mod error;
 mod evacuate;
@@ -32,28 +33,32 @@ mod mark;
 #[cfg(all(test, loom))]
 mod models;
 mod mutator;
+mod neighbours;
 mod object;
 mod pause;
 mod pin;
 mod policy;
 mod region;
 mod remember;
+mod roots;
 mod runtime;
 mod schedule;
 mod segments;
+mod shared;
 mod snapshot;
 mod task;
+mod thread;
 mod verify;
 mod weak;
 
+#[doc(hidden)]
+pub use control::CyclePoint;
 pub use error::{Full, HeapError, OutOfMemory};
 pub use external::External;
 pub use gleaner_core::memory::Bytes;
 pub use gleaner_core::options::{OptionError, Options};
 pub use gleaner_core::trace::Slots;
 pub use heap::Heap;
-#[doc(hidden)]
-pub use mutator::CyclePoint;
 pub use mutator::{Mutator, Request};
 pub use object::{Object, TypeInfo};
 pub use pin::{AmbiguousRoots, Pin};

@@ -9,12 +9,12 @@ use gleaner_core::observe::{Graph, RootsByKind, Via, write_snapshot};
 use gleaner_core::trace::{BatchStorage, buffer_slots};
 use gleaner_core::world::Stopped;
 
-use crate::heap::Shared;
-use crate::mutator::Thread;
 use crate::object::{Edge, for_each_edge, for_each_loose_slot};
-use crate::pause::Roots;
 use crate::region::{Attributes, RegionMap};
+use crate::roots::Roots;
 use crate::runtime::Word;
+use crate::shared::Shared;
+use crate::thread::Thread;
 use crate::{Object, Runtime, Slots, TypeInfo, Visit};
 
 /// The reachable objects at one moment.
@@ -30,7 +30,8 @@ pub(crate) struct Snapshot {
 
 impl<R: Runtime> Shared<R> {
     pub(crate) fn snapshot(&self, stopped: &Stopped<'_, Thread<R>>) -> Snapshot {
-        self.adopt_lost(stopped);
+        // Ambiguous roots are resolved by parsing regions, which must have no open buffer.
+        self.gather(stopped, &mut self.queues.lock(), &mut self.space.lock());
         let (graph, batch, awaiting, names) = Default::default();
         let mut walk = Snapshot { graph, map: self.memory.map, batch, awaiting, names };
         fatal::abort_on_panic("a snapshot", || {
@@ -54,16 +55,17 @@ impl Snapshot {
         self.add_slots::<R>(|slots| heap.runtime.trace_global_roots(slots));
         for thread in stopped.members() {
             // SAFETY: the world is stopped, so the thread is not using its data.
-            let (local, roots) = unsafe { (thread.local(), thread.roots()) };
-            // Ambiguous roots are resolved by parsing regions, which must have no open buffer.
-            local.hand_over(heap, &mut heap.queues.lock(), &mut heap.space.lock());
+            let roots = unsafe { thread.roots() };
             let (id, name) = thread.identity();
             self.graph.roots(format_args!("roots of thread {id} {name}"));
             self.add_slots::<R>(|slots| heap.runtime.trace_thread_roots(roots, slots));
         }
         self.graph.roots(format_args!("pins and ambiguous roots"));
-        let pinned = Roots::new(heap, stopped)
-            .pinned(Attributes::OLD | Attributes::LARGE, &mut RootsByKind::default());
+        let pinned = Roots::new(heap, stopped).pinned(
+            &mut heap.space.lock(),
+            Attributes::OLD | Attributes::LARGE,
+            &mut RootsByKind::default(),
+        );
         pinned.iter().for_each(|object| self.graph.root(object.addr().bits()));
         self.graph.roots(format_args!("finalization queues"));
         heap.finalization

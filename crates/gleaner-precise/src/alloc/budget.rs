@@ -67,6 +67,11 @@ impl Budget {
         self.unmarked + self.spent()
     }
 
+    /// Whether what has been allocated since `spent` was has ended a rest.
+    pub(crate) fn has_become_active(&self, spent: Bytes) -> bool {
+        self.quiet.is_resting(self.unmarked + spent) && !self.quiet.is_resting(self.since_marking())
+    }
+
     /// When to look for garbage, if no marking has started by then.
     pub(crate) fn quiet_at(&self) -> Instant {
         self.marked_at + self.quiet.interval(self.since_marking())

@@ -16,6 +16,9 @@ use crate::policy::Occupancy;
 use crate::region::{Attributes, LargeArea, Memory, RegionId, RegionPool};
 use crate::{Full, Object, OutOfMemory};
 
+/// What one slice of concurrent work gives back to the system. Allocation waits meanwhile.
+const TRIM_STEP: Bytes = Bytes::mib(4);
+
 /// Memory that `reserve` has set aside for one mutator.
 #[derive(Default)]
 pub(crate) struct Reservation {
@@ -121,6 +124,27 @@ impl Space {
         if self.watch_lists.is_some() && grown > Bytes::ZERO {
             self.budget.charge_other(grown, Cause::External);
         }
+    }
+
+    /// The free memory that is resident beyond the target, if it is enough to bother with.
+    fn excess(&self) -> Bytes {
+        // Eden comes and goes, and would only be faulted in again.
+        let needed = self.pool.used() + self.budget.allowance.bytes.min(Bytes::mib(8));
+        let excess = self.pool.resident().saturating_sub(self.budget.resident_target.max(needed));
+        if excess > TRIM_STEP { excess } else { Bytes::ZERO }
+    }
+
+    pub(crate) fn has_excess(&self) -> bool {
+        self.excess() > Bytes::ZERO
+    }
+
+    /// Gives a little memory back to the system, and says whether there was any to give.
+    pub(crate) fn give_some_back(&mut self) -> bool {
+        let has_excess = self.has_excess();
+        if has_excess {
+            self.pool.trim(TRIM_STEP);
+        }
+        has_excess
     }
 
     /// The error for a `request` that a full collection has just failed to make room for.

@@ -18,6 +18,7 @@ use super::job::prefetch_mark;
 use super::references::References;
 use super::{Chore, Marker};
 use crate::Runtime;
+use crate::control::Stage;
 use crate::destructor::RemainsList;
 use crate::region::{Attributes, Memory, RegionId};
 use crate::remember::{Candidates, Watched};
@@ -26,16 +27,6 @@ use crate::weak::{QueueList, WeakJob};
 
 /// The most grey objects that a slice takes at once.
 const BATCH: usize = 512;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Stage {
-    /// The marks are clear, and any candidates are ready for mixed pauses.
-    Idle,
-    Marking,
-    /// Nothing is left to do beside the program, so it is time for a remark.
-    Drained,
-    Chores,
-}
 
 /// How a slice ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

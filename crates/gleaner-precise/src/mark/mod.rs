@@ -15,5 +15,5 @@ mod job;
 mod references;
 
 pub(crate) use chores::{Chore, parts_of};
-pub(crate) use cycle::{Cycle, Progress, Stage};
+pub(crate) use cycle::{Cycle, Progress};
 pub(crate) use job::{Marker, claim_owner};

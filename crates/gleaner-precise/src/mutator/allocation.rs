@@ -7,11 +7,12 @@ use gleaner_core::observe::Cause;
 use gleaner_core::os;
 use gleaner_core::sync::Ordering::Relaxed;
 
-use super::{Debt, Local, Mutator};
+use super::Mutator;
 use crate::alloc::{Budget, Reservation, Space};
 use crate::object::{Header, fill};
 use crate::policy::Lag;
 use crate::segments::Segments;
+use crate::thread::{Debt, Local};
 use crate::{External, Full, Object, OutOfMemory, Runtime, TypeInfo};
 
 /// External growth is charged in lumps of this size, to spare the lock.
@@ -223,8 +224,7 @@ impl<R: Runtime> Mutator<R> {
     fn with_space<T>(&self, debt: &mut Debt, spend: impl FnOnce(&mut Space) -> T) -> T {
         let heap = self.shared();
         let mut space = heap.space.lock();
-        let (was_due, spent, quiet_at) =
-            (space.budget.due.is_some(), space.budget.spent(), space.budget.quiet_at());
+        let (was_due, spent) = (space.budget.due.is_some(), space.budget.spent());
         if space.pool.pressure().is_due(space.pool.resident()) {
             space.watch_lists = space.watch_lists.or((debt.owners > 0).then_some(Bytes::ZERO));
             space.measure_pressure();
@@ -235,7 +235,6 @@ impl<R: Runtime> Mutator<R> {
             space.budget.due.get_or_insert(Cause::Limit);
         }
         let budget = &space.budget;
-        let is_due = budget.due.is_some();
         debt.lag = budget.pace.map_or(Lag::None, |pace| {
             os::with_default_floats(|| {
                 let pending = budget.spent().scale(budget.allowance.promotion);
@@ -245,21 +244,18 @@ impl<R: Runtime> Mutator<R> {
         });
         debt.allocated =
             if debt.lag == Lag::None { Bytes::ZERO } else { debt.allocated + (budget.spent() - spent) };
-        let is_unattended = !heap.background.is_running();
-        let (has_work, is_big) = (budget.pace.is_some(), is_unattended && heap.is_worth_shrinking(&space));
-        let stops_resting = budget.quiet_at() < quiet_at;
+        let (load, stops_resting) = (heap.load(&space), budget.has_become_active(spent));
         let starts_growing =
             heap.background.is_allowed() && !space.budget.is_growing && heap.wants_memory_touched(&space);
         space.budget.is_growing |= starts_growing;
         drop(space);
 
-        if is_due && !was_due {
+        if load.is_pause_due && !was_due {
             heap.world.summon();
-        } else if is_due || debt.lag != Lag::None || is_unattended && (has_work || is_big) {
-            // With no background thread, this one looks at the clock at its next safepoint.
+        } else if load.wants_safepoint() || debt.lag != Lag::None {
             self.raise_flag();
         }
-        if starts_growing || stops_resting || is_unattended && (has_work || is_big) {
+        if starts_growing || stops_resting || load.is_neglected() {
             heap.background.wake(heap);
         }
         result

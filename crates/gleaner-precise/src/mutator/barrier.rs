@@ -13,11 +13,12 @@ use gleaner_core::memory::Addr;
 use gleaner_core::sync::Ordering::{AcqRel, Acquire, Release};
 use gleaner_core::trace::BatchStorage;
 
-use super::{Local, Mutator};
+use super::Mutator;
 use crate::mark::claim_owner;
 use crate::object::{Edge, Header};
 use crate::region::Attributes;
 use crate::runtime::Word;
+use crate::thread::Local;
 use crate::weak::WeakJob;
 use crate::{Object, Runtime};
 

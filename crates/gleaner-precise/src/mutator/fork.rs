@@ -39,12 +39,13 @@ impl<R: Runtime> Mutator<R> {
             let child = heap.runtime.around_fork(|| stopped.around_fork(fork))?;
             if child == 0 {
                 stopped.forget_all_but(&mutator.thread);
-                heap.adopt_lost(&stopped);
+                heap.gather(&stopped, &mut heap.queues.lock(), &mut heap.space.lock());
             }
             Ok(child)
         });
         let heap = self.shared();
-        if heap.has_concurrent_work() {
+        let has_work = heap.state(&heap.space.lock()).has_concurrent_work();
+        if has_work {
             heap.background.wake(heap);
         }
         self.poll_if_needed();

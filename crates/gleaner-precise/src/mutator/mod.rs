@@ -15,24 +15,22 @@ mod retry;
 mod safepoint;
 mod snapshot;
 
-use std::cell::{Cell, UnsafeCell};
+use std::cell::Cell;
 use std::fmt;
 use std::mem::offset_of;
 use std::ptr::NonNull;
-use std::time::Instant;
 
-use gleaner_core::memory::{Addr, Bytes, Span};
+use gleaner_core::memory::{Addr, Span};
 use gleaner_core::observe::Occasion;
 use gleaner_core::sync::{Arc, AtomicBool, Ordering::Relaxed};
 use gleaner_core::world::Member;
 use gleaner_core::{fatal, os};
-pub use requests::{CyclePoint, Request};
+pub use requests::Request;
 
-use crate::alloc::{Buffer, Reservation, Space};
-use crate::heap::Shared;
-use crate::policy::Lag;
+use crate::alloc::Buffer;
 use crate::region::RegionMap;
-use crate::remember::Queues;
+use crate::schedule::Scheduler;
+use crate::thread::{Local, Thread};
 use crate::{Heap, Runtime, fast_path};
 
 /// One thread's attachment to a [`Heap`]. Dropping it detaches the thread.
@@ -53,80 +51,19 @@ pub struct Mutator<R: Runtime> {
     heap: Heap<R>,
 }
 
-/// What the heap keeps for an attached thread.
-///
-/// Invariant: only that thread uses it while it is running, and only a pause's leader while it is not.
-pub(crate) struct Thread<R: Runtime> {
-    local: UnsafeCell<Local>,
-    roots: UnsafeCell<R::ThreadRoots>,
-}
-
-// SAFETY: by the invariant one thread at a time uses it, and the world's lock orders their turns.
-unsafe impl<R: Runtime> Sync for Thread<R> {}
-
-#[expect(clippy::mut_from_ref, reason = "the invariant makes the access exclusive")]
-impl<R: Runtime> Thread<R> {
-    /// # Safety
-    /// It must be the caller's turn, and no other result of this call may be in use.
-    #[inline(always)]
-    pub(crate) unsafe fn local(&self) -> &mut Local {
-        // SAFETY: the caller's promise.
-        unsafe { &mut *self.local.get() }
-    }
-
-    /// # Safety
-    /// As for `local`.
-    pub(crate) unsafe fn roots(&self) -> &mut R::ThreadRoots {
-        // SAFETY: the caller's promise.
-        unsafe { &mut *self.roots.get() }
-    }
-}
-
-pub(crate) struct Local {
-    buffer: Buffer,
-    pub(crate) reservation: Reservation,
-    queues: Queues,
-    /// The references that the barrier saved for the marker.
-    saved: Vec<Addr>,
-    /// How many of them were not yet marked, since that last mattered.
-    greyed: usize,
-    /// External bytes not yet charged to the budget.
-    external: Bytes,
-    /// The allocations since the last collection for `stress`.
-    allocations: usize,
-    debt: Debt,
-    /// The native stack, if it is scanned. While the thread is parked, it starts at the last frame in use.
-    pub(crate) stack: Option<Span>,
-}
-
-/// What a thread owes to concurrent work, and to watching the process's limits.
-struct Debt {
-    lag: Lag,
-    allocated: Bytes,
-    last_paid: Instant,
-    /// When to ask the system again how large the heap may be, if it has a limit.
-    measure_at: Option<Instant>,
-    /// The objects with destructors that it has made, and how many of them its last slice of destructors
-    /// made up for.
-    owners: usize,
-    owners_paid: usize,
-    /// When it may run the next slice, unless it is making such objects.
-    destroy_at: Instant,
-}
-
-impl Local {
-    /// Retires the buffer and hands over the queues, for a pause or because the thread is leaving.
-    pub(crate) fn hand_over<R: Runtime>(&mut self, heap: &Shared<R>, queues: &mut Queues, space: &mut Space) {
-        // A pause may end the work that was behind. The next refill judges afresh.
-        self.debt.lag = Lag::None;
-        self.buffer.retire(&heap.memory, space);
-        queues.append(&mut self.queues);
-        heap.cycle.add_saved(&mut self.saved);
+impl<R: Runtime> Heap<R> {
+    /// Attaches the calling thread, with its roots, until the mutator is dropped. It waits for any pause
+    /// in progress.
+    ///
+    /// A thread must not have two mutators of one heap running at once: a pause started by one would wait
+    /// for the other for ever.
+    pub fn attach(&self, roots: R::ThreadRoots) -> Mutator<R> {
+        Mutator::attach(self.clone(), roots)
     }
 }
 
 impl<R: Runtime> Mutator<R> {
-    pub(crate) fn attach(heap: Heap<R>, roots: R::ThreadRoots) -> Self {
+    fn attach(heap: Heap<R>, roots: R::ThreadRoots) -> Self {
         const {
             assert!(
                 offset_of!(Self, cursor) == fast_path::CURSOR && offset_of!(Self, limit) == fast_path::LIMIT
@@ -134,28 +71,8 @@ impl<R: Runtime> Mutator<R> {
             assert!(offset_of!(Self, poll) == fast_path::POLL && offset_of!(Self, map) == fast_path::BASE);
             assert!(offset_of!(Self, is_marking) == fast_path::IS_MARKING);
         }
-        let local = Local {
-            buffer: Buffer::default(),
-            reservation: Reservation::default(),
-            queues: Queues::default(),
-            saved: Vec::new(),
-            greyed: 0,
-            external: Bytes::ZERO,
-            allocations: 0,
-            stack: None,
-            debt: Debt {
-                lag: Lag::None,
-                allocated: Bytes::ZERO,
-                last_paid: Instant::now(),
-                measure_at: None,
-                owners: 0,
-                owners_paid: 0,
-                destroy_at: Instant::now(),
-            },
-        };
         let shared = heap.shared();
-        let thread =
-            shared.world.attach(Thread { local: UnsafeCell::new(local), roots: UnsafeCell::new(roots) });
+        let thread = shared.world.attach(Thread::new(roots));
         shared.space.lock().set_threads(shared.world.population());
         let mut mutator = Self {
             cursor: Cell::default(),
@@ -181,7 +98,7 @@ impl<R: Runtime> Mutator<R> {
     #[inline(always)]
     pub fn roots(&self) -> &R::ThreadRoots {
         // SAFETY: the thread is running for as long as `self` is borrowed, and `roots_mut` is excluded.
-        unsafe { &*self.thread.roots.get() }
+        unsafe { &*self.thread.roots_ptr() }
     }
 
     /// This thread's roots. Changing them needs no barrier.
@@ -203,7 +120,7 @@ impl<R: Runtime> Mutator<R> {
     }
 
     #[inline(always)]
-    fn shared(&self) -> &Arc<Shared<R>> {
+    fn shared(&self) -> &Arc<Scheduler<R>> {
         self.heap.shared()
     }
 
@@ -251,8 +168,8 @@ impl<R: Runtime> Mutator<R> {
         let heap = self.shared();
         let (map, is_marking, is_direct) =
             (heap.memory.map, heap.memory.is_marking(), heap.memory.is_direct());
-        if !heap.stirred.load(Relaxed) {
-            heap.stirred.store(true, Relaxed);
+        if !heap.has_run.load(Relaxed) {
+            heap.has_run.store(true, Relaxed);
             // A task that found the heap undisturbed has left for good.
             if heap.is_worth_shrinking(&heap.space.lock()) {
                 heap.background.wake(heap);
@@ -287,8 +204,7 @@ impl<R: Runtime> Drop for Mutator<R> {
         let heap = self.shared();
         self.with_local(|local| {
             let (mut queues, mut space) = (heap.queues.lock(), heap.space.lock());
-            local.hand_over(heap, &mut queues, &mut space);
-            space.cancel(&mut local.reservation);
+            local.leave(&heap.memory, &heap.cycle, &mut queues, &mut space);
             space.set_threads(heap.world.population() - 1);
         });
         heap.world.detach(&self.thread);

@@ -3,7 +3,7 @@
 use gleaner_core::observe::Cause;
 
 use super::Mutator;
-use crate::pause::Order;
+use crate::control::Order;
 use crate::{Full, OutOfMemory, Runtime};
 
 impl<R: Runtime> Mutator<R> {
@@ -35,8 +35,9 @@ impl<R: Runtime> Mutator<R> {
                 return Err(OutOfMemory { request: full, ..error });
             }
             while after_full_collection.is_none() {
-                let outcome =
-                    self.try_pause(Order::Full(None), Cause::Limit, |_, space| space.out_of_memory(full));
+                let outcome = self.try_pause(Order::Full, Cause::Limit, &mut || false, |_, space| {
+                    space.out_of_memory(full)
+                });
                 after_full_collection = outcome.map(|(_, error)| error);
             }
             // This keeps other threads from the room. If it fails, the last attempt will say so.

@@ -9,13 +9,11 @@ use gleaner_core::sync::{Ordering::Relaxed, yield_now};
 
 use super::Mutator;
 use crate::alloc::Space;
-use crate::mark::{Progress, Stage};
-use crate::pause::Order;
+use crate::control::{Order, Step, Trigger};
+use crate::mark::Progress;
+use crate::pause::{Abandon, Announcement};
 use crate::policy::Lag;
 use crate::{OutOfMemory, Runtime};
-
-/// A young pause, a remark and a mixed pause, after which only a full collection can help.
-const PARTIAL_REMEDIES: usize = 3;
 
 impl<R: Runtime> Mutator<R> {
     /// Whether the heap wants this thread at a [`safepoint`](Self::safepoint).
@@ -73,17 +71,12 @@ impl<R: Runtime> Mutator<R> {
     pub(super) fn poll_if_needed(&self) {
         let heap = self.shared();
         let space = heap.space.lock();
-        let is_unattended =
-            !heap.background.is_running() && (space.budget.pace.is_some() || heap.is_worth_shrinking(&space));
-        if is_unattended
-            || space.budget.due.is_some()
-            || space.is_short()
-            || heap.destructors.is_waiting(&space)
-        {
+        let load = heap.load(&space);
+        if load.wants_safepoint() || space.is_short() || heap.destructors.is_waiting(&space) {
             self.raise_flag();
         }
         drop(space);
-        if is_unattended {
+        if load.is_neglected() {
             heap.background.wake(heap);
         }
     }
@@ -100,10 +93,12 @@ impl<R: Runtime> Mutator<R> {
             os::with_default_floats(|| self.help());
             let stress = self.shared().settings.stress;
             if self.with_local(|local| stress.is_some_and(|period| local.allocations >= period)) {
-                self.pause_for_stress();
+                self.with_local(|local| local.allocations = 0);
+                let step = self.shared().next(Trigger::Stress);
+                self.prepare(step).map(|(order, cause)| self.pause(order, cause));
             }
             let due = self.shared().space.lock().budget.due;
-            due.and_then(|cause| self.try_pause(Order::Ordinary, cause, |_, _| ()));
+            due.and_then(|cause| self.try_pause(Order::Ordinary, cause, &mut || false, |_, _| ()));
         }
         let room = self.make_room(request);
         if room.is_err() {
@@ -114,14 +109,15 @@ impl<R: Runtime> Mutator<R> {
         room
     }
 
-    /// Marking is paced by bytes allocated, and few are between these pauses. So some of them wait for the
-    /// concurrent work, or a slow marker would never get as far as a remark or a mixed pause.
-    fn pause_for_stress(&mut self) {
-        self.with_local(|local| local.allocations = 0);
-        if self.shared().stress_pauses.load(Relaxed) % 13 == 12 {
+    /// Does the concurrent work that `step` asks for before its pause, and returns that pause, if it has one.
+    fn prepare(&mut self, step: Step) -> Option<(Order, Cause)> {
+        if matches!(step, Step::Work | Step::FinishAndPause(..)) {
             self.work_for(Duration::MAX);
         }
-        self.pause(Order::Ordinary, Cause::Stress);
+        match step {
+            Step::Pause(order, cause) | Step::FinishAndPause(order, cause) => Some((order, cause)),
+            Step::Rest(_) | Step::Work => None,
+        }
     }
 
     pub(super) fn sit_out_pause(&mut self) {
@@ -146,17 +142,10 @@ impl<R: Runtime> Mutator<R> {
                 break;
             }
             verdict.map_or(Ok(()), Err)?;
-            let heap = self.shared();
-            let is_mid_cycle = !heap.held.load(Relaxed)
-                && (heap.memory.is_marking() || !heap.cycle.candidates.lock().is_empty());
-            let is_partial = remedies < PARTIAL_REMEDIES
-                && (is_mid_cycle || remedies == 0 && heap.space.lock().has_young());
-            if is_partial && is_mid_cycle {
-                self.work_for(Duration::MAX);
-            }
+            let step = self.shared().next(Trigger::Shortage { remedies });
+            let Some((order, cause)) = self.prepare(step) else { continue };
             // Asking before the world restarts keeps other threads from taking what this pause freed.
-            let order = if is_partial { Order::Ordinary } else { Order::Full(None) };
-            let outcome = self.try_pause(order, Cause::Limit, |mutator, space| {
+            let outcome = self.try_pause(order, cause, &mut || false, |mutator, space| {
                 let has_room = has_room(mutator, space);
                 let error = space.out_of_memory(mutator.full(request.or(Some(space.headroom()))));
                 (has_room, mutator.shared().destructors.is_holding_memory(space), error)
@@ -188,25 +177,30 @@ impl<R: Runtime> Mutator<R> {
     /// one, in which case it sits that out and returns `None`.
     pub(super) fn try_pause<T>(
         &mut self,
-        order: Order<'_>,
+        order: Order,
         cause: Cause,
+        abandon: Abandon<'_>,
         inspect: impl FnOnce(&Self, &mut Space) -> T,
     ) -> Option<(Kind, T)> {
         self.away(|mutator| {
             let heap = mutator.shared();
             let announce = || {
                 let delivery = if heap.world.population() == 1 { Delivery::OnLeader } else { Delivery::All };
-                heap.announce(&order, cause, delivery)
+                Announcement::new(&heap.observers, order, cause, delivery)
             };
             let (stopped, announced) = heap.world.stop_after(&mutator.thread, announce)?;
-            Some(heap.collect(stopped, announced, order, || inspect(mutator, &mut heap.space.lock())))
+            Some(heap.collect(stopped, announced, abandon, |space| inspect(mutator, space)))
         })
     }
 
     /// Leads a pause, after sitting out those of other threads.
-    pub(super) fn pause(&mut self, mut order: Order<'_>, cause: Cause) -> Kind {
+    pub(super) fn pause(&mut self, order: Order, cause: Cause) -> Kind {
+        self.pause_unless(order, cause, &mut || false)
+    }
+
+    pub(super) fn pause_unless(&mut self, order: Order, cause: Cause, abandon: Abandon<'_>) -> Kind {
         loop {
-            if let Some((kind, ())) = self.try_pause(order.reborrow(), cause, |_, _| ()) {
+            if let Some((kind, ())) = self.try_pause(order, cause, abandon, |_, _| ()) {
                 return kind;
             }
         }
@@ -230,7 +224,7 @@ impl<R: Runtime> Mutator<R> {
             local.debt.allocated = Bytes::ZERO;
             local.debt.last_paid = Instant::now();
         });
-        self.shared().request_overdue_pause();
+        self.shared().next_on_time();
     }
 
     /// Does concurrent work, or waits for it if it cannot be shared, until `time` is up or none is left.
@@ -255,9 +249,5 @@ impl<R: Runtime> Mutator<R> {
         let heap = self.shared();
         heap.assisted.fetch_add(spent.as_nanos() as u64, Relaxed);
         heap.observers.count(|totals| totals.total_assist += spent);
-    }
-
-    pub(super) fn stage(&self) -> Stage {
-        self.shared().cycle.stage()
     }
 }

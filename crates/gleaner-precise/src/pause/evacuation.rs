@@ -17,13 +17,12 @@ impl<R: Runtime> Pause<'_, R> {
         let (heap, memory) = (self.heap, &*self.heap.memory);
         self.enter(Phase::Evacuate);
         let old = if mixed { self.pick_candidates() } else { Group::default() };
-        let (allocated, old_work) =
-            (heap.space.lock().budget.small, copying_work(old.live, old.referrers.len()));
+        let (allocated, old_work) = (self.space.budget.small, copying_work(old.live, old.referrers.len()));
         self.report.predicted = Some(self.collector.policy.predict_pause(allocated, old_work));
         let old_wanted = if old.regions.is_empty() { Attributes::FREE } else { Attributes::CANDIDATE };
-        let pinned = self.roots.pinned(old_wanted, &mut self.report.roots_by_kind);
+        let pinned = self.roots.pinned(&mut self.space, old_wanted, &mut self.report.roots_by_kind);
         self.charge(Phase::Roots);
-        let mut set = CollectionSet::condemn(memory, &mut heap.space.lock(), old);
+        let mut set = CollectionSet::condemn(memory, &mut self.space, old);
         if threshold > 0 {
             // SAFETY: they are objects, and the trace has not begun.
             unsafe { set.stay_young_around(memory, &pinned) };
@@ -32,50 +31,53 @@ impl<R: Runtime> Pause<'_, R> {
         let (young_regions, survivor_limit) = (set.young_regions(), collector.policy.survivor_limit());
         collector.evacuator.begin(Settings { young_regions, threshold, survivor_limit });
         let (job, tracer) = (&collector.evacuator, &mut *collector.evacuation_tracer);
-        let mut queues = heap.queues.lock();
+        let queues = &mut *self.queues;
 
-        tracer.prepare(job);
-        // SAFETY: nothing has been copied yet.
-        let referrers = unsafe { set.queue_remembered(memory, &mut queues, tracer.leader().1) };
-        self.report.phases.charge(Phase::Evacuate, &mut self.clock);
-        let (worker, tasks) = tracer.leader();
-        // SAFETY: they are objects.
-        pinned.into_iter().for_each(|object| unsafe { job.pin(object, worker, tasks) });
-        self.report.roots_by_kind += self.roots.feed(tracer, job);
-        self.report.phases.charge(Phase::Roots, &mut self.clock);
-        resolve(job, tracer, &mut || false);
-        let mut finalizable = set.take_finalizable(&mut queues);
-        resurrect(job, tracer, &mut finalizable);
-        resolve(job, tracer, &mut || false);
-        debug_assert!(tracer.leader().1.is_empty(), "the trace left tasks undone");
+        let finalizable = self.space.lend(|| {
+            tracer.prepare(job);
+            // SAFETY: nothing has been copied yet.
+            let referrers = unsafe { set.queue_remembered(memory, queues, tracer.leader().1) };
+            self.report.phases.charge(Phase::Evacuate, &mut self.clock);
+            let (worker, tasks) = tracer.leader();
+            // SAFETY: they are objects.
+            pinned.into_iter().for_each(|object| unsafe { job.pin(object, worker, tasks) });
+            self.report.roots_by_kind += self.roots.feed(tracer, job);
+            self.report.phases.charge(Phase::Roots, &mut self.clock);
+            resolve(job, tracer, &mut || false);
+            let mut finalizable = set.take_finalizable(queues);
+            resurrect(job, tracer, &mut finalizable);
+            resolve(job, tracer, &mut || false);
+            debug_assert!(tracer.leader().1.is_empty(), "the trace left tasks undone");
 
-        let totals = &mut self.report.evacuation;
-        totals.tenuring_threshold = threshold;
-        totals.old_regions = set.old_regions();
-        totals.surviving_words = vec![0; young_regions];
-        tracer.release(&mut |worker, cost| {
-            let mut findings = job.finish(worker);
-            queues.append(&mut findings.queues);
-            heap.cycle.candidates.lock().file(&mut findings.referrers);
-            totals.ages.iter_mut().zip(findings.ages).for_each(|(total, size)| *total += size);
-            totals
-                .surviving_words
-                .iter_mut()
-                .zip(findings.surviving_words)
-                .for_each(|(total, words)| *total += words);
-            totals.workers.push(findings.report.with_sharing(cost));
+            let totals = &mut self.report.evacuation;
+            totals.tenuring_threshold = threshold;
+            totals.old_regions = set.old_regions();
+            totals.surviving_words = vec![0; young_regions];
+            tracer.release(&mut |worker, cost| {
+                let mut findings = job.finish(worker);
+                queues.append(&mut findings.queues);
+                heap.cycle.candidates.lock().file(&mut findings.referrers);
+                totals.ages.iter_mut().zip(findings.ages).for_each(|(total, size)| *total += size);
+                totals
+                    .surviving_words
+                    .iter_mut()
+                    .zip(findings.surviving_words)
+                    .for_each(|(total, words)| *total += words);
+                totals.workers.push(findings.report.with_sharing(cost));
+            });
+            totals.workers[0].remembered_slots += referrers;
+            finalizable
         });
-        totals.workers[0].remembered_slots += referrers;
         self.charge(Phase::Evacuate);
         self.enter(Phase::Reclaim);
 
+        let queues = &mut *self.queues;
         // SAFETY: the trace is complete.
         unsafe {
-            set.refile_finalizable(memory, finalizable, &mut queues);
-            heap.destructors.push(set.sweep_destructibles(memory, &mut queues));
-            set.release(memory, &mut heap.space.lock());
+            set.refile_finalizable(memory, finalizable, queues);
+            heap.destructors.push(set.sweep_destructibles(memory, queues));
+            set.release(memory, &mut self.space);
         }
-        drop(queues);
         self.charge(Phase::Reclaim);
         self.learn();
     }
@@ -83,7 +85,7 @@ impl<R: Runtime> Pause<'_, R> {
     /// A shortage takes all the candidates; otherwise the goal decides.
     fn pick_candidates(&mut self) -> Group {
         let heap = self.heap;
-        let (mut queues, mut space) = (heap.queues.lock(), heap.space.lock());
+        let (queues, space) = (&mut *self.queues, &mut *self.space);
         let mut candidates = heap.cycle.candidates.lock();
         while !candidates.is_empty() {
             let work = candidates.remaining().map(|group| copying_work(group.live, group.referrers.len()));
@@ -97,17 +99,14 @@ impl<R: Runtime> Pause<'_, R> {
                 self.report.kind = Kind::Mixed;
                 return candidates.take_to_collect(count);
             }
-            Self::reinstate(heap, candidates.give_up(&heap.memory, 1), &mut queues, &mut space);
+            Self::reinstate(heap, candidates.give_up(&heap.memory, 1), queues, space);
         }
         Group::default()
     }
 
     fn learn(&mut self) {
         let (heap, report) = (self.heap, &self.report);
-        let (since, allocated) = {
-            let budget = &heap.space.lock().budget;
-            (budget.since, budget.small)
-        };
+        let (since, allocated) = (self.space.budget.since, self.space.budget.small);
         let elapsed = self.began.saturating_duration_since(since);
         let copied: Bytes =
             report.evacuation.total(|worker| worker.survived + worker.promoted + worker.failed);

@@ -4,7 +4,7 @@
 use gleaner_core::memory::Bytes;
 use gleaner_core::observe::{Kind, Phase, WorkerReport};
 
-use super::Pause;
+use super::{Abandon, Pause};
 use crate::compact::{Outside, compact};
 use crate::destructor::RemainsList;
 use crate::mark::Marker;
@@ -13,13 +13,13 @@ use crate::weak::{resolve, resurrect};
 use crate::{Object, Runtime};
 
 impl<R: Runtime> Pause<'_, R> {
-    pub(super) fn collect_fully(&mut self, abandon: Option<&mut dyn FnMut() -> bool>) {
+    pub(super) fn collect_fully(&mut self, abandon: Abandon<'_>) {
         self.enter(Phase::Mark);
         self.abandon_cycle();
         self.heap.finalization.unsettle();
         self.charge(Phase::Reclaim);
-        let regions = self.heap.space.lock().pool.all_regions();
-        let live = self.mark_everything(abandon.unwrap_or(&mut || false)).map(|(live, pinned)| {
+        let regions = self.space.pool.all_regions();
+        let live = self.mark_everything(abandon).map(|(live, pinned)| {
             self.compact_marked(&pinned);
             live
         });
@@ -34,15 +34,15 @@ impl<R: Runtime> Pause<'_, R> {
     }
 
     /// Returns the live bytes and the pinned objects, unless it was abandoned.
-    fn mark_everything(&mut self, abandon: &mut dyn FnMut() -> bool) -> Option<(Bytes, Vec<Object>)> {
+    fn mark_everything(&mut self, abandon: Abandon<'_>) -> Option<(Bytes, Vec<Object>)> {
         let (job, tracer) = (&Marker::new(&self.heap.memory), &mut *self.collector.full_tracer);
         tracer.prepare(job);
-        let pinned = self.roots.grey(tracer, job, &mut self.report.roots_by_kind);
+        let pinned = self.roots.grey(tracer, job, &mut self.space, &mut self.report.roots_by_kind);
         self.report.phases.charge(Phase::Roots, &mut self.clock);
         let finished = !abandon() && resolve(job, tracer, abandon);
         if finished {
             // Everything that lives is about to be old.
-            let Queues { young, old, .. } = &mut *self.heap.queues.lock();
+            let Queues { young, old, .. } = &mut *self.queues;
             old.append(young);
             resurrect(job, tracer, &mut old.finalizable);
             resolve(job, tracer, &mut || false);
@@ -59,7 +59,7 @@ impl<R: Runtime> Pause<'_, R> {
     fn compact_marked(&mut self, pinned: &[Object]) {
         self.enter(Phase::Compact);
         let (heap, memory) = (self.heap, &*self.heap.memory);
-        let (mut queues, mut space) = (heap.queues.lock(), heap.space.lock());
+        let (queues, space) = (&mut *self.queues, &mut *self.space);
         // Everything that lives will be old, so nothing needs remembering.
         std::mem::take(&mut queues.cards).into_iter().for_each(|card| drop(memory.cards.take(card)));
         let mut remains = RemainsList::within(space.pool.ceiling().spare);
@@ -91,6 +91,7 @@ impl<R: Runtime> Pause<'_, R> {
         self.charge(Phase::Compact);
         self.enter(Phase::Reclaim);
 
+        let space = &mut *self.space;
         memory.swap_bitmaps();
         // SAFETY: the valid objects are now exactly the live ones, and every card is clean.
         let [regions, _] = unsafe {

@@ -6,12 +6,13 @@ use gleaner_core::memory::Bytes;
 use gleaner_core::observe::{Cause, Kind, Phase, WorkerReport};
 use gleaner_core::sync::Ordering::Relaxed;
 
-use super::{Effort, Pause};
+use super::Pause;
 use crate::alloc::Space;
-use crate::heap::Shared;
+use crate::control::Effort;
 use crate::mark::{Chore, parts_of};
 use crate::region::{Attributes, RegionId};
 use crate::remember::{Candidates, Group, Queues};
+use crate::shared::Shared;
 use crate::{Object, Runtime};
 
 impl<R: Runtime> Pause<'_, R> {
@@ -19,36 +20,36 @@ impl<R: Runtime> Pause<'_, R> {
     pub(super) fn start_marking(&mut self) {
         self.enter(Phase::Mark);
         let heap = self.heap;
-        debug_assert!(!heap.space.lock().has_young() && heap.cycle.candidates.lock().is_empty());
+        debug_assert!(!self.space.has_young() && heap.cycle.candidates.lock().is_empty());
         // Each owner's next writer must come by the barrier's slow path, to claim it.
         // SAFETY: the world is stopped, and logged objects are old.
-        unsafe { heap.queues.lock().unlog_all() };
+        unsafe { self.queues.unlog_all() };
         heap.cycle.start_marking();
         let (job, tracer) = (&heap.cycle.marker, &mut *self.collector.remark_tracer);
         tracer.prepare(job);
-        self.roots.grey(tracer, job, &mut self.report.roots_by_kind);
+        self.roots.grey(tracer, job, &mut self.space, &mut self.report.roots_by_kind);
         heap.cycle.swap_grey(tracer.leader().1);
         tracer.release(&mut |_, _| {});
 
         self.report.kind = Kind::MarkStart;
         self.collector.marking_began = (Instant::now(), self.report.cause, heap.assist_time());
         let pace = self.collector.policy.marking_pace(self.occupancy());
-        heap.space.lock().budget.pace = Some(pace);
+        self.space.budget.pace = Some(pace);
         self.restart_quiet_timer();
         self.charge(Phase::Roots);
     }
 
     pub(super) fn restart_quiet_timer(&mut self) {
         let occupancy = self.occupancy();
-        let budget = &mut self.heap.space.lock().budget;
+        let budget = &mut self.space.budget;
         let allocated = (self.report.cause == Cause::Idle).then(|| budget.since_marking());
         budget.restart_quiet_timer(self.collector.policy.next_quiet(occupancy, allocated));
-        self.heap.stirred.store(false, Relaxed);
+        self.heap.has_run.store(false, Relaxed);
     }
 
     /// Finishes marking and frees the dead. What it has no time for is left to concurrent work and a later
     /// remark: much more to mark, or many weak objects, finalizers and destructors to decide.
-    pub(super) fn remark(&mut self, effort: Effort) {
+    pub(super) fn remark(&mut self, effort: Effort, forces_candidates: bool) {
         self.enter(Phase::Mark);
         let (heap, deadline) = (self.heap, Instant::now() + self.heap.pause_goal / 5);
         // Some work is done however short the goal, or a stream of saved references could hold us off.
@@ -74,7 +75,7 @@ impl<R: Runtime> Pause<'_, R> {
         }
         self.report.kind = Kind::Remark;
         self.enter(Phase::Reclaim);
-        self.reclaim();
+        self.reclaim(forces_candidates);
         self.charge(Phase::Reclaim);
     }
 
@@ -91,8 +92,8 @@ impl<R: Runtime> Pause<'_, R> {
                 true => {}
                 false if heap.memory.is_clearing() => finished = true,
                 false => {
-                    let old = std::mem::take(&mut heap.queues.lock().old);
-                    let spare = heap.space.lock().pool.ceiling().spare;
+                    let old = std::mem::take(&mut self.queues.old);
+                    let spare = self.space.pool.ceiling().spare;
                     heap.cycle.start_clearing(old, spare);
                 }
             }
@@ -105,9 +106,9 @@ impl<R: Runtime> Pause<'_, R> {
         finished
     }
 
-    fn reclaim(&mut self) {
+    fn reclaim(&mut self, forces_candidates: bool) {
         let (heap, memory) = (self.heap, &*self.heap.memory);
-        let (mut queues, mut space) = (heap.queues.lock(), heap.space.lock());
+        let (queues, space) = (&mut *self.queues, &mut *self.space);
         // Entries that lie in dead objects go before anything is freed.
         queues.cards.retain(|&card| memory.cards.retain(card, |slot| memory.is_marked(slot)));
         queues.logged.retain(|owner| memory.is_marked(owner.addr()));
@@ -128,7 +129,6 @@ impl<R: Runtime> Pause<'_, R> {
         let mut occupancy = space.occupancy(heap.external.get());
         occupancy.old += regions.iter().map(|&(_, live)| live).sum();
         policy.record_marking(marked, time, occupancy.old);
-        let eager = heap.settings.stress.is_some() || heap.held.load(Relaxed);
         let movable: Vec<_> = regions
             .iter()
             .copied()
@@ -136,7 +136,7 @@ impl<R: Runtime> Pause<'_, R> {
             .collect();
         let candidates = Candidates::new(
             memory,
-            policy.choose_candidates(&movable, occupancy, cause == Cause::Idle, eager),
+            policy.choose_candidates(&movable, occupancy, cause == Cause::Idle, forces_candidates),
         );
         // Highest first, so that the lowest is filled first and the top of the heap can empty.
         for &(region, live) in regions.iter().rev() {
@@ -164,7 +164,6 @@ impl<R: Runtime> Pause<'_, R> {
         let work: Bytes = chores.iter().map(|chore| chore.weight(memory)).sum();
         heap.cycle.add_chores(chores);
         space.budget.pace = Some(policy.sweeping_pace(space.occupancy(heap.external.get()), work));
-        drop((queues, space));
         self.settle(cause == Cause::Idle);
     }
 
@@ -175,18 +174,14 @@ impl<R: Runtime> Pause<'_, R> {
             // The program may have been told that an object is dead.
             self.mark_until(&mut || !heap.cycle.is_committed());
         }
-        let (mut queues, mut space) = (heap.queues.lock(), heap.space.lock());
+        let (queues, space) = (&mut *self.queues, &mut *self.space);
         let was_marking = memory.is_marking();
         let (mut watched, uncleared) = heap.cycle.abandon();
         queues.old.append(&mut watched);
-        Self::reinstate(
-            heap,
-            heap.cycle.candidates.lock().give_up(memory, usize::MAX),
-            &mut queues,
-            &mut space,
-        );
+        Self::reinstate(heap, heap.cycle.candidates.lock().give_up(memory, usize::MAX), queues, space);
         space.budget.pace = None;
-        self.clear_marks(&if was_marking { space.pool.all_regions() } else { uncleared });
+        let regions = if was_marking { space.pool.all_regions() } else { uncleared };
+        self.clear_marks(&regions);
     }
 
     pub(super) fn clear_marks(&self, regions: &[RegionId]) {

@@ -1,68 +1,38 @@
 //! What happens while the world is stopped.
 //!
-//! Every pause but a full collection begins with an evacuation, which may be of nothing, and may go on
-//! to start or finish marking. Each ends by setting the mutators' next budget.
+//! A pause carries out the [`Plan`] that `control` makes for it. Every pause but a full collection begins with
+//! an evacuation, which may be of nothing, and may go on to start or finish marking. Each ends by setting the
+//! mutators' next budget. It has the space and the queues to itself throughout, and lends the space only to the
+//! workers that copy.
 
 mod evacuation;
 mod full;
 mod marking;
-mod roots;
 
+use std::ops::{Deref, DerefMut};
 use std::time::{Duration, Instant};
 
-use gleaner_core::fatal;
 use gleaner_core::memory::Bytes;
-use gleaner_core::observe::{Cause, Collection, Delivery, Kind, Observers, Phase};
-use gleaner_core::options::Settings;
-use gleaner_core::os;
-use gleaner_core::sync::{Arc, Mutex, MutexGuard, Ordering::Relaxed};
-use gleaner_core::trace::{Crew, Tracer, tracer_for};
+use gleaner_core::observe::{Cause, Collection, Delivery, Kind, Observers, Phase, StoppedThread};
+use gleaner_core::sync::{Mutex, MutexGuard, Ordering::Relaxed};
+use gleaner_core::trace::{Tracer, tracer_for};
 use gleaner_core::world::Stopped;
-
-pub(crate) use roots::Roots;
+use gleaner_core::{fatal, os};
 
 use crate::Runtime;
 use crate::alloc::Space;
+use crate::control::{self, Course, Ending, Order, Plan};
 use crate::evacuate::Evacuator;
-use crate::heap::Shared;
-use crate::mark::{Marker, Stage};
-use crate::mutator::Thread;
+use crate::mark::Marker;
 use crate::policy::{Occupancy, Policy, Situation, explain_overrun};
-use crate::region::Memory;
+use crate::remember::Queues;
+use crate::roots::Roots;
+use crate::shared::Shared;
+use crate::thread::Thread;
 use crate::verify::Verifier;
 
-/// What a pause is asked to do.
-pub(crate) enum Order<'a> {
-    /// Whatever is due.
-    Ordinary,
-    /// Start marking, unless it is under way.
-    StartMarking,
-    /// Take the next step of the cycle, although a test holds it.
-    Step(Effort),
-    /// A full collection, given up if there is a callback and it returns true during marking.
-    Full(Option<&'a mut dyn FnMut() -> bool>),
-}
-
-/// How much a remark does before it leaves the rest to concurrent work.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Effort {
-    All,
-    WithinGoal,
-    /// About this many steps once clearing has begun, so that tests can stop it anywhere.
-    Steps(u8),
-}
-
-impl Order<'_> {
-    pub(crate) fn reborrow(&mut self) -> Order<'_> {
-        match self {
-            Self::Ordinary => Order::Ordinary,
-            Self::StartMarking => Order::StartMarking,
-            Self::Step(effort) => Order::Step(*effort),
-            Self::Full(None) => Order::Full(None),
-            Self::Full(Some(abandon)) => Order::Full(Some(&mut **abandon)),
-        }
-    }
-}
+/// Asked while a full collection marks, which is given up if it returns true.
+pub(crate) type Abandon<'a> = &'a mut dyn FnMut() -> bool;
 
 /// What only pauses use.
 pub(crate) struct Collector<R: Runtime> {
@@ -79,24 +49,113 @@ pub(crate) struct Collector<R: Runtime> {
 }
 
 impl<R: Runtime> Collector<R> {
-    pub(crate) fn new(
-        memory: &Arc<Memory>,
-        space: &Arc<Mutex<Space>>,
-        observers: &Arc<Observers>,
-        crew: &Arc<Crew>,
-        settings: &Settings,
-        policy: Policy,
-    ) -> Self {
+    pub(crate) fn new(heap: &Shared<R>, policy: Policy) -> Self {
         Self {
             policy,
-            evacuator: Evacuator::new(memory, space, observers, settings.fail_evacuation),
-            evacuation_tracer: tracer_for(crew),
-            remark_tracer: tracer_for(crew),
-            full_tracer: tracer_for(crew),
-            verifier: settings.verify.then(Verifier::default),
+            evacuator: Evacuator::new(
+                &heap.memory,
+                &heap.space,
+                &heap.observers,
+                heap.settings.fail_evacuation,
+            ),
+            evacuation_tracer: tracer_for(&heap.crew),
+            remark_tracer: tracer_for(&heap.crew),
+            full_tracer: tracer_for(&heap.crew),
+            verifier: heap.settings.verify.then(Verifier::default),
             marking_began: (Instant::now(), Cause::Marking, Duration::ZERO),
             assisted: Duration::ZERO,
         }
+    }
+}
+
+/// A collection that listeners have been told of, and for which the world is being stopped.
+pub(crate) struct Announcement<'a> {
+    /// Keeps the next collection's events behind this one's.
+    turn: MutexGuard<'a, ()>,
+    order: Order,
+    report: Collection,
+    began: Instant,
+}
+
+/// A collection after which the world has restarted, and whose end listeners have yet to hear.
+pub(crate) struct Ended<'a> {
+    _turn: MutexGuard<'a, ()>,
+    report: Collection,
+    threads: Vec<StoppedThread>,
+}
+
+impl<'a> Announcement<'a> {
+    /// Announces the collection that the calling thread is about to lead.
+    pub(crate) fn new(observers: &'a Observers, order: Order, cause: Cause, delivery: Delivery) -> Self {
+        let turn = observers.take_turn();
+        observers.set_delivery(delivery);
+        let mut report = observers.start(if order == Order::Full { Kind::Full } else { Kind::Young }, cause);
+        Self { turn, order, began: observers.stopping(&mut report), report }
+    }
+
+    /// Runs the pause, shows `inspect` what it was and what it left, and restarts the world.
+    pub(crate) fn run<R: Runtime, T>(
+        self,
+        heap: &Shared<R>,
+        collector: &Mutex<Collector<R>>,
+        mut stopped: Stopped<'_, Thread<R>>,
+        abandon: Abandon<'_>,
+        inspect: impl FnOnce(Kind, &mut Space) -> T,
+    ) -> (Ended<'a>, T) {
+        let (Self { turn, order, mut report, began }, threads) = (self, stopped.take_arrivals());
+        threads.iter().for_each(|thread| heap.observers.suspended(thread));
+        heap.observers.stopped(&mut report);
+        let (report, inspected) = fatal::abort_on_panic("a collection", || {
+            let (collector, roots) = (&mut *collector.lock(), Roots::new(heap, &stopped));
+            let (queues, space) = (heap.queues.lock(), Borrowed::from(&heap.space));
+            let mut pause = Pause { heap, collector, queues, space, roots, report, began, clock: began };
+            os::with_default_floats(|| pause.run(&stopped, order, abandon));
+            let inspected = inspect(pause.report.kind, &mut pause.space);
+            (pause.report, inspected)
+        });
+        heap.observers.tally(&report);
+        drop(stopped);
+        (Ended { _turn: turn, report, threads }, inspected)
+    }
+}
+
+impl Ended<'_> {
+    pub(crate) fn announce(self, observers: &Observers) -> Kind {
+        self.threads.iter().for_each(|thread| observers.resumed(thread.id));
+        observers.restarted();
+        observers.end(&self.report);
+        self.report.kind
+    }
+}
+
+/// The space, locked for the length of a pause.
+struct Borrowed<'a>(&'a Mutex<Space>, Option<MutexGuard<'a, Space>>);
+
+impl<'a> Borrowed<'a> {
+    fn from(space: &'a Mutex<Space>) -> Self {
+        Self(space, Some(space.lock()))
+    }
+
+    /// Lets others lock it during `work`.
+    fn lend<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        self.1 = None;
+        let result = work();
+        self.1 = Some(self.0.lock());
+        result
+    }
+}
+
+impl Deref for Borrowed<'_> {
+    type Target = Space;
+
+    fn deref(&self) -> &Space {
+        self.1.as_ref().expect("it is lent only inside `lend`")
+    }
+}
+
+impl DerefMut for Borrowed<'_> {
+    fn deref_mut(&mut self) -> &mut Space {
+        self.1.as_mut().expect("it is lent only inside `lend`")
     }
 }
 
@@ -104,6 +163,8 @@ impl<R: Runtime> Collector<R> {
 struct Pause<'a, R: Runtime> {
     heap: &'a Shared<R>,
     collector: &'a mut Collector<R>,
+    queues: MutexGuard<'a, Queues>,
+    space: Borrowed<'a>,
     roots: Roots<'a, R>,
     report: Collection,
     began: Instant,
@@ -111,108 +172,35 @@ struct Pause<'a, R: Runtime> {
     clock: Instant,
 }
 
-/// A collection that listeners have been told of, and for which the world is being stopped.
-pub(crate) struct Announcement<'a> {
-    /// Keeps the next collection's events behind this one's.
-    _turn: MutexGuard<'a, ()>,
-    report: Collection,
-    began: Instant,
-}
-
-impl<R: Runtime> Shared<R> {
-    /// Announces the collection that the calling thread is about to lead.
-    pub(crate) fn announce(&self, order: &Order<'_>, cause: Cause, delivery: Delivery) -> Announcement<'_> {
-        let _turn = self.observers.take_turn();
-        self.observers.set_delivery(delivery);
-        let kind = if matches!(order, Order::Full(_)) { Kind::Full } else { Kind::Young };
-        let mut report = self.observers.start(kind, cause);
-        Announcement { _turn, began: self.observers.stopping(&mut report), report }
-    }
-
-    /// Runs a pause, calls `inspect` and restarts the world.
-    pub(crate) fn collect<T>(
-        self: &Arc<Self>,
-        mut stopped: Stopped<'_, Thread<R>>,
-        Announcement { _turn, mut report, began }: Announcement<'_>,
-        order: Order<'_>,
-        inspect: impl FnOnce() -> T,
-    ) -> (Kind, T) {
-        let (observers, threads) = (&self.observers, stopped.take_arrivals());
-        threads.iter().for_each(|thread| observers.suspended(thread));
-        observers.stopped(&mut report);
-        let report = fatal::abort_on_panic("a collection", || {
-            let (collector, roots) = (&mut *self.collector.lock(), Roots::new(self, &stopped));
-            os::with_default_floats(|| {
-                Pause { heap: self, collector, roots, report, began, clock: began }.run(order)
-            })
-        });
-        if (report.kind != Kind::Young || self.memory.is_clearing()) && self.has_concurrent_work() {
-            self.background.wake(self);
-        }
-        let inspected = inspect();
-        observers.tally(&report);
-        drop(stopped);
-        self.background.wake_interrupted(self);
-        threads.iter().for_each(|thread| observers.resumed(thread.id));
-        observers.restarted();
-        observers.end(&report);
-        (report.kind, inspected)
-    }
-
-    /// Takes over from the threads that were left behind in a parent process.
-    pub(crate) fn adopt_lost(&self, stopped: &Stopped<'_, Thread<R>>) {
-        for thread in stopped.take_lost() {
-            let (mut queues, mut space) = (self.queues.lock(), self.space.lock());
-            // SAFETY: the thread was parked or stopped at the fork, and does not exist here.
-            let local = unsafe { thread.local() };
-            local.hand_over(self, &mut queues, &mut space);
-            space.cancel(&mut local.reservation);
-            space.set_threads(stopped.members().len());
-        }
-    }
-
-    fn assist_time(&self) -> Duration {
-        Duration::from_nanos(self.assisted.load(Relaxed))
-    }
-}
-
 impl<R: Runtime> Pause<'_, R> {
-    fn run(mut self, order: Order<'_>) -> Collection {
-        self.gather(matches!(order, Order::Full(_)));
+    fn run(&mut self, stopped: &Stopped<'_, Thread<R>>, order: Order, abandon: Abandon<'_>) {
+        let heap = self.heap;
+        self.gather(stopped, order == Order::Full);
         self.charge(Phase::Stop);
         self.verify("before");
-        match if self.report.cause == Cause::Stress { self.next_stress() } else { order } {
-            Order::Full(abandon) => self.collect_fully(abandon),
-            order => self.collect_partly(&order),
-        }
-        self.heap.finalization.settle(&self.heap.memory);
+        let plan = control::plan(&heap.state(&self.space), order, self.report.cause, self.is_marking_due());
+        self.carry_out(plan, abandon);
+        heap.finalization.settle(&heap.memory);
         self.verify("after");
         self.set_budget();
-        self.heap.observers.resized(self.report.capacity);
-        self.heap.observers.restarting(&self.report);
+        heap.observers.resized(self.report.capacity);
+        heap.observers.restarting(&self.report);
         self.charge(Phase::Reclaim);
 
-        let Self { heap, mut report, .. } = self;
+        let report = &mut self.report;
         report.pause = self.clock - self.began;
-        report.overrun = explain_overrun(&report, heap.pause_goal, heap.crew.size());
+        report.overrun = explain_overrun(report, heap.pause_goal, heap.crew.size());
         (report.goal, report.roots) = (Some(heap.pause_goal), report.roots_by_kind.total());
-        report
     }
 
-    /// Retires every thread's buffer and takes over its queues.
-    fn gather(&mut self, cancel_reservations: bool) {
-        let heap = self.heap;
-        heap.adopt_lost(self.roots.stopped);
-        let (mut queues, mut space) = (heap.queues.lock(), heap.space.lock());
-        for thread in self.roots.stopped.members() {
+    fn gather(&mut self, stopped: &Stopped<'_, Thread<R>>, cancels_reservations: bool) {
+        let (heap, space) = (self.heap, &mut *self.space);
+        heap.gather(stopped, &mut self.queues, space);
+        for thread in stopped.members().iter().filter(|_| cancels_reservations) {
             // SAFETY: the world is stopped.
-            let local = unsafe { thread.local() };
-            local.hand_over(heap, &mut queues, &mut space);
-            if cancel_reservations {
-                space.cancel(&mut local.reservation);
-            }
+            space.cancel(&mut unsafe { thread.local() }.reservation);
         }
-        queues.old.append(&mut heap.cycle.candidates.lock().elsewhere);
+        self.queues.old.append(&mut heap.cycle.candidates.lock().elsewhere);
         self.collector.policy.set_ceiling(space.pool.ceiling());
         self.report.used_before = space.used();
         if heap.observers.wants_regions(&self.report) {
@@ -220,59 +208,38 @@ impl<R: Runtime> Pause<'_, R> {
         }
     }
 
-    fn collect_partly(&mut self, order: &Order<'_>) {
-        let (heap, cause) = (self.heap, self.report.cause);
-        let may_advance = matches!(order, Order::Step(_)) || !heap.held.load(Relaxed);
-        let is_asked = matches!(order, Order::StartMarking) || cause == Cause::Idle;
-        if is_asked && !heap.memory.is_marking() {
+    fn carry_out(&mut self, plan: Plan, abandon: Abandon<'_>) {
+        if let Some((shares_eagerly, allocates_directly)) = plan.forces_sharing_and_direct {
+            self.heap.stress_pauses.fetch_add(1, Relaxed);
+            self.heap.crew.set_eager(shares_eagerly);
+            self.collector.policy.try_direct(allocates_directly);
+        }
+        let Course::Evacuate { abandons_cycle, is_mixed, ending } = plan.course else {
+            return self.collect_fully(abandon);
+        };
+        if abandons_cycle {
             self.abandon_cycle();
         }
-        let stage = heap.cycle.stage();
-        let has_candidates = !heap.cycle.candidates.lock().is_empty();
-        // Marking would be undone by the full collection that is likely to follow a shortage.
-        let may_start = stage == Stage::Idle && !has_candidates && may_advance && cause != Cause::Limit;
-        let is_due = |pause: &Self| may_start && pause.collector.policy.marking_is_due(pause.occupancy());
-        let starts = is_asked && stage == Stage::Idle || is_due(self);
-
-        let threshold = if starts { 0 } else { self.collector.policy.tenuring_threshold() };
-        self.evacuate(threshold, stage == Stage::Idle && has_candidates && may_advance);
-
-        if starts || is_due(self) && !heap.space.lock().has_young() {
-            self.start_marking();
-        } else if may_advance
-            && (stage == Stage::Drained
-                || stage == Stage::Marking && matches!(cause, Cause::Marking | Cause::Limit))
-        {
-            self.remark(match (order, cause) {
-                (&Order::Step(effort), _) => effort,
-                (_, Cause::Limit) => Effort::All,
-                (_, Cause::Stress) => Effort::Steps((heap.stress_pauses.load(Relaxed) % 17) as u8),
-                _ => Effort::WithinGoal,
-            });
+        let threshold =
+            if ending == Ending::StartMarking { 0 } else { self.collector.policy.tenuring_threshold() };
+        self.evacuate(threshold, is_mixed);
+        match ending {
+            Ending::StartMarking => self.start_marking(),
+            Ending::StartMarkingIfDue if self.is_marking_due() && !self.space.has_young() => {
+                self.start_marking()
+            }
+            Ending::Remark(effort) => self.remark(effort, plan.forces_candidates),
+            Ending::StartMarkingIfDue | Ending::Nothing => {}
         }
     }
 
-    /// Under `stress`, pauses go through every kind of collection and both ways of allocating, and some
-    /// share their work however little it is.
-    fn next_stress<'o>(&mut self) -> Order<'o> {
-        let count = self.heap.stress_pauses.fetch_add(1, Relaxed) + 1;
-        self.heap.crew.set_eager(count % 7 == 3);
-        self.collector.policy.try_direct(count % 23 >= 20);
-        let is_between_cycles =
-            self.heap.cycle.stage() == Stage::Idle && self.heap.cycle.candidates.lock().is_empty();
-        if count.is_multiple_of(61) {
-            Order::Full(None)
-        } else if count % 16 == 5 && is_between_cycles {
-            Order::StartMarking
-        } else {
-            Order::Ordinary
-        }
+    fn is_marking_due(&self) -> bool {
+        self.collector.policy.marking_is_due(self.occupancy())
     }
 
     fn set_budget(&mut self) {
-        let heap = self.heap;
-        let (occupancy, lists) = (self.occupancy(), heap.queues.lock().watched_size());
-        let mut space = heap.space.lock();
+        let (heap, occupancy, lists) = (self.heap, self.occupancy(), self.queues.watched_size());
+        let space = &mut *self.space;
         space.watch_lists = (lists > Bytes::ZERO || space.watch_lists.is_some()).then_some(lists);
         let situation = Situation {
             has_survivors: space.has_young(),
@@ -289,13 +256,19 @@ impl<R: Runtime> Pause<'_, R> {
 
     fn verify(&mut self, when: &str) {
         if let Some(verifier) = &mut self.collector.verifier {
-            verifier.check_heap(self.heap, &self.roots, when, self.report.number);
+            verifier.check_heap(
+                self.heap,
+                &self.roots,
+                (&self.queues, &self.space),
+                when,
+                self.report.number,
+            );
             self.charge(Phase::Verify);
         }
     }
 
     fn occupancy(&self) -> Occupancy {
-        self.heap.space.lock().occupancy(self.heap.external.get())
+        self.space.occupancy(self.heap.external.get())
     }
 
     /// Tells listeners that `phase` begins.
@@ -313,6 +286,6 @@ impl<R: Runtime> Pause<'_, R> {
         let occupancy = self.occupancy();
         let policy = &mut self.collector.policy;
         policy.record_reclaimed(occupancy);
-        self.heap.space.lock().budget.resident_target = policy.resident_target(occupancy, is_quiet);
+        self.space.budget.resident_target = policy.resident_target(occupancy, is_quiet);
     }
 }

@@ -6,8 +6,8 @@ use std::fmt;
 use gleaner_core::memory::{Addr, Arena, Bytes, Span};
 use gleaner_core::sync::{Arc, Mutex};
 
+use crate::Object;
 use crate::region::Memory;
-use crate::{Heap, Object, Runtime};
 
 /// The number of pins on each object. The old are kept apart, so that a young pause does not visit them.
 #[derive(Default)]
@@ -123,9 +123,8 @@ impl Pin {
         self.object
     }
 
-    /// Whether the object is in `heap`.
-    pub fn belongs_to<R: Runtime>(&self, heap: &Heap<R>) -> bool {
-        Arc::ptr_eq(&self.pins, &heap.shared().pins)
+    pub(crate) fn is_in(&self, pins: &Arc<Pins>) -> bool {
+        Arc::ptr_eq(&self.pins, pins)
     }
 }
 

@@ -39,9 +39,13 @@ impl Quiet {
         Self { marking_time, active_from: size / ACTIVE_SHARE, looks }
     }
 
+    pub(crate) fn is_resting(self, allocated: Bytes) -> bool {
+        self.looks > 0 && allocated < self.active_from
+    }
+
     /// The wait, given that the program has allocated this much since.
     pub(crate) fn interval(self, allocated: Bytes) -> Duration {
-        if self.looks == 0 || allocated >= self.active_from {
+        if !self.is_resting(allocated) {
             return shortest_wait(self.marking_time);
         }
         (self.marking_time * RESTING_WAIT).max(SHORTEST_REST) * (1 << (self.looks - 1).min(MOST_DOUBLINGS))

@@ -7,10 +7,11 @@ use gleaner_core::pool::{Task, ThreadPool};
 use gleaner_core::sync::{Arc, AtomicBool, AtomicU32, Ordering::Relaxed};
 use gleaner_core::trace::Crew;
 
+use super::Scheduler;
 use crate::Runtime;
-use crate::heap::Shared;
+use crate::control::Step;
 use crate::mark::Progress;
-use crate::pause::Order;
+use crate::pause::Announcement;
 
 /// Short, because progress is reported, and so the pace judged, only between slices.
 const SLICE: Duration = Duration::from_micros(500);
@@ -57,7 +58,7 @@ impl Background {
     }
 
     /// Has threads look for work, as far as the system allows any.
-    pub(crate) fn wake<R: Runtime>(&self, heap: &Arc<Shared<R>>) {
+    pub(crate) fn wake<R: Runtime>(&self, heap: &Arc<Scheduler<R>>) {
         self.naps.store(0, Relaxed);
         for (index, task) in self.tasks.iter().enumerate() {
             self.crew.pool().schedule(task, || {
@@ -67,11 +68,9 @@ impl Background {
         }
     }
 
-    /// Brings back the tasks that left because of the pause that has just ended.
-    pub(crate) fn wake_interrupted<R: Runtime>(&self, heap: &Arc<Shared<R>>) {
-        if self.is_interrupted.swap(false, Relaxed) {
-            self.wake(heap);
-        }
+    /// Whether a task has left because of a pause since this was last asked.
+    pub(super) fn was_interrupted(&self) -> bool {
+        self.is_interrupted.swap(false, Relaxed)
     }
 
     /// Waits until no thread is working on the heap, and sees that none does again.
@@ -85,11 +84,12 @@ impl Background {
     }
 
     /// Works for a while, and returns when to go on, if ever.
-    fn take_turn<R: Runtime>(&self, heap: &Arc<Shared<R>>, task: &Task) -> Option<Instant> {
+    fn take_turn<R: Runtime>(&self, heap: &Arc<Scheduler<R>>, task: &Task) -> Option<Instant> {
         let must_leave = || self.crew.pool().is_held() || task.is_cancelled();
         let end = Instant::now() + TURN;
         let is_over = || must_leave() || Instant::now() >= end;
-        while heap.touch_ahead() {
+        // A pause has the space, and this thread must not wait for one.
+        while !heap.world.is_stopping() && heap.touch_ahead() {
             if is_over() {
                 return Some(Instant::now());
             }
@@ -110,7 +110,7 @@ impl Background {
     /// Works until `end`, until a pause is wanted or until nothing is left.
     fn work<R: Runtime>(
         &self,
-        heap: &Arc<Shared<R>>,
+        heap: &Arc<Scheduler<R>>,
         end: Instant,
         must_leave: impl Fn() -> bool,
     ) -> Option<Instant> {
@@ -125,14 +125,24 @@ impl Background {
                 Progress::Finished => break,
             }
         }
-        let Some(cause) = heap.request_overdue_pause() else { return heap.next_overdue_pause() };
+        let (order, cause) = match heap.next_on_time() {
+            Step::Rest(wait) => return wait.map(|wait| Instant::now() + wait),
+            // Another thread has just added some.
+            Step::Work => return Some(Instant::now() + SLICE),
+            Step::Pause(order, cause) | Step::FinishAndPause(order, cause) => (order, cause),
+        };
         // Waiting for mutators to stop could hang on one that never polls, so they get the flag instead.
         let Some(stopped) = heap.world.stop_if_alone() else {
             heap.world.summon();
             let doublings = self.naps.fetch_add(1, Relaxed).min(MOST_DOUBLINGS);
             return Some(Instant::now() + FIRST_NAP * (1 << doublings));
         };
-        heap.collect(stopped, heap.announce(&Order::Ordinary, cause, Delivery::None), Order::Ordinary, || ());
+        heap.collect(
+            stopped,
+            Announcement::new(&heap.observers, order, cause, Delivery::None),
+            &mut || false,
+            |_| (),
+        );
         // Only a mutator may run destructors and deliver events.
         heap.world.summon();
         Some(Instant::now())

@@ -4,7 +4,6 @@
 //! reference in every object that can be parsed must be good, whether that object is live or not, and the
 //! check is a linear walk.
 
-mod neighbours;
 mod skipped;
 
 use std::collections::HashSet;
@@ -13,16 +12,16 @@ use std::fmt;
 use gleaner_core::fatal;
 use gleaner_core::memory::{Addr, Bitmap, Bytes, Span};
 use gleaner_core::trace::BatchStorage;
-pub(crate) use neighbours::Neighbours;
 use skipped::SkippedFields;
 
-use crate::heap::Shared;
-use crate::mark::Stage;
+use crate::alloc::Space;
+use crate::control::Stage;
 use crate::object::{Edge, Form, Header, for_each_edge};
-use crate::pause::Roots;
 use crate::region::{Attributes, Memory};
 use crate::remember::{Candidates, Queues};
+use crate::roots::Roots;
 use crate::runtime::Word;
+use crate::shared::Shared;
 use crate::task::Task;
 use crate::{Object, Runtime, Visit};
 
@@ -101,12 +100,13 @@ impl Verifier {
         &mut self,
         heap: &Shared<R>,
         roots: &Roots<'_, R>,
+        (queues, space): (&Queues, &Space),
         when: &str,
         number: u64,
     ) {
         let (memory, map) = (&*heap.memory, heap.memory.map);
         let found = format!("found {when} collection {number}");
-        let objects = parse(heap, &found);
+        let objects = parse(memory, space, &found);
         objects.iter().for_each(|&object| set_start(memory, object, true));
         let check_target = |place: Option<(Object, Edge)>, target: Addr| {
             if !is_start(memory, target) {
@@ -128,7 +128,7 @@ impl Verifier {
         });
 
         let are_built = heap.cycle.stage() == Stage::Idle;
-        let remembered = Remembered::new(&heap.queues.lock(), &heap.cycle.candidates.lock(), are_built);
+        let remembered = Remembered::new(queues, &heap.cycle.candidates.lock(), are_built);
         let batch = &mut BatchStorage::default();
         for &object in &objects {
             // SAFETY: the object was parsed.
@@ -226,8 +226,7 @@ fn is_ours(memory: &Memory, address: Addr) -> bool {
 }
 
 /// Every object that is young or valid.
-fn parse<R: Runtime>(heap: &Shared<R>, found: &str) -> Vec<Object> {
-    let (memory, space) = (&*heap.memory, heap.space.lock());
+fn parse(memory: &Memory, space: &Space, found: &str) -> Vec<Object> {
     let old =
         space.pool.small_regions().into_iter().filter(|&region| memory.map.get(region).has(Attributes::OLD));
     let old = old.flat_map(|region| memory.runs(memory.valid(), memory.map.span(region)));

@@ -12,11 +12,11 @@ use gleaner_core::sync::{Arc, Mutex};
 use gleaner_core::trace::{Tracer, Worklist};
 
 use super::WeakJob;
+use crate::Object;
 use crate::object::LooseSlot;
 use crate::region::{Attributes, Memory, RegionId};
 use crate::segments::Segments;
 use crate::task::Task;
-use crate::{Heap, Object, Runtime};
 
 #[derive(Default)]
 struct Waiting {
@@ -56,11 +56,6 @@ impl FinalizationQueue {
 
     pub(crate) fn is_in(&self, list: &Arc<QueueList>) -> bool {
         Arc::ptr_eq(&self.list, list)
-    }
-
-    /// Whether `heap` made this queue.
-    pub fn belongs_to<R: Runtime>(&self, heap: &Heap<R>) -> bool {
-        self.is_in(&heap.shared().finalization)
     }
 
     /// Marking may not have found the object yet, so the caller must tell it.

@@ -6,15 +6,16 @@ use gleaner_core::observe::{RootKind, RootsByKind};
 use gleaner_core::trace::{Batch, BatchStorage, Job, RootTimes, Tracer, buffer_roots};
 use gleaner_core::world::Stopped;
 
-use crate::heap::Shared;
-use crate::mutator::Thread;
+use crate::alloc::Space;
 use crate::object::{LooseSlot, for_each_loose_slot};
 use crate::region::Attributes;
+use crate::shared::Shared;
+use crate::thread::Thread;
 use crate::{AmbiguousRoots, Object, Runtime, Slots};
 
 pub(crate) struct Roots<'a, R: Runtime> {
     heap: &'a Shared<R>,
-    pub(super) stopped: &'a Stopped<'a, Thread<R>>,
+    stopped: &'a Stopped<'a, Thread<R>>,
 }
 
 impl<'a, R: Runtime> Roots<'a, R> {
@@ -28,7 +29,7 @@ impl<'a, R: Runtime> Roots<'a, R> {
     }
 
     /// Processes those roots with `tracer`, and leaves the tasks that this makes.
-    pub(super) fn feed<J: Job<Root = LooseSlot>>(&self, tracer: &mut dyn Tracer<J>, job: &J) -> RootsByKind {
+    pub(crate) fn feed<J: Job<Root = LooseSlot>>(&self, tracer: &mut dyn Tracer<J>, job: &J) -> RootsByKind {
         self.walk(tracer, |tracer, root| tracer.add_root(root), |tracer| tracer.trace_roots_only(job))
     }
 
@@ -68,7 +69,7 @@ impl<'a, R: Runtime> Roots<'a, R> {
 
     /// The objects that are pinned or that an ambiguous word points into: the young ones, and old ones in
     /// regions with any of `old`. One may be listed twice. Nothing may be forwarded, and no buffer open.
-    pub(crate) fn pinned(&self, old: Attributes, times: &mut RootsByKind) -> Vec<Object> {
+    pub(crate) fn pinned(&self, space: &mut Space, old: Attributes, times: &mut RootsByKind) -> Vec<Object> {
         let (heap, began, mut hits) = (self.heap, Instant::now(), Vec::new());
         let words = &mut AmbiguousRoots::new::<R>(heap.memory.map, &mut hits);
         for thread in self.stopped.members() {
@@ -80,20 +81,21 @@ impl<'a, R: Runtime> Roots<'a, R> {
             }
         }
         // SAFETY: the caller's promise.
-        let mut objects = unsafe { AmbiguousRoots::resolve(hits, &heap.memory, &mut heap.space.lock(), old) };
+        let mut objects = unsafe { AmbiguousRoots::resolve(hits, &heap.memory, space, old) };
         objects.extend(heap.pins.objects(&heap.memory, old != Attributes::FREE));
         times.add(RootKind::Pinned, RootTimes::new(objects.len(), began.elapsed(), Duration::ZERO));
         objects
     }
 
     /// Greys every root for a marking, and returns the pinned objects.
-    pub(super) fn grey<J: Job<Root = LooseSlot>>(
+    pub(crate) fn grey<J: Job<Root = LooseSlot>>(
         &self,
         tracer: &mut dyn Tracer<J>,
         job: &J,
+        space: &mut Space,
         times: &mut RootsByKind,
     ) -> Vec<Object> {
-        let mut pinned = self.pinned(Attributes::OLD | Attributes::LARGE, times);
+        let mut pinned = self.pinned(space, Attributes::OLD | Attributes::LARGE, times);
         pinned.iter_mut().for_each(|object| tracer.add_root(LooseSlot::holding(object)));
         tracer.trace_roots_only(job);
         *times += self.feed(tracer, job);

@@ -1,0 +1,194 @@
+//! What happens next: the heap's one state machine.
+//!
+//! A thread that has a reason to act takes a [`State`], which is a snapshot, and asks [`next`] what to do. If
+//! the answer is a pause, the state may change while the world stops. So the pause takes a new snapshot and
+//! asks [`plan`] what to do in it. Both are pure functions. Amounts, such as how much may be allocated or
+//! whether old space is full enough to mark, are `policy`'s business and come in as facts.
+//!
+//! ```text
+//! Idle -start-> Marking <-> Drained -remark-> Chores -> Idle with candidates -mixed pauses-> Idle
+//! ```
+//!
+//! A remark that runs out of time goes back to `Marking`. A full collection goes from anywhere to `Idle`.
+//!
+//! The program drives the machine by allocating. The `stress` option and a test that holds the cycle are two
+//! more [`Driver`]s, and nothing outside this module knows which is in charge.
+
+mod drivers;
+mod plan;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+pub use drivers::CyclePoint;
+pub(crate) use drivers::Driver;
+use gleaner_core::observe::Cause;
+pub(crate) use plan::{Course, Effort, Ending, Plan, plan};
+
+/// How long candidates wait for the program to pause by itself.
+const MIXED_WAIT: Duration = Duration::from_millis(15);
+/// A young pause, a remark and a mixed pause, after which only a full collection can end a shortage.
+const PARTIAL_REMEDIES: usize = 3;
+
+/// Where the concurrent cycle stands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// The marks are clear, and any candidates are ready for mixed pauses.
+    #[default]
+    Idle,
+    Marking,
+    /// Nothing is left to do beside the program, so it is time for a remark.
+    Drained,
+    /// The dead are freed. Marks are being cleared, and references to candidates found.
+    Chores,
+}
+
+/// All that decisions depend on.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct State {
+    pub(crate) stage: Stage,
+    /// Whether marking has found all that the program can reach.
+    pub(crate) is_clearing: bool,
+    pub(crate) has_candidates: bool,
+    pub(crate) has_young: bool,
+    /// Why allocation has made a pause due.
+    pub(crate) due: Option<Cause>,
+    pub(crate) since_pause: Duration,
+    /// Whether the heap is large enough that garbage is worth looking for at leisure.
+    pub(crate) is_worth_shrinking: bool,
+    /// How long until such a look is due. `None` if the program has not run since the last marking.
+    pub(crate) until_quiet: Option<Duration>,
+    /// Whether free memory is waiting to go back to the system.
+    pub(crate) has_excess: bool,
+    pub(crate) driver: Driver,
+}
+
+impl State {
+    fn is_marking(&self) -> bool {
+        matches!(self.stage, Stage::Marking | Stage::Drained)
+    }
+
+    fn is_between_cycles(&self) -> bool {
+        self.stage == Stage::Idle && !self.has_candidates
+    }
+
+    /// Whether there is anything for a background thread to attend to.
+    pub(crate) fn has_concurrent_work(&self) -> bool {
+        self.driver.allows_work() && (self.stage != Stage::Idle || self.has_excess)
+    }
+}
+
+/// Why a thread is asking.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Trigger {
+    /// It has done its share of concurrent work, or a timer has run out.
+    Time,
+    /// The program has lent it to the collector, and may be willing to wait for a whole cycle.
+    Idle { may_start: bool },
+    /// There is too little room, after this many pauses that were meant to make some.
+    Shortage { remedies: usize },
+    /// It has made the number of allocations that the `stress` option names.
+    Stress,
+    /// A test wants the cycle at this point.
+    Hold(CyclePoint),
+}
+
+/// What a pause is asked to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Order {
+    /// Whatever is due.
+    Ordinary,
+    /// Start marking, unless it is under way.
+    StartMarking,
+    /// Take the next step of the cycle, although a test holds it.
+    Advance(Effort),
+    Full,
+}
+
+/// What to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Step {
+    /// Nothing, for this long or until the program does something.
+    Rest(Option<Duration>),
+    /// Concurrent work.
+    Work,
+    Pause(Order, Cause),
+    /// All the concurrent work that there is, and then a pause.
+    FinishAndPause(Order, Cause),
+}
+
+pub(crate) fn next(state: &State, trigger: Trigger) -> Step {
+    match trigger {
+        Trigger::Time => on_time(state),
+        Trigger::Idle { may_start } => match on_time(state) {
+            Step::Rest(_) | Step::Work if state.driver.allows_work() && state.stage == Stage::Idle => {
+                on_idle(state, may_start)
+            }
+            step => step,
+        },
+        Trigger::Shortage { remedies } => on_shortage(state, remedies),
+        Trigger::Stress => drivers::on_stress(state),
+        Trigger::Hold(point) => drivers::toward(state, point),
+    }
+}
+
+fn on_time(state: &State) -> Step {
+    let overdue = match state.stage {
+        _ if !state.driver.allows_work() => None,
+        Stage::Drained => Some((Duration::ZERO, Cause::Marking)),
+        Stage::Idle if state.has_candidates => {
+            Some((MIXED_WAIT.saturating_sub(state.since_pause), Cause::Marking))
+        }
+        Stage::Idle if state.is_worth_shrinking => state.until_quiet.map(|wait| (wait, Cause::Idle)),
+        _ => None,
+    };
+    match state.due.map(|cause| (Duration::ZERO, cause)).or(overdue) {
+        Some((Duration::ZERO, cause)) => Step::Pause(Order::Ordinary, cause),
+        _ if state.has_concurrent_work() => Step::Work,
+        later => Step::Rest(later.map(|(wait, _)| wait)),
+    }
+}
+
+/// A thread with time to spare does at once what a timer would wait for.
+fn on_idle(state: &State, may_start: bool) -> Step {
+    match state {
+        State { has_candidates: true, .. } => Step::Pause(Order::Ordinary, Cause::Marking),
+        State { is_worth_shrinking: true, .. } if may_start => Step::Pause(Order::Ordinary, Cause::Idle),
+        State { has_excess: true, .. } => Step::Work,
+        _ => Step::Rest(None),
+    }
+}
+
+fn on_shortage(state: &State, remedies: usize) -> Step {
+    let is_mid_cycle = state.driver.allows_work() && (state.is_marking() || state.has_candidates);
+    if is_mid_cycle && remedies < PARTIAL_REMEDIES {
+        Step::FinishAndPause(Order::Ordinary, Cause::Limit)
+    } else if remedies == 0 && state.has_young {
+        Step::Pause(Order::Ordinary, Cause::Limit)
+    } else {
+        Step::Pause(Order::Full, Cause::Limit)
+    }
+}
+
+/// The part of the state that allocation can afford to look at each time that it takes a buffer.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Load {
+    pub(crate) is_pause_due: bool,
+    pub(crate) has_paced_work: bool,
+    pub(crate) is_worth_shrinking: bool,
+    /// Whether a background thread is going to look at the heap.
+    pub(crate) is_attended: bool,
+}
+
+impl Load {
+    /// Whether there is work or a clock that nobody is attending to. The thread then asks for a background
+    /// thread, and in case none comes, does the job at its own next safepoint.
+    pub(crate) fn is_neglected(self) -> bool {
+        !self.is_attended && (self.has_paced_work || self.is_worth_shrinking)
+    }
+
+    pub(crate) fn wants_safepoint(self) -> bool {
+        self.is_pause_due || self.is_neglected()
+    }
+}

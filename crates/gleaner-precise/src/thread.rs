@@ -1,0 +1,138 @@
+//! What the heap keeps for each attached thread, which a pause may use while that thread is stopped.
+
+use std::cell::UnsafeCell;
+use std::time::Instant;
+
+use gleaner_core::memory::{Addr, Bytes, Span};
+
+use crate::Runtime;
+use crate::alloc::{Buffer, Reservation, Space};
+use crate::mark::Cycle;
+use crate::policy::Lag;
+use crate::region::Memory;
+use crate::remember::Queues;
+
+/// What the heap keeps for an attached thread.
+///
+/// Invariant: only that thread uses it while it is running, and only a pause's leader while it is not.
+pub(crate) struct Thread<R: Runtime> {
+    local: UnsafeCell<Local>,
+    roots: UnsafeCell<R::ThreadRoots>,
+}
+
+// SAFETY: by the invariant one thread at a time uses it, and the world's lock orders their turns.
+unsafe impl<R: Runtime> Sync for Thread<R> {}
+
+impl<R: Runtime> Thread<R> {
+    pub(crate) fn new(roots: R::ThreadRoots) -> Self {
+        Self { local: UnsafeCell::new(Local::new()), roots: UnsafeCell::new(roots) }
+    }
+
+    /// Where the thread's roots are, for the thread itself to read.
+    #[inline(always)]
+    pub(crate) fn roots_ptr(&self) -> *const R::ThreadRoots {
+        self.roots.get()
+    }
+}
+
+#[expect(clippy::mut_from_ref, reason = "the invariant makes the access exclusive")]
+impl<R: Runtime> Thread<R> {
+    /// # Safety
+    /// It must be the caller's turn, and no other result of this call may be in use.
+    #[inline(always)]
+    pub(crate) unsafe fn local(&self) -> &mut Local {
+        // SAFETY: the caller's promise.
+        unsafe { &mut *self.local.get() }
+    }
+
+    /// # Safety
+    /// As for `local`.
+    pub(crate) unsafe fn roots(&self) -> &mut R::ThreadRoots {
+        // SAFETY: the caller's promise.
+        unsafe { &mut *self.roots.get() }
+    }
+}
+
+pub(crate) struct Local {
+    pub(crate) buffer: Buffer,
+    pub(crate) reservation: Reservation,
+    pub(crate) queues: Queues,
+    /// The references that the barrier saved for the marker.
+    pub(crate) saved: Vec<Addr>,
+    /// How many of them were not yet marked, since that last mattered.
+    pub(crate) greyed: usize,
+    /// External bytes not yet charged to the budget.
+    pub(crate) external: Bytes,
+    /// The allocations since the last collection for `stress`.
+    pub(crate) allocations: usize,
+    pub(crate) debt: Debt,
+    /// The native stack, if it is scanned. While the thread is parked, it starts at the last frame in use.
+    pub(crate) stack: Option<Span>,
+}
+
+/// What a thread owes to concurrent work, and to watching the process's limits.
+pub(crate) struct Debt {
+    pub(crate) lag: Lag,
+    pub(crate) allocated: Bytes,
+    pub(crate) last_paid: Instant,
+    /// When to ask the system again how large the heap may be, if it has a limit.
+    pub(crate) measure_at: Option<Instant>,
+    /// The objects with destructors that it has made, and how many of them its last slice of destructors
+    /// made up for.
+    pub(crate) owners: usize,
+    pub(crate) owners_paid: usize,
+    /// When it may run the next slice, unless it is making such objects.
+    pub(crate) destroy_at: Instant,
+}
+
+impl Local {
+    fn new() -> Self {
+        let now = Instant::now();
+        Self {
+            buffer: Buffer::default(),
+            reservation: Reservation::default(),
+            queues: Queues::default(),
+            saved: Vec::new(),
+            greyed: 0,
+            external: Bytes::ZERO,
+            allocations: 0,
+            stack: None,
+            debt: Debt {
+                lag: Lag::None,
+                allocated: Bytes::ZERO,
+                last_paid: now,
+                measure_at: None,
+                owners: 0,
+                owners_paid: 0,
+                destroy_at: now,
+            },
+        }
+    }
+
+    /// Retires the buffer and hands over the queues, for a pause.
+    pub(crate) fn hand_over<R: Runtime>(
+        &mut self,
+        memory: &Memory,
+        cycle: &Cycle<R>,
+        queues: &mut Queues,
+        space: &mut Space,
+    ) {
+        // A pause may end the work that was behind. The next refill judges afresh.
+        self.debt.lag = Lag::None;
+        self.buffer.retire(memory, space);
+        queues.append(&mut self.queues);
+        cycle.add_saved(&mut self.saved);
+    }
+
+    /// The same, for a thread that is not coming back.
+    pub(crate) fn leave<R: Runtime>(
+        &mut self,
+        memory: &Memory,
+        cycle: &Cycle<R>,
+        queues: &mut Queues,
+        space: &mut Space,
+    ) {
+        self.hand_over(memory, cycle, queues, space);
+        space.cancel(&mut self.reservation);
+    }
+}
