@@ -19,11 +19,22 @@ pub(crate) fn out_of_memory(size: Bytes) -> Addr {
 
 /// Adds to one of the collector's tables. If the system refuses the memory, the program's out-of-memory
 /// function may find some.
-#[inline]
+#[inline(always)]
 pub(crate) fn add_entry<T>(mut add: impl FnMut() -> Result<T, NoMemory>) -> Result<T, NoMemory> {
     /// About the size of an entry.
     const ENTRY: Bytes = Bytes::new(48);
     add().or_else(|error| if out_of_memory(ENTRY) == Addr::NULL { Err(error) } else { add() })
+}
+
+/// Adds to `GC_non_gc_bytes`, wrapping. An atomic update waits for every store in flight, so a lone thread
+/// makes a plain one. The figure only steers collections, and bears an update lost as a second thread joins.
+#[inline(always)]
+fn count_uncollectable(change: usize) {
+    if heap().is_only_thread() {
+        GC_non_gc_bytes.store(GC_non_gc_bytes.load(Relaxed).wrapping_add(change), Relaxed);
+    } else {
+        GC_non_gc_bytes.fetch_add(change, Relaxed);
+    }
 }
 
 /// What to give the program for a request of `size` bytes.
@@ -31,7 +42,7 @@ pub(crate) fn add_entry<T>(mut add: impl FnMut() -> Result<T, NoMemory>) -> Resu
 pub(crate) fn deliver(object: Option<Addr>, kind: Kind, size: Bytes) -> Addr {
     let Some(object) = object else { return out_of_memory(size) };
     if kind.is_uncollectable() {
-        GC_non_gc_bytes.fetch_add(size_of_cell(object).get(), Relaxed);
+        count_uncollectable(size_of_cell(object).get());
     }
     object
 }
@@ -69,6 +80,7 @@ pub(crate) fn kind(index: c_int) -> Kind {
     or_abort(heap().cells().kinds().by_number(index as usize))
 }
 
+#[inline]
 fn size_of_cell(address: Addr) -> Bytes {
     heap().cells().cell_at(address).map_or(Bytes::ZERO, |cell| cell.size)
 }
@@ -198,7 +210,7 @@ unsafe extern "C-unwind" fn GC_strndup(text: *const c_char, longest: usize) -> A
 
 /// The object that the program was given at `address`. Otherwise it says on standard error that the
 /// address was passed to `operation`.
-#[inline]
+#[inline(always)]
 fn object_to_change(address: Addr, operation: &str) -> Option<Object> {
     let cells = heap().cells();
     let problem = match cells.cell_at(address) {
@@ -213,10 +225,10 @@ fn object_to_change(address: Addr, operation: &str) -> Option<Object> {
 
 /// # Safety
 /// As for `Heap::free`.
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn free_object(object: Object) {
     if object.kind.is_uncollectable() {
-        GC_non_gc_bytes.fetch_sub(object.size.get(), Relaxed);
+        count_uncollectable(object.size.get().wrapping_neg());
     }
     // SAFETY: the caller's promise.
     unsafe { heap().free(object) }
@@ -224,7 +236,7 @@ pub(crate) unsafe fn free_object(object: Object) {
 
 /// # Safety
 /// If there is an object at `address`, it must never be used again.
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn free(address: Addr) {
     if address != Addr::NULL
         && let Some(object) = object_to_change(address, "GC_free")
@@ -257,7 +269,7 @@ pub(crate) unsafe fn resize(address: Addr, size: Bytes) -> Addr {
             return substitute;
         };
         if object.kind.is_uncollectable() {
-            GC_non_gc_bytes.fetch_add(size_of_cell(resized).get().wrapping_sub(object.size.get()), Relaxed);
+            count_uncollectable(size_of_cell(resized).get().wrapping_sub(object.size.get()));
         }
         resized
     }

@@ -38,6 +38,7 @@ finalizer_setters! {
 
 /// # Safety
 /// As for `Locked::set_finalizer`, and the last two must be null or valid places.
+#[inline]
 unsafe fn set_finalizer(
     address: Addr,
     finalizer: Option<Finalizer>,

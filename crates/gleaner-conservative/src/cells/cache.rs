@@ -4,13 +4,17 @@ use std::hint::black_box;
 
 use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::os;
-use gleaner_core::sync::{AtomicUsize, Ordering::Relaxed};
+use gleaner_core::sync::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
+use super::class::TINY_CLASSES;
+use super::recent::Recent;
 use super::{CLASSES, Cells, Class, Run, Usage, in_order, run};
 use crate::kind::Kind;
 
 /// Later kinds always use the shared runs, so that a thread takes little address space.
 const CACHED_KINDS: usize = 32;
+/// The kinds whose freed cells are reused at once: those that are scanned whole or not at all.
+const PLAIN_KINDS: usize = 4;
 /// A list is cleared all at once, and should still be in the first-level cache when it is used.
 pub(super) const LONGEST_LIST: Bytes = Bytes::kib(4);
 /// More than this in the runs of each class and thread would blur the figures of allocation.
@@ -24,8 +28,11 @@ pub(crate) struct Cache {
     /// Relaxed, both: only the thread itself uses them, or one that has outlived it.
     allocated: AtomicUsize,
     freed: AtomicUsize,
+    /// Whether `recent` has been used. Relaxed: as for those.
+    has_recent: AtomicBool,
     /// Only the pages for kinds in use are ever touched.
     runs: [[Run; CLASSES]; CACHED_KINDS],
+    recent: [[Recent; TINY_CLASSES]; PLAIN_KINDS],
 }
 
 impl Cache {
@@ -55,7 +62,45 @@ impl Cache {
     /// A cell of the slab that the thread owns, if it has any left.
     #[inline(always)]
     pub(crate) fn take(&self, cells: &Cells, kind: Kind, class: Class) -> Option<Addr> {
-        self.take_from(cells, self.run(kind, class)?, class)
+        let run = self.run(kind, class)?;
+        self.take_recent(cells, run, kind, class).or_else(|| self.take_from(cells, run, class))
+    }
+
+    #[inline(always)]
+    fn recent(&self, kind: Kind, class: Class) -> Option<&Recent> {
+        self.recent.get(kind.index())?.get(class.index())
+    }
+
+    #[inline(always)]
+    fn take_recent(&self, cells: &Cells, run: &Run, kind: Kind, class: Class) -> Option<Addr> {
+        let recent = self.recent(kind, class).filter(|_| self.has_recent.load(Relaxed))?;
+        let cell = run.while_busy(|| recent.pop())?;
+        if cells.kinds.get(kind).is_cleared() {
+            // SAFETY: the cell is this thread's, and its stale words have done no harm, as its kind is plain.
+            unsafe { run::clear(cell, class.cell()) };
+        }
+        self.count(cells, &self.allocated, class.cell());
+        Some(cell)
+    }
+
+    /// Keeps a freed cell for the next allocation, and says whether there was room.
+    ///
+    /// # Safety
+    /// The cell must be of this kind and class, allocated, and no longer the program's.
+    #[inline(always)]
+    pub(super) unsafe fn keep_recent(&self, cell: Addr, kind: Kind, class: Class) -> bool {
+        let Some((run, recent)) = self.run(kind, class).zip(self.recent(kind, class)) else { return false };
+        self.has_recent.store(true, Relaxed);
+        // SAFETY: the caller gives up the cell.
+        run.while_busy(|| unsafe { recent.push(cell) })
+    }
+
+    /// Visits the recently freed cells of each kind and class, with the run that says whether they are in use.
+    pub(super) fn for_each_recent(&self, mut visit: impl FnMut(&Recent, &Run)) {
+        if self.has_recent.load(Relaxed) {
+            let pairs = self.recent.iter().zip(&self.runs).flat_map(|(recent, runs)| recent.iter().zip(runs));
+            pairs.for_each(|(recent, run)| visit(recent, run));
+        }
     }
 
     #[inline(always)]

@@ -4,7 +4,7 @@ use gleaner_core::memory::Bytes;
 
 use super::{BLOCK, GRANULE};
 
-const TINY_CLASSES: usize = 32;
+pub(super) const TINY_CLASSES: usize = 32;
 const STEPS: usize = 8;
 const MOST_BLOCKS: usize = 8;
 /// The last is 40 KiB, beyond which whole blocks waste little.

@@ -1,7 +1,8 @@
 //! Freeing and resizing at the program's request.
 //!
-//! Freeing a cell clears its allocated bit, without a lock. The slab's owner finds it on its next
-//! pass; a slab without one is listed once it has enough free cells to be worth a refill.
+//! Freeing a cell clears its allocated bit, without a lock.
+//! The slab's owner finds it on its next pass; a slab without one is listed once it has enough free cells to be
+//! worth a refill.
 
 use std::hint::black_box;
 
@@ -10,7 +11,7 @@ use gleaner_core::os;
 use gleaner_core::sync::Ordering::{Relaxed, Release};
 use gleaner_core::sync::fence;
 
-use super::{BLOCK, Cache, Cells, GRANULE, Object, POISON, Run, Status, in_order};
+use super::{BLOCK, Cache, Cells, Class, GRANULE, Object, POISON, Run, Slabs, Status, in_order};
 
 /// A full slab is listed when the program has freed one cell in this many.
 const WORTH_LISTING: usize = 8;
@@ -20,14 +21,29 @@ impl Cells {
     ///
     /// # Safety
     /// The object must be in use, and never be used again.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn free(&self, object: Object, own: Option<&Cache>) -> bool {
         let slab = self.space.slab(object.slab);
         let Some(class) = slab.class() else { return self.free_large(object) };
-        if self.checks.poison {
-            // SAFETY: the caller gives up the object.
-            unsafe { self.poison_if_plain(object) };
+        match own {
+            Some(cache) => cache.count_freed(self, object.size),
+            None => _ = self.counters.freed.fetch_add(object.size.get(), Relaxed),
         }
+        // SAFETY: the caller gives up the object.
+        unsafe {
+            if self.checks.poison {
+                self.poison_if_plain(object);
+            } else if own.is_some_and(|cache| cache.keep_recent(object.start, object.kind, class)) {
+                return false;
+            }
+        }
+        self.free_cell(object, class, own);
+        false
+    }
+
+    #[inline(always)]
+    fn free_cell(&self, object: Object, class: Class, own: Option<&Cache>) {
+        let slab = self.space.slab(object.slab);
         // Pairs with the Acquire fence in `Run::renew`.
         fence(Release);
         let clear_plainly = |run: &Run| {
@@ -40,10 +56,6 @@ impl Cells {
         }
         // Until here a collection had to keep the cell, or the bit could have become another object's.
         black_box(object.start);
-        match own {
-            Some(cache) => cache.count_freed(self, object.size),
-            None => _ = self.counters.freed.fetch_add(object.size.get(), Relaxed),
-        }
         if slab.is(Status::Full) {
             // Threads that race here count too few, which only delays the listing.
             let freed = slab.freed.load(Relaxed).saturating_add(1);
@@ -52,7 +64,6 @@ impl Cells {
                 self.slabs().list(object.slab);
             }
         }
-        false
     }
 
     #[cold]
@@ -96,5 +107,22 @@ impl Cells {
             in_order();
             slab.large_size.store(needed.round_up(GRANULE).get(), Relaxed);
         }
+    }
+}
+
+impl Slabs<'_> {
+    /// Frees the cells that a cache has kept, or spares them from this collection if their run is busy. Its
+    /// thread is the caller, is stopped or has ended.
+    pub(crate) fn free_recent(&self, cache: &Cache) {
+        let (cells, space) = (self.cells, &self.cells.space);
+        cache.for_each_recent(|recent, run| {
+            for object in recent.cells().filter_map(|cell| space.cell_at(cell)) {
+                space.unreached.clear_range::<true>(object.bits());
+            }
+            let taken = std::iter::from_fn(|| (!run.is_busy()).then(|| recent.pop()).flatten());
+            for object in taken.filter_map(|cell| space.cell_at(cell)) {
+                cells.free_cell(object, Class::of(object.size).expect("a recent cell is small"), None);
+            }
+        });
     }
 }

@@ -19,6 +19,7 @@ mod large;
 mod padding;
 mod pages;
 mod pool;
+mod recent;
 mod refill;
 mod run;
 mod sizing;
@@ -140,6 +141,8 @@ impl Cells {
         let in_run = |run: Span| (run.start..run.end).contains(&cell.start);
         self.space.allocated.get(cell.bit)
             && !Run::owner_of(&self.space, cell.slab).map(Run::unused).is_some_and(in_run)
+            // SAFETY: it has just been found to be allocated.
+            && !(cell.size <= LARGEST_TINY && unsafe { recent::is_recent(cell.start) })
     }
 
     /// Whether a pointer to `address`, found in an object, would keep the object there alive.

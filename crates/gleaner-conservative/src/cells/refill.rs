@@ -116,6 +116,7 @@ impl Slabs<'_> {
     /// Takes every slab from a cache. The caller is its thread, or has outlived it.
     pub(crate) fn retire(&self, cache: &Cache) {
         cache.report_traffic(self.cells);
+        self.free_recent(cache);
         cache.runs(self.cells).for_each(|run| self.retire_run(run));
     }
 
@@ -123,13 +124,18 @@ impl Slabs<'_> {
     pub(super) fn revoke(&self, id: SlabId) {
         let space = &self.cells.space;
         let Some(run) = Run::owner_of(space, id).filter(|run| !run.is_busy()) else { return };
-        let next = run.unused_bits(space).next().map(|bit| space.cell(id, bit));
+        let unused = run.unused_bits(space);
         self.retire_run(run);
-        // The thread may be on the fast path, about to hand out this cell.
-        if let Some(cell) = next.filter(|cell| cell.size <= LARGEST_TINY && !cell.kind.is_uncollectable()) {
-            // SAFETY: the cell is in no object, and the most that its thread can have done is clear it.
-            unsafe { run::clear(cell.start, cell.size) };
-            space.allocated.set_range::<true>(cell.bits());
+        // The thread may be on the fast path, about to hand out the first cell. Its registers may also point to
+        // the next and the last, and would keep alive whatever another thread put there.
+        let in_registers = [unused.start, unused.start + 1, unused.end.wrapping_sub(1)];
+        for cell in in_registers.into_iter().filter(|bit| unused.contains(bit)).map(|bit| space.cell(id, bit))
+        {
+            if cell.size <= LARGEST_TINY && !cell.kind.is_uncollectable() {
+                // SAFETY: the cell is in no object, and the most that its thread can have done is clear it.
+                unsafe { run::clear(cell.start, cell.size) };
+                space.allocated.set_range::<true>(cell.bits());
+            }
         }
     }
 

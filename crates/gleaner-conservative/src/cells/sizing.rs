@@ -13,10 +13,15 @@ const LEAST_LEAN_BUDGET: Bytes = Bytes::kib(72);
 const FINALIZER_ENTRY: Bytes = Bytes::new(48);
 /// Beside live data, a finalizer is taken to own this much, and one that stays to earn a third of it.
 const FINALIZER_WEIGHT: Bytes = Bytes::new(512);
-/// The heap is larger than libgc's would be by at most a quarter, or by this.
-const SMALL_BONUS: Bytes = Bytes::mib(4);
 /// Room for the geometric mean of the marking work and this costs little and saves many collections.
 const CHEAP_MEMORY: Bytes = Bytes::mib(25);
+/// But the heap is larger than libgc's smallest by at most a third or by this, whichever is more. libgc's
+/// own tables and steps of growth take about as much.
+const SMALL_BONUS: Bytes = Bytes::mib(4);
+/// A program that goes on marking earns a part of what it has marked as a further bonus, up to a limit.
+const EARNING_FROM: Bytes = Bytes::mib(256);
+const EARNING_RATE: usize = 32;
+const MOST_EARNED: Bytes = Bytes::mib(6);
 const DEFAULT_DIVISOR: usize = 3;
 /// Room that was once needed is kept until the heap is this many times too large, for `PATIENCE` collections.
 const OVERSIZE: usize = 4;
@@ -70,13 +75,27 @@ impl Live {
         (self.objects.scanned * 2 + self.objects.leaves / 4 + self.roots) / divisor.max(1)
     }
 
-    /// What to allocate before the next collection.
-    fn budget(self, tuning: &Tuning) -> Bytes {
-        let work = self.objects.scanned + self.objects.leaves / 2 + self.roots;
-        let ample = work * 9 / 20 + Bytes::new(work.get().isqrt() * CHEAP_MEMORY.get().isqrt());
+    /// What to allocate before the next collection, if this much stays live. `marked` is the work so far.
+    fn budget(self, marked: Bytes, tuning: &Tuning) -> Bytes {
         let lean = self.lean_budget(DEFAULT_DIVISOR);
-        let bonus = SMALL_BONUS.max((self.objects.total() + self.roots + lean) / 4);
-        let usual = ample.min(lean + bonus).max(LEAST_BUDGET);
+        let earned = (marked.saturating_sub(EARNING_FROM) / EARNING_RATE).min(MOST_EARNED);
+        let share = ((self.objects.total() + self.roots + lean) / 3).saturating_sub(SMALL_BONUS);
+        self.tuned(lean + share.max(SMALL_BONUS + earned), tuning)
+    }
+
+    /// The same, if it may be a passing peak.
+    fn cautious_budget(self, tuning: &Tuning) -> Bytes {
+        self.tuned(self.lean_budget(DEFAULT_DIVISOR).max(self.work() / 2).max(SMALL_BONUS), tuning)
+    }
+
+    fn work(self) -> Bytes {
+        self.objects.scanned + self.objects.leaves / 2 + self.roots
+    }
+
+    /// The budget for the program's settings, given the most that the default ones allow.
+    fn tuned(self, most: Bytes, tuning: &Tuning) -> Bytes {
+        let ample = self.work() * 9 / 20 + Bytes::new(self.work().get().isqrt() * CHEAP_MEMORY.get().isqrt());
+        let usual = ample.min(most).max(LEAST_BUDGET);
         let chosen = match tuning.space_divisor {
             divisor @ DEFAULT_DIVISOR.. => usual * DEFAULT_DIVISOR / divisor,
             divisor => usual.max(self.lean_budget(divisor)),
@@ -104,6 +123,10 @@ pub(crate) struct Sizing {
     floor: Bytes,
     limit: Option<Bytes>,
     live: Option<Live>,
+    /// What the collection before the last found, if the rest may be a passing peak.
+    lasting: Live,
+    /// The bytes that all collections have scanned.
+    marked: Bytes,
     /// [`Tuning::uncollectable`] at the last collection.
     uncollectable: Bytes,
     /// The largest request in this cycle, and in the last.
@@ -121,6 +144,8 @@ impl Default for Sizing {
             floor: Bytes::ZERO,
             limit: None,
             live: None,
+            lasting: Live::default(),
+            marked: Bytes::ZERO,
             uncollectable: Bytes::ZERO,
             largest: [Bytes::ZERO; 2],
             oversized_for: 0,
@@ -231,6 +256,14 @@ impl Sizing {
         self.resize(in_slabs);
     }
 
+    /// What to allocate before the next collection. The heap seldom shrinks, so a passing peak
+    /// does not get the full budget.
+    fn budget(&self, tuning: &Tuning) -> Bytes {
+        let live = self.live.unwrap_or_default();
+        let for_lasting = self.lasting.objects.total() + self.lasting.budget(self.marked, tuning);
+        live.cautious_budget(tuning).max(for_lasting.saturating_sub(live.objects.total()))
+    }
+
     /// What has been allocated that a collection might reclaim. A part always counts, in case the program's
     /// figure is wrong.
     fn collectable(&self, demand: Demand, tuning: &Tuning) -> Bytes {
@@ -242,7 +275,7 @@ impl Sizing {
     /// cells are of the wrong sizes, and a collection would not change that.
     pub(crate) fn is_due(&self, demand: Demand, tuning: &Tuning) -> bool {
         let live = self.live.unwrap_or_default();
-        let enough = live.budget(tuning).min(self.most_wanted().saturating_sub(live.total())) * 3 / 5;
+        let enough = self.budget(tuning).min(self.most_wanted().saturating_sub(live.total())) * 3 / 5;
         !tuning.only_on_request && self.collectable(demand, tuning) >= enough
             || self.are_finalizers_due(demand, tuning)
     }
@@ -262,7 +295,7 @@ impl Sizing {
             && allocated + FINALIZER_ENTRY * demand.finalizers >= LEAST_LEAN_BUDGET.max(tuning.least_budget)
             && allocated + FINALIZER_WEIGHT * demand.finalizers >= lean
             && owned > allocated
-            && owned >= live.budget(tuning)
+            && owned >= self.budget(tuning)
     }
 
     /// Whether the room that the program asked for is used up.
@@ -271,8 +304,15 @@ impl Sizing {
     }
 
     pub(crate) fn after_collection(&mut self, live: Live, in_slabs: Bytes, tuning: &Tuning) {
+        let earlier = self.live.unwrap_or_default();
+        let growth = live.objects.total().saturating_sub(earlier.objects.total());
+        // If most of what was allocated has survived, the program is building something up.
+        let is_passing =
+            growth > Bytes::ZERO && growth < self.capacity.saturating_sub(earlier.total()) * 3 / 4;
+        self.lasting = if is_passing { earlier } else { live };
+        self.marked += live.objects.scanned;
         (self.live, self.uncollectable) = (Some(live), tuning.uncollectable);
-        let wanted = (live.total() + live.budget(tuning)).max(in_slabs);
+        let wanted = (live.total() + self.budget(tuning)).max(in_slabs);
         // A program that keeps making one big buffer needs the room for it, although it is dead each time.
         self.largest = [Bytes::ZERO, self.largest[0]];
         self.oversized_for =
@@ -302,10 +342,18 @@ mod tests {
         for (space_divisor, mib) in
             [1, 2, 3, 6, 20].into_iter().flat_map(|it| [1, 10, 100, 1000].map(|mib| (it, mib)))
         {
-            let ours = Bytes::mib(mib) + live(mib).budget(&Tuning { space_divisor, ..Tuning::USUAL });
+            let ours =
+                Bytes::mib(mib) + live(mib).budget(Bytes::ZERO, &Tuning { space_divisor, ..Tuning::USUAL });
             let theirs = Bytes::mib(mib) + Bytes::mib(2 * mib) / space_divisor;
-            assert!(ours >= theirs * 9 / 10 && ours <= (theirs * 5 / 4).max(theirs + SMALL_BONUS));
+            assert!(ours >= theirs * 9 / 10 && ours <= (theirs * 4 / 3).max(theirs + SMALL_BONUS));
         }
+    }
+
+    #[test]
+    fn a_passing_peak_gets_less_room_than_lasting_data() {
+        let mut sizing = Sizing::default();
+        let [_, passing, lasting] = [24, 30, 30].map(|live| collect(&mut sizing, live));
+        assert!(passing == Bytes::mib(50) && lasting > Bytes::mib(60));
     }
 
     #[test]

@@ -61,6 +61,7 @@ fn objects_come_cleared_never_overlap_and_outlast_sweeps() {
             (caches[random.usize(..6)], Bytes::new(1 + (random.usize(..1 << 17) >> random.u8(..14))));
         let Some(start) = allocate(&cells, cache, Kind::NORMAL, size) else {
             held.retain(|_, _| random.bool());
+            caches.iter().for_each(|cache| cells.slabs().free_recent(cache));
             collect(&cells, held.keys().copied());
             assert!(
                 held.iter().all(|(&start, &(size, fill))| bytes_of(start, size).iter().all(|&it| it == fill))
@@ -134,4 +135,20 @@ fn a_collection_takes_the_slabs_of_all_but_busy_runs_and_spares_the_cell_in_hand
     assert_eq!(busy.bump(Kind::NORMAL, class, GRANULE), Some(first[1] + GRANULE));
     collect(&cells, []);
     assert_eq!(cells.usage(None).in_slabs, Bytes::ZERO);
+}
+
+#[test]
+fn a_freed_cell_is_the_next_one_and_is_known_to_be_free_meanwhile() {
+    let (cells, cache, size) = (cells_with(Bytes::mib(1)), new_cache(), Bytes::new(48));
+    let object = cells.object_at(allocate(&cells, cache, Kind::NORMAL, size).unwrap()).unwrap();
+    // SAFETY: the object is not used until it has been allocated again.
+    let free = || _ = unsafe { cells.free(object, Some(cache)) };
+    bytes_of(object.start, size).fill(1);
+    free();
+    assert!(!cells.is_in_use(object));
+    assert_eq!(allocate(&cells, cache, Kind::NORMAL, size), Some(object.start));
+    assert!(cells.is_in_use(object) && bytes_of(object.start, size).iter().all(|&byte| byte == 0));
+    free();
+    cells.slabs().free_recent(cache);
+    assert!(cells.object_at(object.start).is_none());
 }

@@ -68,6 +68,7 @@ impl Locked {
     fn admit(&self) -> &'static Thread {
         let Collector { cells, host, .. } = self.collector;
         let bottom = self.signal.get().is_none().then(|| host.first_stack_bottom());
+        self.collector.has_had_threads.store(bottom.is_none(), Relaxed);
         let signal = self.signal.get().unwrap_or_else(|| self.start());
         let admitted = self.threads.borrow_mut().admit(cells, bottom);
         let thread = admitted.unwrap_or_else(|error| {

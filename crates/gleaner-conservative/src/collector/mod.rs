@@ -30,12 +30,13 @@ pub(crate) struct Collector {
     pub(crate) host: &'static dyn Host,
     pub(crate) options: Options,
     observers: Observers,
-    /// Relaxed, these five: they are hints outside the lock.
+    /// Relaxed, these six: they are hints outside the lock.
     collections: AtomicUsize,
     finalizers_due: AtomicBool,
     finalizers_added: AtomicUsize,
     old_finalizers: AtomicUsize,
     is_hiring: AtomicBool,
+    has_had_threads: AtomicBool,
     /// Helpers may be marking.
     is_tracing: AtomicBool,
     /// Counts the times that a thread was let out of a suspension, to be slept on.
@@ -101,6 +102,7 @@ impl Collector {
             finalizers_due: AtomicBool::new(false),
             finalizers_added: AtomicUsize::new(0),
             old_finalizers: AtomicUsize::new(0),
+            has_had_threads: AtomicBool::new(false),
             is_hiring: AtomicBool::new(false),
             is_tracing: AtomicBool::new(false),
             resumptions: AtomicU32::new(0),
@@ -127,6 +129,11 @@ impl Collector {
     /// How many had them then.
     pub(crate) fn old_finalizers(&self) -> usize {
         self.old_finalizers.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn has_had_threads(&self) -> bool {
+        self.has_had_threads.load(Relaxed)
     }
 
     #[inline]
@@ -184,6 +191,7 @@ impl Locked {
     ///
     /// # Safety
     /// It must be safe to call on any of the program's threads, once the object is unreachable.
+    #[inline]
     pub unsafe fn set_finalizer(
         &self,
         object: Object,
@@ -202,12 +210,13 @@ impl Locked {
         self.finalizers.borrow().waiting().for_each(visit);
     }
 
-    /// Makes every finalizer due, reachable or not, and says whether there were any.
+    /// Makes every finalizer due, reachable or not, unless some are due already. Says whether any are.
     pub fn make_all_finalizers_due(&self) -> bool {
-        self.finalizers.borrow_mut().make_all_due();
+        self.finalizers.borrow_mut().make_all_due(&self.collector.cells.space);
         self.publish_finalizers()
     }
 
+    #[inline]
     pub(crate) fn take_due_finalizer(&self) -> Option<Finalizer> {
         let next = self.finalizers.borrow_mut().take_due();
         self.publish_finalizers();
@@ -219,6 +228,7 @@ impl Locked {
         !std::mem::replace(&mut self.finalizers.borrow_mut().announced, true)
     }
 
+    #[inline]
     fn publish_finalizers(&self) -> bool {
         let finalizers = self.finalizers.borrow();
         self.collector.finalizers_added.store(finalizers.added(), Relaxed);

@@ -149,6 +149,12 @@ impl Heap {
         }
     }
 
+    /// Whether the calling thread is the only one that has ever joined. Another may join at any moment.
+    #[inline]
+    pub fn is_only_thread(&self) -> bool {
+        !self.collector.has_had_threads() && Thread::current().is_some()
+    }
+
     /// Whether the calling thread is starting helpers. What is allocated then is the C library's, and no root
     /// will ever lead to it.
     #[inline]

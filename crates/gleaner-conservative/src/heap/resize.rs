@@ -13,7 +13,7 @@ impl Heap {
     ///
     /// # Safety
     /// The object must be in use, and never be used again.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn free(&'static self, object: Object) {
         if self.cells.may_be_annotated(object) {
             self.lock().forget(object);

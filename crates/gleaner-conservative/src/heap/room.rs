@@ -90,7 +90,7 @@ impl Heap {
     fn should_collect_early(&self, slabs: &Slabs<'_>) -> bool {
         self.collector.finalizers_added() > 0 && {
             let tuning = self.collector.host.tuning();
-            let may_be_early = !tuning.disabled && !(tuning.fills_heap && slabs.has_used_room());
+            let may_be_early = !(tuning.disabled || tuning.fills_heap && slabs.has_used_room());
             let sizing = slabs.sizing();
             may_be_early
                 && sizing.is_past_floor(slabs.in_slabs())

@@ -49,6 +49,13 @@ struct Entry {
     is_due: bool,
 }
 
+/// An object in the queue.
+#[derive(Clone, Copy)]
+struct Queued {
+    object: Object,
+    order: Order,
+}
+
 /// The key of a due finalizer whose object has been given another.
 fn displaced(start: Addr) -> Addr {
     start + Bytes::new(1)
@@ -59,7 +66,7 @@ pub(crate) struct Finalizers {
     table: AddrMap<Entry>,
     /// The objects whose finalizers are due, and some that were cancelled. Invariant: it has room for all
     /// that are waiting.
-    queue: List<(Addr, Order)>,
+    queue: List<Queued>,
     waiting: usize,
     due: usize,
     /// How many were waiting after the last collection.
@@ -107,6 +114,7 @@ impl Finalizers {
     }
 
     /// Removes an entry that is due, or one that is not.
+    #[inline]
     fn remove(&mut self, key: Addr, is_due: bool) -> Option<Finalizer> {
         let EntryRef::Occupied(found) = self.table.entry_ref(&key) else { return None };
         let removed = (found.get().is_due == is_due).then(|| found.remove())?;
@@ -124,6 +132,7 @@ impl Finalizers {
     }
 
     /// Replaces or removes the waiting finalizer of the object at `start`, and returns the one that it had.
+    #[inline]
     pub(crate) fn set(
         &mut self,
         start: Addr,
@@ -142,10 +151,10 @@ impl Finalizers {
         Ok(old.map(|old| old.finalizer))
     }
 
+    #[inline]
     pub(crate) fn take_due(&mut self) -> Option<Finalizer> {
         let mut next = None;
-        while let (None, Some((start, _))) = (next, self.queue.last().copied()) {
-            self.queue.pop();
+        while let Some(start) = next.is_none().then(|| self.queue.pop()).flatten().map(|it| it.object.start) {
             next = self.remove(start, true).or_else(|| self.remove(displaced(start), true));
         }
         if self.due == 0 {
@@ -154,37 +163,42 @@ impl Finalizers {
         next
     }
 
-    /// Makes a finalizer due whose object is in the queue.
-    fn make_due(&mut self, start: Addr) -> bool {
-        let Some(entry) = self.table.get_mut(&start).filter(|entry| !entry.is_due) else { return false };
-        (entry.is_due, self.waiting, self.due) = (true, self.waiting - 1, self.due + 1);
-        true
-    }
-
-    /// Adds to the queue the waiting objects that are `chosen`, and returns their places in it.
-    fn enqueue(&mut self, chosen: impl Fn(&AddrMap<Entry>, Addr) -> bool) -> Range<usize> {
+    /// Makes due the waiting finalizers of the objects that are `chosen`, and returns their places in the queue.
+    fn enqueue(&mut self, space: &Space, chosen: impl Fn(Object) -> bool) -> Range<usize> {
         let first = self.queue.len();
-        for (&start, entry) in
-            self.table.iter().filter(|&(&start, entry)| !entry.is_due && chosen(&self.table, start))
-        {
-            self.queue.push((start, entry.finalizer.order));
+        for (&start, entry) in self.table.iter_mut().filter(|(_, entry)| !entry.is_due) {
+            if let Some(object) = space.cell_at(start).filter(|&object| chosen(object)) {
+                entry.is_due = true;
+                self.queue.push(Queued { object, order: entry.finalizer.order });
+            }
         }
+        let count = self.queue.len() - first;
+        (self.waiting, self.due) = (self.waiting - count, self.due + count);
         first..self.queue.len()
     }
 
-    /// Makes every finalizer due, reachable or not. An object's second one waits until its first has run.
-    pub(crate) fn make_all_due(&mut self) {
-        for index in self.enqueue(|table, start| !table.contains_key(&displaced(start))) {
-            self.make_due(self.queue[index].0);
+    /// Takes back the newest entries of the queue, from `first` on, whose finalizers must wait after all.
+    fn postpone(&mut self, first: usize) {
+        for Queued { object, .. } in self.queue.drain(first..) {
+            if let Some(entry) = self.table.get_mut(&object.start).filter(|entry| entry.is_due) {
+                (entry.is_due, self.waiting, self.due) = (false, self.waiting + 1, self.due - 1);
+            }
         }
     }
 
-    /// After marking, sets aside the unreached objects, for [`resolve`](Self::resolve).
-    pub(crate) fn find_unreached(&mut self, space: &Space) -> Range<usize> {
-        self.enqueue(|_, start| space.object_at(start).is_some_and(|object| space.unreached.get(object.bit)))
+    /// Makes every finalizer due, reachable or not, unless some are due already.
+    pub(crate) fn make_all_due(&mut self, space: &Space) {
+        if self.due == 0 {
+            self.enqueue(space, |_| true);
+        }
     }
 
-    /// Makes due the finalizers of those objects that need not wait. Every one of them survives, with all
+    /// After marking, queues the unreached objects, of which [`resolve`](Self::resolve) takes some back.
+    pub(crate) fn find_unreached(&mut self, space: &Space) -> Range<usize> {
+        self.enqueue(space, |object| space.unreached.get(object.bit))
+    }
+
+    /// Leaves due the finalizers of those objects that need not wait. Every one of them survives, with all
     /// that it reaches. Nothing is borrowed while the program's code runs.
     pub(crate) fn resolve(
         this: &RefCell<Self>,
@@ -194,55 +208,46 @@ impl Finalizers {
         host: &dyn Host,
     ) {
         let entry = |index: usize| this.borrow().queue.get(index).copied();
-        let if_unreached = |index: usize| -> Option<(Object, Order)> {
-            let (start, order) = entry(index)?;
-            space
-                .object_at(start)
-                .filter(|object| space.unreached.get(object.bit))
-                .map(|object| (object, order))
-        };
-        let has_order =
-            |index: &usize, wanted: fn(Order) -> bool| entry(*index).is_some_and(|it| wanted(it.1));
-
-        for (object, order) in unreached
-            .clone()
-            .filter(|it| has_order(it, |order| order != Order::Unordered))
-            .filter_map(if_unreached)
-        {
+        let is_unreached = |queued: &Queued| space.unreached.get(queued.object.bit);
+        let keep_contents = |Queued { object, order }| {
+            let mut markers = markers.borrow_mut();
             match order {
-                Order::IgnoringSelf => markers.borrow_mut().push_contents_but_itself(object),
-                _ => markers.borrow_mut().push_contents(object),
+                Order::IgnoringSelf => markers.push_contents_but_itself(object),
+                _ => markers.push_contents(object),
             }
-            markers.borrow_mut().trace_alone();
-            if !space.unreached.get(object.bit) {
-                host.notice(Notice::FinalizationCycle(object.start));
+            markers.trace_alone();
+        };
+
+        for queued in
+            unreached.clone().filter_map(entry).filter(|it| it.order != Order::Unordered && is_unreached(it))
+        {
+            keep_contents(queued);
+            if !is_unreached(&queued) {
+                host.notice(Notice::FinalizationCycle(queued.object.start));
             }
         }
 
-        // All that are unreached now become due together, and only then keep what they reach.
+        // All that are unreached now stay due together, and only then keep what they reach.
         let mut due = unreached.start..unreached.start;
         for is_last in [false, true] {
             let first = due.end;
             for index in first..unreached.end {
-                if let Some((object, _)) = if_unreached(index).filter(|it| (it.1 == Order::Last) == is_last) {
+                if let Some(queued) =
+                    entry(index).filter(|it| (it.order == Order::Last) == is_last && is_unreached(it))
+                {
                     // No helper is running, and the program's threads do not write this bitmap.
-                    space.unreached.clear_range::<false>(object.bits());
+                    space.unreached.clear_range::<false>(queued.object.bits());
                     this.borrow_mut().queue.swap(index, due.end);
                     due.end += 1;
                 }
             }
-            // Ordered ones have done so already.
-            for (start, _) in (first..due.end).filter_map(entry).filter(|it| it.1 == Order::Unordered) {
-                space.object_at(start).inspect(|&object| markers.borrow_mut().push_contents(object));
-                markers.borrow_mut().trace_alone();
-            }
+            (first..due.end)
+                .filter_map(entry)
+                .filter(|it| it.order == Order::Unordered)
+                .for_each(keep_contents);
         }
-        this.borrow_mut().queue.truncate(due.end);
-        for (start, _) in due.filter_map(entry) {
-            if this.borrow_mut().make_due(start) {
-                host.notice(Notice::FinalizerQueued(start));
-            }
-        }
+        this.borrow_mut().postpone(due.end);
+        due.filter_map(entry).for_each(|it| host.notice(Notice::FinalizerQueued(it.object.start)));
     }
 
     /// Ends a collection, and returns how many are waiting. The tables keep room for as many as they had when it began.

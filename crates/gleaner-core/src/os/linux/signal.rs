@@ -18,7 +18,8 @@ pub unsafe fn handle_signal(signal: c_int, handler: extern "C" fn(c_int)) -> io:
     let outcome = unsafe {
         let mut action = MaybeUninit::<libc::sigaction>::zeroed().assume_init();
         action.sa_sigaction = handler as usize;
-        action.sa_flags = libc::SA_RESTART;
+        // The handler ignores the information. Without it that part of its frame would keep stale words.
+        action.sa_flags = libc::SA_RESTART | libc::SA_SIGINFO;
         // `sigfillset` would leave out the signal by which the C library cancels a thread.
         ptr::write_bytes(&raw mut action.sa_mask, 0xff, 1);
         // Another thread's `setgid` waits until this one has taken that signal.
