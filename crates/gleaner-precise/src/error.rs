@@ -92,13 +92,15 @@ pub struct OutOfMemory {
     /// `None` if the request was refused without a collection.
     pub(crate) live: Option<Bytes>,
     pub(crate) held_by_pins: Bytes,
+    /// Whether there is some room, but less after each full collection.
+    pub(crate) is_leaking: bool,
     /// What kept the heap below its own limit, if anything did.
     pub(crate) shortage: Option<Shortage>,
 }
 
 impl From<Full> for OutOfMemory {
     fn from(request: Full) -> Self {
-        Self { request, live: None, held_by_pins: Bytes::ZERO, shortage: None }
+        Self { request, live: None, held_by_pins: Bytes::ZERO, is_leaking: false, shortage: None }
     }
 }
 
@@ -112,6 +114,13 @@ impl fmt::Display for OutOfMemory {
                 f,
                 "out of memory: after a full collection {live} is live, and there is no room for {size} more, \
                  because {shortage}"
+            );
+        }
+        if self.is_leaking {
+            return write!(
+                f,
+                "out of memory: after a full collection {live} is live, close to the heap limit of {limit}, and \
+                 each of the last few found more: look for a leak or {RAISE_THE_LIMIT}"
             );
         }
         if self.held_by_pins > limit / 16 && live + size < limit {

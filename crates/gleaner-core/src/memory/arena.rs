@@ -291,6 +291,19 @@ impl Arena {
         }
     }
 
+    /// Gives back the memory of these committed pages, which stay usable. Returns whether the system took it.
+    ///
+    /// # Safety
+    /// Nothing may rely on what the pages hold.
+    pub unsafe fn discard(&self, offsets: Range<Bytes>) -> bool {
+        let _errno = os::SavedErrno::new();
+        // The kernel would otherwise fill the gap again, to make a huge page.
+        self.use_huge_pages(widened(&offsets, CHUNK), false);
+        // SAFETY: the caller's promise.
+        unsafe { os::discard(Span::new(self.span.start + offsets.start, offsets.end - offsets.start)) }
+            .is_ok()
+    }
+
     /// Gives all the tables back, for a heap that is gone but for a few objects.
     ///
     /// # Safety

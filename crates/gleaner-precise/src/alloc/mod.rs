@@ -3,6 +3,7 @@
 
 mod budget;
 mod buffer;
+mod exhaustion;
 mod old;
 mod space;
 

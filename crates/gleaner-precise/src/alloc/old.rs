@@ -5,9 +5,10 @@
 //! is just a stretch with one big hole.
 
 use gleaner_core::memory::{Bytes, Span};
+use gleaner_core::os;
 
 use super::place_old;
-use crate::region::{Attributes, Memory, RegionId, RegionPool};
+use crate::region::{Attributes, Memory, RegionId, RegionPool, pages_within};
 
 /// Taking a smaller hole costs more than it gives.
 const SMALLEST_HOLE: Bytes = Bytes::new(48);
@@ -61,10 +62,17 @@ impl OldSpace {
         self.used
     }
 
-    /// Takes on a region that holds `live` bytes of valid objects.
-    pub(crate) fn add(&mut self, memory: &Memory, region: RegionId, live: Bytes) {
+    /// Takes on a region that holds `live` bytes of valid objects. If pages of it are discarded, its holes
+    /// are used only if the limit has plenty of room.
+    pub(crate) fn add(&mut self, memory: &Memory, pool: &mut RegionPool, region: RegionId, live: Bytes) {
         let span = memory.map.span(region);
         self.used += live;
+        if pool.discarded_in(span) > Bytes::ZERO {
+            if pool.free() < pool.limit() / 2 + pool.headroom() {
+                return;
+            }
+            pool.restore(span);
+        }
         if span.size() - live >= span.size() / 32 {
             self.holes += span.size() - live;
             self.unsearched.push(span);
@@ -78,6 +86,33 @@ impl OldSpace {
 
     pub(crate) fn remove_candidate(&mut self, live: Bytes) {
         self.used -= live;
+    }
+
+    /// Discards the holes of regions until the pool has `wanted` free. A region is taken only if its whole
+    /// pages are more than this `share` of its free space, since the rest cannot be used afterwards.
+    pub(super) fn discard_holes(
+        &mut self,
+        memory: &Memory,
+        pool: &mut RegionPool,
+        wanted: Bytes,
+        share: f64,
+    ) {
+        self.unsearched.retain(|&region| {
+            if pool.free() >= wanted {
+                return true;
+            }
+            let mut rest = region;
+            let holes: Vec<Span> =
+                std::iter::from_fn(|| next_hole(memory, &mut rest, os::page_size())).collect();
+            let free = free_in(memory, region);
+            if holes.iter().map(|&hole| pages_within(hole).size()).sum::<Bytes>() > free.scale(share) {
+                // SAFETY: they are holes, and no buffer is searching the region.
+                holes.into_iter().for_each(|hole| unsafe { pool.discard(hole) });
+            }
+            let is_whole = pool.discarded_in(region) == Bytes::ZERO;
+            self.holes -= if is_whole { Bytes::ZERO } else { free };
+            is_whole
+        });
     }
 
     /// A piece for a buffer to search, and the free bytes in it.

@@ -9,6 +9,7 @@ use gleaner_core::observe::Cause;
 use gleaner_core::os::MapError;
 use gleaner_core::sync::Arc;
 
+use super::exhaustion::Exhaustion;
 use super::old::OldSpace;
 use super::{Budget, Want};
 use crate::object::fill;
@@ -59,8 +60,11 @@ pub(crate) struct Space {
     pub(crate) old_large: LargeObjects,
     /// Dead large objects that wait in place for their destructors, being too big to copy out.
     pub(crate) doomed: Vec<Span>,
-    /// The free space in the regions that the last compaction had to leave alone.
+    /// The free space that the last compaction left in regions with pinned objects.
     pub(crate) held_by_pins: Bytes,
+    /// Whether the last evacuation left objects in place, and so did not free all of eden.
+    pub(crate) has_kept_regions: bool,
+    exhaustion: Exhaustion,
     young_regions: Vec<RegionId>,
     /// The young space that is being handed out. Eden goes on from where the survivors end.
     young_cursor: Span,
@@ -91,6 +95,8 @@ impl Space {
             old_large: LargeObjects::default(),
             doomed: Vec::new(),
             held_by_pins: Bytes::ZERO,
+            has_kept_regions: false,
+            exhaustion: Exhaustion::default(),
             young_regions: Vec::new(),
             young_cursor: Span::EMPTY,
             young_gaps: Vec::new(),
@@ -150,13 +156,47 @@ impl Space {
     /// The error for a `request` that a full collection has just failed to make room for.
     pub(crate) fn out_of_memory(&self, request: Full) -> OutOfMemory {
         let (live, shortage) = (Some(self.used()), self.pool.shortage());
-        OutOfMemory { request, live, held_by_pins: self.held_by_pins, shortage }
+        OutOfMemory {
+            request,
+            live,
+            held_by_pins: self.held_by_pins,
+            is_leaking: self.exhaustion.is_reached(),
+            shortage,
+        }
     }
 
     /// Whether the threads could run out before their next safepoints. Holes do not count, since they
     /// may be too small.
     pub(crate) fn is_short(&self) -> bool {
-        self.pool.free() < self.headroom()
+        self.pool.free() < self.headroom() || self.exhaustion.is_reached()
+    }
+
+    /// Discards pages between large objects, a step at a time, so that policy sees the room in good time.
+    pub(crate) fn discard_some(&mut self) {
+        let wanted = (self.pool.limit() / 4).min(self.pool.free() + TRIM_STEP);
+        self.large_area.discard_gaps(&self.memory, &mut self.pool, wanted);
+    }
+
+    /// Discards pages between objects that cannot move, to make room for `request` and the headroom. Only
+    /// as a last resort is free space given up for it that is not whole pages.
+    pub(crate) fn discard_for(&mut self, request: Bytes, is_last_resort: bool) {
+        let needed = self.regions_for(request) + self.headroom();
+        let (memory, pool) = (&*self.memory, &mut self.pool);
+        let ample = needed + pool.limit() / 32;
+        self.large_area.discard_gaps(memory, pool, ample);
+        self.old.discard_holes(memory, pool, ample, 0.75);
+        if is_last_resort {
+            self.old.discard_holes(memory, pool, needed, 0.0);
+        }
+    }
+
+    pub(crate) fn finish_full_collection(&mut self, was_forced: bool) {
+        self.exhaustion.record(self.used(), self.pool.limit(), was_forced);
+        // Compaction has taken back the pages that it might need, and threads were promised their headroom.
+        if self.pool.free() < self.headroom() {
+            self.discard_for(Bytes::ZERO, true);
+        }
+        self.pool.trim_to_limit();
     }
 
     /// Enough whole regions for one object of `size`, or for small ones that add up to it.
@@ -187,6 +227,7 @@ impl Space {
             old: self.old.used() + self.old_large.size,
             headroom: self.headroom(),
             external,
+            has_kept_regions: self.has_kept_regions,
         }
     }
 
@@ -229,7 +270,17 @@ impl Space {
 
     /// Room for a large object, which is young unless mutators are allocating directly in old space.
     pub(crate) fn take_large(&mut self, size: Bytes) -> Option<Span> {
-        let run = self.large_area.take(&self.memory, size, &mut self.pool)?;
+        let run = self.take_run(size)?;
+        self.adopt_large(run, size);
+        Some(run)
+    }
+
+    /// Room for a large object, of which pauses know nothing until `adopt_large`.
+    pub(crate) fn take_run(&mut self, size: Bytes) -> Option<Span> {
+        self.large_area.take(&self.memory, size, &mut self.pool)
+    }
+
+    pub(crate) fn adopt_large(&mut self, run: Span, size: Bytes) {
         if self.memory.is_direct() {
             self.memory.make_old(Span::new(run.start, size));
             self.old_large.push(run);
@@ -239,7 +290,6 @@ impl Space {
             self.young_large.push(run);
         }
         self.budget.charge_other(run.size(), Cause::Allocation);
-        Some(run)
     }
 
     /// Sets `size` aside beyond the headroom, if there is that much.
@@ -248,6 +298,7 @@ impl Space {
         let regions = self.regions_for(size);
         let is_large = size > self.memory.geometry.largest_small();
         let fits = self.pool.free() >= regions + self.headroom()
+            && !self.exhaustion.is_reached()
             && match is_large {
                 true => self.large_area.has_room(&self.memory, size, &mut self.pool),
                 false => self.pool.commit_ahead(regions),
@@ -327,6 +378,7 @@ impl Space {
     /// Hands everything young to a pause, which must free it or make it old.
     pub(crate) fn take_young(&mut self) -> Young {
         let regions = self.young_spans();
+        self.has_kept_regions = false;
         self.young_regions.clear();
         self.young_gaps.clear();
         self.young_starts.clear();

@@ -4,10 +4,15 @@
 //! origin plus a word for each marked word before it in the block, and one for each object before it that
 //! gains a hash word. The tables cost nothing: origins borrow the clean cards, and the objects that grow
 //! are noted in the valid bitmap, which the marks are about to replace.
+//!
+//! A block with a pinned object stays as it is, and has no origin. The others slide around it.
+
+use std::collections::HashSet;
 
 use gleaner_core::memory::{Addr, Bitmap, Bytes, Span};
 use gleaner_core::sync::Ordering::Relaxed;
 
+use crate::Object;
 use crate::region::{Attributes, Memory, RegionId, RegionMap};
 
 const BLOCK_WORDS: usize = 64;
@@ -17,14 +22,28 @@ pub(super) struct Forwarding<'a> {
     map: RegionMap,
     marks: &'a Bitmap,
     growing: &'a Bitmap,
+    pinned_blocks: HashSet<Addr>,
+    pinned_regions: HashSet<RegionId>,
 }
 
 /// An object's place, and whether moving adds a word to it.
 type Member = (Span, bool);
 
 impl<'a> Forwarding<'a> {
-    pub(super) fn new(memory: &'a Memory) -> Self {
-        Self { memory, map: memory.map, marks: memory.marks(), growing: memory.valid() }
+    pub(super) fn new(memory: &'a Memory, pinned: &[Object]) -> Self {
+        let (map, addresses) = (memory.map, pinned.iter().map(|object| object.addr()));
+        Self {
+            memory,
+            map,
+            marks: memory.marks(),
+            growing: memory.valid(),
+            pinned_blocks: addresses.clone().map(|address| block_of(map, address)).collect(),
+            pinned_regions: addresses.map(|address| map.region_of(address)).collect(),
+        }
+    }
+
+    pub(super) fn has_pins(&self, region: RegionId) -> bool {
+        self.pinned_regions.contains(&region)
     }
 
     /// The new address of the marked object at `object`, once every chain is planned.
@@ -35,24 +54,32 @@ impl<'a> Forwarding<'a> {
         }
         // Relaxed, throughout: the crew orders planning before moving.
         let origin = self.memory.cards.word_at(self.block_of(object)).load(Relaxed) as usize;
+        if origin == 0 {
+            return object;
+        }
         object.with_bits(origin)
             + self.before_in_block(self.marks, object)
             + self.before_in_block(self.growing, object)
     }
 
-    /// Plans the moves of one chain, and sets each region's live bytes to what it will hold.
+    /// Plans the moves of one chain, and returns the spans that its objects will fill. Each is in one region.
     ///
     /// # Safety
     /// The marks must be complete, and no other thread may be using these regions.
-    pub(super) unsafe fn plan(&self, chain: &[RegionId]) {
-        let mut destinations = chain.iter().map(|&region| self.map.span(region));
-        let mut room = Span::EMPTY;
+    pub(super) unsafe fn plan(&self, chain: &[RegionId]) -> Vec<Span> {
+        let (mut filled, mut destinations) = (Vec::new(), Vec::new());
+        // SAFETY: the caller's promise.
+        chain.iter().for_each(|&region| unsafe { self.divide(region, &mut filled, &mut destinations) });
+        let (mut destinations, mut room, mut start) =
+            (destinations.into_iter(), Span::EMPTY, Span::EMPTY.start);
         let mut block: Vec<Member> = Vec::new();
         for &region in chain {
             self.growing.clear_range::<false>(self.map.bits(self.map.span(region)));
             self.memory.remove_live(region, self.memory.live(region));
+            let has_pins = self.has_pins(region);
             // SAFETY: the caller's promise.
-            let mut objects = unsafe { self.memory.objects(self.marks, region) }.peekable();
+            let objects = unsafe { self.memory.objects(self.marks, region) };
+            let mut objects = objects.filter(|&(object, ..)| !(has_pins && self.stays(object))).peekable();
             while let Some((object, header, size)) = objects.next() {
                 block.push((Span::new(object.addr(), size), header.grows_when_moved()));
                 if objects
@@ -61,10 +88,11 @@ impl<'a> Forwarding<'a> {
                 {
                     continue;
                 }
-                // A block always fits in its own region, where no object moves up.
+                // A block always fits in the destination that it lies in, where no object moves up.
                 while end_of(&block, room.start, |_| {}) > room.end {
-                    self.close(room);
+                    filled.push(Span { start, end: room.start });
                     room = destinations.next().expect("a chain fits in itself");
+                    start = room.start;
                 }
                 let first = block[0].0.start;
                 let origin = room.start - self.before_in_block(self.marks, first);
@@ -75,20 +103,36 @@ impl<'a> Forwarding<'a> {
                 block.clear();
             }
         }
-        self.close(room);
+        filled.push(Span { start, end: room.start });
+        filled.retain(|span| !span.is_empty());
+        filled
     }
 
-    /// Records how full a destination is, given the `room` left at its end.
-    fn close(&self, room: Span) {
-        if room != Span::EMPTY {
-            let region = self.map.region_of(room.end - Bytes::WORD);
-            self.memory.add_live(region, self.memory.geometry.region - room.size());
+    /// Divides a region into the objects that stay and the spans between them.
+    ///
+    /// # Safety
+    /// As for `plan`.
+    unsafe fn divide(&self, region: RegionId, staying: &mut Vec<Span>, between: &mut Vec<Span>) {
+        let mut rest = self.map.span(region);
+        if self.has_pins(region) {
+            // SAFETY: the caller's promise.
+            let objects = unsafe { self.memory.objects(self.marks, region) };
+            for (object, _, size) in objects.filter(|&(object, ..)| self.stays(object)) {
+                self.memory.cards.word_at(self.block_of(object.addr())).store(0, Relaxed);
+                between.push(rest.take_up_to(object.addr() - rest.start));
+                staying.push(rest.take_up_to(size));
+            }
         }
+        between.push(rest);
+    }
+
+    fn stays(&self, object: Object) -> bool {
+        self.pinned_blocks.contains(&self.block_of(object.addr()))
     }
 
     #[inline(always)]
     fn block_of(&self, address: Addr) -> Addr {
-        self.map.address(self.map.bit(address) / BLOCK_WORDS * BLOCK_WORDS)
+        block_of(self.map, address)
     }
 
     /// A word for each bit of `bitmap` before `address` in its block.
@@ -98,6 +142,11 @@ impl<'a> Forwarding<'a> {
         let before = bitmap.words()[bit / BLOCK_WORDS].load(Relaxed) & ((1 << (bit % BLOCK_WORDS)) - 1);
         Bytes::WORD * before.count_ones() as usize
     }
+}
+
+#[inline(always)]
+fn block_of(map: RegionMap, address: Addr) -> Addr {
+    map.address(map.bit(address) / BLOCK_WORDS * BLOCK_WORDS)
 }
 
 /// Where `block` ends if it is placed at `start`. Calls `grows` with each object that then gains a word.

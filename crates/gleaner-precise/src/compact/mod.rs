@@ -1,12 +1,13 @@
 //! Full compaction, in place and in parallel. It needs no free region.
 //!
 //! After marking, the sparse regions are dealt into chains, and each chain's objects slide towards its
-//! first region. New addresses follow from side tables alone, so one pass both moves objects and
+//! first region, around any that are pinned. New addresses follow from side tables alone, so one pass both moves objects and
 //! redirects their slots, and no worker depends on another.
 
 mod forwarding;
 
 use std::collections::HashSet;
+use std::sync::OnceLock;
 
 use forwarding::Forwarding;
 use gleaner_core::memory::{Addr, Bytes, Span};
@@ -62,11 +63,8 @@ pub(crate) unsafe fn compact<R: Runtime>(
     outside: Outside<'_>,
 ) -> Bytes {
     let (map, region_size) = (memory.map, memory.geometry.region);
-    let pinned: HashSet<usize> = outside.pinned.iter().map(|object| map.region_of(object.addr()).0).collect();
     let (dense, sparse): (Vec<RegionId>, Vec<_>) = regions.iter().partition(|&&region| {
-        pinned.contains(&region.0)
-            || outside.remains.contains(&region)
-            || memory.live(region) >= region_size - region_size / 64
+        outside.remains.contains(&region) || memory.live(region) >= region_size - region_size / 64
     });
     dense.iter().for_each(|&region| map.set(region, Attributes::OLD));
     sparse.iter().for_each(|&region| map.set(region, Attributes::CONDEMNED));
@@ -74,9 +72,10 @@ pub(crate) unsafe fn compact<R: Runtime>(
     let chains: Vec<Vec<RegionId>> =
         (0..count).map(|first| sparse.iter().copied().skip(first).step_by(count).collect()).collect();
 
-    let forwarding = Forwarding::new(memory);
+    let forwarding = Forwarding::new(memory, outside.pinned);
+    let filled: Vec<OnceLock<Vec<Span>>> = chains.iter().map(|_| OnceLock::new()).collect();
     // SAFETY: the caller's promise; each region is in one chain.
-    crew.for_each(count, |index| unsafe { forwarding.plan(&chains[index]) });
+    crew.for_each(count, |index| _ = filled[index].set(unsafe { forwarding.plan(&chains[index]) }));
 
     let mut done = RedirectedRoots::default();
     (outside.roots)(&mut |root| {
@@ -122,14 +121,18 @@ pub(crate) unsafe fn compact<R: Runtime>(
         }
     });
 
-    crew.for_each(sparse.len(), |index| {
-        let (region, live) = (sparse[index], memory.live(sparse[index]));
-        memory.cards.clean(map.span(region));
-        memory.marks().clear_range::<false>(map.bits(map.span(region)));
-        memory.marks().set_range::<false>(map.bits(Span::new(map.span(region).start, live)));
-        map.set(region, Attributes::OLD);
+    crew.for_each(count, |index| {
+        for &region in &chains[index] {
+            memory.cards.clean(map.span(region));
+            memory.marks().clear_range::<false>(map.bits(map.span(region)));
+            map.set(region, Attributes::OLD);
+        }
+        for &span in filled[index].get().expect("every chain was planned") {
+            memory.marks().set_range::<false>(map.bits(span));
+            memory.add_live(map.region_of(span.start), span.size());
+        }
     });
-    let held = dense.iter().filter(|region| pinned.contains(&region.0));
+    let held = regions.iter().filter(|&&region| forwarding.has_pins(region));
     held.map(|&region| region_size - memory.live(region)).sum()
 }
 

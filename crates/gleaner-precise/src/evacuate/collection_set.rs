@@ -182,6 +182,7 @@ impl CollectionSet {
 /// The region's valid objects must be exactly those that a finished trace kept in place.
 unsafe fn keep_region(memory: &Memory, space: &mut Space, region: RegionId) {
     let mut live = Bytes::ZERO;
+    space.has_kept_regions = true;
     // SAFETY: kept objects are not forwarded, and nothing refers to the others any more.
     unsafe {
         for (object, header, size) in memory.objects(memory.valid(), region) {
@@ -194,5 +195,5 @@ unsafe fn keep_region(memory: &Memory, space: &mut Space, region: RegionId) {
         }
     }
     memory.map.set(region, Attributes::OLD);
-    space.old.add(memory, region, live);
+    space.old.add(memory, &mut space.pool, region, live);
 }

@@ -17,6 +17,8 @@ use crate::{External, Full, Object, OutOfMemory, Runtime, TypeInfo};
 
 /// External growth is charged in lumps of this size, to spare the lock.
 const EXTERNAL_LUMP: Bytes = Bytes::kib(64);
+/// Zeroing this much takes about a millisecond, for which no pause should wait.
+const HUGE: Bytes = Bytes::mib(4);
 /// Under a limit, a thread looks at the clock each time that it has made this many objects with destructors.
 const OWNERS_PER_LOOK: usize = 4;
 
@@ -37,6 +39,10 @@ impl<R: Runtime> Mutator<R> {
         let size = info.size_for(length).filter(|&size| size <= self.heap.limit());
         let size = size.ok_or_else(|| self.full(info.size_for(length)))?;
         self.safepoint()?;
+        if size >= HUGE.max(self.shared().memory.geometry.region) {
+            // SAFETY: the caller's promise.
+            return unsafe { self.allocate_huge(info, length, size) };
+        }
         // SAFETY: the object is zeroed at once, and zero is no reference.
         unsafe {
             let object = match self.try_allocate_uninit(info, length) {
@@ -51,6 +57,29 @@ impl<R: Runtime> Mutator<R> {
                 .write_bytes(0, (size - info.body_offset()).get());
             Ok(object)
         }
+    }
+
+    /// Zeroes the object while pauses go on, before it is one.
+    ///
+    /// # Safety
+    /// As for `allocate`. `size` must be the object's, and large.
+    #[cold]
+    #[inline(never)]
+    unsafe fn allocate_huge(
+        &mut self,
+        info: &'static TypeInfo,
+        length: usize,
+        size: Bytes,
+    ) -> Result<Object, OutOfMemory> {
+        self.reserve(size)?;
+        let take = |space: &mut Space| Some((space.take_run(size)?, size));
+        let run = self.with_local(|local| self.take(&mut local.reservation, &mut local.debt, take));
+        let run = run.ok_or_else(|| self.full(Some(size)))?;
+        // SAFETY: the run is ours alone, and is in none of the lists that pauses go by.
+        self.blocking(|| unsafe { run.start.as_ptr::<u8>().write_bytes(0, size.get()) });
+        self.with_local(|local| self.with_space(&mut local.debt, |space| space.adopt_large(run, size)));
+        // SAFETY: the run has `size`, and no pause can come before the header is set.
+        Ok(unsafe { self.begin_object(Object::at(run.start), info, length) })
     }
 
     /// Allocates an object with only its header and length set. It never collects or waits for a pause:
@@ -75,6 +104,14 @@ impl<R: Runtime> Mutator<R> {
             }
             None => self.refill_and_allocate(size).ok_or_else(|| self.full(Some(size)))?,
         };
+        // SAFETY: the memory was just allocated.
+        Ok(unsafe { self.begin_object(object, info, length) })
+    }
+
+    /// # Safety
+    /// `object` must be this thread's new memory, of the right size.
+    #[inline(always)]
+    unsafe fn begin_object(&self, object: Object, info: &'static TypeInfo, length: usize) -> Object {
         // SAFETY: the memory is ours, and has room for the header and, with elements, the length.
         unsafe {
             object.addr().as_ptr::<u64>().write(Header::new(info).0);
@@ -85,7 +122,7 @@ impl<R: Runtime> Mutator<R> {
         if info.has_destructor() {
             self.register_destructor(object);
         }
-        Ok(object)
+        object
     }
 
     /// Gives up a half-built object. Its destructor does not run.

@@ -144,9 +144,17 @@ impl<R: Runtime> Mutator<R> {
             verdict.map_or(Ok(()), Err)?;
             let step = self.shared().next(Trigger::Shortage { remedies });
             let Some((order, cause)) = self.prepare(step) else { continue };
+            let has_room_by_discarding = |mutator: &Self, space: &mut Space, is_last_resort| {
+                space.discard_for(request.unwrap_or(Bytes::ZERO), is_last_resort);
+                has_room(mutator, space)
+            };
+            if order == Order::Full && has_room_by_discarding(self, &mut self.shared().space.lock(), false) {
+                break;
+            }
             // Asking before the world restarts keeps other threads from taking what this pause freed.
             let outcome = self.try_pause(order, cause, &mut || false, |mutator, space| {
-                let has_room = has_room(mutator, space);
+                let has_room = has_room(mutator, space)
+                    || order == Order::Full && has_room_by_discarding(mutator, space, true);
                 let error = space.out_of_memory(mutator.full(request.or(Some(space.headroom()))));
                 (has_room, mutator.shared().destructors.is_holding_memory(space), error)
             });

@@ -2,7 +2,7 @@
 //! nothing has changed but the marks, so it can be abandoned.
 
 use gleaner_core::memory::Bytes;
-use gleaner_core::observe::{Kind, Phase, WorkerReport};
+use gleaner_core::observe::{Cause, Kind, Phase, WorkerReport};
 
 use super::{Abandon, Pause};
 use crate::compact::{Outside, compact};
@@ -85,9 +85,12 @@ impl<R: Runtime> Pause<'_, R> {
             pinned,
             remains: &remains,
         };
+        let regions = space.pool.small_regions();
+        for &region in regions.iter().filter(|region| !remains.contains(region)) {
+            space.pool.restore(memory.map.span(region));
+        }
         // SAFETY: all that it requires was done above.
-        space.held_by_pins =
-            unsafe { compact::<R>(memory, &heap.crew, &space.pool.small_regions(), &large, outside) };
+        space.held_by_pins = unsafe { compact::<R>(memory, &heap.crew, &regions, &large, outside) };
         self.charge(Phase::Compact);
         self.enter(Phase::Reclaim);
 
@@ -98,6 +101,10 @@ impl<R: Runtime> Pause<'_, R> {
             space.settle_large(young_large);
             space.free_dead(&remains)
         };
-        regions.into_iter().rev().for_each(|(region, live)| space.old.add(memory, region, live));
+        regions
+            .into_iter()
+            .rev()
+            .for_each(|(region, live)| space.old.add(memory, &mut space.pool, region, live));
+        space.finish_full_collection(self.report.cause == Cause::Limit);
     }
 }

@@ -142,7 +142,7 @@ impl<R: Runtime> Pause<'_, R> {
         for &(region, live) in regions.iter().rev() {
             match memory.map.get(region).has(Attributes::CANDIDATE) {
                 true => space.old.add_candidate(live),
-                false => space.old.add(memory, region, live),
+                false => space.old.add(memory, &mut space.pool, region, live),
             }
         }
         if !candidates.is_empty() {
@@ -199,6 +199,7 @@ impl<R: Runtime> Pause<'_, R> {
         for region in group.regions {
             space.old.add(
                 memory,
+                &mut space.pool,
                 region,
                 Bytes::WORD * memory.valid().count(memory.map.bits(memory.map.span(region))),
             );

@@ -238,6 +238,7 @@ impl<R: Runtime> Pause<'_, R> {
     }
 
     fn set_budget(&mut self) {
+        self.space.discard_some();
         let (heap, occupancy, lists) = (self.heap, self.occupancy(), self.queues.watched_size());
         let space = &mut *self.space;
         space.watch_lists = (lists > Bytes::ZERO || space.watch_lists.is_some()).then_some(lists);

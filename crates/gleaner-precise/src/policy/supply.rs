@@ -19,6 +19,8 @@ pub(crate) struct Occupancy {
     pub(crate) headroom: Bytes,
     /// Memory that objects own outside the heap.
     pub(crate) external: Bytes,
+    /// Whether the last pause left objects in place, so that the next may not free all of eden either.
+    pub(crate) has_kept_regions: bool,
 }
 
 /// What old space can still take, beyond the headroom and a small eden.
@@ -108,7 +110,10 @@ impl Capacity {
         // A capacity below the limit is a wish, and not worth starving the program for.
         let most = self.limit.min(self.ceiling.hard).saturating_sub(taken);
         let regions = self.size.saturating_sub(taken).max(self.small_eden() * 2).min(most);
-        let regions = regions.saturating_sub(self.region / 2);
+        // Pins may keep every region that eden touches, so it stays well clear of the headroom.
+        let margin = if occupancy.has_kept_regions { self.region * 3 } else { self.region / 2 };
+        let regions =
+            regions.min(most.saturating_sub(margin) + self.region / 2).saturating_sub(self.region / 2);
         regions.min((regions + occupancy.holes / 2).scale(1.0 / (1.0 + survival.max(0.25))))
     }
 

@@ -18,6 +18,8 @@ pub(crate) struct LargeArea {
     /// The gaps between runs, from start to end. The lowest also covers the small regions.
     gaps: BTreeMap<Addr, Addr>,
     gaps_by_size: BTreeSet<(Bytes, Addr)>,
+    /// The starts of the gaps whose pages have not been discarded.
+    resident: BTreeSet<Addr>,
 }
 
 impl LargeArea {
@@ -37,8 +39,8 @@ impl LargeArea {
                     let run = Span::new(start + (gap_size - size), size);
                     let fresh =
                         || map.regions_of(run).filter(|&region| map.get(region) == Attributes::FREE).count();
-                    (run.start >= floor && memory.geometry.region * fresh() <= pool.unused())
-                        .then(|| (Span::new(start, gap_size), run))
+                    let cost = || memory.geometry.region * fresh() + pool.discarded_in(run);
+                    (run.start >= floor && cost() <= pool.unused()).then(|| (Span::new(start, gap_size), run))
                 })?;
             match pool.commit_large(run) {
                 Ok(()) => return Some((gap, run)),
@@ -67,6 +69,7 @@ impl LargeArea {
                 pool.take_large(region);
             }
         }
+        pool.restore(run);
         pool.trim_to_limit();
         Some(run)
     }
@@ -92,15 +95,36 @@ impl LargeArea {
         self.add_gap(gap);
     }
 
+    /// Discards the pages between runs until the pool has `wanted` free, or there are no more.
+    pub(crate) fn discard_gaps(&mut self, memory: &Memory, pool: &mut RegionPool, wanted: Bytes) {
+        while pool.free() < wanted
+            && let Some(start) = self.resident.pop_last()
+        {
+            // What lies between its first and last regions is free or small.
+            let gap = Span { start, end: self.gaps[&start] };
+            for region in [gap.start, gap.end - Bytes::WORD].map(|address| memory.map.region_of(address)) {
+                let whole = memory.map.span(region);
+                if memory.map.get(region).has(Attributes::LARGE) {
+                    // SAFETY: a gap holds nothing.
+                    unsafe {
+                        pool.discard(Span { start: gap.start.max(whole.start), end: gap.end.min(whole.end) })
+                    };
+                }
+            }
+        }
+    }
+
     fn add_gap(&mut self, gap: Span) {
         if !gap.is_empty() {
             self.gaps.insert(gap.start, gap.end);
             self.gaps_by_size.insert((gap.size(), gap.start));
+            self.resident.insert(gap.start);
         }
     }
 
     fn remove_gap(&mut self, gap: Span) {
         self.gaps.remove(&gap.start);
+        self.resident.remove(&gap.start);
         self.gaps_by_size.remove(&(gap.size(), gap.start));
     }
 }

@@ -307,6 +307,15 @@ impl Memory {
         self.arena.populate(self.offsets(span));
     }
 
+    /// Gives back the memory of some pages of a region in use, and says whether the system took it.
+    ///
+    /// # Safety
+    /// Nothing may rely on what they hold.
+    pub(super) unsafe fn discard(&self, pages: Span) -> bool {
+        // SAFETY: the caller's promise, and the region is committed.
+        unsafe { self.arena.discard(self.offsets(pages)) }
+    }
+
     /// Gives `free` and its part of the side tables back to the system.
     ///
     /// # Safety

@@ -13,4 +13,4 @@ pub(crate) use large::LargeArea;
 pub(crate) use lease::{Lease, Plots};
 pub(crate) use map::{Attributes, RegionId, RegionMap};
 pub(crate) use memory::Memory;
-pub(crate) use pool::RegionPool;
+pub(crate) use pool::{RegionPool, pages_within};

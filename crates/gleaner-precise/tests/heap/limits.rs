@@ -146,11 +146,11 @@ fn a_very_deep_graph_overflows_no_stack() {
 }
 
 #[test]
-fn pins_in_every_region_are_named_as_the_cause() {
+fn pins_in_every_page_are_named_as_the_cause() {
     let (mut m, _) = start::<u64>(options("heap=16m,workers=1"), 1);
     (0..).find(|&id| m.try_push(Shape::Array, 30, id).is_err());
     let list = std::iter::successors(m.root(0), |&object| m.get(object, 0));
-    let objects: Vec<_> = list.step_by(100).collect();
+    let objects: Vec<_> = list.step_by(10).collect();
     // SAFETY: there has been no safepoint since the list was read.
     let mut pins: Vec<_> = objects.iter().map(|&object| unsafe { m.pin(object) }).collect();
     objects.into_iter().for_each(|object| m.set(object, 0, None));

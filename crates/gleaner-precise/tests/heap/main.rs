@@ -5,6 +5,7 @@ mod cycle;
 mod evacuation;
 mod events;
 mod foreign;
+mod fragmentation;
 mod limits;
 #[path = "../../../gleaner-torture/src/low_level/mod.rs"]
 mod low_level;

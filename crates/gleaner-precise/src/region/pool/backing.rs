@@ -127,7 +127,7 @@ impl RegionPool {
         self.committed_end = 0;
     }
 
-    pub(in crate::region) fn trim_to_limit(&mut self) {
+    pub(crate) fn trim_to_limit(&mut self) {
         if self.resident() > self.limit + SLACK {
             self.trim(self.resident() - self.limit);
         }

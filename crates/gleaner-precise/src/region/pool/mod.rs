@@ -4,7 +4,10 @@
 //! same warm memory, and all lie below the large ones, which are taken from the top.
 
 mod backing;
+mod discarded;
 
+use discarded::Discarded;
+pub(crate) use discarded::pages_within;
 use gleaner_core::memory::{Bitmap, Bytes, Pressure};
 use gleaner_core::observe::RegionUse;
 use gleaner_core::os::MapError;
@@ -23,6 +26,7 @@ pub(crate) struct RegionPool {
     foreign_count: usize,
     used: usize,
     idle_count: usize,
+    discarded: Discarded,
     /// What mutators have reserved, which nobody else may take.
     set_aside: Bytes,
     /// No region below this is free.
@@ -53,6 +57,7 @@ impl RegionPool {
             foreign_count: 0,
             used: 0,
             idle_count: 0,
+            discarded: Discarded::default(),
             set_aside: Bytes::ZERO,
             lowest_free: 1,
             small_end: 1,
@@ -64,13 +69,18 @@ impl RegionPool {
         })
     }
 
-    /// The memory of the regions in use.
+    /// The most that may be in use now.
+    pub(crate) fn limit(&self) -> Bytes {
+        self.limit.min(self.ceiling().hard)
+    }
+
+    /// The memory of the regions in use, less their discarded pages.
     pub(crate) fn used(&self) -> Bytes {
-        self.memory.geometry.region * self.used
+        self.memory.geometry.region * self.used - self.credit()
     }
 
     pub(crate) fn resident(&self) -> Bytes {
-        self.memory.geometry.region * (self.used + self.idle_count)
+        self.used() + self.memory.geometry.region * self.idle_count
     }
 
     /// What the limit has left.
@@ -99,9 +109,11 @@ impl RegionPool {
     /// ceiling has fallen, or a cramped range has gaps between its large objects.
     pub(crate) fn free(&self) -> Bytes {
         let geometry = self.memory.geometry;
-        let unused = self.limit.min(self.ceiling().hard).saturating_sub(self.used() + self.set_aside);
+        let unused = self.limit().saturating_sub(self.used() + self.set_aside);
         let lost = self.memory.region_count() - self.large_start + self.foreign_count;
-        if lost + geometry.regions() < self.memory.region_count() {
+        if lost + geometry.regions() + self.credit().get() / geometry.region.get()
+            < self.memory.region_count()
+        {
             return unused;
         }
         unused.min((geometry.region * self.free_below(self.large_start)).saturating_sub(self.set_aside))
@@ -161,6 +173,7 @@ impl RegionPool {
         self.idle.set_range::<false>(bit);
         self.idle_count += 1;
         self.used -= 1;
+        self.restore(self.memory.map.span(region));
         self.memory.mark_free(region);
     }
 

@@ -1,0 +1,65 @@
+//! When a heap that still has some room counts as full.
+//!
+//! A program that leaks gets less room from each full collection, and would need dozens to use the last
+//! tenth of the heap. A program that only lives near its limit is left alone, since it does not keep growing.
+
+use gleaner_core::memory::Bytes;
+
+/// The full collections in a row that must each find more than any before.
+const STRIKES: u8 = 3;
+
+#[derive(Default)]
+pub(crate) struct Exhaustion {
+    /// The most that was live in a nearly full heap. Zero if the last full collection left more room.
+    most_live: Bytes,
+    strikes: u8,
+}
+
+impl Exhaustion {
+    pub(crate) fn is_reached(&self) -> bool {
+        self.strikes >= STRIKES
+    }
+
+    /// Learns from a full collection, which `was_forced` if a shortage caused it.
+    pub(crate) fn record(&mut self, live: Bytes, limit: Bytes, was_forced: bool) {
+        let room = limit.saturating_sub(live);
+        if room > limit / 8 {
+            *self = Self::default();
+        } else if self.is_reached() {
+            // The error comes again until the program has dropped something.
+            if live + limit / 256 < self.most_live {
+                self.strikes = 0;
+            }
+        } else if was_forced {
+            let has_grown = self.most_live > Bytes::ZERO && live > self.most_live + room / 128;
+            self.strikes = if has_grown { self.strikes + 1 } else { 0 };
+            self.most_live = self.most_live.max(live);
+        }
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    /// Whether a heap of 1,000 MiB is full after each of these forced collections.
+    fn verdicts(live: &[usize]) -> Vec<bool> {
+        let mut state = Exhaustion::default();
+        let mut after = |&live: &usize| {
+            state.record(Bytes::mib(live), Bytes::mib(1000), true);
+            state.is_reached()
+        };
+        live.iter().map(&mut after).collect()
+    }
+
+    #[test]
+    fn steady_growth_near_the_limit_is_refused_until_something_is_dropped() {
+        assert_eq!(verdicts(&[900, 905, 910, 915, 915, 905]), [false, false, false, true, true, false]);
+    }
+
+    #[test]
+    fn growth_with_room_to_spare_and_a_level_that_wavers_are_not() {
+        assert!(!verdicts(&[700, 750, 800, 850, 870]).contains(&true));
+        assert!(!verdicts(&[950, 955, 940, 945, 950, 955, 960, 940, 950, 960]).contains(&true));
+    }
+}
