@@ -1,4 +1,4 @@
-//! Forwarding, the card queue, the barriers and the claim on logged objects, under loom.
+//! Forwarding, the card queue, the barriers, weak slots and the claim on logged objects, under loom.
 //! `scripts/external/models` runs them.
 //!
 //! Each builds a real heap, races two threads on it, and then checks the outcome with `verify` on.
@@ -21,6 +21,7 @@ use crate::{CyclePoint, Heap, Mutator, Object, Options, Request, Runtime, Slots,
 
 /// Two slots and an id.
 const NODE: &TypeInfo = &TypeInfo::new("Node", 24).with_references(0b11);
+const WEAK: &TypeInfo = &TypeInfo::new("Weak", 8).with_weak_slot();
 /// A pointer to one slot outside the heap. Loom fails the check if that is traced while it is written.
 const OWNER: &TypeInfo = &TypeInfo::new("Owner", 8).with_logged_trace();
 
@@ -196,6 +197,33 @@ fn a_reference_that_is_taken_from_under_the_marker_survives() {
         m.hold_cycle_at(CyclePoint::Finished);
         assert_eq!(read(m.roots()[1], 2), 1);
     });
+}
+
+#[test]
+fn a_weak_slot_never_gives_an_object_that_is_kept_for_its_finalizer() {
+    for reader_starts in [false, true] {
+        check(2, move || {
+            let mut m = start("");
+            let (queue, target) = (m.heap().finalization_queue(), node(&m, [0; 2], 1));
+            let weak = unsafe { m.try_allocate_uninit(WEAK, 0) }.unwrap().address() as u64;
+            unsafe { slot(weak, 0).write(target) };
+            unsafe { m.register_finalizer(object(target), &queue) };
+            *m.roots_mut() = [weak, target];
+            m.collect(Request::Full);
+            m.roots_mut()[1] = 0;
+            m.hold_cycle_at(CyclePoint::Clearing);
+            let (weak, heap) = (m.roots()[0], m.heap().clone());
+            let mut load = || assert_eq!(unsafe { m.load_weak(slot(weak, 0)) }, 0);
+            let mut clear = || mark(&heap);
+            if reader_starts {
+                race(load, [&mut clear])
+            } else {
+                race(clear, [&mut load])
+            }
+            m.hold_cycle_at(CyclePoint::Finished);
+            assert_eq!(m.next_finalizable(&queue).map(|dead| read(dead.address() as u64, 2)), Some(1));
+        });
+    }
 }
 
 #[test]

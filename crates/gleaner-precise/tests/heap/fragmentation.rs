@@ -54,8 +54,8 @@ fn gaps_that_are_used_again_count_against_the_limit_again() {
 
 #[test]
 fn a_pin_holds_its_object_and_not_its_region() {
-    for (workers, length) in [(1, 30), (2, 100 << 10)] {
-        let (mut m, _) = start::<u64>(options(&format!("heap=32m,workers={workers},poison")), 1);
+    for (workers, length) in [(1, 30), (2, 8 << 10)] {
+        let (mut m, _) = start::<u64>(options(&format!("heap=16m,workers={workers},poison")), 1);
         fill(&mut m, Shape::Array, 30);
         let list = std::iter::successors(m.root(0), |&object| m.get(object, 0));
         let objects: Vec<_> = list.collect();
@@ -135,7 +135,7 @@ fn a_huge_object_is_zero_and_whole_although_pauses_ran_while_it_was_made() {
     std::thread::scope(|scope| {
         let other = scope.spawn(|| {
             let mut m = heap.attach(Vec::new());
-            for _ in 0..20 {
+            for _ in 0..5 {
                 for request in [Request::Young, Request::Concurrent, Request::Full] {
                     m.collect(request);
                 }

@@ -1,6 +1,7 @@
 //! The heap through its low-level API, with full-width and compressed slots.
 
 mod barrier;
+mod clearing;
 mod cycle;
 mod evacuation;
 mod events;
