@@ -11,6 +11,7 @@ use crate::descriptor::Descriptor;
 use crate::handle::Slab;
 use crate::pack::TAG_MASK;
 use crate::root::Registry;
+use crate::trace::Tracer;
 
 /// One heap's state.
 #[derive(Default)]
@@ -47,12 +48,12 @@ unsafe impl Runtime for SafeRuntime {
 
     fn trace_thread_roots(&self, attachment: &mut Attachment, slots: &mut Slots<'_>) {
         // SAFETY: the mutator is still attached, and it is stopped or blocking.
-        unsafe { attachment.handles.as_ref().trace(slots) }
+        unsafe { attachment.handles.as_ref().trace(&mut Tracer::new(slots)) }
     }
 
     fn trace_global_roots(&self, slots: &mut Slots<'_>) {
         // SAFETY: roots are traced only in pauses.
-        unsafe { self.roots.trace(slots) }
+        unsafe { self.roots.trace(&mut Tracer::new(slots)) }
     }
 
     fn around_fork<T>(&self, fork: impl FnOnce() -> T) -> T {

@@ -5,6 +5,7 @@
 //! thread may hold its lock.
 
 mod crew;
+mod filter;
 mod parallel;
 mod root_buffer;
 mod serial;
@@ -15,6 +16,7 @@ mod worklist;
 use std::time::{Duration, Instant};
 
 pub use crew::Crew;
+pub use filter::Filter;
 pub use parallel::ParallelTracer;
 pub use root_buffer::{Batch, BatchStorage, RootTimes, Slots, buffer_roots, buffer_slots};
 pub use serial::SerialTracer;

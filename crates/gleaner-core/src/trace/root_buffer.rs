@@ -6,16 +6,36 @@
 
 use std::time::{Duration, Instant};
 
+use super::Filter;
 use crate::memory::Addr;
 
 const CAPACITY: usize = 1024;
 
 /// The memory for one batch, reused from one walk to the next.
-pub struct BatchStorage([Addr; CAPACITY]);
+pub struct BatchStorage {
+    slots: [Addr; CAPACITY],
+    filter: Filter,
+    skipped: usize,
+}
+
+impl BatchStorage {
+    /// Storage for walks that may leave out the slots that `filter` does not admit.
+    #[inline]
+    pub fn with_filter(filter: Filter) -> Self {
+        Self { slots: [Addr::NULL; CAPACITY], filter, skipped: 0 }
+    }
+
+    /// How many slots were left out since the last call.
+    #[inline]
+    pub fn take_skipped(&mut self) -> usize {
+        std::mem::take(&mut self.skipped)
+    }
+}
 
 impl Default for BatchStorage {
+    #[inline]
     fn default() -> Self {
-        Self([Addr::NULL; CAPACITY])
+        Self::with_filter(Filter::default())
     }
 }
 
@@ -47,7 +67,7 @@ impl Slots<'_> {
     #[inline(always)]
     pub unsafe fn full(&mut self, slot: *mut u64) {
         // The remainder changes nothing, by the invariant, but spares a bounds check.
-        self.storage.0[self.full_end % CAPACITY] = Addr::new(slot);
+        self.storage.slots[self.full_end % CAPACITY] = Addr::new(slot);
         self.full_end += 1;
         if self.full_end == self.compressed_start {
             self.flush();
@@ -61,17 +81,31 @@ impl Slots<'_> {
     #[inline(always)]
     pub unsafe fn compressed(&mut self, slot: *mut u32) {
         self.compressed_start -= 1;
-        self.storage.0[self.compressed_start % CAPACITY] = Addr::new(slot);
+        self.storage.slots[self.compressed_start % CAPACITY] = Addr::new(slot);
         if self.full_end == self.compressed_start {
             self.flush();
         }
     }
 
+    /// Says which slots need be reported. Reporting others does no harm.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn filter(&self) -> Filter {
+        self.storage.filter
+    }
+
+    /// Counts slots that were looked at and, thanks to the filter, not reported.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn add_skipped(&mut self, count: usize) {
+        self.storage.skipped += count;
+    }
+
     /// Processes the slots reported so far. Call it before releasing a lock that keeps them valid.
     #[inline(never)]
     pub fn flush(&mut self) {
-        let full = &self.storage.0[..std::mem::take(&mut self.full_end)];
-        let compressed = &self.storage.0[std::mem::replace(&mut self.compressed_start, CAPACITY)..];
+        let full = &self.storage.slots[..std::mem::take(&mut self.full_end)];
+        let compressed = &self.storage.slots[std::mem::replace(&mut self.compressed_start, CAPACITY)..];
         if !full.is_empty() || !compressed.is_empty() {
             (self.process)(Batch { full, compressed });
         }
@@ -89,7 +123,7 @@ pub fn buffer_slots(
     find(&mut slots);
     let Slots { full_end, compressed_start, .. } = slots;
     if full_end > 0 || compressed_start < CAPACITY {
-        process(Batch { full: &storage.0[..full_end], compressed: &storage.0[compressed_start..] });
+        process(Batch { full: &storage.slots[..full_end], compressed: &storage.slots[compressed_start..] });
     }
 }
 
@@ -97,7 +131,7 @@ pub fn buffer_slots(
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RootTimes {
-    /// The number of slots reported.
+    /// The number of slots looked at.
     pub slots: usize,
     /// Time in the embedder's code, looking for slots.
     pub finding: Duration,
@@ -134,6 +168,7 @@ pub fn buffer_roots(
         times.slots += batch.full.len() + batch.compressed.len();
         times.processing += batch_start.elapsed();
     });
+    times.slots += storage.take_skipped();
     times.finding = start.elapsed().saturating_sub(times.processing);
     times
 }

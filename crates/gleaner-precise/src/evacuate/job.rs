@@ -3,6 +3,7 @@
 //! A slot may be queued twice, so doing one first checks that it still points into the collection set.
 
 use std::marker::PhantomData;
+use std::time::Instant;
 
 use gleaner_core::memory::{Addr, Bytes};
 use gleaner_core::observe::{Observers, WorkerReport};
@@ -15,12 +16,16 @@ use crate::alloc::Space;
 #[cfg(feature = "layout-stats")]
 use crate::layouts::LayoutTally;
 use crate::object::{Edge, Header, LooseSlot, for_each_edge, for_each_slot_in};
+use crate::policy::OwnerScans;
 use crate::region::{Attributes, Memory, RegionMap};
 use crate::remember::{Queues, Referrers};
 use crate::runtime::Word;
 use crate::task::{Chunk, Task, Work};
 use crate::weak::{Discovered, Discoveries, WeakJob, examine};
 use crate::{Object, Runtime, TypeInfo, Visit};
+
+/// An owner with this many slots that need nothing done is likely to be written between any two pauses.
+const BIG_OWNER: usize = 16 << 10;
 
 /// What differs from one evacuation to the next.
 #[derive(Clone, Copy, Default)]
@@ -44,6 +49,7 @@ pub(crate) struct Evacuator<R> {
     /// Relaxed: a worker that misses it only asks once more.
     pub(super) refused: AtomicUsize,
     discoveries: Discoveries,
+    owner_scans: Mutex<OwnerScans>,
     runtime: PhantomData<fn(R)>,
 }
 
@@ -60,6 +66,9 @@ pub(crate) struct Findings {
 pub(crate) struct Worker {
     copier: Copier,
     batch: Box<BatchStorage>,
+    owner_scans: OwnerScans,
+    /// When this round of tasks came to its first logged object, or finished with a big one.
+    scans_began: Option<Instant>,
     #[cfg(feature = "layout-stats")]
     layouts: LayoutTally,
 }
@@ -80,6 +89,7 @@ impl<R: Runtime> Evacuator<R> {
             evacuations: 0,
             refused: AtomicUsize::new(0),
             discoveries: Discoveries::default(),
+            owner_scans: Mutex::default(),
             runtime: PhantomData,
         }
     }
@@ -90,8 +100,14 @@ impl<R: Runtime> Evacuator<R> {
         self.refused = AtomicUsize::new(usize::MAX);
     }
 
+    /// What logged objects have cost the workers that have finished since the last call.
+    pub(crate) fn take_owner_scans(&self) -> OwnerScans {
+        std::mem::take(&mut self.owner_scans.lock())
+    }
+
     /// Retires a worker's buffers.
     pub(crate) fn finish(&self, worker: Worker) -> Findings {
+        self.owner_scans.lock().add_worker(worker.owner_scans);
         worker.copier.finish(&self.memory, &mut self.space.lock())
     }
 
@@ -237,13 +253,29 @@ impl<R: Runtime> Evacuator<R> {
         }
     }
 
-    /// Returns the number of slots. Whether a target will stay young is not known yet, so an old owner
-    /// is logged again if it may: at worst, the next pause scans it for nothing.
-    fn scan_owner(&self, owner: Object, worker: &mut Worker, tasks: &mut Worklist<Task>) -> usize {
+    /// Scans an old owner from the log, and notes what that cost beyond its slots that needed work.
+    fn do_owner(&self, owner: Object, worker: &mut Worker, tasks: &mut Worklist<Task>) {
+        // The clock is read once a round, since most owners take less time than that does.
+        let began = *worker.scans_began.get_or_insert_with(Instant::now);
+        let (slots, idle) = self.scan_owner(owner, worker, tasks);
+        worker.copier.findings.report.remembered_slots += slots;
+        if idle < BIG_OWNER {
+            worker.owner_scans.small_slots += idle;
+        } else {
+            worker.owner_scans.big_slots += idle;
+            worker.owner_scans.big_time += *worker.scans_began.insert(Instant::now()) - began;
+        }
+    }
+
+    /// Returns the number of slots that needed work, and of those that did not. Whether a target will stay
+    /// young is not known yet, so an old owner is logged again if it may: at worst, the next pause scans
+    /// it for nothing.
+    fn scan_owner(&self, owner: Object, worker: &mut Worker, tasks: &mut Worklist<Task>) -> (usize, usize) {
         let Worker { copier, batch, .. } = worker;
         // An owner cannot be split, so this may take long.
         copier.lease.end(&self.memory.plots);
-        let (map, mut slots, mut may_stay_young, mut groups) = (copier.map, 0, false, 0);
+        batch.take_skipped();
+        let (map, mut slots, mut idle, mut may_stay_young, mut groups) = (copier.map, 0, 0, false, 0);
         // SAFETY: as in `scan_chunk`. The slots stay valid until the world restarts.
         unsafe {
             let info = owner.type_info();
@@ -251,7 +283,7 @@ impl<R: Runtime> Evacuator<R> {
             for_each_edge::<R>(owner, info, whole, batch, |edge| {
                 slots += 1;
                 let Edge::Loose(slot) = edge else { return self.scan_slot(edge.address(), copier, tasks) };
-                let Some(target) = edge.target::<R>(map) else { return };
+                let Some(target) = edge.target::<R>(map) else { return idle += 1 };
                 if map.at(target).has(Attributes::CONDEMNED) {
                     may_stay_young = true;
                     tasks.push(Task::loose(slot));
@@ -260,6 +292,8 @@ impl<R: Runtime> Evacuator<R> {
                     may_stay_young = true;
                 } else if map.at(target).has(Attributes::CANDIDATE) {
                     groups |= Referrers::group_set(&self.memory, target);
+                } else {
+                    idle += 1;
                 }
             });
         }
@@ -271,7 +305,7 @@ impl<R: Runtime> Evacuator<R> {
                 copier.findings.queues.logged.push(owner);
             }
         }
-        slots
+        (slots - idle, idle + batch.take_skipped())
     }
 
     fn do_loose<const SHARED: bool>(&self, slot: LooseSlot, worker: &mut Worker, tasks: &mut Worklist<Task>) {
@@ -297,9 +331,7 @@ impl<R: Runtime> Evacuator<R> {
         match task.work(worker.copier.map) {
             Work::Plain => unreachable!("the loop does plain slots itself"),
             Work::Loose(slot) => self.do_loose::<SHARED>(slot, worker, tasks),
-            Work::Owner(owner) => {
-                worker.copier.findings.report.remembered_slots += self.scan_owner(owner, worker, tasks)
-            }
+            Work::Owner(owner) => self.do_owner(owner, worker, tasks),
             Work::Chunk(chunk) => {
                 self.scan_chunk(chunk, worker, tasks);
                 return 16;
@@ -348,7 +380,11 @@ impl<R: Runtime> Job for Evacuator<R> {
     fn new_worker(&self, _index: usize) -> Worker {
         Worker {
             copier: Copier::new(self),
-            batch: Box::default(),
+            batch: Box::new(BatchStorage::with_filter(self.memory.map.filter(
+                Attributes::CONDEMNED | Attributes::YOUNG | Attributes::TRACKED | Attributes::CANDIDATE,
+            ))),
+            owner_scans: OwnerScans::default(),
+            scans_began: None,
             #[cfg(feature = "layout-stats")]
             layouts: LayoutTally::new(&self.memory),
         }
@@ -361,6 +397,7 @@ impl<R: Runtime> Job for Evacuator<R> {
 
     fn trace_tasks<const SHARED: bool>(&self, worker: &mut Worker, tasks: &mut Worklist<Task>, steps: usize) {
         let mut done = 0;
+        worker.scans_began = None;
         while done < steps {
             let Some(task) = tasks.pop() else { break };
             match task.as_plain() {

@@ -41,7 +41,7 @@ impl<R: Runtime> Pause<'_, R> {
             let (worker, tasks) = tracer.leader();
             // SAFETY: they are objects.
             pinned.into_iter().for_each(|object| unsafe { job.pin(object, worker, tasks) });
-            self.report.roots_by_kind += self.roots.feed(tracer, job);
+            self.report.roots_by_kind += self.roots.feed(tracer, job, set.old_regions() == 0);
             self.report.phases.charge(Phase::Roots, &mut self.clock);
             resolve(job, tracer, &mut || false);
             let mut finalizable = set.take_finalizable(queues);
@@ -110,6 +110,8 @@ impl<R: Runtime> Pause<'_, R> {
         let elapsed = self.began.saturating_duration_since(since);
         let copied: Bytes =
             report.evacuation.total(|worker| worker.survived + worker.promoted + worker.failed);
+        let scans = self.collector.evacuator.take_owner_scans();
+        let (evacuating, of_roots) = (report.phases.get(Phase::Evacuate), self.roots.copy_time.take());
         let sample = PauseSample {
             // Several threads may have helped at once, so their time can exceed the interval.
             mutator_time: elapsed
@@ -118,9 +120,11 @@ impl<R: Runtime> Pause<'_, R> {
             allocated,
             ages: report.evacuation.ages,
             threshold: report.evacuation.tenuring_threshold,
-            work: copying_work(copied, report.evacuation.total(|worker| worker.remembered_slots)),
-            copy_time: report.phases.get(Phase::Evacuate),
-            fixed_time: report.phases.get(Phase::Roots),
+            work: copying_work(copied, report.evacuation.total(|worker| worker.remembered_slots))
+                + scans.work(),
+            copy_time: evacuating.saturating_sub(scans.big_time) + of_roots,
+            fixed_time: report.phases.get(Phase::Roots).saturating_sub(of_roots) + scans.big_time,
+            fixed_slots: self.roots.scanned.take() + scans.big_slots,
             was_mixed: report.kind == Kind::Mixed,
         };
         let occupancy = self.occupancy();

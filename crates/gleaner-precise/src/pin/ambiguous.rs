@@ -18,29 +18,54 @@ use crate::{Object, Runtime};
 /// past an object's end does not.
 pub struct AmbiguousRoots<'a> {
     map: RegionMap,
-    read: fn(RegionMap, u64, &mut Vec<Addr>),
+    /// Words that point into other regions are dropped at once, so a deep stack costs little.
+    wanted: Attributes,
+    /// Compiled for the runtime, so that only a range costs a call.
+    read: unsafe fn(&mut AmbiguousRoots<'_>, Span),
     hits: &'a mut Vec<Addr>,
+    scanned: usize,
 }
 
-/// Adds every address in the heap that `word` may stand for.
-fn read<R: Runtime>(map: RegionMap, word: u64, hits: &mut Vec<Addr>) {
-    hits.extend(Some(map.base().with_bits(word as usize)).filter(|&address| map.contains(address)));
-    hits.extend(map.target::<R, u64>(word));
-    if R::Slot::SIZE < Bytes::WORD {
-        let halves = [word as u32, (word >> 32) as u32];
-        hits.extend(halves.into_iter().filter_map(|half| map.target::<R, u32>(half)));
+/// Adds every wanted address that a word of `words` may stand for.
+///
+/// # Safety
+/// `words` must be aligned and readable.
+unsafe fn read<R: Runtime>(roots: &mut AmbiguousRoots<'_>, words: Span) {
+    let (map, wanted, hits) = (roots.map, roots.wanted, &mut *roots.hits);
+    let mut add = |address: Option<Addr>| {
+        if let Some(hit) = address.filter(|&hit| map.at(hit).has(wanted) && hits.last() != Some(&hit)) {
+            hits.push(hit);
+        }
+    };
+    for index in 0..words.size().words() {
+        // SAFETY: the caller's promise. Volatile, since the compiler must assume nothing about it.
+        let word = unsafe { words.start.as_ptr::<u64>().add(index).read_volatile() };
+        add(Some(map.base().with_bits(word as usize)).filter(|&address| map.contains(address)));
+        add(map.target::<R, u64>(word));
+        if R::Slot::SIZE < Bytes::WORD {
+            add(map.target::<R, u32>(word as u32));
+            add(map.target::<R, u32>((word >> 32) as u32));
+        }
     }
+    roots.scanned += words.size().words();
 }
 
 impl<'a> AmbiguousRoots<'a> {
-    pub(crate) fn new<R: Runtime>(map: RegionMap, hits: &'a mut Vec<Addr>) -> Self {
-        Self { map, read: read::<R>, hits }
+    /// Gathers the words that point at young or large objects, or into regions with any of `old`.
+    pub(crate) fn new<R: Runtime>(map: RegionMap, old: Attributes, hits: &'a mut Vec<Addr>) -> Self {
+        Self { map, wanted: Attributes::YOUNG | Attributes::LARGE | old, read: read::<R>, hits, scanned: 0 }
+    }
+
+    /// How many words were reported.
+    pub(crate) fn scanned(&self) -> usize {
+        self.scanned
     }
 
     /// Reports one word.
     #[inline]
-    pub fn word(&mut self, word: usize) {
-        (self.read)(self.map, word as u64, self.hits);
+    pub fn word(&mut self, mut word: usize) {
+        // SAFETY: the span is that of a local word.
+        unsafe { (self.read)(self, Span::new(Addr::new(&raw mut word), Bytes::WORD)) }
     }
 
     /// Reports every aligned word from `start` up to `end`.
@@ -48,11 +73,10 @@ impl<'a> AmbiguousRoots<'a> {
     /// # Safety
     /// That memory must be readable. It need not be initialised.
     pub unsafe fn range(&mut self, start: *const u8, end: *const u8) {
-        let mut rest =
-            Span { start: Addr::new(start.cast_mut()).round_up(Bytes::WORD), end: Addr::new(end.cast_mut()) };
-        while let Some(place) = rest.bump(Bytes::WORD) {
-            // SAFETY: the caller's promise. Volatile, since the compiler must assume nothing about it.
-            self.word(unsafe { place.as_ptr::<usize>().read_volatile() });
+        let (start, end) = (Addr::new(start.cast_mut()).round_up(Bytes::WORD), Addr::new(end.cast_mut()));
+        if start < end {
+            // SAFETY: the start is now aligned, and the caller says that the rest is readable.
+            unsafe { (self.read)(self, Span { start, end }) }
         }
     }
 
@@ -67,7 +91,6 @@ impl<'a> AmbiguousRoots<'a> {
         wanted: Attributes,
     ) -> Vec<Object> {
         let map = memory.map;
-        hits.retain(|&hit| map.at(hit).has(Attributes::YOUNG | Attributes::LARGE | wanted));
         if hits.is_empty() {
             return Vec::new();
         }

@@ -18,7 +18,7 @@ use gleaner_core::memory::{Bytes, Ceiling};
 use marking::MarkingModel;
 pub(crate) use pace::{Lag, Pace};
 use predictor::{Average, PausePredictor};
-pub(crate) use predictor::{copying_work, explain_overrun};
+pub(crate) use predictor::{OwnerScans, copying_work, explain_overrun};
 pub(crate) use quiet::Quiet;
 pub(crate) use supply::{Capacity, Occupancy};
 use tenuring::Tenuring;
@@ -54,6 +54,8 @@ pub(crate) struct PauseSample {
     pub(crate) copy_time: Duration,
     /// Time that does not depend on the size of eden.
     pub(crate) fixed_time: Duration,
+    /// The roots and other slots that were scanned in that time.
+    pub(crate) fixed_slots: usize,
     pub(crate) was_mixed: bool,
 }
 
@@ -125,6 +127,7 @@ impl Policy {
     /// Learns from an evacuation that has left `occupancy`.
     pub(crate) fn record_pause(&mut self, sample: &PauseSample, occupancy: Occupancy) {
         self.predictor.record(sample.work, sample.copy_time, sample.fixed_time);
+        self.capacity.set_overhead(sample.fixed_slots, occupancy.headroom);
         self.marking.record_interval(sample.mutator_time, occupancy);
         if self.last.direct {
             return self.direct.record_direct(sample.allocated);

@@ -48,7 +48,31 @@ pub(crate) fn copying_work(copied: Bytes, remembered_slots: usize) -> Bytes {
     copied + Bytes::new(48) * remembered_slots
 }
 
-/// A pause takes a fixed time, mostly for roots, plus a time per byte of copying work.
+/// The slots of logged objects that a pause had to look at, only to find that they needed nothing done.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct OwnerScans {
+    /// Those of small objects. More allocation means more objects written, so they count as copying work.
+    pub(crate) small_slots: usize,
+    /// Those of big ones, and the time that they took. One write costs as much as many, so that is fixed.
+    pub(crate) big_slots: usize,
+    pub(crate) big_time: Duration,
+}
+
+impl OwnerScans {
+    /// Adds what another worker did at the same time.
+    pub(crate) fn add_worker(&mut self, other: Self) {
+        self.small_slots += other.small_slots;
+        self.big_slots += other.big_slots;
+        self.big_time = self.big_time.max(other.big_time);
+    }
+
+    /// They are read in order, which costs about as much as copying them.
+    pub(crate) fn work(self) -> Bytes {
+        Bytes::WORD * self.small_slots
+    }
+}
+
+/// A pause takes a fixed time, for finding roots and scanning big logged objects, plus a time per byte of copying work.
 pub(super) struct PausePredictor {
     seconds_per_byte: Average,
     /// The last few, of which the least is believed: a page fault or a lost processor is not a fixed cost.

@@ -5,6 +5,10 @@ use gleaner_core::memory::{Bytes, Ceiling};
 /// With no `heap` option, the capacity is this many times the live size, plus `SPARE`.
 const GROWTH: f64 = 2.2;
 const SPARE: Bytes = Bytes::mib(16);
+/// It also has this many regions for headroom, or more if there are many threads.
+const HEADROOM_REGIONS: usize = 4;
+/// And it has this much for each slot that every pause scans, so that eden can make such pauses rare.
+const ROOM_PER_FIXED_SLOT: Bytes = Bytes::new(32);
 
 /// How full the heap is. Young regions count as free, since the next pause frees them.
 #[derive(Clone, Copy, Debug, Default)]
@@ -39,6 +43,8 @@ pub(crate) struct Capacity {
     size: Bytes,
     /// What it would be with no ceiling.
     wanted: Bytes,
+    /// What roots and threads add to that.
+    overhead: Bytes,
     live: Bytes,
     limit: Bytes,
     ceiling: Ceiling,
@@ -51,6 +57,7 @@ impl Capacity {
         let mut capacity = Self {
             size: limit,
             wanted: limit,
+            overhead: Bytes::ZERO,
             live: Bytes::ZERO,
             limit,
             ceiling: Ceiling::default(),
@@ -74,16 +81,25 @@ impl Capacity {
     pub(super) fn follow(&mut self, live: Bytes, old: Bytes) {
         if self.follows_live {
             let wanted = live.scale(GROWTH).max(old + live / 8) + SPARE;
-            self.wanted = (wanted + self.region * 4).min(self.limit);
+            self.wanted = (wanted + self.region * HEADROOM_REGIONS).min(self.limit);
         }
         self.live = live;
+        self.set_ceiling(self.ceiling);
+    }
+
+    /// Makes room for what a pause scans outside the heap, and for the headroom of threads that may not
+    /// be allocating at all. Otherwise both would come out of eden.
+    pub(super) fn set_overhead(&mut self, fixed_slots: usize, headroom: Bytes) {
+        let threads = headroom.saturating_sub(self.region * HEADROOM_REGIONS);
+        self.overhead = (ROOM_PER_FIXED_SLOT * fixed_slots).round_down(self.region) + threads;
         self.set_ceiling(self.ceiling);
     }
 
     pub(super) fn set_ceiling(&mut self, ceiling: Ceiling) {
         // With less than the spare, a heap that is held down by its live data would do nothing but mark.
         let least = (self.live + SPARE).min(ceiling.hard);
-        (self.size, self.ceiling) = (self.wanted.min(ceiling.capacity_for(self.live).max(least)), ceiling);
+        let wanted = (self.wanted + self.overhead).min(self.limit);
+        (self.size, self.ceiling) = (wanted.min(ceiling.capacity_for(self.live).max(least)), ceiling);
     }
 
     /// The eden that there is always meant to be room for.

@@ -75,6 +75,7 @@ impl Simulation {
             work,
             copy_time,
             fixed_time: self.roots,
+            fixed_slots: 0,
             was_mixed: false,
         };
         self.policy.record_pause(&sample, self.occupancy);

@@ -4,6 +4,7 @@ use std::ops::{BitOr, Range};
 
 use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::sync::{AtomicU8, Ordering::Relaxed};
+use gleaner_core::trace::Filter;
 
 use crate::runtime::{Tags, Word};
 use crate::{Runtime, fast_path};
@@ -106,6 +107,15 @@ impl RegionMap {
     #[inline(always)]
     pub(crate) fn addresses(self) -> Range<usize> {
         self.base.bits()..self.base.bits() + self.size.get()
+    }
+
+    /// Admits the addresses in regions with any of `wanted`.
+    pub(crate) fn filter(self, wanted: Attributes) -> Filter {
+        // SAFETY: this is the table that `new` was given. Filters are kept only where a map could be.
+        unsafe {
+            let table = std::slice::from_raw_parts(self.attributes.as_ptr(), self.index_mask + 1);
+            Filter::new(self.addresses(), table, self.shift, wanted.0)
+        }
     }
 
     /// The object that `word` refers to, if any.

@@ -4,10 +4,14 @@ mod shape;
 mod standard;
 
 use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use gleaner_precise::Slots;
+use gleaner_core::trace::Filter;
+use gleaner_precise::{Runtime, Slots};
 pub use shape::Shape;
 pub(crate) use shape::Walk;
+
+use crate::runtime::SafeRuntime;
 
 /// A type that can live in the heap or in a root. Derive it.
 ///
@@ -65,21 +69,56 @@ pub trait TracedTypesCannotImplementDrop {}
 impl<T: Drop + ?Sized> TracedTypesCannotImplementDrop for T {}
 
 /// Takes the addresses of slots. Only the collector makes one.
-#[repr(transparent)]
-pub struct Tracer<'a, 'b>(&'a mut Slots<'b>);
+pub struct Tracer<'a, 'b> {
+    slots: &'a mut Slots<'b>,
+    /// A copy, which a loop over a vector keeps in registers.
+    filter: Filter,
+    reported: usize,
+    skipped: usize,
+}
 
 impl<'a, 'b> Tracer<'a, 'b> {
     #[inline(always)]
     pub(crate) fn new(slots: &'a mut Slots<'b>) -> Self {
-        Self(slots)
+        Self { filter: slots.filter(), slots, reported: 0, skipped: 0 }
     }
 
     /// # Safety
-    /// `slot` is a word of the value being walked, and follows the encoding of [`crate::pack`].
+    /// `slot` is an aligned word of the value being walked, and follows the encoding of [`crate::pack`].
     #[inline(always)]
     pub(crate) unsafe fn slot(&mut self, slot: *mut u64) {
-        // SAFETY: the value being walked stays in place until the collector has done with its slots.
-        unsafe { self.0.full(slot) }
+        // SAFETY: the word is valid, and others store to it only atomically. Relaxed: it is not followed.
+        let word = unsafe { AtomicU64::from_ptr(slot) }.load(Relaxed);
+        if self.filter.admits(SafeRuntime::decode(word)) {
+            self.reported += 1;
+            // SAFETY: the value being walked stays in place until the collector has done with its slots.
+            unsafe { self.slots.full(slot) }
+        } else {
+            self.skipped += 1;
+        }
+    }
+
+    /// Whether roots that hold nothing young may be left out. If so, only young references are reported.
+    pub(crate) fn is_young_only(&self) -> bool {
+        self.filter.is_young_only()
+    }
+
+    /// How many slots the collector has had a use for.
+    #[inline(always)]
+    pub(crate) fn reported(&self) -> usize {
+        self.reported
+    }
+
+    /// Has the collector finish with the slots so far.
+    pub(crate) fn flush(&mut self) {
+        self.slots.flush();
+    }
+}
+
+impl Drop for Tracer<'_, '_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.slots.add_skipped(self.skipped);
     }
 }
 

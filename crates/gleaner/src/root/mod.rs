@@ -3,16 +3,17 @@
 //! A root's value is boxed, so moving or forgetting the root cannot leave the collector a dangling
 //! pointer. It is stored under the brand `'static` and lent out only under a mutator's.
 
+mod registry;
+
 use std::cell::UnsafeCell;
 use std::fmt;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use gleaner_core::sync::Mutex;
-use gleaner_precise::Slots;
+use registry::Header;
+pub(crate) use registry::Registry;
 
 use crate::Mutator;
 use crate::trace::{At, Trace, Tracer};
@@ -20,8 +21,8 @@ use crate::trace::{At, Trace, Tracer};
 /// Keeps any traced value alive, and up to date, across safepoints and attachments.
 ///
 /// `S` is the value's type with `'static` for its brand, such as `Vec<Gc<'static, str>>`. Making one takes
-/// a `malloc` and a lock, where a [`Handle`](crate::Handle) takes neither. Every pause scans every root
-/// whole, so big tables belong in the heap. It may be dropped at any time, even after its heap.
+/// a `malloc` and a lock, where a [`Handle`](crate::Handle) takes neither. Young pauses scan a root
+/// only if it may have changed lately. It may be dropped at any time, even after its heap.
 pub struct Root<S> {
     node: NonNull<Node<S>>,
     registry: Arc<Registry>,
@@ -39,12 +40,6 @@ struct Node<S> {
     value: S,
 }
 
-struct Header {
-    /// The node's place in the registry. Relaxed, since it changes only under the registry's lock.
-    index: AtomicUsize,
-    update: unsafe fn(NonNull<Header>, &mut Tracer<'_, '_>),
-}
-
 impl<K> Mutator<K> {
     /// Moves `value` into a new root.
     pub fn root<'m, T: Trace<'m>>(&'m self, value: T) -> Root<T::At<'static>> {
@@ -52,7 +47,7 @@ impl<K> Mutator<K> {
             // SAFETY: the header begins a `Node<T>`, whose value no one borrows in a pause.
             unsafe { T::update(&mut (*header.cast::<Node<T>>().as_ptr()).value, tracer) }
         }
-        let header = Header { index: AtomicUsize::new(0), update: update::<T> };
+        let header = Header::new(update::<T>);
         let node = NonNull::from(Box::leak(Box::new(Node { header, value })));
         let registry = self.attachment().roots.clone();
         // SAFETY: the root removes the node before it frees it.
@@ -69,8 +64,10 @@ impl<S: Trace<'static>> Root<S> {
     #[inline]
     #[track_caller]
     pub fn get<'r, 'm: 'r, K>(&'r self, m: &'m Mutator<K>) -> &'r At<'m, S> {
+        // Only a `Field` lets a reference be stored through a shared borrow.
+        let value = self.value(m, S::SHAPE.has_field);
         // SAFETY: no pause can begin while `m` is borrowed.
-        unsafe { &*self.value(m) }
+        unsafe { &*value }
     }
 
     /// Borrows the value to change it, until the next safepoint. The changes need no barrier.
@@ -81,7 +78,7 @@ impl<S: Trace<'static>> Root<S> {
     #[track_caller]
     pub fn get_mut<'r, 'm: 'r, K>(&'r mut self, m: &'m Mutator<K>) -> &'r mut At<'m, S> {
         // SAFETY: as in `get`, and the root is borrowed uniquely.
-        unsafe { &mut *self.value(m) }
+        unsafe { &mut *self.value(m, !S::SHAPE.is_leaf()) }
     }
 
     /// Takes the value out.
@@ -90,7 +87,7 @@ impl<S: Trace<'static>> Root<S> {
     /// If the root is of another heap.
     #[track_caller]
     pub fn into_inner<'m, K>(self, m: &'m Mutator<K>) -> At<'m, S> {
-        let value = self.value(m);
+        let value = self.value(m, false);
         // SAFETY: the value is moved out once, and the root is then dropped as one that does not drop it.
         unsafe {
             let value = value.read();
@@ -103,13 +100,20 @@ impl<S: Trace<'static>> Root<S> {
 
     #[inline(always)]
     #[track_caller]
-    fn value<'m, K>(&self, m: &'m Mutator<K>) -> *mut At<'m, S> {
+    fn value<'m, K>(&self, m: &'m Mutator<K>, may_change: bool) -> *mut At<'m, S> {
         assert!(
             Arc::ptr_eq(&self.registry, &m.attachment().roots),
             "this root belongs to another heap: use it with a mutator of the heap that made it"
         );
-        // SAFETY: the node lives as long as the root. The two types differ only in their brand.
-        unsafe { (&raw mut (*self.node.as_ptr()).value).cast() }
+        let header = self.node.cast::<Header>();
+        // SAFETY: the node is in the registry as long as the root lives. The two types differ only in
+        // their brand.
+        unsafe {
+            if may_change && !header.as_ref().is_dirty() {
+                self.registry.make_dirty(header);
+            }
+            (&raw mut (*self.node.as_ptr()).value).cast()
+        }
     }
 }
 
@@ -127,56 +131,5 @@ impl<S> Drop for Root<S> {
 impl<S> fmt::Debug for Root<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Root").finish_non_exhaustive()
-    }
-}
-
-/// One heap's roots. Each root shares it, so its address also tells which heap a root is of.
-#[derive(Default)]
-pub(crate) struct Registry(Mutex<Vec<NonNull<Header>>>);
-
-// SAFETY: headers are reached only under the lock, and values only by `trace`.
-unsafe impl Send for Registry {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for Registry {}
-
-impl Registry {
-    /// # Safety
-    /// The node stays valid until it is removed.
-    unsafe fn insert(&self, node: NonNull<Header>) {
-        let mut nodes = self.0.lock();
-        // SAFETY: the node is valid.
-        unsafe { node.as_ref() }.index.store(nodes.len(), Relaxed);
-        nodes.push(node);
-    }
-
-    /// # Safety
-    /// The node is in this registry.
-    unsafe fn remove(&self, node: NonNull<Header>) {
-        let mut nodes = self.0.lock();
-        // SAFETY: nodes in the registry are valid.
-        let index = unsafe { node.as_ref() }.index.load(Relaxed);
-        nodes.swap_remove(index);
-        if let Some(moved) = nodes.get(index) {
-            // SAFETY: as above.
-            unsafe { moved.as_ref() }.index.store(index, Relaxed);
-        }
-    }
-
-    /// Runs `fork` while no other thread holds the lock.
-    pub(crate) fn around_fork<T>(&self, fork: impl FnOnce() -> T) -> T {
-        let _nodes = self.0.lock();
-        fork()
-    }
-
-    /// # Safety
-    /// No mutator of the heap is running.
-    pub(crate) unsafe fn trace(&self, slots: &mut Slots<'_>) {
-        let nodes = self.0.lock();
-        for &node in nodes.iter() {
-            // SAFETY: the node is valid, and borrowing its value takes a running mutator.
-            unsafe { (node.as_ref().update)(node, &mut Tracer::new(slots)) };
-        }
-        // Once the lock is released, a thread outside the pause may free any of these slots.
-        slots.flush();
     }
 }

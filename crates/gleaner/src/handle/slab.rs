@@ -1,0 +1,253 @@
+//! The entries behind one attachment's handles.
+//!
+//! The slab is generational. An entry is logged when it is written, and a young pause visits only the
+//! log, from which it drops the entries that no longer refer to anything young. Other traces visit every
+//! chunk that has an entry in use.
+//!
+//! A handle may be dropped inside `blocking`, while a pause reads and rewrites the slab. So dropping one
+//! leaves its value alone and changes only its link and its chunk's count, which are atomic. Everything
+//! else takes a running mutator, and so never overlaps a pause.
+
+use std::cell::{Cell, UnsafeCell};
+use std::mem::offset_of;
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
+
+use crate::pack::Packed;
+use crate::trace::Tracer;
+
+const CHUNK_ENTRIES: usize = 256;
+/// Bits of a link.
+const IN_USE: usize = 1;
+const REFERS: usize = 2;
+
+/// A pointer to an entry always has the provenance of its whole chunk.
+pub(super) struct Entry {
+    word: UnsafeCell<u64>,
+    plain: Cell<u64>,
+    /// In use, the slab with the bits above. Free, the next free entry. Relaxed: a pause that misses a
+    /// concurrent drop only keeps the value alive once more.
+    link: AtomicPtr<()>,
+    /// Its place in its chunk.
+    index: u8,
+    is_logged: Cell<bool>,
+}
+
+struct Chunk {
+    /// The entries in use. Only the slab's thread changes it.
+    in_use: AtomicUsize,
+    entries: [Entry; CHUNK_ENTRIES],
+}
+
+/// An attachment's handles. It is freed when the attachment and all of them have gone.
+#[derive(Default)]
+pub(crate) struct Slab {
+    free: Cell<Option<NonNull<Entry>>>,
+    chunks: UnsafeCell<Vec<NonNull<Chunk>>>,
+    /// The entries that say that they are logged, each once.
+    log: UnsafeCell<Vec<NonNull<Entry>>>,
+    /// Zero while the attachment lasts, and then the chunks that still have an entry in use.
+    orphans: Cell<usize>,
+}
+
+/// The link of an entry of `slab` that is in use.
+#[inline(always)]
+pub(super) fn link_for(slab: NonNull<Slab>, refers: bool) -> *mut () {
+    slab.as_ptr().wrapping_byte_add(if refers { IN_USE | REFERS } else { IN_USE }).cast()
+}
+
+impl Entry {
+    #[inline(always)]
+    pub(super) fn link(&self) -> *mut () {
+        self.link.load(Relaxed)
+    }
+
+    /// # Safety
+    /// The slab's mutator is running on this thread.
+    #[inline(always)]
+    pub(super) unsafe fn read(&self) -> Packed {
+        // SAFETY: no pause is running, so nothing is rewriting the word.
+        Packed { word: unsafe { *self.word.get() }, plain: self.plain.get() }
+    }
+
+    /// The count of the entry's chunk.
+    ///
+    /// # Safety
+    /// The entry's slab is alive for `'a`.
+    #[inline(always)]
+    unsafe fn count<'a>(entry: NonNull<Self>) -> &'a AtomicUsize {
+        // SAFETY: the entry is that far into its chunk, all of which the pointer may reach.
+        unsafe {
+            let first = entry.sub(entry.as_ref().index.into());
+            &first.byte_sub(offset_of!(Chunk, entries)).cast::<Chunk>().as_ref().in_use
+        }
+    }
+
+    /// Frees the entry, and its slab if nothing else uses that.
+    ///
+    /// # Safety
+    /// The entry is in use, the caller is on its slab's thread, and it does not use the entry again.
+    #[inline(always)]
+    pub(super) unsafe fn release(entry: NonNull<Self>) {
+        // SAFETY: an entry in use keeps its slab alive, and links to it.
+        unsafe {
+            let link = &entry.as_ref().link;
+            let slab = link.load(Relaxed).map_addr(|bits| bits & !(IN_USE | REFERS)).cast::<Slab>();
+            let next = (*slab).free.replace(Some(entry));
+            link.store(next.map_or(std::ptr::null_mut(), |next| next.as_ptr().cast()), Relaxed);
+            let count = Self::count(entry);
+            let left = count.load(Relaxed) - 1;
+            count.store(left, Relaxed);
+            if (*slab).orphans.get() != 0 && left == 0 {
+                Slab::set_orphans(slab, (*slab).orphans.get() - 1);
+            }
+        }
+    }
+
+    /// Reports the word if it is a slot, and returns whether the tracer had a use for it.
+    ///
+    /// # Safety
+    /// The slab's mutator is not running.
+    #[inline(always)]
+    unsafe fn trace(&self, tracer: &mut Tracer<'_, '_>) -> bool {
+        let before = tracer.reported();
+        // A free entry's link is aligned, so it has neither bit.
+        if self.link().addr() & REFERS != 0 {
+            // SAFETY: the word follows the encoding, and only the collector touches it in a pause.
+            unsafe { tracer.slot(self.word.get()) };
+        }
+        tracer.reported() != before
+    }
+}
+
+impl Slab {
+    /// A free entry, now in use with `link`.
+    ///
+    /// # Safety
+    /// The slab's mutator is running on this thread. The same goes for `write`, `grow` and `log`.
+    #[inline(always)]
+    pub(super) unsafe fn take(&self, link: *mut ()) -> NonNull<Entry> {
+        // SAFETY: the caller's promise, and the free list links entries of this slab.
+        unsafe {
+            let entry = self.free.get().unwrap_or_else(|| self.grow());
+            // Relaxed: stopping for the next pause publishes both.
+            self.free.set(NonNull::new(entry.as_ref().link().cast()));
+            entry.as_ref().link.store(link, Relaxed);
+            let count = Entry::count(entry);
+            count.store(count.load(Relaxed) + 1, Relaxed);
+            entry
+        }
+    }
+
+    /// `entry` is of this slab.
+    #[inline(always)]
+    pub(super) unsafe fn write(&self, entry: NonNull<Entry>, packed: Packed, refers: bool) {
+        // SAFETY: no pause is running, and no other thread has the entry.
+        unsafe {
+            *entry.as_ref().word.get() = packed.word;
+            entry.as_ref().plain.set(packed.plain);
+            if refers && !entry.as_ref().is_logged.get() {
+                self.log(entry);
+            }
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn log(&self, entry: NonNull<Entry>) {
+        // SAFETY: only pauses use the log otherwise, and none is running.
+        unsafe {
+            (*self.log.get()).push(entry);
+            entry.as_ref().is_logged.set(true);
+        }
+    }
+
+    /// Returns a list of new entries.
+    #[cold]
+    #[inline(never)]
+    unsafe fn grow(&self) -> NonNull<Entry> {
+        let entries = std::array::from_fn(|index| Entry {
+            word: 0.into(),
+            plain: 0.into(),
+            link: AtomicPtr::default(),
+            index: index as u8,
+            is_logged: false.into(),
+        });
+        let chunk = NonNull::from(Box::leak(Box::new(Chunk { in_use: 0.into(), entries })));
+        // SAFETY: only pauses use the list otherwise, and every offset is within the new chunk.
+        unsafe {
+            (*self.chunks.get()).push(chunk);
+            let first = chunk.byte_add(offset_of!(Chunk, entries)).cast::<Entry>();
+            for next in 1..CHUNK_ENTRIES {
+                first.add(next - 1).as_ref().link.store(first.add(next).as_ptr().cast(), Relaxed);
+            }
+            first
+        }
+    }
+
+    /// The chunks that have an entry in use.
+    ///
+    /// # Safety
+    /// The slab's mutator does not run while the result is in use.
+    unsafe fn busy_chunks(&self) -> impl Iterator<Item = &Chunk> {
+        // SAFETY: chunks are added only while the mutator runs, and live as long as the slab.
+        let chunks = unsafe { &*self.chunks.get() }.iter().map(|chunk| unsafe { chunk.as_ref() });
+        chunks.filter(|chunk| chunk.in_use.load(Relaxed) > 0)
+    }
+
+    /// # Safety
+    /// The attachment has ended, and the caller is on the slab's thread. With no orphans, nothing uses
+    /// the slab again.
+    #[cold]
+    #[inline(never)]
+    unsafe fn set_orphans(slab: *mut Self, orphans: usize) {
+        // SAFETY: the slab and its chunks came from boxes, and are freed only when they have no user left.
+        unsafe {
+            (*slab).orphans.set(orphans);
+            if orphans == 0 {
+                let chunks = Box::from_raw(slab).chunks.into_inner();
+                chunks.into_iter().for_each(|chunk| drop(Box::from_raw(chunk.as_ptr())));
+            }
+        }
+    }
+
+    /// # Safety
+    /// The slab's mutator is attached and not running.
+    pub(crate) unsafe fn trace(&self, tracer: &mut Tracer<'_, '_>) {
+        // SAFETY: the caller's promise leaves the log and the entries' words and flags to this thread.
+        unsafe {
+            if !tracer.is_young_only() {
+                return self
+                    .busy_chunks()
+                    .flat_map(|chunk| &chunk.entries)
+                    .for_each(|it| _ = it.trace(tracer));
+            }
+            (*self.log.get()).retain(|entry| {
+                let is_young = entry.as_ref().trace(tracer);
+                entry.as_ref().is_logged.set(is_young);
+                is_young
+            });
+        }
+    }
+}
+
+/// The attachment's share of its slab.
+pub(crate) struct SlabOwner(NonNull<Slab>);
+
+impl SlabOwner {
+    pub(crate) fn new() -> Self {
+        Self(NonNull::from(Box::leak(Box::default())))
+    }
+
+    pub(crate) fn slab(&self) -> NonNull<Slab> {
+        self.0
+    }
+}
+
+impl Drop for SlabOwner {
+    fn drop(&mut self) {
+        // SAFETY: the mutator has detached, and the owner is not `Send`. Only handles use the slab from now on.
+        unsafe { Slab::set_orphans(self.0.as_ptr(), self.0.as_ref().busy_chunks().count()) }
+    }
+}

@@ -1,0 +1,132 @@
+//! The list of a heap's roots.
+//!
+//! The list is generational. A root is *dirty* from when it is made, or lent out in a way that could change
+//! it, until a young pause finds nothing young in it. Young pauses visit only the dirty ones.
+
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+
+use gleaner_core::sync::Mutex;
+
+use crate::trace::Tracer;
+
+pub(super) type Update = unsafe fn(NonNull<Header>, &mut Tracer<'_, '_>);
+
+/// The start of a root's box. Relaxed: both atomics change only under the registry's lock, and a root
+/// becomes clean only in a pause, which every thread that reads the flag has waited for.
+pub(super) struct Header {
+    /// Its place in the list of clean or of dirty roots.
+    index: AtomicUsize,
+    is_dirty: AtomicBool,
+    update: Update,
+}
+
+impl Header {
+    pub(super) fn new(update: Update) -> Self {
+        Self { index: AtomicUsize::new(0), is_dirty: AtomicBool::new(true), update }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_dirty(&self) -> bool {
+        self.is_dirty.load(Relaxed)
+    }
+}
+
+/// The clean roots and the dirty ones, indexed by "is dirty".
+///
+/// Invariant: every header in them is valid, and says where it is.
+#[derive(Default)]
+struct Lists([Vec<NonNull<Header>>; 2]);
+
+impl Lists {
+    /// # Safety
+    /// The node is in neither list, and stays valid until it is removed.
+    unsafe fn push(&mut self, node: NonNull<Header>, is_dirty: bool) {
+        // SAFETY: the caller's promise.
+        let (header, list) = (unsafe { node.as_ref() }, &mut self.0[usize::from(is_dirty)]);
+        header.index.store(list.len(), Relaxed);
+        header.is_dirty.store(is_dirty, Relaxed);
+        list.push(node);
+    }
+
+    /// # Safety
+    /// The node is in one of the lists.
+    unsafe fn remove(&mut self, node: NonNull<Header>) {
+        // SAFETY: by the invariant, a listed header is valid.
+        let header = unsafe { node.as_ref() };
+        let (index, list) = (header.index.load(Relaxed), &mut self.0[usize::from(header.is_dirty())]);
+        list.swap_remove(index);
+        if let Some(moved) = list.get(index) {
+            // SAFETY: that one is listed too.
+            unsafe { moved.as_ref() }.index.store(index, Relaxed);
+        }
+    }
+}
+
+/// One heap's roots. Each root shares it, so its address also tells which heap a root is of.
+#[derive(Default)]
+pub(crate) struct Registry(Mutex<Lists>);
+
+// SAFETY: headers change only under the lock, and values are reached only by `trace`.
+unsafe impl Send for Registry {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Registry {}
+
+impl Registry {
+    /// # Safety
+    /// The node is new, and stays valid until it is removed.
+    pub(super) unsafe fn insert(&self, node: NonNull<Header>) {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.0.lock().push(node, true) }
+    }
+
+    /// # Safety
+    /// The node is in this registry. The same goes for `make_dirty`.
+    pub(super) unsafe fn remove(&self, node: NonNull<Header>) {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.0.lock().remove(node) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(super) unsafe fn make_dirty(&self, node: NonNull<Header>) {
+        let mut lists = self.0.lock();
+        // SAFETY: the node is listed, so it may be taken out and put back.
+        unsafe {
+            lists.remove(node);
+            lists.push(node, true);
+        }
+    }
+
+    /// Runs `fork` while no other thread holds the lock.
+    pub(crate) fn around_fork<T>(&self, fork: impl FnOnce() -> T) -> T {
+        let _lists = self.0.lock();
+        fork()
+    }
+
+    /// # Safety
+    /// No mutator of the heap is running.
+    pub(crate) unsafe fn trace(&self, tracer: &mut Tracer<'_, '_>) {
+        let mut lists = self.0.lock();
+        // SAFETY: a listed node is valid, and borrowing its value takes a running mutator.
+        let update = |node: NonNull<Header>, tracer: &mut _| unsafe { (node.as_ref().update)(node, tracer) };
+        if tracer.is_young_only() {
+            // Backwards, since a removal moves the last node into the gap.
+            for index in (0..lists.0[1].len()).rev() {
+                let (node, before) = (lists.0[1][index], tracer.reported());
+                update(node, tracer);
+                if tracer.reported() == before {
+                    // SAFETY: the node is listed, so it may be taken out and put back.
+                    unsafe {
+                        lists.remove(node);
+                        lists.push(node, false);
+                    }
+                }
+            }
+        } else {
+            lists.0.iter().flatten().for_each(|&node| update(node, tracer));
+        }
+        // Once the lock is released, a thread outside the pause may free any of these slots.
+        tracer.flush();
+    }
+}
