@@ -12,4 +12,5 @@ pub mod os;
 pub mod pool;
 pub mod sync;
 pub mod trace;
+pub mod trie;
 pub mod world;

@@ -65,6 +65,8 @@ pub use pin::{AmbiguousRoots, Pin};
 #[doc(hidden)]
 pub use runtime::Tags;
 pub use runtime::{Runtime, Slot, Visit};
+#[doc(hidden)]
+pub use weak::WeakIndex;
 pub use weak::{FinalizationQueue, WeakTable};
 
 /// Events and statistics.

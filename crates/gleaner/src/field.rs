@@ -172,6 +172,12 @@ impl<V: Pack + fmt::Debug> fmt::Debug for Field<V> {
 impl<V: Pack> Field<V> {
     pub(crate) const SLOT: Shape = Shape { has_field: V::ENCODING.refers, ..Shape::word(V::ENCODING.refers) };
 
+    /// The word that may be a slot.
+    #[inline(always)]
+    pub(crate) fn as_ptr(&self) -> *mut u64 {
+        self.word.as_ptr()
+    }
+
     #[inline(always)]
     pub(crate) fn report(&self, tracer: &mut Tracer<'_, '_>) {
         if V::ENCODING.refers {

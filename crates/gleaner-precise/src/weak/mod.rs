@@ -8,11 +8,13 @@
 //! holds the key until marking decides. That is why old weak objects cost a young pause nothing.
 
 mod finalization;
+mod index;
 mod resolution;
 mod table;
 mod waiters;
 
 pub use finalization::FinalizationQueue;
 pub(crate) use finalization::{QueueList, Registration, resurrect, take_dead};
+pub use index::WeakIndex;
 pub(crate) use resolution::{Discovered, Discoveries, WeakJob, examine, resolve};
 pub use table::WeakTable;

@@ -1,14 +1,18 @@
 //! Growable collections whose storage is in the heap.
 //!
-//! Each is a count and a reference to a slice of fields, so a pause visits only the elements that were
-//! written. Nothing is trusted to agree with anything else: every index is checked against the slice in
+//! Each is a tree whose leaves are slices of fields, so a pause visits only the elements that were written,
+//! and growing copies only one leaf. A small collection is a single leaf.
+//!
+//! Nothing is trusted to agree with anything else: every index is checked against the slice in
 //! hand, and a vacant field reads as absent. So threads that race may lose updates, but nothing worse.
 
 mod key;
 mod map;
+mod table;
 mod vec;
 
 use std::marker::PhantomData;
+use std::mem::offset_of;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub use key::{ByIdentity, Key};
@@ -33,7 +37,7 @@ unsafe trait Element: Sized {
 struct Stored<E>(E);
 
 // SAFETY: `Element` has the slots reported. `At` is not the same type, but is only used to root or
-// downcast, and no one outside `Storage` has a reference to such a slice.
+// downcast, and no one outside `Part` has a reference to such a slice.
 unsafe impl<'m, E: Element + 'm> Trace<'m> for Stored<E> {
     type At<'a> = Stored<()>;
     const BRANDED: bool = true;
@@ -53,46 +57,107 @@ trait Items {
     type Element: Element;
 }
 
-/// A replaceable slice of elements, at first empty.
-#[repr(transparent)]
-struct Storage<'m, I> {
+/// A replaceable node, at first an empty leaf, and a count whose meaning is up to the collection.
+///
+/// Invariant: a slice of even length holds the items' elements, and one of odd length holds more parts.
+struct Part<'m, I> {
     slice: Field<Option<Gc<'m, Erased>>>,
+    count: Count,
     /// Invariant, like any cell.
     items: PhantomData<fn(I) -> I>,
 }
 
-impl<'m, E: Element + 'm, I: Items<Element = E>> Storage<'m, I> {
+enum Node<'m, I: Items> {
+    Leaf(&'m [I::Element]),
+    Branch(&'m [Part<'m, I>]),
+}
+
+impl<I: Items> Clone for Node<'_, I> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<I: Items> Copy for Node<'_, I> {}
+
+// SAFETY: the reference to the slice is the only slot, and the count is atomic.
+unsafe impl<'m, I> Element for Part<'m, I> {
+    const SHAPE: Shape = Shape::LEAF.with_member(offset_of!(Self, slice), Field::<Gc<'m, ()>>::SLOT);
+
     #[inline]
-    fn new() -> Self {
-        Self { slice: Field::new(None), items: PhantomData }
+    fn report(&self, tracer: &mut Tracer<'_, '_>) {
+        self.slice.report(tracer);
+    }
+}
+
+impl<'m, E: Element + 'm, I: Items<Element = E> + 'm> Part<'m, I> {
+    #[inline]
+    fn holding(slice: Option<Gc<'m, Erased>>) -> Self {
+        Self { slice: Field::new(slice), count: Count::default(), items: PhantomData }
     }
 
-    #[inline(always)]
-    fn get(&self) -> &'m [E] {
-        // SAFETY: only `replace` stores a slice, and it is one of `E` in all but name.
-        self.slice.get().map_or(&[], |slice| Gc::get(unsafe { Gc::from_raw(Gc::raw(slice)) }))
+    #[inline]
+    fn empty() -> Self {
+        Self::holding(None)
     }
 
-    /// Switches to a new slice, which `finish` sees before any other thread can.
+    /// A part with a new leaf of `len` elements, which is even.
     #[inline]
-    fn replace<K>(
-        &self,
+    fn leaf<K>(
         m: &'m Mutator<K>,
         len: usize,
         mut element: impl FnMut(usize) -> E,
-        finish: impl FnOnce(&[E]),
-    ) -> Result<&'m [E], Full> {
-        // SAFETY: any heap admits atomics, and `Stored` is transparent.
-        let slice: Gc<'m, [E]> =
-            unsafe { Gc::from_raw(Gc::raw(m.build_slice(len, |at| Ok(Stored(element(at))))?)) };
-        finish(&slice);
-        self.slice.set(m, Some(Gc::erase(slice)));
-        Ok(Gc::get(slice))
+    ) -> Result<(Self, &'m [E]), Full> {
+        assert!(len.is_multiple_of(2));
+        let slice = allocate(m, len, |at| Ok(element(at)))?;
+        Ok((Self::holding(Some(Gc::erase(slice))), Gc::get(slice)))
     }
 
-    fn clear<K>(&self, m: &Mutator<K>) {
-        self.slice.set(m, None);
+    /// A part with a new branch of `len` parts, which is odd.
+    fn branch<K>(
+        m: &'m Mutator<K>,
+        len: usize,
+        part: impl FnMut(usize) -> Result<Self, Full>,
+    ) -> Result<Self, Full> {
+        assert!(!len.is_multiple_of(2));
+        Ok(Self::holding(Some(Gc::erase(allocate(m, len, part)?))))
     }
+
+    /// Fails if `len` elements are more than the heap's limit, rather than fill it with leaves first.
+    fn check_size<K>(m: &'m Mutator<K>, len: usize, mut element: impl FnMut(usize) -> E) -> Result<(), Full> {
+        let fits = len.saturating_mul(size_of::<E>()) <= m.heap().limit().get();
+        if fits { Ok(()) } else { allocate(m, len, |at| Ok(element(at))).map(drop) }
+    }
+
+    #[inline(always)]
+    fn node(&self) -> Node<'m, I> {
+        let Some(slice) = self.slice.get().map(Gc::raw) else { return Node::Leaf(&[]) };
+        // SAFETY: only `leaf` and `branch` make slices, and a length never changes, so the invariant holds.
+        unsafe {
+            if slice.length().is_multiple_of(2) {
+                Node::Leaf(Gc::get(Gc::from_raw(slice)))
+            } else {
+                Node::Branch(Gc::get(Gc::from_raw(slice)))
+            }
+        }
+    }
+
+    /// Switches to the node and the count of `other`.
+    #[inline]
+    fn assign<K>(&self, m: &Mutator<K>, other: &Self) {
+        self.slice.copy_from(m, &other.slice);
+        self.count.set(other.count.get());
+    }
+}
+
+#[inline]
+fn allocate<'m, E: Element + 'm, K>(
+    m: &'m Mutator<K>,
+    len: usize,
+    mut element: impl FnMut(usize) -> Result<E, Full>,
+) -> Result<Gc<'m, [E]>, Full> {
+    // SAFETY: any heap admits atomics, and `Stored` is transparent.
+    Ok(unsafe { Gc::from_raw(Gc::raw(m.build_slice(len, |at| element(at).map(Stored))?)) })
 }
 
 /// A number that racing threads may leave wrong. Relaxed, since it publishes nothing.
@@ -111,24 +176,24 @@ impl Count {
     }
 }
 
-/// Implements `Trace` for a collection whose only slot is its `storage`.
+/// Implements `Trace` for a collection whose only slot is in its `root`.
 macro_rules! trace_collection {
     ($name:ident<$($item:ident),*>) => {
-        // SAFETY: the storage is the only slot, and `At` rebrands it and its items.
+        // SAFETY: the root has the only slot, and `At` rebrands it and its items.
         unsafe impl<'m, $($item: $crate::Trace<'m> + Pack),*> $crate::Trace<'m> for $name<'m, $($item),*> {
             type At<'a> = $name<'a, $($item::At<'a>),*>;
             const BRANDED: bool = true;
             const SHAPE: Shape = Shape::LEAF
-                .with_member(std::mem::offset_of!(Self, storage), Field::<$crate::Gc<'m, ()>>::SLOT);
+                .with_member(std::mem::offset_of!(Self, root), <Part<'m, ()> as $crate::collections::Element>::SHAPE);
 
             #[inline]
             fn trace(this: &Self, tracer: &mut Tracer<'_, '_>) {
-                this.storage.slice.report(tracer);
+                this.root.slice.report(tracer);
             }
 
             #[inline]
             fn update(this: &mut Self, tracer: &mut Tracer<'_, '_>) {
-                this.storage.slice.report(tracer);
+                this.root.slice.report(tracer);
             }
         }
     };

@@ -1,12 +1,17 @@
 //! A growable array in the heap.
+//!
+//! A short one is a single leaf, which doubles. A long one is a branch whose first parts are leaves of
+//! one length, so it grows without copying its elements.
 
 use std::fmt;
+use std::ops::Range;
 
-use super::{Count, Element, Items, Storage, trace_collection};
+use super::{Element, Items, Node, Part, trace_collection};
 use crate::trace::{Shape, Tracer};
 use crate::{Field, Full, Mutator, Pack, Trace};
 
 const FIRST_CAPACITY: usize = 4;
+const LONGEST_LEAF: usize = 8 << 10;
 
 /// A growable array of [packed](trait@Pack) values, whose storage is in the heap.
 ///
@@ -16,8 +21,8 @@ const FIRST_CAPACITY: usize = 4;
 /// Threads may read it, and [`set`](Self::set) elements, at once. If they race to change its length then
 /// elements may be lost, repeated or read as absent, but memory stays safe.
 pub struct GcVec<'m, V> {
-    storage: Storage<'m, (V,)>,
-    len: Count,
+    /// Its count is the length.
+    root: Part<'m, (V,)>,
 }
 
 trace_collection!(GcVec<V>);
@@ -35,17 +40,53 @@ unsafe impl<V: Pack> Element for Field<V> {
     }
 }
 
+impl<'m, V: Pack + 'm> Node<'m, (V,)> {
+    /// The fields from `index` to the end of its leaf.
+    #[inline(always)]
+    fn run_from(self, index: usize) -> &'m [Field<V>] {
+        let (leaf, index) = match self {
+            Node::Leaf(_) => (Some(self), index),
+            Node::Branch(parts) => (parts.get(index / LONGEST_LEAF).map(Part::node), index % LONGEST_LEAF),
+        };
+        if let Some(Node::Leaf(fields)) = leaf { fields.get(index..).unwrap_or(&[]) } else { &[] }
+    }
+
+    #[inline(always)]
+    fn field(self, index: usize) -> Option<&'m Field<V>> {
+        self.run_from(index).first()
+    }
+
+    /// The fields at `indices`, as far as there are any.
+    fn fields(self, indices: Range<usize>) -> impl Iterator<Item = &'m Field<V>> {
+        let starts = std::iter::successors(Some(indices.start), |start| {
+            Some((start / LONGEST_LEAF + 1) * LONGEST_LEAF)
+        });
+        starts
+            .map(move |start| self.run_from(start))
+            .take_while(|run| !run.is_empty())
+            .flatten()
+            .take(indices.len())
+    }
+
+    fn capacity(self) -> usize {
+        match self {
+            Node::Leaf(fields) => fields.len(),
+            Node::Branch(parts) => parts.partition_point(|part| part.slice.get().is_some()) * LONGEST_LEAF,
+        }
+    }
+}
+
 impl<'m, V: Trace<'m> + Pack> GcVec<'m, V> {
     /// An empty array, which allocates nothing yet.
     #[inline]
     pub fn new() -> Self {
-        Self { storage: Storage::new(), len: Count::default() }
+        Self { root: Part::empty() }
     }
 
     /// The number of elements.
     #[inline]
     pub fn len(&self) -> usize {
-        self.len.get()
+        self.root.count.get()
     }
 
     /// Whether there are none.
@@ -57,19 +98,19 @@ impl<'m, V: Trace<'m> + Pack> GcVec<'m, V> {
     /// How many elements it can hold before it allocates again.
     #[inline]
     pub fn capacity(&self) -> usize {
-        self.storage.get().len()
+        self.root.node().capacity()
     }
 
     /// The element at `index`, if there is one.
     #[inline]
     pub fn get(&self, index: usize) -> Option<V> {
-        self.occupied().get(index)?.try_get()
+        self.occupied(index)?.try_get()
     }
 
     /// The last element, if there is one.
     #[inline]
     pub fn last(&self) -> Option<V> {
-        self.occupied().last()?.try_get()
+        self.get(self.len().checked_sub(1)?)
     }
 
     /// The elements in order. Each step reads the array afresh, so it may change meanwhile.
@@ -84,24 +125,26 @@ impl<'m, V: Trace<'m> + Pack> GcVec<'m, V> {
     #[inline]
     #[track_caller]
     pub fn set<K>(&self, m: &'m Mutator<K>, index: usize, value: V) {
-        self.occupied()[index].set(m, value);
+        let Some(field) = self.occupied(index) else { out_of_bounds(index, self.len()) };
+        field.set(m, value);
     }
 
     /// Adds an element at the end.
     #[inline]
     pub fn push<K>(&self, m: &'m Mutator<K>, value: V) -> Result<(), Full> {
         let len = self.len();
-        self.room_for(m, len + 1)?[len].set(m, value);
-        self.len.set(len + 1);
+        self.room_at(m, len)?.set(m, value);
+        self.root.count.set(len + 1);
         Ok(())
     }
 
     /// Takes the last element off.
     #[inline]
     pub fn pop<K>(&self, m: &'m Mutator<K>) -> Option<V> {
-        let (last, rest) = self.occupied().split_last()?;
+        let len = self.len().checked_sub(1)?;
+        let last = self.root.node().field(len)?;
         let value = last.try_get();
-        self.len.set(rest.len());
+        self.root.count.set(len);
         last.vacate(m);
         value
     }
@@ -114,66 +157,99 @@ impl<'m, V: Trace<'m> + Pack> GcVec<'m, V> {
     pub fn insert<K>(&self, m: &'m Mutator<K>, index: usize, value: V) -> Result<(), Full> {
         let len = self.len();
         assert!(index <= len, "cannot insert at index {index} of a `GcVec` of length {len}");
-        let moved = &self.room_for(m, len + 1)?[index..=len];
-        moved.windows(2).rev().for_each(|pair| pair[1].copy_from(m, &pair[0]));
-        moved[0].set(m, value);
-        self.len.set(len + 1);
+        let (mut vacated, node) = (self.room_at(m, len)?, self.root.node());
+        for field in (index..len).rev().filter_map(|at| node.field(at)) {
+            std::mem::replace(&mut vacated, field).copy_from(m, field);
+        }
+        vacated.set(m, value);
+        self.root.count.set(len + 1);
         Ok(())
     }
 
     /// Takes out the element at `index`, if there is one, moving the later ones down.
     pub fn remove<K>(&self, m: &'m Mutator<K>, index: usize) -> Option<V> {
-        let moved = self.occupied().get(index..)?;
-        let value = moved.first()?.try_get();
-        moved.windows(2).for_each(|pair| pair[0].copy_from(m, &pair[1]));
+        let mut vacated = self.occupied(index)?;
+        let value = vacated.try_get();
+        for field in self.root.node().fields(index + 1..self.len()) {
+            std::mem::replace(&mut vacated, field).copy_from(m, field);
+        }
         self.pop(m);
         value
     }
 
     /// Drops the elements from `len` on, and keeps the storage.
     pub fn truncate<K>(&self, m: &'m Mutator<K>, len: usize) {
-        if let Some(dropped) = self.occupied().get(len..) {
-            self.len.set(len);
-            dropped.iter().for_each(|field| field.vacate(m));
+        let dropped = len..self.len();
+        if !dropped.is_empty() {
+            self.root.count.set(len);
+            self.root.node().fields(dropped).for_each(|field| field.vacate(m));
         }
     }
 
     /// Drops every element, and the storage.
     pub fn clear<K>(&self, m: &'m Mutator<K>) {
-        self.len.set(0);
-        self.storage.clear(m);
+        self.root.assign(m, &Part::empty());
     }
 
     /// Makes room for `additional` more elements.
     pub fn reserve<K>(&self, m: &'m Mutator<K>, additional: usize) -> Result<(), Full> {
-        self.room_for(m, self.len().saturating_add(additional)).map(drop)
+        let Some(last) = self.len().saturating_add(additional).checked_sub(1) else { return Ok(()) };
+        self.room_at(m, last).map(drop)
     }
 
     #[inline(always)]
-    fn occupied(&self) -> &'m [Field<V>] {
-        let fields = self.storage.get();
-        &fields[..self.len().min(fields.len())]
+    fn occupied(&self, index: usize) -> Option<&'m Field<V>> {
+        if index < self.len() { self.root.node().field(index) } else { None }
     }
 
-    /// Storage of at least `len` fields.
+    /// The field at `index`, for which the storage grows if need be.
     #[inline(always)]
-    fn room_for<K>(&self, m: &'m Mutator<K>, len: usize) -> Result<&'m [Field<V>], Full> {
-        let fields = self.storage.get();
-        if len <= fields.len() { Ok(fields) } else { self.grow(m, len) }
+    fn room_at<K>(&self, m: &'m Mutator<K>, index: usize) -> Result<&'m Field<V>, Full> {
+        // It takes a second turn only after growing, and more only in a race.
+        loop {
+            match self.root.node().field(index) {
+                Some(field) => return Ok(field),
+                None => self.grow(m, index + 1)?,
+            }
+        }
     }
 
     #[cold]
     #[inline(never)]
-    fn grow<K>(&self, m: &'m Mutator<K>, len: usize) -> Result<&'m [Field<V>], Full> {
-        let old = self.occupied();
-        let capacity = len.max(2 * old.len()).max(FIRST_CAPACITY);
-        self.storage.replace(
-            m,
-            capacity,
-            |at| old.get(at).map_or_else(Field::vacant, Field::duplicate),
-            |_| {},
-        )
+    fn grow<K>(&self, m: &'m Mutator<K>, len: usize) -> Result<(), Full> {
+        let leaf = |len, old: &[Field<V>]| {
+            let field = |at| old.get(at).map_or_else(Field::vacant, Field::duplicate);
+            Part::<(V,)>::leaf(m, len, field).map(|(part, _)| part)
+        };
+        let (old, parts) = match self.root.node() {
+            Node::Leaf(old) if len <= LONGEST_LEAF => {
+                let capacity = len.next_multiple_of(2).max(2 * old.len()).clamp(FIRST_CAPACITY, LONGEST_LEAF);
+                self.root.slice.copy_from(m, &leaf(capacity, old)?.slice);
+                return Ok(());
+            }
+            Node::Leaf(old) => (old, &[][..]),
+            Node::Branch(parts) => (&[][..], parts),
+        };
+        Part::<(V,)>::check_size(m, len, |_| Field::vacant())?;
+        // Everything is allocated before anything changes.
+        let (had, wanted) = (Node::Branch(parts).capacity() / LONGEST_LEAF, len.div_ceil(LONGEST_LEAF));
+        let new = (had..wanted).map(|at| leaf(LONGEST_LEAF, if at == 0 { old } else { &[] }));
+        let new = new.collect::<Result<Vec<_>, _>>()?;
+        if let Some(vacant) = parts.get(had..wanted) {
+            vacant.iter().zip(&new).for_each(|(part, leaf)| part.assign(m, leaf));
+        } else {
+            let mut leaves = parts[..had].iter().chain(&new).map(|part| part.slice.get());
+            let part = |_| Ok(Part::<(V,)>::holding(leaves.next().flatten()));
+            self.root.slice.copy_from(m, &Part::branch(m, wanted.max(2 * had) | 1, part)?.slice);
+        }
+        Ok(())
     }
+}
+
+#[cold]
+#[track_caller]
+fn out_of_bounds(index: usize, len: usize) -> ! {
+    panic!("index out of bounds: the len is {len} but the index is {index}")
 }
 
 impl<'m, V: Trace<'m> + Pack> Default for GcVec<'m, V> {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering::Acquire};
 
-use gleaner_precise::{Object as RawObject, TypeInfo};
+use gleaner_precise::TypeInfo;
 
 use crate::descriptor::{WEAK_INFO, ephemeron_info};
 use crate::object::Pointee;
@@ -142,17 +142,16 @@ impl<'m, K: ?Sized, V: Trace<'m> + Pack> Ephemeron<'m, K, V> {
         self.0.peek() == 0
     }
 
+    /// The value, if the key is `key`. Comparing first keeps no other key alive.
+    #[inline(always)]
+    pub(super) fn value_for<S>(self, m: &Mutator<S>, key: Gc<'m, K>) -> Option<V> {
+        if self.0.peek() == key.pack().word { Some(self.get(m)?.1) } else { None }
+    }
+
     #[inline(always)]
     fn field(self) -> &'m Field<V> {
         // SAFETY: `new` made the object with such a field.
         &unsafe { self.0.body() }.value
-    }
-}
-
-impl<K: ?Sized, V> Ephemeron<'_, K, V> {
-    #[inline(always)]
-    pub(super) fn has_key(self, key: RawObject) -> bool {
-        self.0.peek() == key.address() as u64
     }
 }
 

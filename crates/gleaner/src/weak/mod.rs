@@ -2,6 +2,7 @@
 
 mod cell;
 mod finalization;
+mod index;
 mod tables;
 
 pub use cell::{Ephemeron, Weak};

@@ -1,18 +1,16 @@
 //! Hash tables that do not keep their keys alive.
-//!
-//! The collector only clears an entry's cell. A table drops its cleared entries when it would otherwise
-//! grow, so its size stays in proportion to the most that were alive at once.
 
 use std::fmt;
 
+use super::index::Index;
 use super::{Ephemeron, Weak};
 use crate::collections::hash;
-use crate::{ByIdentity, Full, Gc, GcMap, Key, Mutator, Object, Pack, Trace};
+use crate::{ByIdentity, Full, Gc, Key, Mutator, Object, Pack, Trace};
 
 /// A map whose entries last only while their keys, compared by identity, are alive.
 ///
 /// A value may refer to its own key or to others: chains of entries are resolved in linear time. Like a
-/// [`GcMap`], it changes through `&self`, sits inline in an object or a root, and gives wrong answers but
+/// [`GcMap`](crate::GcMap), it changes through `&self`, sits inline in an object or a root, and gives wrong answers but
 /// stays safe if threads race to change it.
 ///
 /// ```
@@ -31,19 +29,19 @@ use crate::{ByIdentity, Full, Gc, GcMap, Key, Mutator, Object, Pack, Trace};
 /// ```
 #[derive(Trace)]
 pub struct WeakMap<'m, K: ?Sized, V> {
-    entries: GcMap<'m, Ephemeron<'m, K, V>, ()>,
+    entries: Index<'m, Ephemeron<'m, K, V>>,
 }
 
 impl<'m, K: ?Sized + Object<'m>, V: Trace<'m> + Pack> WeakMap<'m, K, V> {
     /// An empty map, which allocates nothing yet.
     #[inline]
     pub fn new() -> Self {
-        Self { entries: GcMap::new() }
+        Self { entries: Index::new() }
     }
 
     /// The value for `key`.
     pub fn get<S>(&self, m: &Mutator<S>, key: Gc<'m, K>) -> Option<V> {
-        Some(self.find(m, key)?.get(m)?.1)
+        Some(self.find(m, key)?.1)
     }
 
     /// Whether there is an entry for `key`.
@@ -53,18 +51,16 @@ impl<'m, K: ?Sized + Object<'m>, V: Trace<'m> + Pack> WeakMap<'m, K, V> {
 
     /// Sets the value for `key`, and returns the one that it replaces.
     pub fn insert<S>(&self, m: &'m Mutator<S>, key: Gc<'m, K>, value: V) -> Result<Option<V>, Full> {
-        if let Some(entry) = self.find(m, key) {
+        if let Some((entry, _)) = self.find(m, key) {
             return Ok(entry.replace(m, value));
         }
         let entry = Ephemeron::new(m, key, value)?;
-        self.entries.add_weak(m, hash(m, &ByIdentity(key)), entry, Ephemeron::is_cleared).map(|()| None)
+        self.entries.add(m, hash(m, &ByIdentity(key)), entry).map(|()| None)
     }
 
     /// Takes out the entry for `key`, and returns its value.
     pub fn remove<S>(&self, m: &'m Mutator<S>, key: Gc<'m, K>) -> Option<V> {
-        let is_wanted = |entry: Ephemeron<'m, K, V>| entry.has_key(Gc::raw(key));
-        let (entry, ()) = self.entries.remove_by(m, hash(m, &ByIdentity(key)), is_wanted)?;
-        Some(entry.get(m)?.1)
+        self.entries.remove(m, hash(m, &ByIdentity(key)), |entry| entry.value_for(m, key))
     }
 
     /// The entries whose keys have not been found dead, in no order.
@@ -72,7 +68,7 @@ impl<'m, K: ?Sized + Object<'m>, V: Trace<'m> + Pack> WeakMap<'m, K, V> {
         &self,
         m: &'s Mutator<S>,
     ) -> impl Iterator<Item = (Gc<'m, K>, V)> + use<'m, 's, K, V, S> {
-        self.entries.iter().filter_map(|(entry, ())| entry.get(m))
+        self.entries.iter(m).filter_map(|entry| entry.get(m))
     }
 
     /// Drops every entry, and the storage.
@@ -80,14 +76,14 @@ impl<'m, K: ?Sized + Object<'m>, V: Trace<'m> + Pack> WeakMap<'m, K, V> {
         self.entries.clear(m);
     }
 
-    fn find<S>(&self, m: &Mutator<S>, key: Gc<'m, K>) -> Option<Ephemeron<'m, K, V>> {
-        self.entries.find_key(hash(m, &ByIdentity(key)), |entry| entry.has_key(Gc::raw(key)))
+    fn find<S>(&self, m: &Mutator<S>, key: Gc<'m, K>) -> Option<(Ephemeron<'m, K, V>, V)> {
+        self.entries.find(m, hash(m, &ByIdentity(key)), |entry| Some((entry, entry.value_for(m, key)?)))
     }
 }
 
 /// Gives equal strings, or other values, one object for as long as anything else refers to it.
 ///
-/// Like a [`GcMap`], it changes through `&self` and sits inline in an object or a root. Threads that race
+/// Like a [`GcMap`](crate::GcMap), it changes through `&self` and sits inline in an object or a root. Threads that race
 /// to add to it may get different objects for one value, so they should take turns.
 ///
 /// ```
@@ -101,14 +97,14 @@ impl<'m, K: ?Sized + Object<'m>, V: Trace<'m> + Pack> WeakMap<'m, K, V> {
 /// ```
 #[derive(Trace)]
 pub struct InternTable<'m, T: ?Sized = str> {
-    entries: GcMap<'m, Weak<'m, T>, ()>,
+    entries: Index<'m, Weak<'m, T>>,
 }
 
 impl<'m, T: ?Sized + Object<'m>> InternTable<'m, T> {
     /// An empty table, which allocates nothing yet.
     #[inline]
     pub fn new() -> Self {
-        Self { entries: GcMap::new() }
+        Self { entries: Index::new() }
     }
 
     /// The object that `key` matches.
@@ -130,20 +126,18 @@ impl<'m, T: ?Sized + Object<'m>> InternTable<'m, T> {
             return Ok(known);
         }
         let made = make()?;
-        self.entries.add_weak(m, hash, Weak::new(m, made)?, Weak::is_cleared)?;
+        self.entries.add(m, hash, Weak::new(m, made)?)?;
         Ok(made)
     }
 
     /// The objects that have not been found dead, in no order.
     pub fn iter<'s, S>(&self, m: &'s Mutator<S>) -> impl Iterator<Item = Gc<'m, T>> + use<'m, 's, T, S> {
-        self.entries.iter().filter_map(|(entry, ())| entry.upgrade(m))
+        self.entries.iter(m).filter_map(|entry| entry.upgrade(m))
     }
 
     #[inline]
     fn find<S>(&self, m: &Mutator<S>, hash: u64, key: &impl Key<Gc<'m, T>>) -> Option<Gc<'m, T>> {
-        self.entries
-            .find_key(hash, |entry| entry.upgrade(m).is_some_and(|stored| key.matches(stored)))?
-            .upgrade(m)
+        self.entries.find(m, hash, |entry| entry.upgrade(m).filter(|&stored| key.matches(stored)))
     }
 }
 

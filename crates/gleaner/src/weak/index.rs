@@ -1,0 +1,105 @@
+//! The precise heap's weak table, with this crate's weak references or ephemerons for entries.
+
+use std::marker::PhantomData;
+
+use gleaner_precise::{Object as RawObject, WeakIndex};
+
+use super::{Ephemeron, Weak};
+use crate::pack::Packed;
+use crate::runtime::SafeRuntime;
+use crate::trace::{Shape, Tracer};
+use crate::{Erased, Field, Full, Gc, Mutator, Pack, Trace};
+
+/// # Safety
+/// The type packs as the address of an object whose first slot is weak.
+pub(super) unsafe trait Entry: Pack {}
+
+// SAFETY: it is a reference to such an object.
+unsafe impl<T: ?Sized> Entry for Weak<'_, T> {}
+// SAFETY: as for `Weak`.
+unsafe impl<K: ?Sized, V> Entry for Ephemeron<'_, K, V> {}
+
+/// A set of `E`s, each filed under a hash.
+#[repr(transparent)]
+pub(super) struct Index<'m, E> {
+    /// Only the view changes it, but for clearing. Every entry that it leads to was added as an `E`.
+    root: Field<Option<Gc<'m, Erased>>>,
+    /// Invariant, like any cell.
+    entries: PhantomData<fn(E) -> E>,
+}
+
+impl<'m, E: Entry> Index<'m, E> {
+    #[inline]
+    pub(super) fn new() -> Self {
+        Self { root: Field::new(None), entries: PhantomData }
+    }
+
+    /// What `matches` first makes of an entry with this hash.
+    #[inline]
+    pub(super) fn find<S, T>(
+        &self,
+        m: &Mutator<S>,
+        hash: u64,
+        matches: impl Fn(E) -> Option<T>,
+    ) -> Option<T> {
+        // SAFETY: the object is an entry of this index.
+        self.view(m).find(hash, |object| matches(unsafe { entry(object) }))
+    }
+
+    pub(super) fn remove<S, T>(
+        &self,
+        m: &Mutator<S>,
+        hash: u64,
+        matches: impl Fn(E) -> Option<T>,
+    ) -> Option<T> {
+        // SAFETY: the object is an entry of this index.
+        self.view(m).remove(hash, |object| matches(unsafe { entry(object) }))
+    }
+
+    pub(super) fn add<S>(&self, m: &'m Mutator<S>, hash: u64, entry: E) -> Result<(), Full> {
+        // SAFETY: an `Entry` packs as such a reference, and its brand keeps it current.
+        unsafe { self.view(m).add(hash, entry.pack().word) }
+    }
+
+    /// The iterator reads the root at once, and so does not borrow the index.
+    pub(super) fn iter<'s, S>(&self, m: &'s Mutator<S>) -> impl Iterator<Item = E> + use<'m, 's, E, S> {
+        // SAFETY: the objects are entries of this index.
+        self.view(m).entries().map(|object| unsafe { entry(object) })
+    }
+
+    pub(super) fn clear<S>(&self, m: &Mutator<S>) {
+        self.root.set(m, None);
+    }
+
+    #[inline(always)]
+    fn view<'s, S>(&self, m: &'s Mutator<S>) -> WeakIndex<'s, SafeRuntime> {
+        // SAFETY: a field is fit for `store`, this one holds zero or a plain address, and callers do not
+        // keep the view. A thread has one running mutator, so the index is of its heap.
+        unsafe { WeakIndex::at(&m.raw, self.root.as_ptr()) }
+    }
+}
+
+/// # Safety
+/// `object` is current, and was added to an index as an `E`.
+#[inline(always)]
+unsafe fn entry<E: Entry>(object: RawObject) -> E {
+    // SAFETY: an `Entry` packs as its address.
+    unsafe { E::unpack(Packed::one(object.address() as u64)) }
+}
+
+// SAFETY: the root is the only slot, and `At` rebrands it and the entries.
+unsafe impl<'m, E: Trace<'m>> Trace<'m> for Index<'m, E> {
+    type At<'a> = Index<'a, E::At<'a>>;
+    const BRANDED: bool = true;
+    const SHAPE: Shape = Field::<Gc<'m, ()>>::SLOT;
+
+    #[inline]
+    fn trace(this: &Self, tracer: &mut Tracer<'_, '_>) {
+        this.root.report(tracer);
+    }
+
+    #[inline]
+    fn update(this: &mut Self, tracer: &mut Tracer<'_, '_>) {
+        this.root.report(tracer);
+    }
+}
