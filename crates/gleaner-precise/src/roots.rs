@@ -8,6 +8,7 @@ use gleaner_core::trace::{Batch, BatchStorage, Filter, Job, RootTimes, Tracer, b
 use gleaner_core::world::Stopped;
 
 use crate::alloc::Space;
+use crate::mark::{GreySet, Marker};
 use crate::object::{Edge, LooseSlot, for_each_loose_slot};
 use crate::region::Attributes;
 use crate::shared::Shared;
@@ -125,22 +126,32 @@ impl<'a, R: Runtime> Roots<'a, R> {
     }
 
     /// Greys every root for a marking, and returns the pinned objects.
-    pub(crate) fn grey<J: Job<Root = LooseSlot>>(
+    pub(crate) fn grey<const FULL: bool>(
         &self,
-        tracer: &mut dyn Tracer<J>,
-        job: &J,
+        tracer: &mut dyn Tracer<Marker<R, FULL>>,
+        job: &Marker<R, FULL>,
         space: &mut Space,
         times: &mut RootsByKind,
     ) -> Vec<Object> {
+        job.forget_grey();
         let mut pinned = self.pinned(space, Attributes::OLD | Attributes::LARGE, times);
         pinned.iter_mut().for_each(|object| tracer.add_root(LooseSlot::holding(object)));
         tracer.trace_roots_only(job);
+        let (map, mut state) = (self.heap.memory.map, (tracer, GreySet::default()));
         *times += self.walk(
             Filter::default(),
-            tracer,
-            |tracer, root| tracer.add_root(root),
-            |tracer| tracer.trace_roots_only(job),
+            &mut state,
+            #[inline(always)]
+            |(tracer, set), root| {
+                // SAFETY: a root is valid until the next closure is called.
+                if unsafe { Edge::Loose(root).target::<R>(map) }.is_some_and(|it| !set.try_add(map, it)) {
+                    tracer.add_root(root);
+                }
+            },
+            |(tracer, _)| tracer.trace_roots_only(job),
         );
+        let (tracer, set) = state;
+        job.grey_all(set, |task| tracer.leader().1.push(task));
         pinned
     }
 }

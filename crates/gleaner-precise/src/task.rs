@@ -26,6 +26,8 @@ pub(crate) enum Work {
     Weak(Object),
     Card(usize),
     Chunk(Chunk),
+    /// Any one of the bitmaps of grey objects that the marker holds.
+    GreyBitmap,
 }
 
 impl Task {
@@ -45,6 +47,10 @@ impl Task {
 
     pub(crate) fn weak(object: Object) -> Self {
         Self::tagged(6, object.addr())
+    }
+
+    pub(crate) fn grey_bitmap() -> Self {
+        Self::tagged(7, Addr::NULL)
     }
 
     pub(crate) fn card(index: usize) -> Self {
@@ -75,6 +81,7 @@ impl Task {
             3 => Work::Owner(Object::at(payload)),
             4 => Work::Card(payload.bits()),
             6 => Work::Weak(Object::at(payload)),
+            7 => Work::GreyBitmap,
             _ => Work::Chunk(Chunk {
                 array: Object::at(map.address(payload.bits() >> NODE_BITS)),
                 node: payload.bits() & ((1 << NODE_BITS) - 1),

@@ -330,6 +330,7 @@ impl<R: Runtime> Evacuator<R> {
     ) -> usize {
         match task.work(worker.copier.map) {
             Work::Plain => unreachable!("the loop does plain slots itself"),
+            Work::GreyBitmap => unreachable!("only marking has grey objects"),
             Work::Loose(slot) => self.do_loose::<SHARED>(slot, worker, tasks),
             Work::Owner(owner) => self.do_owner(owner, worker, tasks),
             Work::Chunk(chunk) => {

@@ -16,7 +16,7 @@ use gleaner_core::{fatal, os};
 
 use super::job::prefetch_mark;
 use super::references::References;
-use super::{Chore, Marker};
+use super::{Chore, GreySet, Marker};
 use crate::Runtime;
 use crate::control::Stage;
 use crate::destructor::RemainsList;
@@ -177,6 +177,11 @@ impl<R: Runtime> Cycle<R> {
             objects.drain(..).for_each(|object| grey.push(Task::plain(object)));
         }
         count
+    }
+
+    /// Greys the objects that a mutator found in a logged object that it claimed.
+    pub(crate) fn add_grey(&self, set: GreySet) {
+        self.marker.grey_all(set, |task| self.backlog.lock().grey.push(task));
     }
 
     /// Trades all that is grey for `tasks`. Only in a pause.

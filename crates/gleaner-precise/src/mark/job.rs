@@ -8,9 +8,10 @@ use std::marker::PhantomData;
 
 use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::os::prefetch;
-use gleaner_core::sync::{Arc, AtomicU64, Ordering::Relaxed};
+use gleaner_core::sync::{Arc, AtomicU64, Mutex, Ordering::Relaxed};
 use gleaner_core::trace::{BatchStorage, Job, Worklist};
 
+use super::grey_set::{GreyBitmap, GreySet};
 #[cfg(feature = "layout-stats")]
 use crate::layouts::LayoutTally;
 use crate::object::{Edge, Header, LooseSlot, for_each_edge, for_each_slot_in};
@@ -34,6 +35,8 @@ const CACHED_REGIONS: usize = 1024;
 pub(crate) struct Marker<R, const FULL: bool> {
     memory: Arc<Memory>,
     discoveries: Discoveries,
+    /// There is a task for each, unless the marking that made it was given up.
+    grey_bitmaps: Mutex<Vec<GreyBitmap>>,
     runtime: PhantomData<fn(R)>,
 }
 
@@ -64,7 +67,26 @@ impl PendingMarks {
 
 impl<R: Runtime, const FULL: bool> Marker<R, FULL> {
     pub(crate) fn new(memory: &Arc<Memory>) -> Self {
-        Self { memory: Arc::clone(memory), discoveries: Discoveries::default(), runtime: PhantomData }
+        Self {
+            memory: Arc::clone(memory),
+            discoveries: Discoveries::default(),
+            grey_bitmaps: Mutex::default(),
+            runtime: PhantomData,
+        }
+    }
+
+    /// Drops what a marking that was given up has left. Every marking begins with this.
+    pub(crate) fn forget_grey(&self) {
+        self.grey_bitmaps.lock().clear();
+    }
+
+    /// Adds the tasks that stand for the objects in `set`.
+    pub(crate) fn grey_all(&self, mut set: GreySet, mut add: impl FnMut(Task)) {
+        let count = set.bitmaps.len();
+        if count > 0 {
+            self.grey_bitmaps.lock().append(&mut set.bitmaps);
+            (0..count).for_each(|_| add(Task::grey_bitmap()));
+        }
     }
 
     /// Adds a worker's counts to the regions, and returns the bytes that it marked.
@@ -198,6 +220,11 @@ impl<R: Runtime, const FULL: bool> Marker<R, FULL> {
         match task.work(self.memory.map) {
             Work::Chunk(chunk) => self.scan_chunk(chunk, worker, tasks),
             Work::Weak(object) => self.scan_weak(object, worker, tasks),
+            Work::GreyBitmap => {
+                let bitmap = self.grey_bitmaps.lock().pop().expect("each such task has a bitmap");
+                bitmap.for_each(self.memory.map, |object| tasks.push(Task::plain(object)));
+                return usize::MAX;
+            }
             _ => unreachable!("marking queues no other kind of task"),
         }
         8
@@ -209,10 +236,16 @@ impl<R: Runtime, const FULL: bool> Marker<R, FULL> {
         // SAFETY: a queued object is valid, and is held exclusively while it is claimed.
         let claimed = unsafe {
             if object.type_info().is_logged() {
-                let grey = |edge| self.grey(edge, map, tasks);
-                object
-                    .exclusively(|header| claim_owner::<R>(memory, object, header, &mut worker.batch, grey))
-                    .is_some()
+                let mut set = GreySet::default();
+                let grey = |edge: Edge| {
+                    let target =
+                        edge.target::<R>(map).filter(|&it| !set.try_add(map, it) && self.traces(it, map));
+                    target.inspect(|&target| tasks.push(Task::plain(target)));
+                };
+                let size = object
+                    .exclusively(|header| claim_owner::<R>(memory, object, header, &mut worker.batch, grey));
+                self.grey_all(set, |task| tasks.push(task));
+                size.is_some()
             } else if memory.marks().claim_range::<true>(map.bits(Span::new(object.addr(), size))) {
                 self.scan_claimed(object, worker, tasks);
                 true

@@ -11,9 +11,11 @@
 
 mod chores;
 mod cycle;
+mod grey_set;
 mod job;
 mod references;
 
 pub(crate) use chores::{Chore, parts_of};
 pub(crate) use cycle::{Cycle, Progress};
+pub(crate) use grey_set::GreySet;
 pub(crate) use job::{Marker, claim_owner};

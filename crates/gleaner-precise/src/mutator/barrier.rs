@@ -14,7 +14,7 @@ use gleaner_core::sync::Ordering::{AcqRel, Acquire, Release};
 use gleaner_core::trace::BatchStorage;
 
 use super::Mutator;
-use crate::mark::claim_owner;
+use crate::mark::{GreySet, claim_owner};
 use crate::object::{Edge, Header};
 use crate::region::Attributes;
 use crate::runtime::Word;
@@ -178,12 +178,15 @@ impl<R: Runtime> Mutator<R> {
                 return;
             }
             if self.is_marking && !memory.is_marked(object.addr()) {
+                let mut set = GreySet::default();
                 // SAFETY: the object is held, and its slots are valid while it is traced.
                 let claimed = gleaner_core::fatal::abort_on_panic("marking", || unsafe {
                     claim_owner::<R>(memory, object, header, &mut BatchStorage::default(), |edge: Edge| {
-                        edge.target::<R>(self.map).inspect(|&target| self.grey(local, target));
+                        let target = edge.target::<R>(self.map).filter(|&it| !set.try_add(self.map, it));
+                        target.inspect(|&target| self.grey(local, target));
                     })
                 });
+                heap.cycle.add_grey(set);
                 if let Some(size) = claimed {
                     memory.add_live(self.map.region_of(object.addr()), size);
                     heap.cycle.add_done(size);

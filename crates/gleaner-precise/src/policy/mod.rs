@@ -191,7 +191,7 @@ impl Policy {
     pub(crate) fn resident_target(&self, occupancy: Occupancy, is_quiet: bool) -> Bytes {
         let soon_needed = self.eden.size() * 2
             + self.marking.consumption_in(quiet::shortest_wait(self.marking.expected_time(occupancy)));
-        let capacity = self.capacity.size();
+        let capacity = self.capacity.with_eden();
         if is_quiet { capacity.min(occupancy.committed + soon_needed) } else { capacity }
     }
 

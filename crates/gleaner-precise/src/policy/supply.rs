@@ -7,7 +7,7 @@ const GROWTH: f64 = 2.2;
 const SPARE: Bytes = Bytes::mib(16);
 /// It also has this many regions for headroom, or more if there are many threads.
 const HEADROOM_REGIONS: usize = 4;
-/// And it has this much for each slot that every pause scans, so that eden can make such pauses rare.
+/// Eden may exceed the capacity by this much for each slot that every pause scans, to make such pauses rare.
 const ROOM_PER_FIXED_SLOT: Bytes = Bytes::new(32);
 
 /// How full the heap is. Young regions count as free, since the next pause frees them.
@@ -43,8 +43,10 @@ pub(crate) struct Capacity {
     size: Bytes,
     /// What it would be with no ceiling.
     wanted: Bytes,
-    /// What roots and threads add to that.
+    /// What the headroom of many threads adds to that.
     overhead: Bytes,
+    /// What eden alone may take beyond it.
+    for_eden: Bytes,
     live: Bytes,
     limit: Bytes,
     ceiling: Ceiling,
@@ -58,6 +60,7 @@ impl Capacity {
             size: limit,
             wanted: limit,
             overhead: Bytes::ZERO,
+            for_eden: Bytes::ZERO,
             live: Bytes::ZERO,
             limit,
             ceiling: Ceiling::default(),
@@ -70,6 +73,11 @@ impl Capacity {
 
     pub(crate) fn size(self) -> Bytes {
         self.size
+    }
+
+    /// The size with what eden may take beyond it.
+    pub(super) fn with_eden(self) -> Bytes {
+        (self.size + self.for_eden).min(self.limit).min(self.ceiling.capacity_for(self.live)).max(self.size)
     }
 
     pub(super) fn region(self) -> Bytes {
@@ -90,8 +98,8 @@ impl Capacity {
     /// Makes room for what a pause scans outside the heap, and for the headroom of threads that may not
     /// be allocating at all. Otherwise both would come out of eden.
     pub(super) fn set_overhead(&mut self, fixed_slots: usize, headroom: Bytes) {
-        let threads = headroom.saturating_sub(self.region * HEADROOM_REGIONS);
-        self.overhead = (ROOM_PER_FIXED_SLOT * fixed_slots).round_down(self.region) + threads;
+        self.overhead = headroom.saturating_sub(self.region * HEADROOM_REGIONS);
+        self.for_eden = (ROOM_PER_FIXED_SLOT * fixed_slots).round_down(self.region);
         self.set_ceiling(self.ceiling);
     }
 
@@ -125,7 +133,7 @@ impl Capacity {
         let taken = occupancy.committed + occupancy.headroom;
         // A capacity below the limit is a wish, and not worth starving the program for.
         let most = self.limit.min(self.ceiling.hard).saturating_sub(taken);
-        let regions = self.size.saturating_sub(taken).max(self.small_eden() * 2).min(most);
+        let regions = self.with_eden().saturating_sub(taken).max(self.small_eden() * 2).min(most);
         // Pins may keep every region that eden touches, so it stays well clear of the headroom.
         let margin = if occupancy.has_kept_regions { self.region * 3 } else { self.region / 2 };
         let regions =
