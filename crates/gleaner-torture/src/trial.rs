@@ -1,5 +1,6 @@
 //! What a seed chooses, and what its run reports.
 
+use std::error::Error;
 use std::fmt;
 use std::ops::AddAssign;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -10,6 +11,7 @@ use gleaner::{Bytes, Options};
 use gleaner_core::faults::{self, Call};
 use serde::{Deserialize, Serialize};
 
+use crate::shapes::Shape;
 use crate::{conservative, low_level, safe};
 
 /// A heap, and the way into it.
@@ -23,17 +25,25 @@ pub enum Subject {
     Compressed,
     /// The conservative heap through the functions of `gc.h`.
     Conservative,
+    /// The precise heap under one of the [shapes](crate::shapes), at a small size.
+    Shapes,
 }
 
 impl Subject {
-    /// Seeds take these in turn.
-    pub const ALL: [Self; 4] = [Self::Safe, Self::FullWidth, Self::Compressed, Self::Conservative];
+    /// Seeds take the first four in turn, but for every ninth, which is a shape.
+    pub const ALL: [Self; 5] =
+        [Self::Safe, Self::FullWidth, Self::Compressed, Self::Conservative, Self::Shapes];
 
     /// Its name on the command line.
     pub fn name(self) -> &'static str {
-        ["safe", "full-width", "compressed", "conservative"][self as usize]
+        ["safe", "full-width", "compressed", "conservative", "shapes"][self as usize]
     }
 }
+
+/// The largest size of a shape in a trial, the heap in which that fits, and the garbage that it makes.
+const LARGEST_SHAPE: usize = 20_000;
+const SHAPE_HEAP: Bytes = Bytes::mib(24);
+const SHAPE_GARBAGE: Bytes = Bytes::mib(24);
 
 /// One run of a random mutator.
 #[derive(Clone, Debug)]
@@ -45,6 +55,8 @@ pub struct Trial {
     /// What `GLEANER_OPTIONS` must hold for the run.
     pub options: String,
     pub(crate) threads: usize,
+    /// The shape and its size, if that is the subject.
+    shape: Option<(&'static Shape, usize)>,
     has_delays: bool,
     shares_eagerly: bool,
 }
@@ -53,14 +65,24 @@ impl Trial {
     /// The trial that `seed` names.
     pub fn new(seed: u64) -> Self {
         let random = &mut Rng::with_seed(seed);
-        let subject = Subject::ALL[(seed % Subject::ALL.len() as u64) as usize];
+        let subject = if seed % 9 == 8 { Subject::Shapes } else { Subject::ALL[seed as usize % 4] };
+        let shape = (subject == Subject::Shapes).then(|| {
+            let shape = pick(random, &Shape::all().collect::<Vec<_>>());
+            (shape, random.usize(2..=(shape.size / 100).clamp(4, LARGEST_SHAPE)))
+        });
         let threads = pick(random, &[1, 1, 1, 2, 2, 3, 5]);
         let scale = if subject == Subject::Conservative { 6 } else { 1 };
         let heap_kib = scale * pick(random, &[1024, 1536, 2048, 4096, 8192]).max(threads * 1024);
+        let limit = shape.map(|(shape, size)| shape.limit(size).unwrap_or(SHAPE_HEAP));
+        let heap_kib = limit.map_or(heap_kib, |limit| limit.get() >> 10);
         let workers = pick(random, &[1, 1, 2, 2, 2, 3, 4, 5, 6, 7, 8]);
         let mut options = format!("heap={heap_kib}k,workers={workers}");
         // The periods grow with the heap, so that every trial has a few hundred pauses at most.
-        let stress = if subject == Subject::Safe { heap_kib / 2..heap_kib * 4 } else { 200..2000 };
+        let stress = match subject {
+            Subject::Safe => heap_kib / 2..heap_kib * 4,
+            Subject::Shapes => 4000..40_000,
+            _ => 200..2000,
+        };
         let for_both =
             [(25, format!("stress={}", random.usize(stress))), (35, "verify".into()), (60, "poison".into())];
         let for_precise = [
@@ -78,17 +100,17 @@ impl Trial {
             }
         }
         let (has_delays, shares_eagerly) = (random.u32(..4) == 0, workers > 1 && random.bool());
-        Self { seed, subject, options, threads, has_delays, shares_eagerly }
+        Self { seed, subject, options, threads, shape, has_delays, shares_eagerly }
     }
 
     /// Plays the trial, which must be the only one of this process.
     ///
     /// # Errors
-    /// If the heap cannot be made.
+    /// If the heap cannot be made, or a shape that should fit in it is refused memory.
     ///
     /// # Panics
     /// On any of its threads, if the heap breaks a promise.
-    pub fn run(&self) -> Result<Tally, gleaner::HeapError> {
+    pub fn run(&self) -> Result<Tally, Box<dyn Error>> {
         if self.has_delays {
             faults::delay_threads(self.seed);
         }
@@ -101,6 +123,12 @@ impl Trial {
             Subject::Safe => safe::run(options, self.threads, random)?.into(),
             Subject::FullWidth => low_level::run::<u64>(options, self.threads, random)?.into(),
             Subject::Compressed => low_level::run::<u32>(options, self.threads, random)?.into(),
+            Subject::Shapes => {
+                let (shape, size) = self.shape.expect("the seed chose one");
+                let (reading, statistics) = shape.run_counting(size, SHAPE_GARBAGE, options)?;
+                // A shape with a limit of its own fills it, and a trial's options may leave less of it.
+                reading.refusal.filter(|_| shape.limit(size).is_none()).map_or(Ok(statistics), Err)?.into()
+            }
             Subject::Conservative => {
                 let limit = options.settings().heap.unwrap_or(Bytes::mib(64));
                 let pauses = conservative::run(limit, self.threads, random);
@@ -131,10 +159,12 @@ fn count_help(event: &Event<'_>) {
 
 impl fmt::Display for Trial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { seed, subject, options, threads, has_delays, shares_eagerly } = self;
+        let Self { seed, subject, options, threads, shape, has_delays, shares_eagerly } = self;
+        let program =
+            shape.map_or(format!("threads: {threads}"), |(shape, size)| format!("{} at {size}", shape.name));
         let delays = if *has_delays { ", delayed at random" } else { "" };
         let eager = if *shares_eagerly { "; work shared eagerly" } else { "" };
-        write!(f, "seed {seed} ({}; threads: {threads}{delays}{eager}; options: {options})", subject.name())
+        write!(f, "seed {seed} ({}; {program}{delays}{eager}; options: {options})", subject.name())
     }
 }
 

@@ -142,6 +142,7 @@ fn medians(readings: &[Reading]) -> Reading {
         collections: median(|reading| reading.collections as f64) as u64,
         full_collections: median(|reading| reading.full_collections as f64) as u64,
         refused_at: readings.iter().filter_map(|reading| reading.refused_at).reduce(f64::min),
+        refusal: None,
         copied_mib: readings.iter().filter_map(|reading| reading.copied_mib).reduce(f64::max),
     }
 }

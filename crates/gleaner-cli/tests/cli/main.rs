@@ -6,6 +6,7 @@ mod memory;
 mod output;
 mod report;
 mod run;
+mod shapes;
 mod torture;
 
 use std::process::{Command, Output};

@@ -12,7 +12,10 @@ fn figure(summary: &str, label: &str) -> u64 {
 #[test]
 fn the_first_seeds_pass_and_reach_every_kind_of_collection() {
     let summary = success(&mut gleaner("torture --seed 0 --seeds 32", ""));
-    assert!(summary.contains("seeds: 32 (safe 8, full-width 8, compressed 8, conservative 8)"), "{summary}");
+    assert!(
+        summary.contains("seeds: 32 (safe 7, full-width 7, compressed 7, conservative 8, shapes 3)"),
+        "{summary}"
+    );
     for kind in ["remark ", "mixed ", ", full ", "copying ", ", marking ", "failed evacuation: "] {
         assert!(figure(&summary, kind) > 0, "{summary}");
     }

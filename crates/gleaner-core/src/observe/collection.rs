@@ -101,7 +101,7 @@ named_enum! {
     Overrun {
         /// A thread was slow to reach a safepoint.
         SlowSafepoint = "a thread was slow to reach a safepoint",
-        /// Every pause visits every root.
+        /// A pause cannot leave roots for later.
         Roots = "the roots alone take that long",
         /// Many old objects were written to, or a large logged one.
         Remembered = "many old slots were written",

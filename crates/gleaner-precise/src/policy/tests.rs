@@ -18,6 +18,7 @@ struct Simulation {
     resurvival: f64,
     seconds_per_byte: f64,
     roots: Duration,
+    root_slots: usize,
     /// Bytes per second.
     allocation_rate: f64,
     promotes: bool,
@@ -41,6 +42,7 @@ impl Simulation {
             resurvival: 1.0,
             seconds_per_byte: 0.4e-9,
             roots: Duration::from_micros(5),
+            root_slots: 0,
             allocation_rate: 2e9,
             promotes: false,
             young: Default::default(),
@@ -75,7 +77,7 @@ impl Simulation {
             work,
             copy_time,
             fixed_time: self.roots,
-            fixed_slots: 0,
+            fixed_slots: self.root_slots,
             was_mixed: false,
         };
         self.policy.record_pause(&sample, self.occupancy);
@@ -134,6 +136,28 @@ fn a_short_goal_caps_eden() {
 fn an_impossible_goal_does_not_shrink_eden_to_nothing() {
     let steps = Simulation::new(Bytes::gib(4), Duration::from_micros(10), |_| 0.5).settled();
     assert!(steps.iter().all(|step| step.allowance.bytes >= SMALLEST_EDEN));
+}
+
+/// A program with no garbage to speak of, in a heap that follows its live size.
+fn self_sizing_heap() -> Simulation {
+    let simulation = big_heap(|_| 0.001);
+    let capacity = Capacity::new(Bytes::gib(4), REGION, true);
+    Simulation { policy: Policy::new(capacity, GOAL, None, simulation.occupancy), ..simulation }
+}
+
+#[test]
+fn a_fixed_scan_earns_an_eden_beyond_the_capacity() {
+    let mut simulation = Simulation { roots: GOAL / 3, root_slots: 3_000_000, ..self_sizing_heap() };
+    for Step { allowance, pause, mutator_time, .. } in simulation.settled() {
+        assert!(allowance.bytes > allowance.capacity.size() && pause < GOAL && mutator_time > pause * 10);
+    }
+}
+
+#[test]
+fn the_headroom_of_many_threads_does_not_come_out_of_eden() {
+    let mut simulation = self_sizing_heap();
+    simulation.occupancy.headroom = Bytes::mib(230);
+    assert!(simulation.settled().iter().all(|step| step.allowance.bytes == STARTING_EDEN));
 }
 
 #[test]

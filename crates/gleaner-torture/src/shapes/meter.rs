@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use gleaner::observe::Statistics;
-use gleaner::{Bytes, Full, OutOfMemory};
+use gleaner::{Bytes, OutOfMemory};
 use serde::{Deserialize, Serialize};
 
 /// Reading the clock costs as much as a few allocations, so it is not read at every step.
@@ -25,23 +25,11 @@ pub struct Reading {
     pub full_collections: u64,
     /// If memory was refused, the share of the limit that the program then held, from 0 to 1.
     pub refused_at: Option<f64>,
+    /// The error that it then got.
+    #[serde(skip)]
+    pub refusal: Option<OutOfMemory>,
     /// If the program forked, the memory that the child copied.
     pub copied_mib: Option<f64>,
-}
-
-/// The heap had no room.
-pub struct Refused;
-
-impl From<OutOfMemory> for Refused {
-    fn from(_: OutOfMemory) -> Self {
-        Self
-    }
-}
-
-impl From<Full> for Refused {
-    fn from(_: Full) -> Self {
-        Self
-    }
 }
 
 pub struct Meter {
@@ -114,14 +102,15 @@ impl Meter {
         self.max_stall = self.max_stall.max(other.max_stall);
     }
 
-    pub fn read(self, outcome: Result<(), Refused>, statistics: &Statistics, limit: Bytes) -> Reading {
+    pub fn read(self, outcome: Result<(), OutOfMemory>, statistics: &Statistics, limit: Bytes) -> Reading {
         Reading {
             element_ns: self.element_time.unwrap_or_default() * 1e9,
             max_pause_ms: statistics.max_pause.as_secs_f64() * 1e3,
             max_stall_ms: self.max_stall.as_secs_f64() * 1e3,
             collections: statistics.collections,
             full_collections: statistics.full_collections,
-            refused_at: outcome.err().map(|Refused| Bytes::new(self.held).fraction_of(limit)),
+            refused_at: outcome.err().map(|_| Bytes::new(self.held).fraction_of(limit)),
+            refusal: outcome.err(),
             copied_mib: self.copied.map(|size| size.fraction_of(Bytes::mib(1))),
         }
     }

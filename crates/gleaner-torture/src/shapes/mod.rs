@@ -7,9 +7,10 @@ mod low_level;
 mod meter;
 mod safe;
 
-use gleaner::{Bytes, HeapError, Options};
+use gleaner::observe::Statistics;
+use gleaner::{Bytes, HeapError, Options, OutOfMemory};
+use meter::Meter;
 pub use meter::Reading;
-use meter::{Meter, Refused};
 
 /// A program and the size at which it is measured.
 #[derive(Debug)]
@@ -27,8 +28,8 @@ pub struct Shape {
 
 #[derive(Clone, Copy, Debug)]
 enum Program {
-    Safe(fn(&mut gleaner::Mutator, &mut Meter, usize) -> Result<(), Refused>),
-    LowLevel(fn(&mut low_level::Thread, &mut Meter, usize) -> Result<(), Refused>),
+    Safe(fn(&mut gleaner::Mutator, &mut Meter, usize) -> Result<(), OutOfMemory>),
+    LowLevel(fn(&mut low_level::Thread, &mut Meter, usize) -> Result<(), OutOfMemory>),
 }
 
 impl Shape {
@@ -50,18 +51,27 @@ impl Shape {
     /// # Panics
     /// If the program's result is wrong.
     pub fn run(&self, size: usize, garbage: Bytes, options: Options) -> Result<Reading, HeapError> {
+        self.run_counting(size, garbage, options).map(|(reading, _)| reading)
+    }
+
+    pub(crate) fn run_counting(
+        &self,
+        size: usize,
+        garbage: Bytes,
+        options: Options,
+    ) -> Result<(Reading, Statistics), HeapError> {
         match self.program {
             Program::Safe(program) => {
                 let heap = gleaner::Heap::new(options)?;
                 let mut meter = Meter::new(garbage);
                 let outcome = heap.attach(|m| program(m, &mut meter, size)).expect("it attaches once");
-                Ok(meter.read(outcome, &heap.statistics(), heap.limit()))
+                Ok((meter.read(outcome, &heap.statistics(), heap.limit()), heap.statistics()))
             }
             Program::LowLevel(program) => {
                 let heap = gleaner_precise::Heap::new(low_level::Plain, options)?;
                 let mut meter = Meter::new(garbage);
                 let outcome = program(&mut low_level::Thread::attach(&heap), &mut meter, size);
-                Ok(meter.read(outcome, &heap.statistics(), heap.limit()))
+                Ok((meter.read(outcome, &heap.statistics(), heap.limit()), heap.statistics()))
             }
         }
     }

@@ -7,6 +7,7 @@ mod marking;
 mod refusals;
 mod retry;
 mod roots;
+mod scale;
 mod threads;
 mod values;
 mod weakness;

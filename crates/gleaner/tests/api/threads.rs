@@ -65,6 +65,28 @@ fn racing_on_collections_loses_updates_but_no_object() {
 }
 
 #[test]
+fn racing_on_tables_that_have_branches_loses_updates_but_no_object() {
+    use gleaner::{GcMap, GcVec, WeakMap};
+    type Tables<'m> = (GcVec<'m, Gc<'m, u64>>, GcMap<'m, u16, Gc<'m, u64>>, WeakMap<'m, u64, Gc<'m, u64>>);
+    let heap = Heap::new_shared(checked()).unwrap();
+    let state = heap.attach(|m| m.root(m.alloc(Tables::default()))).unwrap();
+    on_threads(&heap, &state, |m, state, seed| {
+        let mut random = fastrand::Rng::with_seed(seed);
+        for _ in 0..20_000 {
+            let attempt = m.retry(|m| {
+                let ((vec, map, notes), key) = (Gc::get(*state.get(m)), m.try_alloc(7)?);
+                vec.push(m, key)?;
+                let other = vec.get(random.usize(..=vec.len())).unwrap_or(key);
+                let read = [map.insert(m, random.u16(..), key)?, notes.insert(m, other, key)?, Some(other)];
+                Ok(read.into_iter().flatten().all(|value| *value == 7))
+            });
+            assert_eq!(attempt, Ok(true));
+            m.safepoint().unwrap();
+        }
+    });
+}
+
+#[test]
 fn a_movable_heap_goes_from_thread_to_thread_with_its_roots() {
     let heap = Heap::new_movable(checked()).unwrap();
     let counter = heap.attach(|m| m.root(m.alloc(Cell::new(0)))).unwrap();

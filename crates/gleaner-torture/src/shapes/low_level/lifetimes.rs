@@ -2,15 +2,15 @@
 
 use std::collections::VecDeque;
 
-use gleaner_precise::{Object, Pin, Request, WeakTable};
+use gleaner_precise::{Object, OutOfMemory, Pin, Request, WeakTable};
 
 use super::runtime::{ARRAY, CELL_BYTES, ROUND, check_buffer, number_in};
 use super::threads::beside;
-use super::{Meter, Outcome, Refused, Thread};
+use super::{Meter, Outcome, Thread};
 
 const PINNED_BYTES: usize = 256;
 
-fn pinned_buffer(thread: &mut Thread, serial: usize) -> Result<(Pin, u8), Refused> {
+fn pinned_buffer(thread: &mut Thread, serial: usize) -> Result<(Pin, u8), OutOfMemory> {
     let buffer = thread.buffer(PINNED_BYTES, serial as u8)?;
     // SAFETY: the buffer was just made.
     Ok((unsafe { thread.m.pin(buffer) }, serial as u8))

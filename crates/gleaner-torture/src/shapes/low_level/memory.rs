@@ -56,11 +56,9 @@ pub fn large_cut(thread: &mut Thread, meter: &mut Meter, n: usize) -> Outcome {
     const STRING_BYTES: usize = 140 << 10;
     for _ in 0..n {
         // So many may be more than a heap must hold.
-        if keep_buffer(thread, meter, STRING_BYTES).is_err() {
-            if meter.held < usable(thread) {
-                return Err(super::Refused);
-            }
-            break;
+        match keep_buffer(thread, meter, STRING_BYTES) {
+            Err(_) if meter.held >= usable(thread) => break,
+            outcome => outcome?,
         }
     }
     for root in &mut thread.m.roots_mut()[1..] {
@@ -120,10 +118,13 @@ pub fn fork(thread: &mut Thread, meter: &mut Meter, n: usize) -> Outcome {
     let child = meter.excuse(|| unsafe { thread.m.fork() }).expect("the system makes a process");
     if child == 0 {
         let work = std::panic::AssertUnwindSafe(|| {
-            (0..n / 32).try_for_each(|_| thread.litter(meter, ROUND)).ok()?;
+            if let Err(error) = (0..n / 32).try_for_each(|_| thread.litter(meter, ROUND)) {
+                eprintln!("gleaner: {error}");
+                return;
+            }
             thread.m.collect(gleaner_precise::Request::Full);
             thread.check_list();
-            to_parent.write_all(&private_kib()?.to_ne_bytes()).ok()
+            _ = to_parent.write_all(&private_kib().unwrap_or(0).to_ne_bytes());
         });
         _ = std::panic::catch_unwind(work);
         // SAFETY: it ends the child without running the parent's exit handlers.
@@ -132,9 +133,13 @@ pub fn fork(thread: &mut Thread, meter: &mut Meter, n: usize) -> Outcome {
     drop(to_parent);
     let mut copied = [0; size_of::<usize>()];
     let wait = || {
-        from_child.read_exact(&mut copied).expect("the child's checks hold");
+        let report = from_child.read_exact(&mut copied);
         // SAFETY: the status may be null.
         unsafe { libc::waitpid(child as libc::pid_t, std::ptr::null_mut(), 0) };
+        if report.is_err() {
+            // The child has said why, and its failure is this run's.
+            std::process::exit(1);
+        }
     };
     meter.excuse(|| thread.m.blocking(wait));
     meter.copied = Some(gleaner::Bytes::kib(usize::from_ne_bytes(copied)));

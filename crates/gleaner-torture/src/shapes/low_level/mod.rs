@@ -5,11 +5,12 @@ mod memory;
 mod runtime;
 mod threads;
 
+use gleaner_precise::OutOfMemory;
 pub use runtime::{Plain, Thread};
 
-use super::{Meter, Program, Refused, Shape};
+use super::{Meter, Program, Shape};
 
-type Outcome = Result<(), Refused>;
+type Outcome = Result<(), OutOfMemory>;
 
 const fn shape(
     name: &'static str,

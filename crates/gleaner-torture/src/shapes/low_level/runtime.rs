@@ -2,9 +2,9 @@
 
 use std::hint::black_box;
 
-use gleaner_precise::{Heap, Mutator, Object, Runtime, Slots, TypeInfo};
+use gleaner_precise::{Heap, Mutator, Object, OutOfMemory, Runtime, Slots, TypeInfo};
 
-use super::{Meter, Outcome, Refused};
+use super::{Meter, Outcome};
 
 /// A reference to the next cell, and a number twice over.
 static CELL: TypeInfo = TypeInfo::new("cell", 24).with_references(1);
@@ -47,9 +47,9 @@ impl Thread {
 
     /// An object of zeros, which is stale after the next allocation.
     #[inline]
-    pub fn allocate(&mut self, info: &'static TypeInfo, length: usize) -> Result<Object, Refused> {
+    pub fn allocate(&mut self, info: &'static TypeInfo, length: usize) -> Result<Object, OutOfMemory> {
         // SAFETY: no type here has a destructor or a custom trace.
-        Ok(unsafe { self.m.allocate(info, length) }?)
+        unsafe { self.m.allocate(info, length) }
     }
 
     /// Adds a root, and returns its number.
@@ -64,7 +64,7 @@ impl Thread {
 
     /// A new cell that holds `number`.
     #[inline]
-    pub fn cell(&mut self, number: usize) -> Result<Object, Refused> {
+    pub fn cell(&mut self, number: usize) -> Result<Object, OutOfMemory> {
         let cell = self.allocate(&CELL, 0)?;
         // SAFETY: the cell is new, and has three words.
         unsafe { cell.body().cast::<[usize; 3]>().write([0, number, !number]) };
@@ -93,7 +93,7 @@ impl Thread {
     }
 
     /// A new buffer whose first and last bytes are `mark`.
-    pub fn buffer(&mut self, length: usize, mark: u8) -> Result<Object, Refused> {
+    pub fn buffer(&mut self, length: usize, mark: u8) -> Result<Object, OutOfMemory> {
         let buffer = self.allocate(&BUFFER, length)?;
         // SAFETY: the buffer is new, and both bytes are among its elements.
         [0, length - 1]

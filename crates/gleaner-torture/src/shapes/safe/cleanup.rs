@@ -2,9 +2,9 @@
 
 use std::cell::Cell;
 
-use gleaner::{FinalizationQueue, Leaf, Mutator};
+use gleaner::{FinalizationQueue, Leaf, Mutator, OutOfMemory};
 
-use super::{Meter, Outcome, Refused, Table, collect_until, repeat, table};
+use super::{Meter, Outcome, Table, collect_until, repeat, table};
 
 thread_local! {
     static DROPPED: Cell<usize> = const { Cell::new(0) };
@@ -24,7 +24,7 @@ fn store_text(m: &Mutator, texts: &Table, index: usize) -> Result<(), gleaner::F
     Ok(())
 }
 
-fn fill(m: &mut Mutator, meter: &mut Meter, n: usize) -> Result<Table, Refused> {
+fn fill(m: &mut Mutator, meter: &mut Meter, n: usize) -> Result<Table, OutOfMemory> {
     DROPPED.set(0);
     let texts = table(m, meter, n)?;
     repeat(m, meter, n, |m, _, index| store_text(m, &texts, index))?;

@@ -7,11 +7,11 @@ mod weakness;
 
 use std::hint::black_box;
 
-use gleaner::{Erased, Field, Gc, Mutator, Object, Request, Root};
+use gleaner::{Erased, Field, Gc, Mutator, Object, OutOfMemory, Request, Root};
 
-use super::{Meter, Program, Refused, Shape};
+use super::{Meter, Program, Shape};
 
-type Outcome = Result<(), Refused>;
+type Outcome = Result<(), OutOfMemory>;
 
 const fn shape(
     name: &'static str,
@@ -72,7 +72,7 @@ fn litter(m: &mut Mutator, meter: &mut Meter, bytes: usize) -> Outcome {
         black_box(m.try_alloc([0_u64; PIECE / 8 - 1])?);
     }
     meter.step();
-    Ok(m.safepoint()?)
+    m.safepoint()
 }
 
 /// Times rounds of garbage, each with a call of `change`, and returns their number.
@@ -80,7 +80,7 @@ fn rounds(
     m: &mut Mutator,
     meter: &mut Meter,
     mut change: impl FnMut(&Mutator, &mut Meter),
-) -> Result<usize, Refused> {
+) -> Result<usize, OutOfMemory> {
     let count = meter.garbage.get() / ROUND;
     meter.start();
     for _ in 0..count {
@@ -109,8 +109,7 @@ fn repeat(
 fn collect_until(m: &mut Mutator, meter: &mut Meter, mut is_done: impl FnMut(&Mutator) -> bool) -> Outcome {
     let mut asked_after = None;
     while !is_done(m) {
-        let statistics = m.heap().statistics();
-        let cycles = Some(statistics.marking_cycles + statistics.full_collections);
+        let cycles = Some(cycles(m));
         if std::mem::replace(&mut asked_after, cycles) != cycles {
             m.collect(Request::Concurrent);
         }
@@ -119,8 +118,19 @@ fn collect_until(m: &mut Mutator, meter: &mut Meter, mut is_done: impl FnMut(&Mu
     Ok(())
 }
 
+/// Goes on until a marking that began after this call has ended.
+fn collect_twice(m: &mut Mutator, meter: &mut Meter) -> Outcome {
+    let before = cycles(m);
+    collect_until(m, meter, |m| cycles(m) >= before + 2)
+}
+
+fn cycles(m: &Mutator) -> u64 {
+    let statistics = m.heap().statistics();
+    statistics.marking_cycles + statistics.full_collections
+}
+
 /// An array of `len` empty fields in the heap. Filling so much memory is the program's own work.
-fn table(m: &mut Mutator, meter: &mut Meter, len: usize) -> Result<Table, Refused> {
+fn table(m: &mut Mutator, meter: &mut Meter, len: usize) -> Result<Table, OutOfMemory> {
     m.reserve_slice::<u64>(len)?;
     Ok(Table(m.root(meter.excuse(|| m.alloc_slice(len, |_| Field::new(None::<Gc<'_, Erased>>)))?)))
 }

@@ -1,12 +1,12 @@
 //! Many roots and handles, or big ones.
 
-use gleaner::{Gc, Handle, Mutator, Root};
+use gleaner::{Gc, Handle, Mutator, OutOfMemory, Root};
 
-use super::{Meter, Outcome, Refused, repeat, rounds};
+use super::{Meter, Outcome, repeat, rounds};
 
 type Number = Gc<'static, usize>;
 
-fn root_vec(m: &mut Mutator, meter: &mut Meter, n: usize) -> Result<Root<Vec<Number>>, Refused> {
+fn root_vec(m: &mut Mutator, meter: &mut Meter, n: usize) -> Result<Root<Vec<Number>>, OutOfMemory> {
     let mut vec = m.root(Vec::<Gc<'_, usize>>::with_capacity(n + 1));
     repeat(m, meter, n, |m, _, index| m.try_alloc(index).map(|object| vec.get_mut(m).push(object)))?;
     Ok(vec)
@@ -37,7 +37,7 @@ pub fn many(m: &mut Mutator, meter: &mut Meter, n: usize) -> Outcome {
     Ok(())
 }
 
-fn make_handles(m: &mut Mutator, meter: &mut Meter, n: usize) -> Result<Vec<Handle<Number>>, Refused> {
+fn make_handles(m: &mut Mutator, meter: &mut Meter, n: usize) -> Result<Vec<Handle<Number>>, OutOfMemory> {
     let mut handles = Vec::with_capacity(n);
     repeat(m, meter, n, |m, _, index| m.try_alloc(index).map(|object| handles.push(m.handle(object))))?;
     Ok(handles)

@@ -2,14 +2,19 @@
 
 use std::fmt::Write;
 
-use gleaner::{Ephemeron, Gc, GcVec, InternTable, Mutator, Root, Weak, WeakMap};
+use gleaner::{Ephemeron, Gc, GcVec, InternTable, Mutator, OutOfMemory, Root, Weak, WeakMap};
 
-use super::{Meter, Outcome, Refused, Table, collect_until, repeat, table};
+use super::{Meter, Outcome, Table, collect_twice, repeat, table};
 
 type Notes = Root<WeakMap<'static, usize, Gc<'static, usize>>>;
 
 /// Adds `count` entries to a map, and holds the keys of the last `n`.
-fn annotate(m: &mut Mutator, meter: &mut Meter, n: usize, count: usize) -> Result<(Table, Notes), Refused> {
+fn annotate(
+    m: &mut Mutator,
+    meter: &mut Meter,
+    n: usize,
+    count: usize,
+) -> Result<(Table, Notes), OutOfMemory> {
     let (keys, notes) = (table(m, meter, n)?, m.root(WeakMap::<usize, Gc<'_, usize>>::new()));
     repeat(m, meter, count, |m, _, serial| {
         let key = m.try_alloc(serial)?;
@@ -31,9 +36,8 @@ pub fn map(m: &mut Mutator, meter: &mut Meter, n: usize) -> Outcome {
 
 pub fn map_dies(m: &mut Mutator, meter: &mut Meter, n: usize) -> Outcome {
     let (keys, notes) = annotate(m, meter, n, n)?;
-    let witness = m.retry(|m| Ok(m.root(Weak::new(m, keys.get::<usize>(m, 0))?)))?;
     drop(keys);
-    collect_until(m, meter, |m| witness.get(m).is_cleared())?;
+    collect_twice(m, meter)?;
     // The map goes on being used, which is when it may drop the dead entries.
     let kept = table(m, meter, n / 4)?;
     repeat(m, meter, n / 4, |m, _, index| {
@@ -56,9 +60,7 @@ pub fn chain(m: &mut Mutator, meter: &mut Meter, n: usize) -> Outcome {
         first.set(m, key);
         Ok(())
     })?;
-    let cycles = |m: &Mutator| m.heap().statistics().marking_cycles + m.heap().statistics().full_collections;
-    let before = cycles(m);
-    collect_until(m, meter, |m| cycles(m) >= before + 2)?;
+    collect_twice(m, meter)?;
     meter.stop(n);
     for (index, link) in links.get(m).iter().enumerate() {
         assert_eq!(link.get(m).map(|(key, value)| (*key, *value)), Some((index + 1, index)));
@@ -76,8 +78,7 @@ pub fn weaks_die(m: &mut Mutator, meter: &mut Meter, n: usize) -> Outcome {
     })?;
     let spared = m.handle(targets.get::<usize>(m, n - 1));
     drop(targets);
-    collect_until(m, meter, |m| weaks.get(m).get(0).is_some_and(Weak::is_cleared))?;
-    // Reading them spans the time in which they may still be being cleared.
+    collect_twice(m, meter)?;
     let mut alive = 0;
     repeat(m, meter, n, |m, _, index| {
         alive += usize::from(weaks.get(m).get(index).and_then(|weak| weak.upgrade(m)).is_some());

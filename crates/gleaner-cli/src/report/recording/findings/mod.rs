@@ -98,7 +98,7 @@ fn overhead(run: &Run<'_>) -> Option<Weighed> {
     )
 }
 
-const FEWER_ROOTS: &str = "Every pause visits every root. Move large tables of roots into heap objects, and hold those by one root.";
+const FEWER_ROOTS: &str = "A pause visits every root that may have changed. Move large tables of roots into heap objects, and hold those by one root.";
 
 fn roots(run: &Run<'_>) -> Option<Weighed> {
     let costs = || run.pauses.iter().flat_map(|pause| &pause.roots);
