@@ -258,7 +258,7 @@ impl<R: Runtime> Evacuator<R> {
         // The clock is read once a round, since most owners take less time than that does.
         let began = *worker.scans_began.get_or_insert_with(Instant::now);
         let (slots, idle) = self.scan_owner(owner, worker, tasks);
-        worker.copier.findings.report.remembered_slots += slots;
+        worker.copier.findings.report.remembered_slots += slots + idle;
         if idle < BIG_OWNER {
             worker.owner_scans.small_slots += idle;
         } else {

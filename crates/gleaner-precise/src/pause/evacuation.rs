@@ -112,6 +112,7 @@ impl<R: Runtime> Pause<'_, R> {
             report.evacuation.total(|worker| worker.survived + worker.promoted + worker.failed);
         let scans = self.collector.evacuator.take_owner_scans();
         let (evacuating, of_roots) = (report.phases.get(Phase::Evacuate), self.roots.copy_time.take());
+        let remembered = report.evacuation.total(|worker| worker.remembered_slots);
         let sample = PauseSample {
             // Several threads may have helped at once, so their time can exceed the interval.
             mutator_time: elapsed
@@ -120,8 +121,7 @@ impl<R: Runtime> Pause<'_, R> {
             allocated,
             ages: report.evacuation.ages,
             threshold: report.evacuation.tenuring_threshold,
-            work: copying_work(copied, report.evacuation.total(|worker| worker.remembered_slots))
-                + scans.work(),
+            work: copying_work(copied, remembered - scans.small_slots - scans.big_slots) + scans.work(),
             copy_time: evacuating.saturating_sub(scans.big_time) + of_roots,
             fixed_time: report.phases.get(Phase::Roots).saturating_sub(of_roots) + scans.big_time,
             fixed_slots: self.roots.scanned.take() + scans.big_slots,

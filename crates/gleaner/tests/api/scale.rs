@@ -71,7 +71,7 @@ fn a_young_pause_visits_only_the_roots_and_handles_that_changed() {
 }
 
 #[test]
-fn a_big_lock_gives_a_pause_work_only_for_its_young_references() {
+fn a_big_lock_is_scanned_only_while_it_may_hold_young_references() {
     counting(|m, counts| {
         let vec: Vec<_> = (0..MANY).map(|value| node(m, value)).collect();
         let map: HashMap<_, _> = (0..MANY).zip(vec.iter().copied()).collect();
@@ -80,7 +80,9 @@ fn a_big_lock_gives_a_pause_work_only_for_its_young_references() {
         lock.get(m).write(m).0[3] = node(m, 30);
         lock.get(m).write(m).1.insert(4, node(m, 40));
         m.collect(Request::Young);
-        assert_eq!(counts.remembered.load(Relaxed), 2);
+        assert_eq!(counts.remembered.load(Relaxed), 2 * MANY as usize);
+        (0..20).for_each(|_| m.collect(Request::Young));
+        assert_eq!(counts.remembered.load(Relaxed), 0);
         let tables = lock.get(m).read(m);
         assert_eq!((tables.0[3].value, tables.1[&4].value), (30, 40));
     });
