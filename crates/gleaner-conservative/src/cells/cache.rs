@@ -105,20 +105,23 @@ impl Cache {
 
     #[inline(always)]
     pub(super) fn take_from(&self, cells: &Cells, run: &Run, class: Class) -> Option<Addr> {
-        run.while_busy(|| {
-            loop {
-                if let Some(object) = run.bump(class.cell(), run.is_cleared()) {
-                    return Some(object);
+        run.while_busy(
+            #[inline(always)]
+            || {
+                loop {
+                    if let Some(object) = run.bump(class.cell(), run.is_cleared()) {
+                        return Some(object);
+                    }
+                    let (last, is_renewed) = (run.last_cell(class.cell()), self.renew(cells, run, class));
+                    if !is_renewed {
+                        run.empty();
+                    }
+                    if last.is_some() || !is_renewed {
+                        return last;
+                    }
                 }
-                let (last, is_renewed) = (run.last_cell(class.cell()), self.renew(cells, run, class));
-                if !is_renewed {
-                    run.empty();
-                }
-                if last.is_some() || !is_renewed {
-                    return last;
-                }
-            }
-        })
+            },
+        )
     }
 
     /// Stores in `head` a list of cells of the slab that the thread owns, linked through their first words,
@@ -134,7 +137,7 @@ impl Cache {
         self.take_list_from(cells, self.run(kind, class)?, class, head)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_list_from(
         &self,
         cells: &Cells,

@@ -11,6 +11,7 @@ use gleaner_core::os;
 use gleaner_core::sync::Ordering::{Relaxed, Release};
 use gleaner_core::sync::fence;
 
+use super::recent::Recent;
 use super::{BLOCK, Cache, Cells, Class, GRANULE, Object, POISON, Run, Slabs, Status, in_order};
 
 /// A full slab is listed when the program has freed one cell in this many.
@@ -111,18 +112,24 @@ impl Cells {
 }
 
 impl Slabs<'_> {
-    /// Frees the cells that a cache has kept, or spares them from this collection if their run is busy. Its
-    /// thread is the caller, is stopped or has ended.
-    pub(crate) fn free_recent(&self, cache: &Cache) {
-        let (cells, space) = (self.cells, &self.cells.space);
+    /// Frees the cells that a stopped thread's cache has kept, or spares them from this collection if their
+    /// run is busy.
+    pub(crate) fn revoke_recent(&self, cache: &Cache) {
+        let space = &self.cells.space;
         cache.for_each_recent(|recent, run| {
             for object in recent.cells().filter_map(|cell| space.cell_at(cell)) {
                 space.unreached.clear_range::<true>(object.bits());
             }
-            let taken = std::iter::from_fn(|| (!run.is_busy()).then(|| recent.pop()).flatten());
-            for object in taken.filter_map(|cell| space.cell_at(cell)) {
-                cells.free_cell(object, Class::of(object.size).expect("a recent cell is small"), None);
+            if !run.is_busy() {
+                self.free_recent(recent);
             }
         });
+    }
+
+    /// The caller is their thread, has outlived it, or has stopped it while their run was not busy.
+    pub(super) fn free_recent(&self, recent: &Recent) {
+        for object in std::iter::from_fn(|| recent.pop()).filter_map(|cell| self.cells.cell_at(cell)) {
+            self.cells.free_cell(object, Class::of(object.size).expect("a recent cell is small"), None);
+        }
     }
 }

@@ -10,6 +10,7 @@
 //!
 //! [`Cells`] is what any thread may use at any time, and [`Slabs`] is the same with the allocation lock held.
 
+mod budget;
 mod cache;
 mod class;
 mod counters;
@@ -35,6 +36,7 @@ use gleaner_core::memory::{Addr, Bitmap, Bytes, Span, Table, ones};
 use gleaner_core::os::MapError;
 use gleaner_core::sync::{Ordering::Relaxed, Padded};
 
+pub(crate) use budget::Tally;
 pub(crate) use cache::Cache;
 pub(crate) use class::{CLASSES, Class, LARGEST_CELL, LARGEST_TINY};
 use counters::Counters;
@@ -46,7 +48,7 @@ use pool::{Pool, Row};
 pub(crate) use refill::Refilled;
 use run::Run;
 pub(crate) use run::{CLEARED_INLINE, in_order};
-pub(crate) use sizing::{Demand, Tally};
+pub(crate) use sizing::Demand;
 pub use slabs::SlabSummary;
 pub(crate) use slabs::Slabs;
 use slabs::Supply;

@@ -48,6 +48,9 @@ impl Recent {
         place.store(cell.bits(), Relaxed);
         in_order();
         self.count.store(count + 1, Relaxed);
+        in_order();
+        // Until here only this thread kept the cell from a collection.
+        std::hint::black_box(cell);
         true
     }
 

@@ -116,7 +116,7 @@ impl Slabs<'_> {
     /// Takes every slab from a cache. The caller is its thread, or has outlived it.
     pub(crate) fn retire(&self, cache: &Cache) {
         cache.report_traffic(self.cells);
-        self.free_recent(cache);
+        cache.for_each_recent(|recent, _| self.free_recent(recent));
         cache.runs(self.cells).for_each(|run| self.retire_run(run));
     }
 

@@ -4,105 +4,21 @@
 
 use gleaner_core::memory::{Bytes, CHUNK, Footprint, Pressure, Shortage};
 
+use super::budget::Live;
 use crate::tuning::Tuning;
 
-/// Below this a collection's fixed costs outweigh the memory that it saves.
-const LEAST_BUDGET: Bytes = Bytes::mib(2);
-/// The same when the garbage has finalizers, each of which counts as the size of its entry.
+/// The least to allocate between collections when the garbage has finalizers,
+/// each of which counts as the size of its entry.
 const LEAST_LEAN_BUDGET: Bytes = Bytes::kib(72);
 const FINALIZER_ENTRY: Bytes = Bytes::new(48);
 /// Beside live data, a finalizer is taken to own this much, and one that stays to earn a third of it.
 const FINALIZER_WEIGHT: Bytes = Bytes::new(512);
-/// Room for the geometric mean of the marking work and this costs little and saves many collections.
-const CHEAP_MEMORY: Bytes = Bytes::mib(25);
-/// But the heap is larger than libgc's smallest by at most a third or by this, whichever is more. libgc's
-/// own tables and steps of growth take about as much.
-const SMALL_BONUS: Bytes = Bytes::mib(4);
-/// A program that goes on marking earns a part of what it has marked as a further bonus, up to a limit.
-const EARNING_FROM: Bytes = Bytes::mib(256);
-const EARNING_RATE: usize = 32;
-const MOST_EARNED: Bytes = Bytes::mib(6);
-const DEFAULT_DIVISOR: usize = 3;
 /// Room that was once needed is kept until the heap is this many times too large, for `PATIENCE` collections.
 const OVERSIZE: usize = 4;
 const PATIENCE: usize = 2;
 /// A smaller heap does not spend time on asking for the process's limits.
 const FIRST_MEASUREMENT: Bytes = Bytes::mib(4);
 const GROWTH_STEP: Bytes = Bytes::kib(256);
-
-/// The sizes of some objects.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Tally {
-    /// Those that may hold pointers.
-    pub(super) scanned: Bytes,
-    leaves: Bytes,
-}
-
-impl Tally {
-    pub(super) fn add(&mut self, size: Bytes, is_leaf: bool) {
-        *if is_leaf { &mut self.leaves } else { &mut self.scanned } += size;
-    }
-
-    pub(super) fn total(self) -> Bytes {
-        self.scanned + self.leaves
-    }
-
-    pub(super) fn without(self, other: Self) -> Self {
-        Self {
-            scanned: self.scanned.saturating_sub(other.scanned),
-            leaves: self.leaves.saturating_sub(other.leaves),
-        }
-    }
-}
-
-/// What a collection found.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Live {
-    /// The objects that the program can reach.
-    pub(super) objects: Tally,
-    /// Those that only wait for finalizers. They earn no room, or each cycle would be longer than the last.
-    pub(super) revived: Bytes,
-    pub(super) roots: Bytes,
-}
-
-impl Live {
-    fn total(self) -> Bytes {
-        self.objects.total() + self.revived
-    }
-
-    /// What libgc would allocate before it collects again.
-    fn lean_budget(self, divisor: usize) -> Bytes {
-        (self.objects.scanned * 2 + self.objects.leaves / 4 + self.roots) / divisor.max(1)
-    }
-
-    /// What to allocate before the next collection, if this much stays live. `marked` is the work so far.
-    fn budget(self, marked: Bytes, tuning: &Tuning) -> Bytes {
-        let lean = self.lean_budget(DEFAULT_DIVISOR);
-        let earned = (marked.saturating_sub(EARNING_FROM) / EARNING_RATE).min(MOST_EARNED);
-        let share = ((self.objects.total() + self.roots + lean) / 3).saturating_sub(SMALL_BONUS);
-        self.tuned(lean + share.max(SMALL_BONUS + earned), tuning)
-    }
-
-    /// The same, if it may be a passing peak.
-    fn cautious_budget(self, tuning: &Tuning) -> Bytes {
-        self.tuned(self.lean_budget(DEFAULT_DIVISOR).max(self.work() / 2).max(SMALL_BONUS), tuning)
-    }
-
-    fn work(self) -> Bytes {
-        self.objects.scanned + self.objects.leaves / 2 + self.roots
-    }
-
-    /// The budget for the program's settings, given the most that the default ones allow.
-    fn tuned(self, most: Bytes, tuning: &Tuning) -> Bytes {
-        let ample = self.work() * 9 / 20 + Bytes::new(self.work().get().isqrt() * CHEAP_MEMORY.get().isqrt());
-        let usual = ample.min(most).max(LEAST_BUDGET);
-        let chosen = match tuning.space_divisor {
-            divisor @ DEFAULT_DIVISOR.. => usual * DEFAULT_DIVISOR / divisor,
-            divisor => usual.max(self.lean_budget(divisor)),
-        };
-        chosen.max(tuning.least_budget.min(Bytes::gib(1 << 20)))
-    }
-}
 
 /// What the program has done since the last collection.
 #[derive(Clone, Copy, Debug, Default)]
@@ -125,7 +41,8 @@ pub(crate) struct Sizing {
     live: Option<Live>,
     /// What the collection before the last found, if the rest may be a passing peak.
     lasting: Live,
-    /// The bytes that all collections have scanned.
+    was_growing: bool,
+    /// The work that all collections have done on objects.
     marked: Bytes,
     /// [`Tuning::uncollectable`] at the last collection.
     uncollectable: Bytes,
@@ -145,6 +62,7 @@ impl Default for Sizing {
             limit: None,
             live: None,
             lasting: Live::default(),
+            was_growing: false,
             marked: Bytes::ZERO,
             uncollectable: Bytes::ZERO,
             largest: [Bytes::ZERO; 2],
@@ -306,11 +224,11 @@ impl Sizing {
     pub(crate) fn after_collection(&mut self, live: Live, in_slabs: Bytes, tuning: &Tuning) {
         let earlier = self.live.unwrap_or_default();
         let growth = live.objects.total().saturating_sub(earlier.objects.total());
-        // If most of what was allocated has survived, the program is building something up.
-        let is_passing =
-            growth > Bytes::ZERO && growth < self.capacity.saturating_sub(earlier.total()) * 3 / 4;
-        self.lasting = if is_passing { earlier } else { live };
-        self.marked += live.objects.scanned;
+        // A rise is likely to last if it follows another, or if most of what was allocated has survived.
+        let is_sudden = !self.was_growing && growth < self.capacity.saturating_sub(earlier.total()) * 3 / 4;
+        self.was_growing = growth > Bytes::ZERO;
+        self.lasting = if self.was_growing && is_sudden { earlier } else { live };
+        self.marked += live.objects.scanned + live.objects.leaves / 2;
         (self.live, self.uncollectable) = (Some(live), tuning.uncollectable);
         let wanted = (live.total() + self.budget(tuning)).max(in_slabs);
         // A program that keeps making one big buffer needs the room for it, although it is dead each time.
@@ -328,31 +246,15 @@ impl Sizing {
 mod tests {
     use super::*;
 
-    fn live(mib: usize) -> Live {
-        Live { objects: Tally { scanned: Bytes::mib(mib), leaves: Bytes::ZERO }, ..Live::default() }
-    }
-
     fn collect(sizing: &mut Sizing, live_mib: usize) -> Bytes {
-        sizing.after_collection(live(live_mib), Bytes::mib(live_mib), &Tuning::USUAL);
+        sizing.after_collection(Live::scanned(live_mib), Bytes::mib(live_mib), &Tuning::USUAL);
         sizing.capacity()
-    }
-
-    #[test]
-    fn every_divisor_gives_about_the_heap_that_it_gives_on_libgc() {
-        for (space_divisor, mib) in
-            [1, 2, 3, 6, 20].into_iter().flat_map(|it| [1, 10, 100, 1000].map(|mib| (it, mib)))
-        {
-            let ours =
-                Bytes::mib(mib) + live(mib).budget(Bytes::ZERO, &Tuning { space_divisor, ..Tuning::USUAL });
-            let theirs = Bytes::mib(mib) + Bytes::mib(2 * mib) / space_divisor;
-            assert!(ours >= theirs * 9 / 10 && ours <= (theirs * 4 / 3).max(theirs + SMALL_BONUS));
-        }
     }
 
     #[test]
     fn a_passing_peak_gets_less_room_than_lasting_data() {
         let mut sizing = Sizing::default();
-        let [_, passing, lasting] = [24, 30, 30].map(|live| collect(&mut sizing, live));
+        let [_, _, passing, lasting] = [24, 24, 30, 30].map(|live| collect(&mut sizing, live));
         assert!(passing == Bytes::mib(50) && lasting > Bytes::mib(60));
     }
 

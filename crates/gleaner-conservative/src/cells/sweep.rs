@@ -4,7 +4,7 @@ use gleaner_core::memory::Bytes;
 use gleaner_core::os;
 use gleaner_core::sync::Ordering::{Relaxed, Release};
 
-use super::sizing::{Live, Tally};
+use super::budget::{Live, Tally};
 use super::{BLOCK, CLASSES, Cells, Object, POISON, Run, SlabId, Slabs, Status};
 use crate::descriptor::Descriptor;
 use crate::tuning::Tuning;

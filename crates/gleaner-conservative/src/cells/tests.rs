@@ -61,7 +61,7 @@ fn objects_come_cleared_never_overlap_and_outlast_sweeps() {
             (caches[random.usize(..6)], Bytes::new(1 + (random.usize(..1 << 17) >> random.u8(..14))));
         let Some(start) = allocate(&cells, cache, Kind::NORMAL, size) else {
             held.retain(|_, _| random.bool());
-            caches.iter().for_each(|cache| cells.slabs().free_recent(cache));
+            caches.iter().for_each(|cache| cells.slabs().revoke_recent(cache));
             collect(&cells, held.keys().copied());
             assert!(
                 held.iter().all(|(&start, &(size, fill))| bytes_of(start, size).iter().all(|&it| it == fill))
@@ -149,6 +149,6 @@ fn a_freed_cell_is_the_next_one_and_is_known_to_be_free_meanwhile() {
     assert_eq!(allocate(&cells, cache, Kind::NORMAL, size), Some(object.start));
     assert!(cells.is_in_use(object) && bytes_of(object.start, size).iter().all(|&byte| byte == 0));
     free();
-    cells.slabs().free_recent(cache);
+    cells.slabs().revoke_recent(cache);
     assert!(cells.object_at(object.start).is_none());
 }

@@ -148,7 +148,7 @@ impl<'a> Cycle<'a> {
             markers.root_bytes += object.size;
             markers.push_contents(object);
         });
-        parts.threads.borrow().members().iter().for_each(|thread| slabs.free_recent(&thread.cache));
+        parts.threads.borrow().members().iter().for_each(|thread| slabs.revoke_recent(&thread.cache));
         markers.take_deferred();
         drop(markers);
         parts.stage.set(Stage::Roots);

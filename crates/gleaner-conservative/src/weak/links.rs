@@ -40,7 +40,10 @@ impl Links {
 
     /// Zeroes and removes the links to unreached objects.
     pub(crate) fn clear_dead(&mut self, strength: Strength, space: &Space) {
-        self.tables[strength as usize].retain(|&place, &mut object| {
+        let table = &mut self.tables[strength as usize];
+        // It keeps room for as many as this cycle made, which the next is likely to make again.
+        shrink_if_sparse(table, table.len());
+        table.retain(|&place, &mut object| {
             let is_dead = space.is_dead(object);
             // The object that held the link may have been freed by the program.
             if is_dead && !space.is_free(place) {
@@ -88,7 +91,6 @@ impl Links {
     pub(crate) fn remove_in_dead(&mut self, space: &Space) {
         for table in &mut self.tables {
             table.retain(|&place, _| !space.is_dead(place));
-            shrink_if_sparse(table, table.len());
         }
     }
 }
