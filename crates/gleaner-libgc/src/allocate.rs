@@ -38,12 +38,16 @@ fn count_uncollectable(change: usize) {
 }
 
 /// What to give the program for a request of `size` bytes.
-#[inline]
+#[inline(always)]
 pub(crate) fn deliver(object: Option<Addr>, kind: Kind, size: Bytes) -> Addr {
     let Some(object) = object else { return out_of_memory(size) };
-    if kind.is_uncollectable() {
-        count_uncollectable(size_of_cell(object).get());
-    }
+    if kind.is_uncollectable() { deliver_uncollectable(object) } else { object }
+}
+
+/// Apart, so that no other object's address has to be saved in a frame.
+#[inline(never)]
+fn deliver_uncollectable(object: Addr) -> Addr {
+    count_uncollectable(size_of_cell(object).get());
     object
 }
 
