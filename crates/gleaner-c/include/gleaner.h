@@ -414,7 +414,8 @@ void gleaner_log_object(gleaner_thread *thread, void *object);
 /* ---- Weakness, clean-up and pins ---- */
 
 /* Reads a weak slot or an ephemeron's value, of the heap's width. A plain load will do only to compare
- * with a reference held elsewhere, or to see whether the slot has been cleared yet. This may give zero first. */
+ * with a reference held elsewhere, or to see whether the slot has been cleared yet. This may give zero first,
+ * and for a key before its value. */
 uint64_t gleaner_load_weak(gleaner_thread *thread, const void *slot);
 
 /* A number for the object that stays the same however it moves. Two objects seldom share one. */

@@ -61,6 +61,7 @@ unsafe fn set_finalizer(
         }
         Ok(())
     });
+    heap().watch_limits();
 }
 
 #[unsafe(no_mangle)]

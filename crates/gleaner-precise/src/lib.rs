@@ -67,7 +67,7 @@ pub use runtime::Tags;
 pub use runtime::{Runtime, Slot, Visit};
 #[doc(hidden)]
 pub use weak::WeakIndex;
-pub use weak::{FinalizationQueue, WeakTable};
+pub use weak::{FinalizationQueue, WeakTable, is_weak_cleared};
 
 /// Events and statistics.
 pub mod observe {

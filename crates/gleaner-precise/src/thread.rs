@@ -56,6 +56,8 @@ impl<R: Runtime> Thread<R> {
 pub(crate) struct Local {
     pub(crate) buffer: Buffer,
     pub(crate) reservation: Reservation,
+    /// The memory for a huge object, while the thread zeroes it.
+    pub(crate) zeroing: Option<Span>,
     pub(crate) queues: Queues,
     /// The references that the barrier saved for the marker.
     pub(crate) saved: Vec<Addr>,
@@ -91,6 +93,7 @@ impl Local {
         Self {
             buffer: Buffer::default(),
             reservation: Reservation::default(),
+            zeroing: None,
             queues: Queues::default(),
             saved: Vec::new(),
             greyed: 0,
@@ -134,5 +137,7 @@ impl Local {
     ) {
         self.hand_over(memory, cycle, queues, space);
         space.cancel(&mut self.reservation);
+        // SAFETY: the run is in no list, and its thread was lost in a fork before it became an object.
+        self.zeroing.take().into_iter().for_each(|run| unsafe { space.free_large(run) });
     }
 }

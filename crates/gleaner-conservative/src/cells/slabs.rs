@@ -3,7 +3,7 @@
 use std::cell::{Ref, RefMut};
 use std::ops::Range;
 
-use gleaner_core::memory::{Bytes, Span, Table, Zeroable};
+use gleaner_core::memory::{Bytes, Footprint, LimitKind, Shortage, Span, Table, Zeroable};
 use gleaner_core::os::MapError;
 
 use super::sizing::Sizing;
@@ -28,6 +28,7 @@ pub(super) struct Supply {
     pub(super) sizing: Sizing,
     /// Counts sweeps, and wraps.
     pub(super) cycle: u16,
+    has_measured: bool,
 }
 
 impl Supply {
@@ -37,6 +38,7 @@ impl Supply {
             bins: Table::new(MOST_KINDS * CLASSES)?,
             sizing: Sizing::default(),
             cycle: 0,
+            has_measured: false,
         })
     }
 }
@@ -117,10 +119,25 @@ impl Slabs<'_> {
         sizing.is_stale(pool.resident() + size)
     }
 
+    pub(crate) fn has_measured(&self) -> bool {
+        self.supply().has_measured
+    }
+
+    /// Whether the rest of the process has left a container less room than the slabs already take.
+    pub(crate) fn is_overdrawn(&self) -> bool {
+        let is_in_container =
+            matches!(self.sizing().shortage(), Some(Shortage::Near(LimitKind::Container, _)));
+        is_in_container && {
+            let in_slabs = self.in_slabs();
+            !self.sizing().allows(in_slabs)
+        }
+    }
+
     /// Asks the system how large the heap may be, and gives back the free memory beyond that.
     #[cold]
-    pub(crate) fn measure_pressure(&self) {
-        let footprint = self.supply().pool.footprint(&self.cells.space);
+    pub(crate) fn measure_pressure(&self, pledged: Bytes) {
+        let footprint = Footprint { pledged, ..self.supply().pool.footprint(&self.cells.space) };
+        self.supply().has_measured = true;
         self.resize_and_trim(|sizing, in_slabs| sizing.measure_pressure(footprint, in_slabs));
     }
 

@@ -205,6 +205,11 @@ impl Locked {
         old
     }
 
+    /// What the collector's tables may suddenly need.
+    pub(crate) fn pledged(&self) -> Bytes {
+        self.finalizers.borrow().coming_growth()
+    }
+
     /// Visits each object whose finalizer is not yet due.
     pub fn for_each_finalizable(&self, visit: impl FnMut(Addr)) {
         self.finalizers.borrow().waiting().for_each(visit);

@@ -9,6 +9,11 @@ use crate::cells::{Cache, Demand, Slabs};
 use crate::collector::Locked;
 use crate::host::Notice;
 
+/// Under a limit, the clock is read each time that this many finalizers have been added.
+const FINALIZERS_PER_LOOK: usize = 8;
+/// With fewer finalizers than this, what their objects own is not worth asking the system about.
+const FIRST_LOOK: usize = 64;
+
 /// Takes something from the slabs for the calling thread's cache, if the capacity allows. It does not return
 /// what it took, since the unused half of a `None` may be any stale address, and be kept through a collection.
 type Attempt<'a> = &'a mut dyn FnMut(&Slabs<'_>, &'static Cache) -> bool;
@@ -48,7 +53,8 @@ impl Heap {
         self.attend_to_finalizers();
         let cache = &self.thread().cache;
         let slabs = self.cells.slabs();
-        let needs_collector = slabs.is_pressure_stale(size) || self.should_collect_early(&slabs);
+        let needs_collector =
+            slabs.is_pressure_stale(size) || self.should_collect_early(&slabs) || self.is_refusing(&slabs);
         if !needs_collector && attempt(&slabs, cache) {
             return;
         }
@@ -65,6 +71,40 @@ impl Heap {
         if !try_once() && self.attend_to_finalizers() {
             try_once();
         }
+    }
+
+    /// To be called after an object has been given a finalizer. What it owns outside the heap may be far larger
+    /// than it is, so the next refill may be too late to look at the process's limits.
+    #[inline]
+    pub fn watch_limits(&'static self) {
+        let added = self.collector.finalizers_added();
+        if added > 0 && added.is_multiple_of(FINALIZERS_PER_LOOK) {
+            self.look_at_limits(added);
+        }
+    }
+
+    #[inline(never)]
+    fn look_at_limits(&'static self, added: usize) {
+        let slabs = self.cells.slabs();
+        if !(slabs.is_pressure_stale(Bytes::ZERO) || added >= FIRST_LOOK && !slabs.has_measured()) {
+            return;
+        }
+        drop(slabs);
+        let (_errno, cache) = (os::SavedErrno::new(), &self.thread().cache);
+        let collector = self.lock();
+        let slabs = self.cells.slabs();
+        os::with_default_floats(|| slabs.measure_pressure(collector.pledged()));
+        if slabs.is_overdrawn() {
+            // The thread's next allocation then comes to `make_room`.
+            slabs.retire(cache);
+        }
+    }
+
+    /// Whether even free cells are refused, because more objects with finalizers would get the process killed.
+    #[inline]
+    fn is_refusing(&self, slabs: &Slabs<'_>) -> bool {
+        self.collector.finalizers_added() + self.collector.old_finalizers() >= FIRST_LOOK
+            && slabs.is_overdrawn()
     }
 
     #[cold]
@@ -101,10 +141,11 @@ impl Heap {
     fn make_room(&'static self, collector: &Locked, size: Bytes, attempt: Attempt<'_>) -> bool {
         let (host, cache) = (self.collector.host, &self.thread().cache);
         let (tuning, slabs) = (host.tuning(), self.cells.slabs());
+        let attempt = &mut |slabs: &Slabs<'_>, cache| !self.is_refusing(slabs) && attempt(slabs, cache);
         // A program that holds the lock relies on there being no collection.
         let may_collect = !collector.guard().is_nested() && !tuning.only_on_request;
         if slabs.is_pressure_stale(size) {
-            slabs.measure_pressure();
+            slabs.measure_pressure(collector.pledged());
         }
         let is_early = may_collect && self.should_collect_early(&slabs);
         // Another thread may have made room while this one waited for the lock.
@@ -133,7 +174,7 @@ impl Heap {
             if is_squeezed {
                 // What finalizers have freed counts against the limit until `malloc` gives it up.
                 os::trim_malloc();
-                slabs.measure_pressure();
+                slabs.measure_pressure(collector.pledged());
             }
             if (has_collected || is_squeezed) && attempt_or_grow() {
                 return true;

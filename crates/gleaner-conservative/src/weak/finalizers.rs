@@ -98,6 +98,13 @@ impl Finalizers {
         self.waiting.saturating_sub(self.survivors)
     }
 
+    /// What the table is about to take, if it is nearly full. It grows by filling one of twice the size.
+    #[inline]
+    pub(crate) fn coming_growth(&self) -> Bytes {
+        let is_nearly_full = self.table.len() >= self.table.capacity() / 4 * 3;
+        Bytes::new(if is_nearly_full { 2 * self.table.allocation_size() } else { 0 })
+    }
+
     pub(crate) fn waiting(&self) -> impl Iterator<Item = Addr> {
         self.table.iter().filter(|(_, entry)| !entry.is_due).map(|(&start, _)| start)
     }

@@ -268,7 +268,7 @@ impl<R: Runtime> Cycle<R> {
     fn rebalance(&self, tasks: &mut Worklist<Task>, stopped: bool) -> bool {
         let Backlog { grey, references, is_dry, active, .. } = &mut *self.backlog.lock();
         self.wanted.store(false, Relaxed);
-        // Pairs with the Acquire fence in `Mutator::read_while_clearing`: a thread that sees a mark which this
+        // Pairs with the Acquire fence in `read_while_clearing`: a thread that sees a mark which this
         // one goes on to set also sees every slot that was cleared before.
         fence(Release);
         if stopped || !tasks.is_empty() {

@@ -75,9 +75,13 @@ impl<R: Runtime> Mutator<R> {
         let take = |space: &mut Space| Some((space.take_run(size)?, size));
         let run = self.with_local(|local| self.take(&mut local.reservation, &mut local.debt, take));
         let run = run.ok_or_else(|| self.full(Some(size)))?;
+        self.with_local(|local| local.zeroing = Some(run));
         // SAFETY: the run is ours alone, and is in none of the lists that pauses go by.
         self.blocking(|| unsafe { run.start.as_ptr::<u8>().write_bytes(0, size.get()) });
-        self.with_local(|local| self.with_space(&mut local.debt, |space| space.adopt_large(run, size)));
+        self.with_local(|local| {
+            local.zeroing = None;
+            self.with_space(&mut local.debt, |space| space.adopt_large(run, size));
+        });
         // SAFETY: the run has `size`, and no pause can come before the header is set.
         Ok(unsafe { self.begin_object(Object::at(run.start), info, length) })
     }

@@ -1,15 +1,17 @@
 //! Weak slots, finalization and pins, as a mutator uses them.
 
 use gleaner_core::memory::Addr;
-use gleaner_core::sync::{Ordering::Acquire, fence};
+use gleaner_core::sync::Ordering::Acquire;
 
 use super::Mutator;
 use crate::region::Attributes;
 use crate::runtime::Word;
+use crate::weak::read_while_clearing;
 use crate::{FinalizationQueue, Object, Pin, Runtime};
 
 impl<R: Runtime> Mutator<R> {
-    /// Reads a weak slot or an ephemeron's value, which is zero once the key has died.
+    /// Reads a weak slot, which is zero once its target has died, or an ephemeron's value. Read the key first:
+    /// the value may become zero a little later.
     ///
     /// It is the only way to get a reference from such a slot for use, since marking must learn of it. A
     /// plain atomic load will do to compare with a reference held elsewhere, or to see whether the slot has
@@ -27,35 +29,10 @@ impl<R: Runtime> Mutator<R> {
         }
         if self.shared().memory.is_clearing() {
             // SAFETY: the caller's promise passes on.
-            return unsafe { self.read_while_clearing(slot, word) };
+            return unsafe { read_while_clearing::<R>(&self.shared().memory, slot, word) };
         }
         self.save(slot, word);
         word
-    }
-
-    /// Gives zero for a target that marking did not reach, whether or not the slot has been cleared.
-    ///
-    /// # Safety
-    /// `slot` must be as for `load_weak`, and `word` what it held a moment ago.
-    #[inline(never)]
-    unsafe fn read_while_clearing(&self, slot: Addr, mut word: R::Slot) -> R::Slot {
-        let memory = &*self.shared().memory;
-        loop {
-            let Some(target) = self.map.target::<R, _>(word).filter(|&it| memory.is_old(it)) else {
-                return word;
-            };
-            if !memory.is_marked(target) {
-                return R::Slot::default();
-            }
-            // The mark may be that of a dead object which is being kept for its finalizer. Those are set only
-            // after the slot is cleared, so a second look tells. Pairs with the Release fence in `rebalance`.
-            fence(Acquire);
-            // SAFETY: the slot is valid until this thread's next safepoint.
-            let seen = std::mem::replace(&mut word, unsafe { R::Slot::load(slot, Acquire) });
-            if word == seen {
-                return word;
-            }
-        }
     }
 
     /// The object that the word of a slot refers to, if any. It is as stale as the word.

@@ -31,6 +31,7 @@ use crate::alloc::Buffer;
 use crate::region::RegionMap;
 use crate::schedule::Scheduler;
 use crate::thread::{Local, Thread};
+use crate::weak::note_clearing;
 use crate::{Heap, Runtime, fast_path};
 
 /// One thread's attachment to a [`Heap`]. Dropping it detaches the thread.
@@ -182,6 +183,9 @@ impl<R: Runtime> Mutator<R> {
             }
             self.open_window(local);
         });
+        if heap.memory.is_clearing() {
+            note_clearing(&heap.memory);
+        }
         self.is_marking = is_marking;
         self.map = if is_direct && !is_marking { map.without_barrier() } else { map };
     }

@@ -114,7 +114,7 @@ impl TypeInfo {
 
     /// Makes the body's first slot a weak key, as [`with_weak_slot`](Self::with_weak_slot) does, and the
     /// second a value that is held only while the key lives and is zeroed with it. The value is read with
-    /// `load_weak` too, and changed like any slot.
+    /// `load_weak` too, and changed with `store`.
     #[must_use]
     pub const fn with_ephemeron(self) -> Self {
         self.with(WEAK_KEY | WEAK_VALUE)

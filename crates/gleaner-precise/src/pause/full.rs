@@ -85,7 +85,9 @@ impl<R: Runtime> Pause<'_, R> {
             pinned,
             remains: &remains,
         };
-        let regions = space.pool.small_regions();
+        // Regions with discarded pages are filled last, so that only their own objects can bring any back.
+        let mut regions = space.pool.small_regions();
+        regions.sort_by_cached_key(|&region| space.pool.discarded_in(memory.map.span(region)) > Bytes::ZERO);
         for &region in regions.iter().filter(|region| !remains.contains(region)) {
             space.pool.restore(memory.map.span(region));
         }

@@ -7,12 +7,15 @@
 //! A weak object that is old while its key is young or in a candidate is remembered like any other, and so
 //! holds the key until marking decides. That is why old weak objects cost a young pause nothing.
 
+mod clearing;
 mod finalization;
 mod index;
 mod resolution;
 mod table;
 mod waiters;
 
+pub use clearing::is_weak_cleared;
+pub(crate) use clearing::{note_clearing, read_while_clearing};
 pub use finalization::FinalizationQueue;
 pub(crate) use finalization::{QueueList, Registration, resurrect, take_dead};
 pub use index::WeakIndex;

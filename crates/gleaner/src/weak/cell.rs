@@ -4,11 +4,12 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering::Acquire};
 
-use gleaner_precise::TypeInfo;
+use gleaner_precise::{TypeInfo, is_weak_cleared};
 
 use crate::descriptor::{WEAK_INFO, ephemeron_info};
 use crate::object::Pointee;
 use crate::pack::{Encoding, OneWord, Packed};
+use crate::runtime::SafeRuntime;
 use crate::trace::{Shape, Tracer};
 use crate::{Erased, Field, Full, Gc, Mutator, Object, Pack, Trace};
 
@@ -58,6 +59,11 @@ impl<'m, K: ?Sized> Cell<'m, K> {
         unsafe { Pack::unpack(Packed::one(m.raw.load_weak(self.slot().as_ptr()))) }
     }
 
+    fn is_cleared(&self) -> bool {
+        // SAFETY: it is a weak slot, and this thread's mutator is borrowed for `'m`.
+        unsafe { is_weak_cleared::<SafeRuntime>(self.slot().as_ptr()) }
+    }
+
     /// The key's address, or zero. Marking is not told, so no reference may be made from it.
     #[inline(always)]
     fn peek(&self) -> u64 {
@@ -102,7 +108,7 @@ impl<'m, T: ?Sized> Weak<'m, T> {
     /// it alive through a marking that is under way.
     #[inline]
     pub fn is_cleared(self) -> bool {
-        self.0.peek() == 0
+        self.0.is_cleared()
     }
 }
 
@@ -139,7 +145,7 @@ impl<'m, K: ?Sized, V: Trace<'m> + Pack> Ephemeron<'m, K, V> {
     /// Whether the key has been found dead.
     #[inline]
     pub fn is_cleared(self) -> bool {
-        self.0.peek() == 0
+        self.0.is_cleared()
     }
 
     /// The value, if the key is `key`. Comparing first keeps no other key alive.
@@ -168,7 +174,7 @@ macro_rules! like_a_reference {
 
         impl<$key: ?Sized $(, $value)?> fmt::Debug for $name<'_, $key $(, $value)?> {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.debug_struct(stringify!($name)).field("is_cleared", &(self.0.peek() == 0)).finish()
+                f.debug_struct(stringify!($name)).field("is_cleared", &self.0.is_cleared()).finish()
             }
         }
 

@@ -87,6 +87,8 @@ fn a_weak_target_that_is_read_stays_alive() {
             m.collect(Request::Full);
             drop(key);
             m.hold_cycle_at(point);
+            let are_cleared = [cells.get(m).0.is_cleared(), cells.get(m).1.is_cleared()];
+            assert_eq!(are_cleared, [point >= CyclePoint::Clearing; 2], "{point:?}");
             let read = m.root((cells.get(m).0.upgrade(m), cells.get(m).1.get(m)));
             m.hold_cycle_at(CyclePoint::Finished);
             let (target, entry) = *read.get(m);

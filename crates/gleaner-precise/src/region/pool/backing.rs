@@ -3,7 +3,7 @@
 //! Invariants: regions that are in use or idle are committed, and so are enough free ones for the headroom
 //! and small reservations, so that what a safepoint has promised cannot be refused later. A large reservation
 //! is committed as one run, which makes way if it is used for small objects instead. At most the limit
-//! and `SLACK` is resident.
+//! and `SLACK` is resident, but for a moment in a compaction that refills discarded pages.
 
 use std::ops::Range;
 

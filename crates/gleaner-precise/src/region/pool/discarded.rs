@@ -71,10 +71,7 @@ impl RegionPool {
     pub(crate) unsafe fn discard(&mut self, gap: Span) {
         let pages = pages_within(gap);
         // SAFETY: the caller's promise.
-        if !pages.is_empty()
-            && self.discarded_in(pages) < pages.size()
-            && unsafe { self.memory.discard(pages) }
-        {
+        if self.discarded_in(pages) < pages.size() && unsafe { self.memory.discard(pages) } {
             self.discarded.remove(pages);
             self.discarded.add(pages);
         }
