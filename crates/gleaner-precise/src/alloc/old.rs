@@ -68,7 +68,7 @@ impl OldSpace {
         let span = memory.map.span(region);
         self.used += live;
         if pool.discarded_in(span) > Bytes::ZERO {
-            if pool.free() < pool.limit() / 2 + pool.headroom() {
+            if pool.unused() < pool.limit() / 2 + pool.headroom() {
                 return;
             }
             pool.restore(span);

@@ -172,6 +172,7 @@ impl Space {
     }
 
     /// Discards pages between large objects, a step at a time, so that policy sees the room in good time.
+    /// Those between pins go only in a shortage: filling their holes keeps new pins from spreading further.
     pub(crate) fn discard_some(&mut self) {
         let wanted = (self.pool.limit() / 4).min(self.pool.free() + TRIM_STEP);
         self.large_area.discard_gaps(&self.memory, &mut self.pool, wanted);
