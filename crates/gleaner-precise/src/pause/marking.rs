@@ -131,12 +131,18 @@ impl<R: Runtime> Pause<'_, R> {
         occupancy.old += regions.iter().map(|&(_, live)| live).sum();
         policy.record_marking(marked, time, occupancy.old);
         // Evacuating a region with a pin frees nothing, and keeps its holes from use meanwhile.
-        let pinned: HashSet<RegionId> =
-            heap.pins.objects(memory, true).iter().map(|object| memory.map.region_of(object.addr())).collect();
+        let pinned: HashSet<RegionId> = heap
+            .pins
+            .objects(memory, true)
+            .iter()
+            .map(|object| memory.map.region_of(object.addr()))
+            .collect();
         let movable: Vec<_> = regions
             .iter()
             .copied()
-            .filter(|&(region, _)| !heap.finalization.has_settled_in(region) && (forces_candidates || !pinned.contains(&region)))
+            .filter(|&(region, _)| {
+                !heap.finalization.has_settled_in(region) && (forces_candidates || !pinned.contains(&region))
+            })
             .collect();
         let candidates = Candidates::new(
             memory,

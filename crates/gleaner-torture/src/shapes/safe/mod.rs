@@ -52,8 +52,10 @@ const PIECE: usize = 64;
 /// The garbage in each round of a shape whose data hardly changes.
 const ROUND: usize = 3072;
 
+type AnySlot = Field<Option<Gc<'static, Erased>>>;
+
 /// Holds objects of any type, at a cost to a pause of only what was written.
-struct Table(Root<Gc<'static, [Field<Option<Gc<'static, Erased>>>]>>);
+struct Table(Root<Gc<'static, [AnySlot]>>);
 
 impl Table {
     fn set<'m, T: ?Sized>(&self, m: &'m Mutator, index: usize, object: Gc<'m, T>) {
