@@ -89,6 +89,7 @@ static void read_while_another_collects(void *pinned) {
 
 TEST_EACH_ENCODING(a_pin_holds_one_object_and_no_collection) {
     start("heap=4m,verify");
+    new_box(0); /* Without this, compaction would slide the neighbour back to where it began. */
     set_root(0, new_box(0));
     box *neighbour = root(0), *pinned = new_box(1);
     gleaner_pin *pin = gleaner_pin_new(self, pinned);

@@ -89,13 +89,13 @@ impl OldSpace {
     }
 
     /// Discards the holes of regions until the pool has `wanted` free. A region is taken only if its whole
-    /// pages are more than this `share` of its free space, since the rest cannot be used afterwards.
+    /// pages are more than so many `quarters` of its free space, since the rest cannot be used afterwards.
     pub(super) fn discard_holes(
         &mut self,
         memory: &Memory,
         pool: &mut RegionPool,
         wanted: Bytes,
-        share: f64,
+        quarters: usize,
     ) {
         self.unsearched.retain(|&region| {
             if pool.free() >= wanted {
@@ -105,7 +105,7 @@ impl OldSpace {
             let holes: Vec<Span> =
                 std::iter::from_fn(|| next_hole(memory, &mut rest, os::page_size())).collect();
             let free = free_in(memory, region);
-            if holes.iter().map(|&hole| pages_within(hole).size()).sum::<Bytes>() > free.scale(share) {
+            if holes.iter().map(|&hole| pages_within(hole).size()).sum::<Bytes>() > free / 4 * quarters {
                 // SAFETY: they are holes, and no buffer is searching the region.
                 holes.into_iter().for_each(|hole| unsafe { pool.discard(hole) });
             }

@@ -185,9 +185,9 @@ impl Space {
         let (memory, pool) = (&*self.memory, &mut self.pool);
         let ample = needed + pool.limit() / 32;
         self.large_area.discard_gaps(memory, pool, ample);
-        self.old.discard_holes(memory, pool, ample, 0.75);
+        self.old.discard_holes(memory, pool, ample, 3);
         if is_last_resort {
-            self.old.discard_holes(memory, pool, needed, 0.0);
+            self.old.discard_holes(memory, pool, needed, 0);
         }
     }
 
