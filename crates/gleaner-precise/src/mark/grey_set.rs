@@ -46,8 +46,8 @@ impl GreySet {
     /// Takes `object` if that is worthwhile. If not, the caller must grey it.
     #[inline(always)]
     pub(crate) fn try_add(&mut self, map: RegionMap, object: Addr) -> bool {
-        self.offered += 1;
         if self.offered < FEWEST_OBJECTS || !map.at(object).has(Attributes::OLD) {
+            self.offered += 1;
             return false;
         }
         let (section, bit) = (map.bit(object) / SECTION_WORDS, map.bit(object) % SECTION_WORDS);

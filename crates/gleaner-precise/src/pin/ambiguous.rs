@@ -97,35 +97,47 @@ impl<'a> AmbiguousRoots<'a> {
         hits.sort_unstable();
         hits.dedup();
 
-        // The stretches that can be parsed from their starts.
-        let mut stretches = space.young_stretches();
-        let mut regions: Vec<_> = hits.iter().map(|&hit| map.region_of(hit)).collect();
-        regions.dedup();
-        for &region in regions.iter().filter(|&&region| map.get(region).has(Attributes::OLD)) {
-            stretches.extend(memory.runs(memory.valid(), map.span(region)));
+        let mut objects = Vec::with_capacity(hits.len());
+        for hits in hits.chunk_by(|&one, &other| map.region_of(one) == map.region_of(other)) {
+            let region = map.region_of(hits[0]);
+            if map.get(region).has(Attributes::OLD) {
+                let runs = memory.runs(memory.valid(), map.span(region)).map(|run| (run, run));
+                // SAFETY: with no buffer open, a run of valid bits is whole objects and fillers.
+                unsafe { find_objects(runs, hits, &mut objects) };
+            }
         }
         let old_large = wanted.has(Attributes::LARGE).then_some(&space.old_large.runs);
         let large = space.young_large.runs.iter().chain(old_large.into_iter().flatten());
         // A large run is padded after its one object, so only its first word is parsed.
-        let large = large.map(|&run| (run, Span::new(run.start, Bytes::WORD)));
-
-        let mut objects = Vec::new();
-        for (stretch, starts) in stretches.into_iter().map(|stretch| (stretch, stretch)).chain(large) {
-            let from = |address: Addr| hits.partition_point(|&hit| hit < address);
-            let mut inside = &hits[from(stretch.start)..from(stretch.end)];
-            // SAFETY: the caller's promise.
-            let mut parsed = unsafe { objects_in(starts) };
-            while !inside.is_empty()
-                && let Some((object, _, size)) = parsed.next()
-            {
-                let end = object.addr() + size;
-                if inside[0] < end {
-                    let (passed, rest) = inside.split_at(inside.partition_point(|&hit| hit < end));
-                    objects.extend(passed.last().filter(|&&hit| hit >= object.addr()).map(|_| object));
-                    inside = rest;
-                }
-            }
-        }
+        let mut others: Vec<_> = large.map(|&run| (run, Span::new(run.start, Bytes::WORD))).collect();
+        others.extend(space.young_stretches().into_iter().map(|stretch| (stretch, stretch)));
+        others.sort_unstable_by_key(|(stretch, _)| (stretch.start, stretch.end));
+        // SAFETY: with no buffer open and nothing forwarded, each of these can be parsed from its start.
+        unsafe { find_objects(others.into_iter(), &hits, &mut objects) };
         objects
+    }
+}
+
+/// Adds the objects that `hits` point into. Each stretch comes with the part of it in which objects start.
+/// Both lists ascend, so one pass over them does.
+///
+/// # Safety
+/// The second span of each pair must be fit for `objects_in`.
+unsafe fn find_objects(
+    stretches: impl Iterator<Item = (Span, Span)>,
+    hits: &[Addr],
+    objects: &mut Vec<Object>,
+) {
+    let mut hits = hits.iter().copied().peekable();
+    for (stretch, starts) in stretches {
+        while hits.next_if(|&hit| hit < stretch.start).is_some() {}
+        // SAFETY: the caller's promise.
+        let mut parsed = unsafe { objects_in(starts) };
+        while hits.peek().is_some_and(|&hit| hit < stretch.end)
+            && let Some((object, _, size)) = parsed.next()
+        {
+            let last = std::iter::from_fn(|| hits.next_if(|&hit| hit < object.addr() + size)).last();
+            objects.extend(last.filter(|&hit| hit >= object.addr()).map(|_| object));
+        }
     }
 }

@@ -71,7 +71,6 @@ impl<T: Drop + ?Sized> TracedTypesCannotImplementDrop for T {}
 /// Takes the addresses of slots. Only the collector makes one.
 pub struct Tracer<'a, 'b> {
     slots: &'a mut Slots<'b>,
-    /// A copy, which a loop over a vector keeps in registers.
     filter: Filter,
     reported: usize,
     skipped: usize,
@@ -96,6 +95,21 @@ impl<'a, 'b> Tracer<'a, 'b> {
         } else {
             self.skipped += 1;
         }
+    }
+
+    /// Walks `items` with a tracer that is a local variable, so that its filter and counts stay in registers.
+    #[inline(always)]
+    pub(crate) fn for_each<T>(
+        &mut self,
+        items: impl Iterator<Item = T>,
+        walk: impl Fn(T, &mut Tracer<'_, '_>),
+    ) {
+        let mut local = Tracer { slots: self.slots, filter: self.filter, reported: 0, skipped: 0 };
+        for item in items {
+            walk(item, &mut local);
+        }
+        self.reported += local.reported;
+        self.skipped += std::mem::take(&mut local.skipped);
     }
 
     /// Whether roots that hold nothing young may be left out. If so, only young references are reported.

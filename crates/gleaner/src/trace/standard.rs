@@ -51,7 +51,7 @@ macro_rules! container {
             fn trace(this: &Self, tracer: &mut Tracer<'_, '_>) {
                 if const { needs_walk(Self::SHAPE, T::SHAPE) } {
                     let $this = this;
-                    $shared.for_each(|item| T::trace(item, tracer));
+                    tracer.for_each($shared, T::trace);
                 }
             }
 
@@ -59,7 +59,7 @@ macro_rules! container {
             fn update(this: &mut Self, tracer: &mut Tracer<'_, '_>) {
                 if const { needs_walk(Self::SHAPE, T::SHAPE) } {
                     let $this = this;
-                    $unique.for_each(|item| T::update(item, tracer));
+                    tracer.for_each($unique, T::update);
                 }
             }
         }
