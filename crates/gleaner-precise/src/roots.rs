@@ -135,8 +135,11 @@ impl<'a, R: Runtime> Roots<'a, R> {
     ) -> Vec<Object> {
         job.forget_grey();
         let mut pinned = self.pinned(space, Attributes::OLD | Attributes::LARGE, times);
-        pinned.iter_mut().for_each(|object| tracer.add_root(LooseSlot::holding(object)));
-        tracer.trace_roots_only(job);
+        // In batches, so that the root worklist stays small.
+        for batch in pinned.chunks_mut(1024) {
+            batch.iter_mut().for_each(|object| tracer.add_root(LooseSlot::holding(object)));
+            tracer.trace_roots_only(job);
+        }
         let (map, mut state) = (self.heap.memory.map, (tracer, GreySet::default()));
         *times += self.walk(
             Filter::default(),

@@ -27,7 +27,7 @@ const MOST_HOLDERS: u64 = (1 << THREAD_SHIFT) / HOLDER - 1;
 /// a spinning `RwLock` with no poisoning. A guard cannot be held across a safepoint, and one that is
 /// forgotten leaves the lock taken.
 ///
-/// After a write the next pause scans the whole object, at about a nanosecond for each reference. In a
+/// After a write the next pause scans the whole object, at 1 to 3 ns for each reference. In a
 /// [`GcVec`](crate::GcVec) or [`GcMap`](crate::GcMap) it visits only what was written.
 #[derive(Default)]
 pub struct Lock<T> {

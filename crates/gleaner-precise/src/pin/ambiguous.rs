@@ -4,6 +4,7 @@
 //! that it refers to is freed before it is.
 
 use gleaner_core::memory::{Addr, Bytes, Span};
+use gleaner_core::os::prefetch;
 
 use crate::alloc::Space;
 use crate::object::objects_in;
@@ -101,6 +102,8 @@ impl<'a> AmbiguousRoots<'a> {
         for hits in hits.chunk_by(|&one, &other| map.region_of(one) == map.region_of(other)) {
             let region = map.region_of(hits[0]);
             if map.get(region).has(Attributes::OLD) {
+                // The headers are far apart, and this lets their cache misses overlap.
+                hits.iter().for_each(|&hit| prefetch(hit));
                 let runs = memory.runs(memory.valid(), map.span(region)).map(|run| (run, run));
                 // SAFETY: with no buffer open, a run of valid bits is whole objects and fillers.
                 unsafe { find_objects(runs, hits, &mut objects) };

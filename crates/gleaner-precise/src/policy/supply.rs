@@ -133,7 +133,8 @@ impl Capacity {
         let taken = occupancy.committed + occupancy.headroom;
         // A capacity below the limit is a wish, and not worth starving the program for.
         let most = self.limit.min(self.ceiling.hard).saturating_sub(taken);
-        let regions = self.with_eden().saturating_sub(taken).max(self.small_eden() * 2).min(most);
+        let regions = self.size.saturating_sub(taken).max(self.small_eden() * 2);
+        let regions = (regions + (self.with_eden() - self.size)).min(most);
         // Pins may keep every region that eden touches, so it stays well clear of the headroom.
         let margin = if occupancy.has_kept_regions { self.region * 3 } else { self.region / 2 };
         let regions =
