@@ -43,7 +43,8 @@ struct Backlog<R: Runtime> {
     /// Slices in progress.
     active: usize,
     is_marking: bool,
-    references: References,
+    /// Whether the only slice is taking a step with the references, so that no other may start.
+    is_stepping: bool,
     /// Whether `references` had nothing to do when it was last asked, and nothing has been marked since.
     is_dry: bool,
     spare_tracers: Vec<Box<SerialTracer<Marker<R, false>>>>,
@@ -55,6 +56,8 @@ pub(crate) struct Cycle<R: Runtime> {
     pub(crate) marker: Marker<R, false>,
     pub(crate) candidates: Mutex<Candidates>,
     backlog: Mutex<Backlog<R>>,
+    /// Apart from the backlog, since one step after another would keep barriers from that lock.
+    references: Mutex<References>,
     /// Bytes of work done in this stage. Relaxed: until a pause reads it, it only sets the pace.
     done: Padded<AtomicUsize>,
     /// Whether a thread found no work. Relaxed: it is a hint to end a slice and share.
@@ -68,7 +71,7 @@ impl<R: Runtime> Cycle<R> {
             chores: Vec::new(),
             active: 0,
             is_marking: false,
-            references: References::default(),
+            is_stepping: false,
             is_dry: true,
             spare_tracers: Vec::new(),
         };
@@ -78,6 +81,7 @@ impl<R: Runtime> Cycle<R> {
             marker: Marker::new(memory),
             candidates: Mutex::default(),
             backlog: Mutex::new(backlog),
+            references: Mutex::default(),
             done: Padded::default(),
             wanted: Padded::default(),
         }
@@ -142,7 +146,7 @@ impl<R: Runtime> Cycle<R> {
         let mut backlog = self.backlog.lock();
         (backlog.is_marking, backlog.is_dry) = (false, true);
         backlog.grey.clear();
-        std::mem::take(&mut backlog.references)
+        std::mem::take(&mut self.references.lock())
     }
 
     /// Only in a pause.
@@ -195,21 +199,21 @@ impl<R: Runtime> Cycle<R> {
     /// false if there is none to take.
     ///
     /// # Safety
-    /// The world must be stopped, with nothing grey and no worker running.
+    /// Marking must have run dry, and no worker or other slice may be running.
     pub(crate) unsafe fn step(&self, tasks: &mut Worklist<Task>) -> bool {
-        // SAFETY: no slice is in progress in a pause, and the caller vouches for the rest.
-        unsafe { self.backlog.lock().references.step(&self.memory, &self.marker, &self.finalization, tasks) }
+        // SAFETY: the caller's promise.
+        unsafe { self.references.lock().step(&self.memory, &self.marker, &self.finalization, tasks) }
     }
 
     /// Declares that all that the program can reach is marked. Only in a pause, when no step is left.
     pub(crate) fn start_clearing(&self, old: Watched, spare: Bytes) {
         self.memory.set_clearing(true);
-        self.backlog.lock().references.start_clearing(old, spare);
+        self.references.lock().start_clearing(old, spare);
     }
 
     /// Whether the cycle must take more steps before it can be given up.
     pub(crate) fn is_committed(&self) -> bool {
-        self.backlog.lock().references.is_committed()
+        self.references.lock().is_committed()
     }
 
     /// Works until `deadline`, or until `interrupt`. The caller counts as running and holds no object.
@@ -227,7 +231,7 @@ impl<R: Runtime> Cycle<R> {
             self.backlog.lock().active -= 1;
             return Progress::Worked;
         }
-        if backlog.grey.is_empty() && (backlog.is_dry || backlog.active > 0) {
+        if backlog.is_stepping || backlog.grey.is_empty() && (backlog.is_dry || backlog.active > 0) {
             // Here, and not in the remark, since unmapping a long list takes a while.
             if !backlog.is_marking {
                 backlog.grey.release();
@@ -266,7 +270,8 @@ impl<R: Runtime> Cycle<R> {
     /// Hands all `tasks` back if `stopped`, half if they are many, or takes more if there are none. The only
     /// thread at work takes a step with the weak objects when nothing is grey. Says whether to go on.
     fn rebalance(&self, tasks: &mut Worklist<Task>, stopped: bool) -> bool {
-        let Backlog { grey, references, is_dry, active, .. } = &mut *self.backlog.lock();
+        let mut backlog = self.backlog.lock();
+        let Backlog { grey, is_stepping, is_dry, active, .. } = &mut *backlog;
         self.wanted.store(false, Relaxed);
         // Pairs with the Acquire fence in `read_while_clearing`: a thread that sees a mark which this
         // one goes on to set also sees every slot that was cleared before.
@@ -280,9 +285,13 @@ impl<R: Runtime> Cycle<R> {
             (0..count).for_each(|_| _ = grey.pop());
             *is_dry = false;
         } else if *active == 1 && !*is_dry {
-            // SAFETY: nothing is grey, this is the only slice, and no other can start while the lock is held.
-            *is_dry = !unsafe { references.step(&self.memory, &self.marker, &self.finalization, tasks) };
-            return !*is_dry;
+            *is_stepping = true;
+            drop(backlog);
+            // SAFETY: nothing is grey, this is the only slice, and no other starts until the flag is down.
+            let has_worked = unsafe { self.step(tasks) };
+            let mut backlog = self.backlog.lock();
+            (backlog.is_stepping, backlog.is_dry) = (false, !has_worked);
+            return has_worked;
         }
         !tasks.is_empty()
     }

@@ -64,7 +64,7 @@ impl References {
     /// Does a little, which may add `tasks`. Returns false if nothing is left to do without a pause.
     ///
     /// # Safety
-    /// Nothing may be grey, and no other thread may be marking.
+    /// Marking must have run dry, and no other thread may be marking.
     pub(super) unsafe fn step<R: Runtime>(
         &mut self,
         memory: &Memory,
