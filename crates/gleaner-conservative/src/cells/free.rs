@@ -70,7 +70,10 @@ impl Cells {
     #[cold]
     fn free_large(&self, object: Object) -> bool {
         let _errno = os::SavedErrno::new();
-        self.slabs().free_large(object)
+        let slabs = self.slabs();
+        // Until the lock is held a collection has to keep the object, or its slab would be released twice.
+        black_box(object.start);
+        slabs.free_large(object)
     }
 
     /// Poisons an object, unless a marker could take its contents for a descriptor.

@@ -61,7 +61,10 @@ impl Slabs<'_> {
         let known = blocks.start..blocks.end.min(space.frontier());
         let is_free =
             space.taken.first_set(known.clone()).or_else(|| space.blacklisted.first_set(known)).is_none();
-        (slab.is(Status::Large) && blocks.end <= space.blocks.len() && is_free).then_some(blocks)
+        // An object that only its first page keeps must move to grow, and so become an ordinary one.
+        let is_ordinary = space.blocks[object.slab.index()].reciprocal.load(Relaxed) == 0;
+        (slab.is(Status::Large) && is_ordinary && blocks.end <= space.blocks.len() && is_free)
+            .then_some(blocks)
     }
 
     /// Gives a large object `room` where it is, if that is possible. `None` if it would exceed the capacity.

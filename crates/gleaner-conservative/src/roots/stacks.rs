@@ -92,7 +92,7 @@ impl ThreadRoots<'_> {
     }
 
     fn may_be_stack(&self, address: Addr) -> bool {
-        let heap = self.cells.bounds();
-        !(heap.start..heap.end).contains(&address) && os::is_readable(address)
+        // The heap's range is no guide, since the program may map a stack inside it.
+        self.cells.object_at(address).is_none() && os::is_readable(address)
     }
 }

@@ -59,6 +59,17 @@ TEST(an_integer_inside_an_object_that_ignores_off_page_does_not_keep_it) {
     CHECK(most_die(batch));
 }
 
+TEST(such_an_object_is_an_ordinary_one_once_it_has_grown) {
+    static void *places[BATCH];
+    Batch *batch = new_batch();
+    REPEAT(i, BATCH) {
+        char *object = GC_realloc(GC_malloc_atomic_ignore_off_page(100 * KIB), MIB);
+        places[i] = (char *)watch(batch, i, object) + 50 * KIB;
+    }
+    CHECK(all_survive(batch));
+    KEEP(places);
+}
+
 static void allocate_among_integers(size_t apart, size_t size) {
     enum { COUNT = 2000 };
     word *integers = GC_malloc_uncollectable(COUNT * sizeof *integers);

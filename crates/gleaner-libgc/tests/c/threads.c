@@ -239,6 +239,15 @@ TEST(a_fiber_can_announce_its_stack_bottom) {
     CHECK(stage == 1);
 }
 
+OURS(a_coroutine_stack_may_be_mapped_among_the_heaps_addresses) {
+    GC_init();
+    char *wanted = (char *)((word)GC_least_plausible_heap_addr / MIB * MIB) + 256 * MIB;
+    char *stack = mmap(wanted, COROUTINE_STACK, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    CHECK(stack != MAP_FAILED);
+    run_on(stack);
+    CHECK(stage == 1);
+}
+
 static void *visit_coroutines(void *unused) {
     void *places[BATCH];
     char *rooted = map(COROUTINE_STACK);
