@@ -21,9 +21,11 @@ impl Exhaustion {
     }
 
     /// Learns from a full collection, which `was_forced` if a shortage caused it.
-    pub(crate) fn record(&mut self, live: Bytes, limit: Bytes, was_forced: bool) {
-        let room = limit.saturating_sub(live);
-        if room > limit / 8 {
+    pub(crate) fn record(&mut self, live: Bytes, limit: Bytes, headroom: Bytes, was_forced: bool) {
+        let room = limit.saturating_sub(live + headroom);
+        // In a small heap the headroom is a large share, and four fifths must still be usable if they can be.
+        let is_nearly_full = room <= limit / 8 && live >= limit / 16 * 13 || room <= limit / 64;
+        if !is_nearly_full {
             *self = Self::default();
         } else if self.is_reached() {
             // The error comes again until the program has dropped something.
@@ -46,7 +48,7 @@ mod tests {
     fn verdicts(live: &[usize]) -> Vec<bool> {
         let mut state = Exhaustion::default();
         let mut after = |&live: &usize| {
-            state.record(Bytes::mib(live), Bytes::mib(1000), true);
+            state.record(Bytes::mib(live), Bytes::mib(1000), Bytes::mib(2), true);
             state.is_reached()
         };
         live.iter().map(&mut after).collect()
@@ -55,6 +57,16 @@ mod tests {
     #[test]
     fn steady_growth_near_the_limit_is_refused_until_something_is_dropped() {
         assert_eq!(verdicts(&[900, 905, 910, 915, 915, 905]), [false, false, false, true, true, false]);
+    }
+
+    #[test]
+    fn the_headroom_of_a_small_heap_is_not_room() {
+        let mut state = Exhaustion::default();
+        for live in [760, 762, 764, 766] {
+            assert!(!state.is_reached());
+            state.record(Bytes::kib(live), Bytes::mib(1), Bytes::kib(256), true);
+        }
+        assert!(state.is_reached());
     }
 
     #[test]
