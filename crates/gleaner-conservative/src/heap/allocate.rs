@@ -29,6 +29,26 @@ pub fn allocate_quickly(kind: Kind, size: Bytes) -> Option<Addr> {
     thread.cache.bump(kind, class, last_byte.round_down(GRANULE) + GRANULE)
 }
 
+/// The small arguments of a slow path, as one whole word. They wait in a frame that is not wiped, and a few bytes
+/// written over a stale address there would make a false pointer.
+#[derive(Clone, Copy)]
+struct Request(usize);
+
+impl Request {
+    #[inline(always)]
+    fn new(kind: Kind, interior: Interior) -> Self {
+        Self(usize::from(kind.0) << 1 | usize::from(interior == Interior::FirstPage))
+    }
+
+    fn kind(self) -> Kind {
+        Kind((self.0 >> 1) as u16)
+    }
+
+    fn interior(self) -> Interior {
+        if self.0 & 1 == 0 { Interior::Anywhere } else { Interior::FirstPage }
+    }
+}
+
 impl Heap {
     /// A new object, or `None` if there is no room even after a collection. It may run finalizers.
     #[inline(always)]
@@ -41,9 +61,10 @@ impl Heap {
     #[inline(always)]
     pub fn allocate_exactly(&'static self, kind: Kind, size: Bytes, interior: Interior) -> Option<Addr> {
         self.take_own_cell(kind, size).or_else(|| {
+            let request = Request::new(kind, interior);
             os::on_clean_stack(move || match Class::of(size) {
-                Some(class) => self.allocate_cell(kind, class),
-                None => self.allocate_large(kind, size, Bytes::ZERO, GRANULE, interior),
+                Some(class) => self.allocate_cell(request.kind(), class),
+                None => self.allocate_large(request.kind(), size, Bytes::ZERO, GRANULE, request.interior()),
             })
         })
     }
@@ -55,11 +76,11 @@ impl Heap {
 
     /// Like [`allocate`](Self::allocate), at a multiple of `alignment`, which is a power of two.
     pub fn allocate_aligned(&'static self, kind: Kind, size: Bytes, alignment: Bytes) -> Option<Addr> {
-        let size = padded(kind, size);
+        let (size, request) = (padded(kind, size), Request::new(kind, Interior::Anywhere));
         match Class::aligned(size, alignment) {
             Some(class) => self.allocate_exactly(kind, class.cell(), Interior::Anywhere),
-            None => os::on_clean_stack(|| {
-                self.allocate_large(kind, size, Bytes::ZERO, alignment, Interior::Anywhere)
+            None => os::on_clean_stack(move || {
+                self.allocate_large(request.kind(), size, Bytes::ZERO, alignment, request.interior())
             }),
         }
     }
@@ -67,7 +88,8 @@ impl Heap {
     /// Stores in `head` a list of one or more cells of at least `cell` bytes, or null.
     #[inline]
     pub fn allocate_list(&'static self, kind: Kind, cell: Bytes, head: &AtomicUsize) {
-        let slowly = || os::on_clean_stack(move || self.allocate_list_slowly(kind, cell, head));
+        let request = Request::new(kind, Interior::Anywhere);
+        let slowly = || os::on_clean_stack(move || self.allocate_list_slowly(request.kind(), cell, head));
         if self.take_own_list(kind, cell, head).or_else(slowly).is_none() {
             head.store(0, Relaxed);
         }
