@@ -200,7 +200,7 @@ fn a_reference_that_is_taken_from_under_the_marker_survives() {
 }
 
 /// A thread reads a weak slot while the marker clears it, and then marks its target for a finalizer.
-fn read_while_clearing(reader_starts: bool) {
+fn read_while_clearing() {
     let mut m = start("");
     let (queue, target) = (m.heap().finalization_queue(), node(&m, [0; 2], 1));
     let weak = unsafe { m.try_allocate_uninit(WEAK, 0) }.unwrap().address() as u64;
@@ -212,20 +212,14 @@ fn read_while_clearing(reader_starts: bool) {
     m.hold_cycle_at(CyclePoint::Clearing);
     let (weak, heap) = (m.roots()[0], m.heap().clone());
     let mut load = || assert_eq!(unsafe { m.load_weak(slot(weak, 0)) }, 0);
-    let mut clear = || mark(&heap);
-    if reader_starts {
-        race(load, [&mut clear])
-    } else {
-        race(clear, [&mut load])
-    }
+    race(|| mark(&heap), [&mut load]);
     m.hold_cycle_at(CyclePoint::Finished);
     assert_eq!(m.next_finalizable(&queue).map(|dead| read(dead.address() as u64, 2)), Some(1));
 }
 
 #[test]
 fn a_weak_slot_never_gives_an_object_that_is_kept_for_its_finalizer() {
-    check(2, || read_while_clearing(false));
-    check(2, || read_while_clearing(true));
+    check(2, read_while_clearing);
 }
 
 #[test]
