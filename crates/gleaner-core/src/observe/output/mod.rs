@@ -11,7 +11,7 @@ use std::io::{self, Write};
 use std::sync::{Arc, Mutex, MutexGuard, Once, Weak};
 use std::time::{Duration, Instant};
 
-use file::{Keep, NOTHING_NEW, OutputFile};
+use file::{Keep, OutputFile};
 pub use recording::RECORDING_FORMAT;
 use recording::Recorder;
 pub use snapshot::{SNAPSHOT_FORMAT, write_snapshot, write_snapshot_to};
@@ -179,7 +179,7 @@ impl Snapshots {
     /// Warns if this run has written none.
     fn close(mut self) {
         if self.is_stale {
-            self.file.give_up(NOTHING_NEW);
+            self.file.leave();
         } else if self.spent.is_zero() && !self.file.is_inherited() {
             self.file.give_up("the process exited with threads attached to the heap. Detach them first, or write it by a call");
         }

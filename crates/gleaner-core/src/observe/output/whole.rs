@@ -247,6 +247,13 @@ impl SnapshotFile {
             .unwrap_or(true)
     }
 
+    /// Warns that the file is an earlier run's, unless it has gone meanwhile.
+    pub(super) fn leave(&mut self) {
+        if self.path.exists() {
+            self.give_up(super::file::NOTHING_NEW);
+        }
+    }
+
     pub(super) fn give_up(&mut self, reason: impl std::fmt::Display) {
         self.place = None;
         warn("snapshot", &self.path, reason);
