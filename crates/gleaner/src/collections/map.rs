@@ -12,9 +12,10 @@ use crate::{Full, Mutator, Pack, Trace};
 
 /// A hash map from [`Key`]s to [packed](trait@Pack) values, whose storage is in the heap.
 ///
-/// It changes through `&self` and, like a [`Field`](crate::Field), sits inline in an object or a root. A pause visits
-/// only the entries that were written, and an insertion rehashes at most some 1,500, however many there are.
-/// A call that returns [`Full`] changes nothing. Each heap hashes with a random seed, so the order of entries differs from run to run.
+/// It changes through `&self` and, like a [`Field`](crate::Field), sits inline in an object or a root.
+/// A pause visits only the entries that were written, and an insertion rehashes at most some 1,500, however
+/// many there are. A call that returns [`Full`] changes nothing. Each heap hashes with a random seed, so the
+/// order of entries differs from run to run.
 ///
 /// Threads may read it at once. If they race to change it then entries may be lost, repeated or given
 /// another's value, but memory stays safe.
