@@ -6,6 +6,8 @@
 
 use std::collections::VecDeque;
 
+use gleaner_core::memory::Bytes;
+
 /// Working through this many objects takes about a tenth of a millisecond.
 pub(crate) const SEGMENT: usize = 4096;
 
@@ -26,6 +28,11 @@ impl<T> Segments<T> {
 
     pub(crate) fn len(&self) -> usize {
         self.0.iter().map(VecDeque::len).sum()
+    }
+
+    /// The memory that the entries take.
+    pub(crate) fn size(&self) -> Bytes {
+        Bytes::new(self.len() * size_of::<T>())
     }
 
     #[inline]
@@ -57,19 +64,33 @@ impl<T> Segments<T> {
     }
 
     pub(crate) fn append(&mut self, other: &mut Self) {
-        for mut segment in other.0.drain(..) {
-            match self.0.back_mut() {
-                Some(last) if last.len() + segment.len() <= SEGMENT => last.append(&mut segment),
-                _ => self.0.push_back(segment),
-            }
+        other.0.drain(..).for_each(|segment| self.append_segment(segment));
+    }
+
+    fn append_segment(&mut self, mut segment: VecDeque<T>) {
+        match self.0.back_mut() {
+            Some(last) if last.len() + segment.len() <= SEGMENT => last.append(&mut segment),
+            _ => self.0.push_back(segment),
         }
     }
 
-    /// Takes out the entries that `is_taken` picks.
+    /// Takes out the entries that `is_taken` picks. A segment whose entries all go one way keeps its memory:
+    /// `malloc` gives each thread its own pages, so a copy made by a collector's thread would count twice.
     pub(crate) fn extract(&mut self, mut is_taken: impl FnMut(&T) -> bool) -> Self {
         let mut taken = Self::default();
-        for entry in std::mem::take(self) {
-            if is_taken(&entry) { taken.push(entry) } else { self.push(entry) }
+        for mut segment in std::mem::take(&mut self.0) {
+            let is_first_taken = is_taken(&segment[0]);
+            let (same, other) =
+                if is_first_taken { (&mut taken, &mut *self) } else { (&mut *self, &mut taken) };
+            segment.rotate_left(1);
+            for _ in 1..segment.len() {
+                let entry = segment.pop_front().expect("the first entry is still there");
+                if is_taken(&entry) == is_first_taken { segment.push_back(entry) } else { other.push(entry) }
+            }
+            if segment.len() < segment.capacity() / 2 {
+                segment.shrink_to_fit();
+            }
+            same.append_segment(segment);
         }
         taken
     }
@@ -110,6 +131,16 @@ impl<T> IntoIterator for Segments<T> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn extracting_copies_no_segment_that_goes_one_way() {
+        let mut list = Segments::default();
+        (0..4 * SEGMENT).for_each(|number| list.push(number));
+        let places = |list: &Segments<usize>| Vec::from_iter(list.iter().map(std::ptr::from_ref));
+        let before = places(&list);
+        let taken = list.extract(|&number| number >= 2 * SEGMENT);
+        assert_eq!([places(&list), places(&taken)].concat(), before);
+    }
 
     #[test]
     fn segments_agree_with_a_deque_and_stay_short() {

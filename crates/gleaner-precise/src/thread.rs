@@ -79,6 +79,7 @@ pub(crate) struct Debt {
     pub(crate) last_paid: Instant,
     /// When to ask the system again how large the heap may be, if it has a limit.
     pub(crate) measure_at: Option<Instant>,
+    pub(crate) owners_per_check: usize,
     /// The objects with destructors that it has made, and how many of them its last slice of destructors
     /// made up for.
     pub(crate) owners: usize,
@@ -105,6 +106,7 @@ impl Local {
                 allocated: Bytes::ZERO,
                 last_paid: now,
                 measure_at: None,
+                owners_per_check: 1,
                 owners: 0,
                 owners_paid: 0,
                 destroy_at: now,

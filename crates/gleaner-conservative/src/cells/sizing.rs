@@ -123,9 +123,8 @@ impl Sizing {
         ceiling.cause.filter(|_| self.limit.is_none_or(|limit| ceiling.hard < limit))
     }
 
-    /// Whether to measure the pressure before the heap has `resident`.
-    pub(crate) fn is_stale(&self, resident: Bytes) -> bool {
-        self.pressure.is_due(resident)
+    pub(crate) fn pressure(&self) -> &Pressure {
+        &self.pressure
     }
 
     pub(crate) fn measure_pressure(&mut self, footprint: Footprint, in_slabs: Bytes) {

@@ -28,7 +28,6 @@ pub(super) struct Supply {
     pub(super) sizing: Sizing,
     /// Counts sweeps, and wraps.
     pub(super) cycle: u16,
-    has_measured: bool,
 }
 
 impl Supply {
@@ -38,7 +37,6 @@ impl Supply {
             bins: Table::new(MOST_KINDS * CLASSES)?,
             sizing: Sizing::default(),
             cycle: 0,
-            has_measured: false,
         })
     }
 }
@@ -116,11 +114,7 @@ impl Slabs<'_> {
     /// Whether to measure the pressure before the heap takes `size` more.
     pub(crate) fn is_pressure_stale(&self, size: Bytes) -> bool {
         let Supply { pool, sizing, .. } = &*self.supply();
-        sizing.is_stale(pool.resident() + size)
-    }
-
-    pub(crate) fn has_measured(&self) -> bool {
-        self.supply().has_measured
+        sizing.pressure().is_due(pool.resident() + size)
     }
 
     /// Whether the rest of the process has left a container less room than the slabs already take.
@@ -137,7 +131,6 @@ impl Slabs<'_> {
     #[cold]
     pub(crate) fn measure_pressure(&self, pledged: Bytes) {
         let footprint = Footprint { pledged, ..self.supply().pool.footprint(&self.cells.space) };
-        self.supply().has_measured = true;
         self.resize_and_trim(|sizing, in_slabs| sizing.measure_pressure(footprint, in_slabs));
     }
 

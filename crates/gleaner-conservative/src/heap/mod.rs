@@ -35,6 +35,8 @@ pub struct Heap {
     largest_object: Bytes,
     /// Counts allocations for the `stress` option. Relaxed: it guards nothing.
     stressed: AtomicUsize,
+    /// How often `watch_limits` takes the lock. It is a power of two. Relaxed: it guards nothing.
+    finalizers_per_check: AtomicUsize,
 }
 
 /// Why there is no heap.
@@ -80,6 +82,7 @@ impl Heap {
             collector: Collector::new(cells, host, options),
             largest_object: (ample / SPARE_ADDRESSES).min(size),
             stressed: AtomicUsize::new(0),
+            finalizers_per_check: AtomicUsize::new(1),
         }));
         heap.collector.arrange_snapshot_at_exit();
         Ok(heap)

@@ -3,14 +3,13 @@
 use gleaner_core::memory::Bytes;
 use gleaner_core::observe::{Cause, Occasion};
 use gleaner_core::os;
+use gleaner_core::sync::Ordering::Relaxed;
 
 use super::Heap;
 use crate::cells::{Cache, Demand, Slabs};
 use crate::collector::Locked;
 use crate::host::Notice;
 
-/// Under a limit, the clock is read each time that this many finalizers have been added.
-const FINALIZERS_PER_LOOK: usize = 8;
 /// With fewer finalizers than this, what their objects own is not worth asking the system about.
 const FIRST_LOOK: usize = 64;
 
@@ -73,12 +72,11 @@ impl Heap {
         }
     }
 
-    /// To be called after an object has been given a finalizer. What it owns outside the heap may be far larger
-    /// than it is, so the next refill may be too late to look at the process's limits.
+    /// To be called after an object has been given a finalizer, since it may own much outside the heap.
     #[inline]
     pub fn watch_limits(&'static self) {
         let added = self.collector.finalizers_added();
-        if added > 0 && added.is_multiple_of(FINALIZERS_PER_LOOK) {
+        if added > 0 && added & (self.finalizers_per_check.load(Relaxed) - 1) == 0 {
             self.look_at_limits(added);
         }
     }
@@ -86,18 +84,24 @@ impl Heap {
     #[inline(never)]
     fn look_at_limits(&'static self, added: usize) {
         let slabs = self.cells.slabs();
-        if !(slabs.is_pressure_stale(Bytes::ZERO) || added >= FIRST_LOOK && !slabs.has_measured()) {
+        let is_first = added >= FIRST_LOOK && !slabs.sizing().pressure().has_measured();
+        if !(is_first || slabs.is_pressure_stale(Bytes::ZERO)) {
             return;
         }
         drop(slabs);
         let (_errno, cache) = (os::SavedErrno::new(), &self.thread().cache);
         let collector = self.lock();
         let slabs = self.cells.slabs();
-        os::with_default_floats(|| slabs.measure_pressure(collector.pledged()));
+        os::with_default_floats(|| self.measure_pressure(&collector, &slabs));
         if slabs.is_overdrawn() {
             // The thread's next allocation then comes to `make_room`.
             slabs.retire(cache);
         }
+    }
+
+    fn measure_pressure(&self, collector: &Locked, slabs: &Slabs<'_>) {
+        slabs.measure_pressure(collector.pledged());
+        self.finalizers_per_check.store(slabs.sizing().pressure().owners_per_check(), Relaxed);
     }
 
     /// Whether even free cells are refused, because more objects with finalizers would get the process killed.
@@ -145,7 +149,7 @@ impl Heap {
         // A program that holds the lock relies on there being no collection.
         let may_collect = !collector.guard().is_nested() && !tuning.only_on_request;
         if slabs.is_pressure_stale(size) {
-            slabs.measure_pressure(collector.pledged());
+            self.measure_pressure(collector, &slabs);
         }
         let is_early = may_collect && self.should_collect_early(&slabs);
         // Another thread may have made room while this one waited for the lock.
@@ -174,7 +178,7 @@ impl Heap {
             if is_squeezed {
                 // What finalizers have freed counts against the limit until `malloc` gives it up.
                 os::trim_malloc();
-                slabs.measure_pressure(collector.pledged());
+                self.measure_pressure(collector, &slabs);
             }
             if (has_collected || is_squeezed) && attempt_or_grow() {
                 return true;

@@ -19,6 +19,8 @@ const UNLIMITED: Bytes = Bytes::new(1 << 60);
 const FASTEST_GROWTH: usize = 8 << 10;
 const SHORTEST_WAIT: Duration = Duration::from_micros(200);
 const LONGEST_WAIT: Duration = Duration::from_millis(100);
+/// With less than this to spare, a few objects that own large buffers could use it up between two looks.
+const LITTLE_TO_SPARE: Bytes = Bytes::mib(64);
 
 /// What puts a limit on memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -141,7 +143,7 @@ impl Ceiling {
         let held = heap.counted_by(kind);
         // For worklists, which grow with the heap, and for what the program takes before the next look.
         let (for_worklists, for_others) =
-            ((held / 24).min(size / 16), (Bytes::mib(4) + size / 128).min(size / 16));
+            ((held / 24).min(size / 16), (Bytes::mib(6) + size / 128).min(size / 16));
         let for_malloc = for_others + heap.pledged;
         // `malloc` can give pages back from the middle of its heap, but not addresses.
         let is_tight = !kind.counts_resident() && used + for_worklists + for_malloc * 2 > size;
@@ -175,6 +177,7 @@ pub struct Pressure {
     next_time: Option<Instant>,
     /// What was in use outside the heap, under the limit that had the least left.
     outside: Option<Bytes>,
+    has_measured: bool,
 }
 
 impl Pressure {
@@ -186,6 +189,7 @@ impl Pressure {
             next_size: first_look,
             next_time: None,
             outside: None,
+            has_measured: false,
         }
     }
 
@@ -197,6 +201,22 @@ impl Pressure {
     /// When the ceiling will be stale even if the heap does not grow, if there is a limit.
     pub fn next_time(&self) -> Option<Instant> {
         self.next_time
+    }
+
+    /// Whether the system has ever been asked.
+    pub fn has_measured(&self) -> bool {
+        self.has_measured
+    }
+
+    /// How many objects that own memory outside the heap a thread may make before it checks
+    /// [`is_due`](Self::is_due). What they own may be far larger than they are, so the next refill may be too
+    /// late. It is a power of two.
+    pub fn owners_per_check(&self) -> usize {
+        match self.next_time {
+            None => 64,
+            Some(_) if self.ceiling.spare < LITTLE_TO_SPARE => 1,
+            Some(_) => 4,
+        }
     }
 
     /// Whether to [`measure`](Self::measure) before the heap has `resident`.
@@ -218,7 +238,7 @@ impl Pressure {
         if is_known || left.is_some() {
             self.measured = ceiling;
         }
-        self.ceiling = self.measured;
+        (self.ceiling, self.has_measured) = (self.measured, true);
         let wait = |left: Bytes| Duration::from_micros((left.get() / FASTEST_GROWTH) as u64);
         self.next_time = left.map(|left| Instant::now() + wait(left).clamp(SHORTEST_WAIT, LONGEST_WAIT));
         self.next_size = heap.resident + (heap.resident / 32).max(CHUNK);

@@ -5,6 +5,7 @@ mod budget;
 mod buffer;
 mod exhaustion;
 mod old;
+mod pressure;
 mod space;
 
 pub(crate) use budget::Budget;

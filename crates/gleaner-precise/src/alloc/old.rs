@@ -38,6 +38,14 @@ fn free_in(memory: &Memory, stretch: Span) -> Bytes {
     stretch.size() - Bytes::WORD * memory.valid().count(memory.map.bits(stretch))
 }
 
+/// Which regions may have their holes discarded. What is not whole pages cannot be used afterwards.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Discard {
+    /// Those whose free space is mostly whole pages.
+    MostlyPages,
+    AnyPages,
+}
+
 #[derive(Default)]
 pub(crate) struct OldSpace {
     /// Whole regions, the next to use last.
@@ -80,22 +88,21 @@ impl OldSpace {
     }
 
     /// Counts the bytes of a candidate, or of another region whose holes are not to be used.
-    pub(crate) fn add_candidate(&mut self, live: Bytes) {
+    pub(crate) fn withhold(&mut self, live: Bytes) {
         self.used += live;
     }
 
-    pub(crate) fn remove_candidate(&mut self, live: Bytes) {
+    pub(crate) fn remove_withheld(&mut self, live: Bytes) {
         self.used -= live;
     }
 
-    /// Discards the holes of regions until the pool has `wanted` free. A region is taken only if its whole
-    /// pages are more than so many `quarters` of its free space, since the rest cannot be used afterwards.
+    /// Discards the holes of regions until the pool has `wanted` free.
     pub(super) fn discard_holes(
         &mut self,
         memory: &Memory,
         pool: &mut RegionPool,
         wanted: Bytes,
-        quarters: usize,
+        which: Discard,
     ) {
         self.unsearched.retain(|&region| {
             if pool.free() >= wanted {
@@ -105,7 +112,8 @@ impl OldSpace {
             let holes: Vec<Span> =
                 std::iter::from_fn(|| next_hole(memory, &mut rest, os::page_size())).collect();
             let free = free_in(memory, region);
-            if holes.iter().map(|&hole| pages_within(hole).size()).sum::<Bytes>() > free / 4 * quarters {
+            let least = if which == Discard::MostlyPages { free / 4 * 3 } else { Bytes::ZERO };
+            if holes.iter().map(|&hole| pages_within(hole).size()).sum::<Bytes>() > least {
                 // SAFETY: they are holes, and no buffer is searching the region.
                 holes.into_iter().for_each(|hole| unsafe { pool.discard(hole) });
             }

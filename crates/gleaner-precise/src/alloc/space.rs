@@ -17,9 +17,6 @@ use crate::policy::Occupancy;
 use crate::region::{Attributes, LargeArea, Memory, RegionId, RegionPool};
 use crate::{Full, Object, OutOfMemory};
 
-/// What one slice of concurrent work gives back to the system. Allocation waits meanwhile.
-const TRIM_STEP: Bytes = Bytes::mib(4);
-
 /// Memory that `reserve` has set aside for one mutator.
 #[derive(Default)]
 pub(crate) struct Reservation {
@@ -51,11 +48,11 @@ pub(crate) struct Young {
 }
 
 pub(crate) struct Space {
-    memory: Arc<Memory>,
+    pub(super) memory: Arc<Memory>,
     pub(crate) pool: RegionPool,
     pub(crate) old: OldSpace,
     pub(crate) budget: Budget,
-    large_area: LargeArea,
+    pub(super) large_area: LargeArea,
     pub(crate) young_large: LargeObjects,
     pub(crate) old_large: LargeObjects,
     /// Dead large objects that wait in place for their destructors, being too big to copy out.
@@ -120,39 +117,6 @@ impl Space {
         self.pool.headroom()
     }
 
-    /// Asks the system how large the heap may be.
-    pub(crate) fn measure_pressure(&mut self) {
-        // A collection may list the dead apart, and copy every new object out for its destructor.
-        let new = self.young_size().max(self.budget.small);
-        let pledged = self.watch_lists.map_or(Bytes::ZERO, |lists| lists + lists / 4 + new + new / 2);
-        let grown = self.pool.measure_pressure(pledged);
-        // It may belong to young objects that are dead already, and a young pause is the cheapest way to see.
-        if self.watch_lists.is_some() && grown > Bytes::ZERO {
-            self.budget.charge_other(grown, Cause::External);
-        }
-    }
-
-    /// The free memory that is resident beyond the target, if it is enough to bother with.
-    fn excess(&self) -> Bytes {
-        // Eden comes and goes, and would only be faulted in again.
-        let needed = self.pool.used() + self.budget.allowance.bytes.min(Bytes::mib(8));
-        let excess = self.pool.resident().saturating_sub(self.budget.resident_target.max(needed));
-        if excess > TRIM_STEP { excess } else { Bytes::ZERO }
-    }
-
-    pub(crate) fn has_excess(&self) -> bool {
-        self.excess() > Bytes::ZERO
-    }
-
-    /// Gives a little memory back to the system, and says whether there was any to give.
-    pub(crate) fn give_some_back(&mut self) -> bool {
-        let has_excess = self.has_excess();
-        if has_excess {
-            self.pool.trim(TRIM_STEP);
-        }
-        has_excess
-    }
-
     /// The error for a `request` that a full collection has just failed to make room for.
     pub(crate) fn out_of_memory(&self, request: Full) -> OutOfMemory {
         let (live, shortage) = (Some(self.used()), self.pool.shortage());
@@ -171,26 +135,6 @@ impl Space {
         self.pool.free() < self.headroom() || self.exhaustion.is_reached()
     }
 
-    /// Discards pages between large objects, a step at a time, so that policy sees the room in good time.
-    /// Those between pins go only in a shortage: filling their holes keeps new pins from spreading further.
-    pub(crate) fn discard_some(&mut self) {
-        let wanted = (self.pool.limit() / 4).min(self.pool.free() + TRIM_STEP);
-        self.large_area.discard_gaps(&self.memory, &mut self.pool, wanted);
-    }
-
-    /// Discards pages between objects that cannot move, to make room for `request` and the headroom. Only
-    /// as a last resort is free space given up for it that is not whole pages.
-    pub(crate) fn discard_for(&mut self, request: Bytes, is_last_resort: bool) {
-        let needed = self.regions_for(request) + self.headroom();
-        let (memory, pool) = (&*self.memory, &mut self.pool);
-        let ample = needed + pool.limit() / 32;
-        self.large_area.discard_gaps(memory, pool, ample);
-        self.old.discard_holes(memory, pool, ample, 3);
-        if is_last_resort {
-            self.old.discard_holes(memory, pool, needed, 0);
-        }
-    }
-
     pub(crate) fn finish_full_collection(&mut self, was_forced: bool) {
         self.exhaustion.record(self.used(), self.pool.limit(), self.headroom(), was_forced);
         // Compaction has taken back the pages that it might need, and threads were promised their headroom.
@@ -201,7 +145,7 @@ impl Space {
     }
 
     /// Enough whole regions for one object of `size`, or for small ones that add up to it.
-    fn regions_for(&self, size: Bytes) -> Bytes {
+    pub(super) fn regions_for(&self, size: Bytes) -> Bytes {
         let geometry = self.memory.geometry;
         (size + geometry.largest_small() + geometry.buffer()).round_up(geometry.region)
     }
@@ -434,7 +378,7 @@ impl Space {
         let (mut survivors, mut withheld) = (Vec::new(), Vec::new());
         for region in self.pool.small_regions() {
             if remains.contains(&region) {
-                self.old.add_candidate(self.memory.live(region));
+                self.old.withhold(self.memory.live(region));
                 withheld.push((region, self.memory.live(region)));
             } else if self.memory.map.get(region).has(Attributes::OLD) {
                 // SAFETY: the caller's promise.

@@ -42,7 +42,7 @@ impl CollectionSet {
             memory.plots.reset(map.span(region));
             memory.valid().clear_range::<false>(map.bits(map.span(region)));
         }
-        space.old.remove_candidate(old.live);
+        space.old.remove_withheld(old.live);
         Self { young: young.regions, young_large: young.large, old }
     }
 

@@ -211,6 +211,15 @@ impl<R: Runtime> Cycle<R> {
         self.references.lock().start_clearing(old, spare);
     }
 
+    /// The memory in the lists of watched objects that concurrent work and the candidates have. Only in a pause.
+    pub(crate) fn watched_size(&self) -> Bytes {
+        let size =
+            |chore: &Chore| if let Chore::FileWatched(some) = chore { some.size() } else { Bytes::ZERO };
+        let to_file: Bytes = self.backlog.lock().chores.iter().map(size).sum();
+        let deciding = self.references.lock().watched_size();
+        to_file + deciding + self.candidates.lock().watched_size()
+    }
+
     /// Whether the cycle must take more steps before it can be given up.
     pub(crate) fn is_committed(&self) -> bool {
         self.references.lock().is_committed()

@@ -117,6 +117,11 @@ impl References {
         true
     }
 
+    /// The memory in the lists of watched objects that are being decided.
+    pub(super) fn watched_size(&self) -> Bytes {
+        self.undecided.size() + self.live.size() + self.dead.size() + self.resurrected.size()
+    }
+
     /// Whether stopping now would leave the program with answers that are not final.
     pub(super) fn is_committed(&self) -> bool {
         (Phase::Clear..Phase::FindDestructible).contains(&self.phase)

@@ -19,8 +19,6 @@ use crate::{External, Full, Object, OutOfMemory, Runtime, TypeInfo};
 const EXTERNAL_LUMP: Bytes = Bytes::kib(64);
 /// Zeroing this much takes about a millisecond, for which no pause should wait.
 const HUGE: Bytes = Bytes::mib(4);
-/// Under a limit, a thread looks at the clock each time that it has made this many objects with destructors.
-const OWNERS_PER_LOOK: usize = 4;
 
 impl<R: Runtime> Mutator<R> {
     /// Allocates an object with `length` elements, with all else zero. It may collect first.
@@ -190,11 +188,10 @@ impl<R: Runtime> Mutator<R> {
     #[inline(never)]
     fn register_destructor(&self, object: Object) {
         self.with_destructibles(|list| list.push(object));
-        // What it owns outside the heap may be far larger than it is, so the next refill may be too late.
         self.with_local(|Local { debt, .. }| {
             debt.owners += 1;
-            let is_look = debt.owners.is_multiple_of(OWNERS_PER_LOOK);
-            if is_look && debt.measure_at.is_some_and(|time| Instant::now() >= time) {
+            let is_check = debt.owners & (debt.owners_per_check - 1) == 0;
+            if is_check && debt.measure_at.is_some_and(|time| Instant::now() >= time) {
                 self.charge(debt, |_| ());
             }
         });
@@ -270,7 +267,8 @@ impl<R: Runtime> Mutator<R> {
             space.watch_lists = space.watch_lists.or((debt.owners > 0).then_some(Bytes::ZERO));
             space.measure_pressure();
         }
-        debt.measure_at = space.pool.pressure().next_time();
+        let pressure = space.pool.pressure();
+        (debt.measure_at, debt.owners_per_check) = (pressure.next_time(), pressure.owners_per_check());
         let result = spend(&mut space);
         if space.is_short() {
             space.budget.due.get_or_insert(Cause::Limit);

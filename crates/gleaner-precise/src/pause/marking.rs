@@ -151,7 +151,7 @@ impl<R: Runtime> Pause<'_, R> {
         // Highest first, so that the lowest is filled first and the top of the heap can empty.
         for &(region, live) in regions.iter().rev() {
             match memory.map.get(region).has(Attributes::CANDIDATE) {
-                true => space.old.add_candidate(live),
+                true => space.old.withhold(live),
                 false => space.old.add(memory, &mut space.pool, region, live),
             }
         }
@@ -205,7 +205,7 @@ impl<R: Runtime> Pause<'_, R> {
     pub(super) fn reinstate(heap: &Shared<R>, mut group: Group, queues: &mut Queues, space: &mut Space) {
         let memory = &*heap.memory;
         queues.old.append(&mut group.watched);
-        space.old.remove_candidate(group.live);
+        space.old.remove_withheld(group.live);
         for region in group.regions {
             space.old.add(
                 memory,

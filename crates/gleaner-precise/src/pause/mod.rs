@@ -239,7 +239,8 @@ impl<R: Runtime> Pause<'_, R> {
 
     fn set_budget(&mut self) {
         self.space.discard_some();
-        let (heap, occupancy, lists) = (self.heap, self.occupancy(), self.queues.watched_size());
+        let (heap, occupancy) = (self.heap, self.occupancy());
+        let lists = self.queues.young.size() + self.queues.old.size() + heap.cycle.watched_size();
         let space = &mut *self.space;
         space.watch_lists = (lists > Bytes::ZERO || space.watch_lists.is_some()).then_some(lists);
         let situation = Situation {

@@ -97,23 +97,25 @@ impl Candidates {
     }
 
     /// Moves each of these old objects to its group, or to `elsewhere` if it is in no candidate.
-    pub(crate) fn file_watched(&mut self, memory: &Memory, watched: Watched) {
-        watched
-            .destructibles
-            .into_iter()
-            .for_each(|object| self.list_for(memory, object).destructibles.push(object));
-        watched
-            .finalizable
-            .into_iter()
-            .for_each(|each| self.list_for(memory, each.object).finalizable.push(each));
+    pub(crate) fn file_watched(&mut self, memory: &Memory, mut watched: Watched) {
+        let is_in_candidate = |object: &Object| memory.map.at(object.addr()).has(Attributes::CANDIDATE);
+        for object in watched.destructibles.extract(is_in_candidate) {
+            self.list_for(memory, object).destructibles.push(object);
+        }
+        for each in watched.finalizable.extract(|each| is_in_candidate(&each.object)) {
+            self.list_for(memory, each.object).finalizable.push(each);
+        }
+        self.elsewhere.append(&mut watched);
     }
 
     fn list_for(&mut self, memory: &Memory, object: Object) -> &mut Watched {
-        if !memory.map.at(object.addr()).has(Attributes::CANDIDATE) {
-            return &mut self.elsewhere;
-        }
         let group = self.groups[usize::from(group_index(memory, object.addr()))].as_mut();
         &mut group.expect("no group is collected before the chores are done").watched
+    }
+
+    /// The memory in the lists of watched objects that are kept here.
+    pub(crate) fn watched_size(&self) -> Bytes {
+        self.remaining().map(|group| group.watched.size()).sum::<Bytes>() + self.elsewhere.size()
     }
 
     pub(crate) fn is_empty(&self) -> bool {

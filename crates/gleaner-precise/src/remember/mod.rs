@@ -34,6 +34,11 @@ pub(crate) struct Watched {
 }
 
 impl Watched {
+    /// The memory that the lists take.
+    pub(crate) fn size(&self) -> Bytes {
+        self.destructibles.size() + self.finalizable.size()
+    }
+
     /// Takes one segment of either list.
     pub(crate) fn take_segment(&mut self) -> Option<Self> {
         let destructibles =
@@ -54,15 +59,6 @@ impl Queues {
         self.logged.append(&mut other.logged);
         self.young.append(&mut other.young);
         self.old.append(&mut other.old);
-    }
-
-    /// The memory in the lists of watched objects.
-    pub(crate) fn watched_size(&self) -> Bytes {
-        let size = |list: &Watched| {
-            list.destructibles.len() * size_of::<Object>()
-                + list.finalizable.len() * size_of::<Registration>()
-        };
-        Bytes::new(size(&self.young) + size(&self.old))
     }
 
     /// Empties the log, and returns what was in it.

@@ -1,0 +1,65 @@
+//! Keeping the heap within its limits: measuring them, and giving memory back to the system.
+
+use gleaner_core::memory::Bytes;
+use gleaner_core::observe::Cause;
+
+use super::Space;
+use super::old::Discard;
+
+/// What one slice of concurrent work gives back to the system. Allocation waits meanwhile.
+const TRIM_STEP: Bytes = Bytes::mib(4);
+
+impl Space {
+    /// Asks the system how large the heap may be.
+    pub(crate) fn measure_pressure(&mut self) {
+        // A collection may list the dead apart, and copy every new object out for its destructor.
+        let new = self.young_size().max(self.budget.small);
+        let pledged = self.watch_lists.map_or(Bytes::ZERO, |lists| lists + lists / 4 + new + new / 2);
+        let grown = self.pool.measure_pressure(pledged);
+        // It may belong to young objects that are dead already, and a young pause is the cheapest way to see.
+        if self.watch_lists.is_some() && grown > Bytes::ZERO {
+            self.budget.charge_other(grown, Cause::External);
+        }
+    }
+
+    /// The free memory that is resident beyond the target, if it is enough to bother with.
+    fn excess(&self) -> Bytes {
+        // Eden comes and goes, and would only be faulted in again.
+        let needed = self.pool.used() + self.budget.allowance.bytes.min(Bytes::mib(8));
+        let excess = self.pool.resident().saturating_sub(self.budget.resident_target.max(needed));
+        if excess > TRIM_STEP { excess } else { Bytes::ZERO }
+    }
+
+    pub(crate) fn has_excess(&self) -> bool {
+        self.excess() > Bytes::ZERO
+    }
+
+    /// Gives a little memory back to the system, and says whether there was any to give.
+    pub(crate) fn give_some_back(&mut self) -> bool {
+        let has_excess = self.has_excess();
+        if has_excess {
+            self.pool.trim(TRIM_STEP);
+        }
+        has_excess
+    }
+
+    /// Discards pages between large objects, a step at a time, so that policy sees the room in good time.
+    /// Those between pins go only in a shortage: filling their holes keeps new pins from spreading further.
+    pub(crate) fn discard_some(&mut self) {
+        let wanted = (self.pool.limit() / 4).min(self.pool.free() + TRIM_STEP);
+        self.large_area.discard_gaps(&self.memory, &mut self.pool, wanted);
+    }
+
+    /// Discards pages between objects that cannot move, to make room for `request` and the headroom. Only
+    /// as a last resort is free space given up for it that is not whole pages.
+    pub(crate) fn discard_for(&mut self, request: Bytes, is_last_resort: bool) {
+        let needed = self.regions_for(request) + self.headroom();
+        let (memory, pool) = (&*self.memory, &mut self.pool);
+        let ample = needed + pool.limit() / 32;
+        self.large_area.discard_gaps(memory, pool, ample);
+        self.old.discard_holes(memory, pool, ample, Discard::MostlyPages);
+        if is_last_resort {
+            self.old.discard_holes(memory, pool, needed, Discard::AnyPages);
+        }
+    }
+}
