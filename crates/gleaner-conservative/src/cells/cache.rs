@@ -63,7 +63,11 @@ impl Cache {
     #[inline(always)]
     pub(crate) fn take(&self, cells: &Cells, kind: Kind, class: Class) -> Option<Addr> {
         let run = self.run(kind, class)?;
-        self.take_recent(cells, run, kind, class).or_else(|| self.take_from(cells, run, class))
+        // Not `or_else`, which is not always inlined.
+        match self.take_recent(cells, run, kind, class) {
+            None => self.take_from(cells, run, class),
+            recent => recent,
+        }
     }
 
     #[inline(always)]

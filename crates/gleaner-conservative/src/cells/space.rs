@@ -168,7 +168,8 @@ pub(crate) struct Space {
     pub(crate) allocated: Bitmap,
     /// Allocated cells that the collection under way has not reached.
     pub(crate) unreached: Bitmap,
-    /// Those of them that helpers have reached, until the trace ends. See `mark::marker`.
+    /// While helpers mark, the cells that they need not: their own marks, and all that was not unreached.
+    /// See `mark::claim`.
     pub(crate) helped: Bitmap,
     /// The pool's: blocks that it must not give out, and free ones that may be resident and not zero.
     pub(super) taken: Bitmap,

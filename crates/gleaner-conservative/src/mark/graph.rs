@@ -6,7 +6,8 @@ use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::observe::{Graph, Via};
 use gleaner_core::trace::Worklist;
 
-use super::marker::{Marker, Task, read_word, role};
+use super::claim::role;
+use super::marker::{Marker, Task, read_word};
 use crate::cells::Object;
 use crate::kind::MOST_KINDS;
 

@@ -2,23 +2,25 @@
 //!
 //! A candidate word costs one range test, one table load, one multiplication and one bit test. The object
 //! itself is not touched until it has waited in a short queue behind its prefetch.
-//!
-//! An atomic update for each mark would cost a third of the time. So the collecting thread alone writes the
-//! `unreached` bitmap, helpers write `helped`, all read both, and the two are merged when the trace ends.
-//! Only helpers that have company need atomics. Two workers that reach an object at the same instant both
-//! scan it, which does no harm.
 
 use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::os;
 use gleaner_core::sync::{AtomicU64, Ordering::Relaxed};
 use gleaner_core::trace::{Job, Worklist};
 
+use super::claim::role::{ALONE, HELPER, LEADER, UNCHECKED};
+use super::claim::{Claim, MarkBit};
+use super::overlap::Overlap;
 use crate::cells::{BITS_PER_BLOCK, BLOCK, Block, Cells, LOOK_UP, Object, SlabId};
 use crate::descriptor::Descriptor;
 use crate::host::Host;
 
 /// Prefetches in flight.
 const QUEUE: usize = 16;
+/// With no more than this many tasks in hand a worker is following lists, and waits for each node. Nodes tend to
+/// lie in the order in which they were made, so it then fetches the memory this far to either side.
+const STARVED: usize = 4;
+const NEIGHBOURS: Bytes = Bytes::new(512);
 /// Longer ranges are split, which bounds the worklist and lets other workers take a share.
 pub(super) const LONGEST_SCAN: Bytes = Bytes::new(1024);
 
@@ -56,16 +58,6 @@ pub(crate) struct Marker {
     pub(super) is_crowded: bool,
 }
 
-/// Who is marking, as a constant parameter.
-pub(super) mod role {
-    /// The collecting thread, with no helper running and nothing in `helped`.
-    pub(crate) const ALONE: u8 = 0;
-    /// The collecting thread.
-    pub(crate) const LEADER: u8 = 1;
-    pub(crate) const HELPER: u8 = 2;
-}
-use role::{ALONE, HELPER, LEADER};
-
 /// Reads a word that may be padding, or be written by a thread that we do not know.
 ///
 /// # Safety
@@ -99,11 +91,17 @@ impl Marker {
     }
 
     /// Marks the object that `word` refers to, if any, and queues it if it is new and may hold pointers.
+    /// Returns true if it was new to this worker, but the other side had marked it.
     #[inline(always)]
-    pub(crate) fn mark<const ROLE: u8>(&self, word: usize, interior: bool, tasks: &mut Worklist<Task>) {
+    pub(crate) fn mark<const ROLE: u8>(
+        &self,
+        word: usize,
+        interior: bool,
+        tasks: &mut Worklist<Task>,
+    ) -> bool {
         let offset = word.wrapping_sub(self.base.bits());
         if offset >= self.extent {
-            return;
+            return false;
         }
         // SAFETY: the offset is within the extent.
         let block = unsafe { self.blocks.get_unchecked(offset / BLOCK.get()) };
@@ -115,30 +113,25 @@ impl Marker {
         // Entries change only under the allocation lock, which the collecting thread holds.
         let (unreached, helped) =
             unsafe { (self.unreached.get_unchecked(bit / 64), self.helped.get_unchecked(bit / 64)) };
-        // Relaxed: the bit only decides who scans the object, which was written before the world stopped.
-        let (old, mask) = (unreached.load(Relaxed), 1 << (bit % 64));
-        let old_helped = if ROLE == ALONE { 0 } else { helped.load(Relaxed) };
-        if old & !old_helped & mask == 0 {
+        let bit_of_cell = MarkBit::read::<ROLE>(unreached, helped, bit % 64);
+        if !bit_of_cell.is_new::<ROLE>() {
             if slab == 0 {
                 Self::blacklist(self.cells, offset / BLOCK.get());
             }
-            return;
+            return false;
         }
         let displacement = within - index * usize::from(block.cell.load(Relaxed));
         let mut start = word;
         // A branch, so that following a list need not wait for the arithmetic above.
         if displacement != 0 {
             if !interior && !self.cells.kinds.is_displacement(displacement) {
-                return;
+                return false;
             }
             start -= displacement;
         }
-        if ROLE != HELPER {
-            unreached.store(old & !mask, Relaxed);
-        } else if !self.is_crowded {
-            helped.store(old_helped | mask, Relaxed);
-        } else if helped.fetch_or(mask, Relaxed) & mask != 0 {
-            return;
+        match bit_of_cell.claim::<ROLE>(self.is_crowded) {
+            Claim::Won => {}
+            lost => return lost == Claim::OtherSide,
         }
         match block.scan.load(Relaxed) {
             0 => {}
@@ -146,6 +139,7 @@ impl Marker {
             length => tasks
                 .push(Task { start: self.base.with_bits(start), descriptor: Descriptor(length as usize) }),
         }
+        false
     }
 
     /// Notes a word that points into a free block, and so is no pointer.
@@ -193,39 +187,43 @@ impl Marker {
         unreached.set_range::<true>(object.bits());
     }
 
+    /// Returns how many objects the other side had marked first, as far as they were counted.
     #[inline(always)]
-    fn scan<const ROLE: u8>(&self, task: Task, tasks: &mut Worklist<Task>) {
+    fn scan<const ROLE: u8>(&self, task: Task, tasks: &mut Worklist<Task>) -> usize {
+        let mut met = 0;
         match task.descriptor.as_length().filter(|&length| length <= LONGEST_SCAN) {
             Some(length) => {
                 let (mut at, end) = (task.start, task.start + length);
                 while at < end {
                     // SAFETY: by the invariant of `Task` the word is readable.
-                    self.mark::<ROLE>(unsafe { read_word(at) }, self.interior_pointers, tasks);
+                    met += usize::from(self.mark::<ROLE>(
+                        unsafe { read_word(at) },
+                        self.interior_pointers,
+                        tasks,
+                    ));
                     at = at + Bytes::WORD;
                 }
             }
-            None => self.scan_described::<ROLE>(task, tasks),
+            // What is not counted must always be checked.
+            None if ROLE & HELPER != 0 => self.scan_described::<HELPER>(task, tasks),
+            None if ROLE & LEADER != 0 => self.scan_described::<LEADER>(task, tasks),
+            None => self.scan_described::<ALONE>(task, tasks),
         }
+        met
     }
 
-    /// Moves the helpers' marks into `unreached`. No other worker is running.
-    pub(super) fn merge_marks(&self) {
-        let words = self.cells.space.used() * BITS_PER_BLOCK / 64;
-        for (helped, unreached) in self.helped[..words].iter().zip(self.unreached) {
-            let marks = helped.load(Relaxed);
-            if marks != 0 {
-                helped.store(0, Relaxed);
-                unreached.store(unreached.load(Relaxed) & !marks, Relaxed);
-            }
-        }
+    /// Each word of `helped` that is in use, with that of `unreached`.
+    fn both_sides(&self) -> impl Iterator<Item = (&AtomicU64, &AtomicU64)> {
+        self.helped[..self.cells.space.used() * BITS_PER_BLOCK / 64].iter().zip(self.unreached)
     }
 
+    /// Does about `steps` tasks, and returns the sum of what `scan` says of them.
     #[inline(never)]
-    pub(super) fn scan_some<const ROLE: u8>(&self, tasks: &mut Worklist<Task>, steps: usize) {
+    pub(super) fn scan_some<const ROLE: u8>(&self, tasks: &mut Worklist<Task>, steps: usize) -> usize {
         // A copy, so that its fields can stay in registers.
         let marker = *self;
         let mut queue = [Task { start: Addr::NULL, descriptor: Descriptor::NOTHING }; QUEUE];
-        let (mut queued, mut done) = (0, 0);
+        let (mut queued, mut done, mut met) = (0, 0, 0);
         while done < steps {
             while queued - done < QUEUE {
                 let Some(task) = tasks.pop() else { break };
@@ -236,35 +234,65 @@ impl Marker {
                 queued += 1;
             }
             if queued == done {
-                return;
+                break;
             }
-            marker.scan::<ROLE>(queue[done % QUEUE], tasks);
+            let task = queue[done % QUEUE];
+            if queued - done <= STARVED {
+                [task.start + NEIGHBOURS, task.start - NEIGHBOURS].into_iter().for_each(os::prefetch);
+            }
+            met += marker.scan::<ROLE>(task, tasks);
             done += 1;
         }
         (done..queued).rev().for_each(|waiting| tasks.push(queue[waiting % QUEUE]));
+        met
     }
 }
 
 impl Job for Marker {
     type Root = Task;
     type Task = Task;
-    /// The worker's index.
-    type Worker = usize;
+    /// The worker's index, and how much it has met the others.
+    type Worker = (usize, Overlap);
 
-    fn new_worker(&self, index: usize) -> usize {
-        index
+    fn new_worker(&self, index: usize) -> Self::Worker {
+        (index, Overlap::default())
     }
 
-    fn trace_root(&self, root: Task, _: &mut usize, tasks: &mut Worklist<Task>) {
+    fn trace_root(&self, root: Task, _: &mut Self::Worker, tasks: &mut Worklist<Task>) {
         tasks.push(root);
     }
 
-    fn trace_tasks<const SHARED: bool>(&self, index: &mut usize, tasks: &mut Worklist<Task>, steps: usize) {
+    /// Gives the helpers a copy of all that is marked or free, so that they need not read `unreached`.
+    fn start_sharing(&self) {
+        for (helped, unreached) in self.both_sides() {
+            helped.store(helped.load(Relaxed) | !unreached.load(Relaxed), Relaxed);
+        }
+    }
+
+    /// Moves the marks in `helped` into `unreached`.
+    fn end_sharing(&self) {
+        for (helped, unreached) in self.both_sides() {
+            unreached.store(unreached.load(Relaxed) & !helped.load(Relaxed), Relaxed);
+            helped.store(0, Relaxed);
+        }
+    }
+
+    fn trace_tasks<const SHARED: bool>(
+        &self,
+        (index, overlap): &mut Self::Worker,
+        tasks: &mut Worklist<Task>,
+        steps: usize,
+    ) {
         // A tracer works alone only until it first calls its crew.
-        match *index {
-            0 if !SHARED => self.scan_some::<ALONE>(tasks, steps),
-            0 => self.scan_some::<LEADER>(tasks, steps),
-            _ => self.scan_some::<HELPER>(tasks, steps),
+        if !SHARED {
+            self.scan_some::<ALONE>(tasks, steps);
+            return;
+        }
+        match (*index, overlap.should_check()) {
+            (0, true) => overlap.record(self.scan_some::<LEADER>(tasks, steps), steps),
+            (_, true) => overlap.record(self.scan_some::<HELPER>(tasks, steps), steps),
+            (0, false) => _ = self.scan_some::<{ LEADER | UNCHECKED }>(tasks, steps),
+            (_, false) => _ = self.scan_some::<{ HELPER | UNCHECKED }>(tasks, steps),
         }
     }
 }

@@ -11,8 +11,9 @@ use gleaner_core::trace::{
     BatchStorage, Crew, ParallelTracer, RootTimes, SerialTracer, Tracer, Worklist, buffer_roots,
 };
 
+use super::claim::role::ALONE;
 use super::deferred::{self, Root};
-use super::marker::{Marker, Task, read_word, role::ALONE};
+use super::marker::{Marker, Task, read_word};
 use crate::cells::Object;
 
 /// Starting and joining a helper takes about as long as marking a twentieth of this.
@@ -118,9 +119,6 @@ impl Markers {
         self.take_deferred();
         loop {
             let finished = self.tracer().trace_until(&marker, stop);
-            if self.parallel.is_some() {
-                marker.merge_marks();
-            }
             if !finished || !self.take_deferred() {
                 return finished;
             }

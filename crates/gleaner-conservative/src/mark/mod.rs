@@ -1,9 +1,11 @@
 //! Marking: what a word refers to, how objects are scanned and who does the work.
 
+mod claim;
 pub(crate) mod deferred;
 mod graph;
 mod marker;
 mod markers;
+mod overlap;
 mod scan;
 
 pub(crate) use marker::Marker;

@@ -5,7 +5,8 @@ use std::ffi::c_void;
 use gleaner_core::memory::{Addr, Bytes, ones};
 use gleaner_core::trace::Worklist;
 
-use super::marker::{LONGEST_SCAN, Marker, Task, read_word, role};
+use super::claim::role;
+use super::marker::{LONGEST_SCAN, Marker, Task, read_word};
 use crate::descriptor::{ArrayShape, Descriptor, Form};
 
 const ELEMENTS_AT_ONCE: usize = 128;
@@ -64,7 +65,7 @@ impl Marker {
                 // SAFETY: by the invariant of `Task`, the words that the descriptor names are readable.
                 let value = unsafe { read_word(slot) };
                 match witness {
-                    None => self.mark::<ROLE>(value, self.interior_pointers, tasks),
+                    None => _ = self.mark::<ROLE>(value, self.interior_pointers, tasks),
                     Some(witness) => witness(Some(slot), value),
                 }
             }

@@ -42,6 +42,12 @@ pub trait Job: Sync {
     /// Processes one root, while no other worker of this tracer runs.
     fn trace_root(&self, root: Self::Root, worker: &mut Self::Worker, tasks: &mut Worklist<Self::Task>);
 
+    /// Called on the leader just before helpers may join in.
+    fn start_sharing(&self) {}
+
+    /// Called on the leader once every helper has left again.
+    fn end_sharing(&self) {}
+
     /// Does about `steps` tasks, or fewer if they run out, and leaves all unfinished work in `tasks`.
     ///
     /// The loop is the job's so that it can prefetch as suits it. Without `SHARED`, no other worker

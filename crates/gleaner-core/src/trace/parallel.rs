@@ -54,6 +54,7 @@ impl<J: Job> ParallelTracer<J> {
         let steps = if is_eager { EAGER_STEPS } else { STEPS };
         let team = Team { job, steps, trays: &self.trays, termination: Termination::new() };
         let (worker, tasks) = self.leader.leader();
+        job.start_sharing();
         team.trays.share(0, tasks);
         let help = |index: usize| {
             if team.termination.enter() {
@@ -69,6 +70,7 @@ impl<J: Job> ParallelTracer<J> {
             naps.for_each(|_| std::thread::sleep(EAGER_NAP));
             team.work(0, worker, tasks, &mut self.leader_cost, stop);
         });
+        job.end_sharing();
         for helper in &mut self.helpers {
             helper.get_mut().tasks.give_oldest(usize::MAX, tasks);
         }
