@@ -11,9 +11,12 @@ use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::sync::{AtomicBool, Mutex, Ordering::Relaxed};
 
 use crate::alloc::Space;
+use crate::external::OwnedChange;
 use crate::region::{Attributes, Memory, RegionId};
 use crate::segments::Segments;
-use crate::{Object, Runtime};
+use crate::shared::Shared;
+use crate::watchdog::Watch;
+use crate::{Object, Owned, Runtime};
 
 /// A batch ends at this size, so that no vector grows large and then doubles.
 const BATCH: Bytes = Bytes::kib(256);
@@ -85,14 +88,57 @@ impl RemainsList {
     }
 }
 
+/// Runs destructors under the watchdog's eye, and stops counting what their objects owned.
+pub(crate) struct Destroyer<'a, R: Runtime> {
+    heap: &'a Shared<R>,
+    /// It begins with the first destructor, so that a heap with none starts no thread for it.
+    watch: Option<Watch<'a>>,
+    released: OwnedChange,
+}
+
+impl<'a, R: Runtime> Destroyer<'a, R> {
+    pub(crate) fn new(heap: &'a Shared<R>) -> Self {
+        Self { heap, watch: None, released: OwnedChange::default() }
+    }
+
+    /// # Safety
+    /// `object` must be dead but whole, have a destructor, and be passed only once.
+    #[inline]
+    pub(crate) unsafe fn destroy(&mut self, object: Object) {
+        let watch = self.watch.get_or_insert_with(|| self.heap.watchdog.watch::<R>(self.heap.crew.pool()));
+        // SAFETY: the caller's promise is what all three ask for.
+        unsafe {
+            watch.begin(object.type_info());
+            self.released.add(R::owned(object), Owned::default());
+            R::destroy(object);
+        }
+    }
+}
+
+impl<R: Runtime> Drop for Destroyer<'_, R> {
+    fn drop(&mut self) {
+        self.heap.external.apply(self.released);
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct DestructorQueue {
     batches: Mutex<VecDeque<Batch>>,
     /// Written under the lock. Relaxed: it only spares taking it.
     waiting: AtomicBool,
+    /// Whether destructors run only when the program asks. Relaxed: the program orders its own calls.
+    is_manual: AtomicBool,
 }
 
 impl DestructorQueue {
+    pub(crate) fn set_manual(&self, is_manual: bool) {
+        self.is_manual.store(is_manual, Relaxed);
+    }
+
+    pub(crate) fn is_manual(&self) -> bool {
+        self.is_manual.load(Relaxed)
+    }
+
     pub(crate) fn push(&self, remains: RemainsList) {
         if !remains.batches.is_empty() {
             let mut batches = self.batches.lock();
@@ -121,7 +167,7 @@ impl DestructorQueue {
 
     /// Runs waiting destructors for as long as `goes_on`, which is asked after each, and returns true if
     /// none is left. If one panics, the others stay queued.
-    pub(crate) fn run<R: Runtime>(&self, space: &Mutex<Space>, mut goes_on: impl FnMut() -> bool) -> bool {
+    pub(crate) fn run<R: Runtime>(&self, heap: &Shared<R>, mut goes_on: impl FnMut() -> bool) -> bool {
         struct Requeue<'a>(&'a DestructorQueue, Batch);
         impl Drop for Requeue<'_> {
             fn drop(&mut self) {
@@ -139,9 +185,10 @@ impl DestructorQueue {
                 unsafe { self.0.lock().free_large(self.1) }
             }
         }
+        let (space, mut destroyer) = (&*heap.space, Destroyer::new(heap));
         for doomed in std::iter::from_fn(|| space.lock().doomed.pop()).map(|run| Free(space, run)) {
             // SAFETY: it is dead and intact, and was listed once.
-            unsafe { R::destroy(Object::at(doomed.1.start)) }
+            unsafe { destroyer.destroy(Object::at(doomed.1.start)) }
             if !goes_on() {
                 return false;
             }
@@ -154,7 +201,7 @@ impl DestructorQueue {
             while let Some(object) = batch.1.pop() {
                 // SAFETY: it is whole, and popping it first means that it is destroyed once. No pause comes
                 // before this returns.
-                unsafe { R::destroy(object) };
+                unsafe { destroyer.destroy(object) };
                 if !goes_on() {
                     return false;
                 }

@@ -96,16 +96,49 @@ pub struct OutOfMemory {
     pub(crate) is_leaking: bool,
     /// What kept the heap below its own limit, if anything did.
     pub(crate) shortage: Option<Shortage>,
+    /// Whether the limit is the one that includes what objects own.
+    pub(crate) is_memory_limit: bool,
+}
+
+impl OutOfMemory {
+    pub(crate) fn over_memory_limit(request: Full, live: Option<Bytes>) -> Self {
+        Self { live, is_memory_limit: true, ..request.into() }
+    }
 }
 
 impl From<Full> for OutOfMemory {
     fn from(request: Full) -> Self {
-        Self { request, live: None, held_by_pins: Bytes::ZERO, is_leaking: false, shortage: None }
+        Self {
+            request,
+            live: None,
+            held_by_pins: Bytes::ZERO,
+            is_leaking: false,
+            shortage: None,
+            is_memory_limit: false,
+        }
     }
 }
 
 impl fmt::Display for OutOfMemory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_memory_limit {
+            let (size, limit) = (self.request.requested(), self.request.limit);
+            match self.live {
+                Some(live) => write!(
+                    f,
+                    "out of memory: after a full collection objects hold {live}, with what they own, "
+                )?,
+                None => write!(f, "out of memory: ")?,
+            }
+            match size {
+                Bytes::ZERO => write!(f, "which is above the memory limit of {limit}")?,
+                _ if self.live.is_some() => {
+                    write!(f, "and the memory limit of {limit} has no room for {size} more")?
+                }
+                _ => write!(f, "a request for {size} is above the memory limit of {limit}")?,
+            }
+            return write!(f, ": keep less data or raise it with `set_memory_limit`");
+        }
         let (Some(live), Full { size: Some(size), limit }) = (self.live, self.request) else {
             return write!(f, "out of memory: {}", self.request);
         };

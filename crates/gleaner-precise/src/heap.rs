@@ -1,20 +1,23 @@
 //! A heap's life, from `new` to drop.
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use gleaner_core::memory::Bytes;
 use gleaner_core::observe::{Listeners, Occasion, Statistics};
 use gleaner_core::options::Options;
 use gleaner_core::os;
-use gleaner_core::sync::{Arc, Mutex};
+use gleaner_core::sync::{Arc, Mutex, Ordering::Relaxed};
 
 use crate::alloc::{Budget, Space};
+use crate::destructor::Destroyer;
+use crate::object::Header;
 use crate::pause::Collector;
 use crate::policy::{Capacity, Occupancy, Policy, Quiet, Situation};
 use crate::region::{Geometry, Memory};
 use crate::schedule::{Background, Scheduler};
 use crate::shared::{Shared, pause_goal};
-use crate::{FinalizationQueue, HeapError, Pin, Runtime};
+use crate::{FinalizationQueue, HeapError, Object, Pin, Runtime};
 
 /// A garbage-collected heap. Clones are handles to the same one.
 ///
@@ -75,6 +78,31 @@ impl<R: Runtime> Heap<R> {
         self.shared().memory.geometry.limit
     }
 
+    /// The memory in objects, and what they are known to own outside the heap. Dead objects count until they
+    /// are collected and destroyed. Up to 64 KiB of each running thread's latest changes may be missing.
+    pub fn memory_used(&self) -> Bytes {
+        self.shared().memory_used(&self.shared().space.lock())
+    }
+
+    /// Limits [`memory_used`](Self::memory_used), or ends that. Above the limit a safepoint collects, and fails
+    /// if that frees too little. Until then each thread can still allocate its headroom.
+    pub fn set_memory_limit(&self, limit: Option<Bytes>) {
+        self.shared().memory_limit.store(limit.map_or(usize::MAX, Bytes::get), Relaxed);
+        self.shared().world.summon();
+    }
+
+    /// The limit that was last set.
+    pub fn memory_limit(&self) -> Option<Bytes> {
+        Some(self.shared().memory_limit.load(Relaxed)).filter(|&limit| limit != usize::MAX).map(Bytes::new)
+    }
+
+    /// Says whether safepoints and collections run destructors, as they do at first. If not, destructors wait
+    /// for [`run_destructors`](crate::Mutator::run_destructors) or for the heap's end.
+    pub fn set_automatic_destructors(&self, are_automatic: bool) {
+        self.shared().destructors.set_manual(!are_automatic);
+        self.shared().world.summon();
+    }
+
     /// The address that compressed references count from. It never changes, and no object is there.
     pub fn base(&self) -> usize {
         self.shared().memory.map.base().bits()
@@ -92,6 +120,30 @@ impl<R: Runtime> Heap<R> {
     #[inline]
     pub fn holds(&self, address: usize) -> bool {
         self.shared().holds(address)
+    }
+
+    /// [`Mutator::identity_hash`](crate::Mutator::identity_hash), for code that has no mutator at hand.
+    ///
+    /// # Safety
+    /// This thread must be running in the heap, and the object must not be stale.
+    #[doc(hidden)]
+    #[inline]
+    pub unsafe fn identity_hash(&self, object: Object) -> u64 {
+        let memory = &self.shared().memory;
+        // SAFETY: no pause can move the object meanwhile. Relaxed: only a pause acts on the flag, and threads
+        // that race to set it set the same bits.
+        unsafe {
+            let mut header = object.header();
+            if header.has(Header::CARRIES_HASH) {
+                return (object.addr() + object.plain_size(header.type_info())).as_ptr::<u64>().read();
+            }
+            if !header.has(Header::HASHED) {
+                let flags = Header::hashed_in(memory.hash_epoch.load(Relaxed));
+                object.header_word().fetch_or(flags, Relaxed);
+                header = header.with(flags);
+            }
+            memory.address_hash(object.addr(), header)
+        }
     }
 
     /// Whether a 64-bit word refers into another heap of this process.
@@ -148,15 +200,24 @@ impl<R: Runtime> Drop for Owner<R> {
         let in_candidates =
             heap.cycle.candidates.lock().give_up(&heap.memory, usize::MAX).watched.destructibles;
         let in_cycle = heap.cycle.abandon().0.destructibles;
-        heap.destructors.run::<R>(&heap.space, || true);
-        for object in [queues.young.destructibles, queues.old.destructibles, in_candidates, in_cycle]
+        let mut left = [queues.young.destructibles, queues.old.destructibles, in_candidates, in_cycle]
             .into_iter()
-            .flatten()
-        {
+            .flatten();
+        let mut destroy_the_rest = || {
+            heap.destructors.run(heap, || true);
+            let mut destroyer = Destroyer::new(heap);
             // SAFETY: with no mutator left every object is dead, and each is in one list.
-            unsafe { R::destroy(object) };
+            left.by_ref().for_each(|object| unsafe { destroyer.destroy(object) });
+        };
+        let mut first_panic = None;
+        while let Err(panic) = catch_unwind(AssertUnwindSafe(&mut destroy_the_rest)) {
+            first_panic.get_or_insert(panic);
         }
+        heap.watchdog.dismiss(heap.crew.pool());
         // SAFETY: nothing is left that uses the heap but its pins.
         unsafe { heap.pins.outlive_heap(pinned) };
+        if let Some(panic) = first_panic.filter(|_| !std::thread::panicking()) {
+            resume_unwind(panic);
+        }
     }
 }

@@ -40,6 +40,7 @@ mod pin;
 mod policy;
 mod region;
 mod remember;
+mod resources;
 mod roots;
 mod runtime;
 mod schedule;
@@ -49,12 +50,13 @@ mod snapshot;
 mod task;
 mod thread;
 mod verify;
+mod watchdog;
 mod weak;
 
 #[doc(hidden)]
 pub use control::CyclePoint;
 pub use error::{Full, HeapError, OutOfMemory};
-pub use external::External;
+pub use external::{External, Owned};
 pub use gleaner_core::memory::Bytes;
 pub use gleaner_core::options::{OptionError, Options};
 pub use gleaner_core::trace::Slots;

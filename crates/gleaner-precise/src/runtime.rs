@@ -6,7 +6,7 @@ use gleaner_core::memory::{Addr, Bytes};
 use gleaner_core::sync::{AtomicU32, AtomicU64, Ordering};
 use gleaner_core::trace::Slots;
 
-use crate::{AmbiguousRoots, Object, TypeInfo};
+use crate::{AmbiguousRoots, Object, Owned, TypeInfo};
 
 /// How a runtime encodes references and finds its roots. The collector is compiled once for each.
 ///
@@ -97,6 +97,16 @@ pub unsafe trait Runtime: Send + Sync + Sized + 'static {
         // SAFETY: the caller passes an object.
         let name = Self::type_name(unsafe { object.type_info() });
         panic!("type `{name}` asks for `Runtime::destroy`, which is not implemented");
+    }
+
+    /// What [`Mutator::count_owned`](crate::Mutator::count_owned) was last told of a dead object. It is asked
+    /// just before [`destroy`](Self::destroy).
+    ///
+    /// # Safety
+    /// As for `destroy`.
+    #[inline(always)]
+    unsafe fn owned(_object: Object) -> Owned {
+        Owned::default()
     }
 
     /// A type's name, for reports.

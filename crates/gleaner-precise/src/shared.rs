@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use gleaner_core::memory::{Addr, Bytes};
 use gleaner_core::observe::Observers;
 use gleaner_core::options::{Options, Settings};
-use gleaner_core::sync::{Arc, AtomicBool, AtomicU64, Mutex, Ordering::Relaxed};
+use gleaner_core::sync::{Arc, AtomicBool, AtomicU64, AtomicUsize, Mutex, Ordering::Relaxed};
 use gleaner_core::trace::Crew;
 use gleaner_core::world::{Stopped, World};
 
@@ -19,8 +19,10 @@ use crate::neighbours::Neighbours;
 use crate::pin::Pins;
 use crate::region::Memory;
 use crate::remember::Queues;
+use crate::resources::ResourceWatch;
 use crate::runtime::Word;
 use crate::thread::Thread;
+use crate::watchdog::Watchdog;
 use crate::weak::QueueList;
 
 const DEFAULT_PAUSE_GOAL: Duration = Duration::from_millis(10);
@@ -47,9 +49,13 @@ pub(crate) struct Shared<R: Runtime> {
     pub(crate) cycle: Cycle<R>,
     pub(crate) crew: Arc<Crew>,
     pub(crate) destructors: DestructorQueue,
+    pub(crate) watchdog: Watchdog,
     pub(crate) finalization: Arc<QueueList>,
     pub(crate) pins: Arc<Pins>,
     pub(crate) external: Arc<ExternalTotal>,
+    pub(crate) resources: ResourceWatch,
+    /// In bytes, or `usize::MAX` for none. Relaxed: a thread that misses a change sees it at its next refill.
+    pub(crate) memory_limit: AtomicUsize,
     pub(crate) observers: Arc<Observers>,
     /// Whether a mutator has run since marking last started. If not, marking again would find the same.
     /// Relaxed, like the three below: they only steer decisions.
@@ -74,13 +80,12 @@ impl<R: Runtime> Shared<R> {
         let observers = Observers::with_layouts(options, Some(memory.layouts.clone()));
         #[cfg(not(feature = "layout-stats"))]
         let observers = Observers::new(options);
+        let patience = settings.safepoint_timeout.unwrap_or(DEFAULT_SAFEPOINT_TIMEOUT);
         Self {
             neighbours: Neighbours::join(memory.map.addresses()),
             runtime,
-            world: World::new(
-                settings.safepoint_timeout.unwrap_or(DEFAULT_SAFEPOINT_TIMEOUT),
-                Arc::clone(&crew),
-            ),
+            world: World::new(patience, Arc::clone(&crew)),
+            watchdog: Watchdog::new((settings.worker_count() > 1).then_some(patience)),
             pause_goal: pause_goal(&settings),
             settings,
             cycle: Cycle::new(&memory, &finalization),
@@ -92,6 +97,8 @@ impl<R: Runtime> Shared<R> {
             crew,
             destructors: DestructorQueue::default(),
             external: Arc::default(),
+            resources: ResourceWatch::default(),
+            memory_limit: AtomicUsize::new(usize::MAX),
             observers: Arc::new(observers),
             has_run: AtomicBool::new(false),
             assisted: AtomicU64::new(0),
@@ -124,6 +131,16 @@ impl<R: Runtime> Shared<R> {
 
     pub(crate) fn is_worth_shrinking(&self, space: &Space) -> bool {
         space.pool.resident() + self.external.get() > WORTH_SHRINKING
+    }
+
+    pub(crate) fn memory_used(&self, space: &Space) -> Bytes {
+        space.used() + self.external.known()
+    }
+
+    /// Whether `size` more would be above the memory limit.
+    pub(crate) fn exceeds_memory_limit(&self, space: &Space, size: Bytes) -> bool {
+        let limit = self.memory_limit.load(Relaxed);
+        limit != usize::MAX && (self.memory_used(space) + size).get() > limit
     }
 
     pub(crate) fn assist_time(&self) -> Duration {

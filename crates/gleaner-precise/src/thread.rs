@@ -7,6 +7,7 @@ use gleaner_core::memory::{Addr, Bytes, Span};
 
 use crate::Runtime;
 use crate::alloc::{Buffer, Reservation, Space};
+use crate::external::OwnedChange;
 use crate::mark::Cycle;
 use crate::policy::Lag;
 use crate::region::Memory;
@@ -65,6 +66,12 @@ pub(crate) struct Local {
     pub(crate) greyed: usize,
     /// External bytes not yet charged to the budget.
     pub(crate) external: Bytes,
+    /// Changes in what objects own, of which the heap has not been told.
+    pub(crate) owned: OwnedChange,
+    /// What it has taken of its headroom since a safepoint last found all of that free.
+    pub(crate) headroom_used: Bytes,
+    /// The calls of `without_destructors` that it is in.
+    pub(crate) destructor_holds: usize,
     /// The allocations since the last collection for `stress`.
     pub(crate) allocations: usize,
     pub(crate) debt: Debt,
@@ -99,6 +106,9 @@ impl Local {
             saved: Vec::new(),
             greyed: 0,
             external: Bytes::ZERO,
+            owned: OwnedChange::default(),
+            headroom_used: Bytes::ZERO,
+            destructor_holds: 0,
             allocations: 0,
             stack: None,
             debt: Debt {

@@ -4,6 +4,7 @@
 //! inside a Rust program, on macOS and Windows.
 
 mod addresses;
+mod descriptors;
 mod float;
 #[cfg(target_os = "linux")]
 mod linux;
@@ -17,6 +18,7 @@ mod stderr;
 mod unix;
 
 pub(crate) use addresses::{AddressRange, Zone};
+pub use descriptors::{Descriptors, descriptors};
 pub use float::with_default_floats;
 #[cfg(target_os = "linux")]
 use linux as system;
@@ -30,7 +32,7 @@ pub use registers::{
 };
 pub use stderr::write_line;
 pub(crate) use system::memory::{discard, use_huge_pages};
-pub use system::memory::{free_in_malloc, huge_page_size, trim_malloc};
+pub use system::memory::{free_in_malloc, huge_page_size, trim_malloc, used_in_malloc};
 pub use system::*;
 #[cfg(unix)]
 pub use unix::{fork, on_fork, variable};

@@ -26,6 +26,12 @@ pub(crate) struct Reservation {
     regions: Bytes,
 }
 
+impl Reservation {
+    pub(crate) fn covers(&self, size: Bytes) -> bool {
+        size <= self.left
+    }
+}
+
 /// Runs of the large area, each holding one object at its start.
 #[derive(Default)]
 pub(crate) struct LargeObjects {
@@ -126,6 +132,7 @@ impl Space {
             held_by_pins: self.held_by_pins,
             is_leaking: self.exhaustion.is_reached(),
             shortage,
+            is_memory_limit: false,
         }
     }
 

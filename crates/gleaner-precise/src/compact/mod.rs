@@ -156,7 +156,7 @@ unsafe fn slide<R: Runtime>(
             if to != from {
                 to.as_ptr::<u8>().copy_from(from.as_ptr(), size.get());
                 if header.grows_when_moved() {
-                    (to + size).as_ptr::<u64>().write(memory.address_hash(from));
+                    (to + size).as_ptr::<u64>().write(memory.address_hash(from, header));
                     moved.set_header(header.with(Header::CARRIES_HASH));
                 }
             }

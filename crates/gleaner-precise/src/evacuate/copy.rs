@@ -175,7 +175,7 @@ impl Copier {
             copy_body(object.addr(), copy, size);
             let mut new_header = if is_old { header } else { header.older() };
             if header.grows_when_moved() {
-                (copy + size).as_ptr::<u64>().write(job.memory.address_hash(object.addr()));
+                (copy + size).as_ptr::<u64>().write(job.memory.address_hash(object.addr(), header));
                 new_header = new_header.with(Header::CARRIES_HASH);
             }
             Object::at(copy).set_header(new_header);

@@ -5,20 +5,30 @@ use std::time::Instant;
 use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::observe::Cause;
 use gleaner_core::os;
-use gleaner_core::sync::Ordering::Relaxed;
 
 use super::Mutator;
-use crate::alloc::{Budget, Reservation, Space};
+use crate::alloc::{Budget, Buffer, Reservation, Space};
 use crate::object::{Header, fill};
 use crate::policy::Lag;
 use crate::segments::Segments;
 use crate::thread::{Debt, Local};
-use crate::{External, Full, Object, OutOfMemory, Runtime, TypeInfo};
+use crate::{Full, Object, OutOfMemory, Runtime, TypeInfo};
 
-/// External growth is charged in lumps of this size, to spare the lock.
-const EXTERNAL_LUMP: Bytes = Bytes::kib(64);
 /// Zeroing this much takes about a millisecond, for which no pause should wait.
 const HUGE: Bytes = Bytes::mib(4);
+
+/// The parts of a thread's data that change when it takes memory from the heap.
+struct Account<'a> {
+    reservation: &'a mut Reservation,
+    headroom_used: &'a mut Bytes,
+    debt: &'a mut Debt,
+}
+
+impl<'a> Account<'a> {
+    fn of(Local { reservation, headroom_used, debt, buffer, .. }: &'a mut Local) -> (Self, &'a mut Buffer) {
+        (Self { reservation, headroom_used, debt }, buffer)
+    }
+}
 
 impl<R: Runtime> Mutator<R> {
     /// Allocates an object with `length` elements, with all else zero. It may collect first.
@@ -71,7 +81,7 @@ impl<R: Runtime> Mutator<R> {
     ) -> Result<Object, OutOfMemory> {
         self.reserve(size)?;
         let take = |space: &mut Space| Some((space.take_run(size)?, size));
-        let run = self.with_local(|local| self.take(&mut local.reservation, &mut local.debt, take));
+        let run = self.with_local(|local| self.take(&mut Account::of(local).0, size, take));
         let run = run.ok_or_else(|| self.full(Some(size)))?;
         self.with_local(|local| local.zeroing = Some(run));
         // SAFETY: the run is ours alone, and is in none of the lists that pauses go by.
@@ -149,35 +159,8 @@ impl<R: Runtime> Mutator<R> {
     /// The object must not be stale.
     #[inline]
     pub unsafe fn identity_hash(&self, object: Object) -> u64 {
-        // SAFETY: the caller's promise. Relaxed: only a pause acts on the flag.
-        unsafe {
-            let header = object.header();
-            if header.has(Header::CARRIES_HASH) {
-                return (object.addr() + object.plain_size(header.type_info())).as_ptr::<u64>().read();
-            }
-            if !header.has(Header::HASHED) {
-                object.header_word().fetch_or(Header::HASHED, Relaxed);
-            }
-        }
-        self.shared().memory.address_hash(object.addr())
-    }
-
-    /// Starts counting `size` of memory that an object owns outside the heap.
-    pub fn track_external(&self, size: Bytes) -> External {
-        let mut external = External::new(&self.shared().external);
-        self.resize_external(&mut external, size);
-        external
-    }
-
-    /// Changes what `external` counts.
-    pub fn resize_external(&self, external: &mut External, size: Bytes) {
-        self.with_local(|local| {
-            local.external += external.resize(size);
-            if local.external >= EXTERNAL_LUMP {
-                let grown = std::mem::take(&mut local.external);
-                self.charge(&mut local.debt, |budget| budget.charge_other(grown, Cause::External));
-            }
-        });
+        // SAFETY: the object is current, and this thread is running in its heap.
+        unsafe { self.heap.identity_hash(object) }
     }
 
     #[inline(always)]
@@ -216,18 +199,18 @@ impl<R: Runtime> Mutator<R> {
                     self.raise_flag();
                 }
             }
-            let (reservation, debt) = (&mut local.reservation, &mut local.debt);
+            let (mut account, buffer) = Account::of(local);
             if size > geometry.largest_small() {
                 let large = |space: &mut Space| Some((space.take_large(size)?, size));
                 return (size <= geometry.limit)
-                    .then(|| self.take(reservation, debt, large))
+                    .then(|| self.take(&mut account, size, large))
                     .flatten()
                     .map(|run| run.start);
             }
-            local.buffer.free.start = self.cursor.get();
-            let start: Option<Addr> = local.buffer.free.bump(size).or_else(|| {
-                local.buffer.refill_and_allocate(&heap.memory, size, |want| {
-                    self.take(reservation, debt, |space| {
+            buffer.free.start = self.cursor.get();
+            let start: Option<Addr> = buffer.free.bump(size).or_else(|| {
+                buffer.refill_and_allocate(&heap.memory, size, |want| {
+                    self.take(&mut account, size, |space| {
                         space.take(want).inspect(|&(_, free)| space.budget.charge_small(free))
                     })
                 })
@@ -238,19 +221,41 @@ impl<R: Runtime> Mutator<R> {
         .map(Object::at)
     }
 
+    /// Lets `take` get memory for an object of `size`, unless that would come out of other threads' headroom or
+    /// be too far above the memory limit.
     fn take(
         &self,
-        reservation: &mut Reservation,
-        debt: &mut Debt,
+        Account { reservation, headroom_used, debt }: &mut Account<'_>,
+        size: Bytes,
         take: impl FnOnce(&mut Space) -> Option<(Span, Bytes)>,
     ) -> Option<Span> {
         self.with_space(debt, |space| {
-            let taken = space.drawing_on(reservation, take);
+            let allowed = self.own_headroom(space, size).filter(|_| !reservation.covers(size));
+            if let Some(allowed) = allowed {
+                // Only a safepoint that is not skipped can give the thread its headroom again.
+                self.raise_flag();
+                if **headroom_used + size > allowed {
+                    return None;
+                }
+            }
+            let taken = space.drawing_on(reservation, |space| {
+                take(space).inspect(|&(_, size)| **headroom_used += allowed.map_or(Bytes::ZERO, |_| size))
+            });
             if taken.is_none() {
                 space.budget.due.get_or_insert(Cause::Limit);
             }
             taken
         })
+    }
+
+    /// This thread's share of the headroom, if `size` would have to come out of that.
+    fn own_headroom(&self, space: &Space, size: Bytes) -> Option<Bytes> {
+        let heap = self.shared();
+        let is_over_limit = heap.exceeds_memory_limit(space, size);
+        // Taking even a little may start a new region.
+        let is_short = space.pool.free() < space.headroom() + size.round_up(heap.memory.geometry.region);
+        let threads = (is_over_limit || is_short).then(|| heap.world.population())?;
+        (is_over_limit || threads > 1).then(|| space.headroom() / threads)
     }
 
     pub(super) fn charge(&self, debt: &mut Debt, charge: impl FnOnce(&mut Budget)) {
@@ -283,6 +288,7 @@ impl<R: Runtime> Mutator<R> {
         });
         debt.allocated =
             if debt.lag == Lag::None { Bytes::ZERO } else { debt.allocated + (budget.spent() - spent) };
+        let is_over_limit = heap.exceeds_memory_limit(&space, Bytes::ZERO);
         let (load, stops_resting) = (heap.load(&space), budget.has_become_active(spent));
         let starts_growing =
             heap.background.is_allowed() && !space.budget.is_growing && heap.wants_memory_touched(&space);
@@ -291,7 +297,7 @@ impl<R: Runtime> Mutator<R> {
 
         if load.is_pause_due && !was_due {
             heap.world.summon();
-        } else if load.wants_safepoint() || debt.lag != Lag::None {
+        } else if load.wants_safepoint() || is_over_limit || debt.lag != Lag::None {
             self.raise_flag();
         }
         if starts_growing || stops_resting || load.is_neglected() {

@@ -15,15 +15,40 @@ const SHARE_OF_GOAL: u32 = 8;
 const BETWEEN_LOOKS: usize = 32;
 
 impl<R: Runtime> Mutator<R> {
-    /// Runs every destructor that is waiting.
-    pub(super) fn run_destructors(&mut self) {
+    /// Runs every destructor that is waiting, even if they are being held off. If one panics, the rest wait on.
+    pub fn run_destructors(&mut self) {
         self.run_destructors_while(|| true);
+    }
+
+    /// Runs `work`, during which this thread's safepoints and collections run no destructor.
+    pub fn without_destructors<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        struct Release<'a, R: Runtime>(&'a mut Mutator<R>);
+        impl<R: Runtime> Drop for Release<'_, R> {
+            fn drop(&mut self) {
+                // `work` may have swapped the mutator for another.
+                self.0.with_local(|local| local.destructor_holds = local.destructor_holds.saturating_sub(1));
+                self.0.poll_if_needed();
+            }
+        }
+        self.with_local(|local| local.destructor_holds += 1);
+        work(Release(self).0)
+    }
+
+    pub(super) fn may_destroy(&self) -> bool {
+        self.with_local(|local| local.destructor_holds == 0) && !self.shared().destructors.is_manual()
+    }
+
+    /// Runs every destructor that is waiting, unless they are being held off.
+    pub(super) fn destroy_all(&mut self) {
+        if self.may_destroy() {
+            self.run_destructors();
+        }
     }
 
     /// Runs a slice of them, if it is time for one.
     pub(super) fn run_some_destructors(&mut self) {
         let heap = self.shared();
-        if !heap.destructors.is_waiting(&heap.space.lock()) {
+        if !self.may_destroy() || !heap.destructors.is_waiting(&heap.space.lock()) {
             return self.with_local(|local| local.debt.owners_paid = local.debt.owners);
         }
         let (start, slice) = (Instant::now(), heap.pause_goal / SHARE_OF_GOAL);
@@ -52,7 +77,7 @@ impl<R: Runtime> Mutator<R> {
             }
         }
         let guard = PollAgain(self);
-        if self.shared().destructors.run::<R>(&self.shared().space, goes_on) {
+        if self.shared().destructors.run(self.shared(), goes_on) {
             std::mem::forget(guard);
         }
     }

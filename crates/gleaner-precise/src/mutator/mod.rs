@@ -10,6 +10,7 @@ mod destructors;
 #[cfg(unix)]
 mod fork;
 mod lifetimes;
+mod owned;
 mod requests;
 mod retry;
 mod safepoint;
@@ -20,7 +21,7 @@ use std::fmt;
 use std::mem::offset_of;
 use std::ptr::NonNull;
 
-use gleaner_core::memory::{Addr, Span};
+use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::observe::Occasion;
 use gleaner_core::sync::{Arc, AtomicBool, Ordering::Relaxed};
 use gleaner_core::world::Member;
@@ -204,6 +205,8 @@ impl<R: Runtime> Drop for Mutator<R> {
         if self.shared().settings.snapshot.is_some() && self.shared().world.population() == 1 {
             self.snapshot_on(Occasion::LastDetach);
         }
+        // A thread that attaches for each small job never gathers a lump.
+        self.report_owned(Bytes::new(1));
         self.suspend();
         let heap = self.shared();
         self.with_local(|local| {

@@ -35,7 +35,7 @@ impl<R: Runtime> Mutator<R> {
         };
         self.pause(order, Cause::Request);
         self.poll_if_needed();
-        self.run_destructors();
+        self.destroy_all();
     }
 
     /// A full collection that gives up, with nothing changed, if `abandon` returns true. It is asked every
@@ -44,7 +44,7 @@ impl<R: Runtime> Mutator<R> {
     pub fn collect_unless(&mut self, mut abandon: impl FnMut() -> bool) -> bool {
         let kind = self.pause_unless(Order::Full, Cause::Request, &mut abandon);
         self.poll_if_needed();
-        self.run_destructors();
+        self.destroy_all();
         kind == Kind::Full
     }
 
@@ -64,7 +64,7 @@ impl<R: Runtime> Mutator<R> {
                 Step::Work => {}
                 Step::Rest(_) => break,
             }
-            self.run_destructors();
+            self.destroy_all();
         }
         self.poll_if_needed();
     }
@@ -103,6 +103,6 @@ impl<R: Runtime> Mutator<R> {
             }
         }
         self.shared().is_held.store(point != CyclePoint::Finished, Relaxed);
-        self.run_destructors();
+        self.destroy_all();
     }
 }

@@ -21,7 +21,8 @@ impl<R: Runtime> Mutator<R> {
         mut full: Full,
         attempt: &mut dyn FnMut(&Self) -> Result<T, Full>,
     ) -> Result<T, OutOfMemory> {
-        let mut after_full_collection = self.reserve(full.requested()).err().filter(|it| it.live.is_some());
+        let refusal = self.reserve(full.requested()).err();
+        let mut after_full_collection = refusal.filter(|it| it.live.is_some() || it.is_memory_limit);
         // Even with no room for the headroom there may be room for this, and it may be what frees the rest.
         while !full.is_too_large() {
             full = match attempt(self) {
@@ -32,7 +33,12 @@ impl<R: Runtime> Mutator<R> {
                 break;
             }
             if let Some(error) = after_full_collection {
-                return Err(OutOfMemory { request: full, ..error });
+                let limit =
+                    self.heap.memory_limit().filter(|&limit| self.memory_used() + full.requested() > limit);
+                return Err(match limit {
+                    Some(limit) => OutOfMemory::over_memory_limit(Full { limit, ..full }, error.live),
+                    None => OutOfMemory { request: full, is_memory_limit: false, ..error },
+                });
             }
             while after_full_collection.is_none() {
                 let outcome = self.try_pause(Order::Full, Cause::Limit, &mut || false, |_, space| {

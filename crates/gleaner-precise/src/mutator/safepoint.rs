@@ -72,7 +72,9 @@ impl<R: Runtime> Mutator<R> {
         let heap = self.shared();
         let space = heap.space.lock();
         let load = heap.load(&space);
-        if load.wants_safepoint() || space.is_short() || heap.destructors.is_waiting(&space) {
+        let is_short = space.is_short() || heap.exceeds_memory_limit(&space, Bytes::ZERO);
+        let has_chores = heap.destructors.is_waiting(&space) || heap.resources.is_look_due();
+        if load.wants_safepoint() || is_short || has_chores {
             self.raise_flag();
         }
         drop(space);
@@ -97,11 +99,14 @@ impl<R: Runtime> Mutator<R> {
                 let step = self.shared().next(Trigger::Stress);
                 self.prepare(step).map(|(order, cause)| self.pause(order, cause));
             }
+            self.watch_resources();
             let due = self.shared().space.lock().budget.due;
             due.and_then(|cause| self.try_pause(Order::Ordinary, cause, &mut || false, |_, _| ()));
         }
-        let room = self.make_room(request);
-        if room.is_err() {
+        let room = self.keep_within_memory_limit(request).and_then(|()| self.make_room(request));
+        if room.is_ok() {
+            self.with_local(|local| local.headroom_used = Bytes::ZERO);
+        } else {
             self.snapshot_on(Occasion::OutOfMemory);
             self.raise_flag();
         }
@@ -156,11 +161,15 @@ impl<R: Runtime> Mutator<R> {
                 let has_room = has_room(mutator, space)
                     || order == Order::Full && has_room_by_discarding(mutator, space, true);
                 let error = space.out_of_memory(mutator.full(request.or(Some(space.headroom()))));
-                (has_room, mutator.shared().destructors.is_holding_memory(space), error)
+                (
+                    has_room,
+                    mutator.may_destroy() && mutator.shared().destructors.is_holding_memory(space),
+                    error,
+                )
             });
             match outcome {
                 Some((_, (true, ..))) => break,
-                Some((_, (false, true, _))) => self.run_destructors(),
+                Some((_, (false, true, _))) => self.destroy_all(),
                 Some((Kind::Full, (false, false, error))) => verdict = Some(error),
                 Some(_) => remedies += 1,
                 None => {}
@@ -174,7 +183,7 @@ impl<R: Runtime> Mutator<R> {
     fn relieve_pressure(&mut self) -> bool {
         let is_squeezed = self.shared().space.lock().pool.shortage().is_some();
         if is_squeezed {
-            self.run_destructors();
+            self.destroy_all();
             os::trim_malloc();
             self.shared().space.lock().measure_pressure();
         }

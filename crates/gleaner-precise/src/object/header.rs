@@ -1,8 +1,8 @@
 //! The header word.
 //!
 //! ```text
-//!     56      55     54         53          52     51-48      47-3         2       1        0
-//! | awaited | busy | logged | carries hash | hashed | age | type address | filler | kept | forwarded |
+//!     63-57        56      55     54         53          52     51-48      47-3         2       1        0
+//! | hash epoch | awaited | busy | logged | carries hash | hashed | age | type address | filler | kept | forwarded |
 //! ```
 //!
 //! A forwarded header is the copy's address and bit 0; a filler's is its size and bit 2. "Kept", which
@@ -19,6 +19,8 @@ pub(crate) struct Header(pub(crate) u64);
 const FILLER: u64 = 1 << 2;
 const TYPE: u64 = crate::fast_path::TYPE_MASK;
 const AGE_SHIFT: u32 = 48;
+const EPOCH_SHIFT: u32 = 57;
+const EPOCH: u64 = u64::MAX << EPOCH_SHIFT;
 
 impl Header {
     pub(crate) const FORWARDED: u64 = 1;
@@ -77,6 +79,18 @@ impl Header {
         self.has(FILLER).then_some(Bytes::new((self.0 & TYPE) as usize))
     }
 
+    /// The flags of an object that is first hashed in `epoch`.
+    #[inline(always)]
+    pub(crate) fn hashed_in(epoch: u64) -> u64 {
+        Self::HASHED | epoch << EPOCH_SHIFT
+    }
+
+    /// The low bits of that epoch, in the high bits of the result.
+    #[inline(always)]
+    pub(crate) fn hash_epoch(self) -> u64 {
+        self.0 & EPOCH
+    }
+
     /// Whether moving the object adds a word, to carry the hash of its present address.
     #[inline(always)]
     pub(crate) fn grows_when_moved(self) -> bool {
@@ -97,6 +111,7 @@ impl Header {
     /// Whether an object could have this header between pauses.
     pub(crate) fn is_plausible(self) -> bool {
         let allowed = TYPE
+            | EPOCH
             | u64::from(Self::OLDEST) << AGE_SHIFT
             | Self::HASHED
             | Self::CARRIES_HASH

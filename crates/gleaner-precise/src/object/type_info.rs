@@ -45,6 +45,7 @@ const ELEMENT_REFERENCES: u8 = 1 << 1;
 const CUSTOM: u8 = 1 << 2;
 const LOGGED: u8 = 1 << 3;
 const DESTRUCTOR: u8 = 1 << 4;
+const LONG: u8 = 1 << 5;
 /// These two are also the bitmap of the weak slots, shifted.
 const WEAK_KEY: u8 = 1 << WEAK_SHIFT;
 const WEAK_VALUE: u8 = WEAK_KEY << 1;
@@ -118,6 +119,14 @@ impl TypeInfo {
     #[must_use]
     pub const fn with_ephemeron(self) -> Self {
         self.with(WEAK_KEY | WEAK_VALUE)
+    }
+
+    /// Makes the weak slot or the ephemeron *long*: it keeps a key that is handed to a finalization queue, or
+    /// that such an object refers to, and is zeroed only when the key dies for good.
+    #[must_use]
+    pub const fn with_long_weakness(self) -> Self {
+        assert!(self.is_weak(), "call `with_weak_slot` or `with_ephemeron` first");
+        self.with(LONG)
     }
 
     /// Has [`Runtime::destroy`](crate::Runtime::destroy) called for each object that dies.
@@ -204,6 +213,11 @@ impl TypeInfo {
     #[inline(always)]
     pub(crate) const fn is_weak(&self) -> bool {
         self.flags & WEAK_KEY != 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_long(&self) -> bool {
+        self.flags & LONG != 0
     }
 
     /// The part of `references` that is a weak key and its value.

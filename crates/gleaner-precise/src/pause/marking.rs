@@ -14,6 +14,7 @@ use crate::mark::{Chore, parts_of};
 use crate::region::{Attributes, RegionId};
 use crate::remember::{Candidates, Group, Queues};
 use crate::shared::Shared;
+use crate::weak::WeakJob;
 use crate::{Object, Runtime};
 
 impl<R: Runtime> Pause<'_, R> {
@@ -86,6 +87,8 @@ impl<R: Runtime> Pause<'_, R> {
         let job = &heap.cycle.marker;
         tracer.prepare(job);
         heap.cycle.swap_grey(tracer.leader().1);
+        let must_go_on = || job.discoveries().has_long() && heap.cycle.is_committed();
+        let stop = &mut || stop() && !must_go_on();
         let mut finished = false;
         while !finished && tracer.trace_until(job, stop) && !stop() {
             // SAFETY: the world is stopped, and the trace has just run dry.

@@ -15,10 +15,11 @@ use std::sync::atomic::AtomicU16;
 use gleaner_core::memory::{Addr, Arena, ArenaPlan, Bitmap, Bytes, CommitError, Span, Table, Zeroable};
 use gleaner_core::options::Settings;
 use gleaner_core::os::MapError;
-use gleaner_core::sync::{Arc, AtomicBool, AtomicU8, AtomicU32, Ordering::Relaxed};
+use gleaner_core::sync::{Arc, AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use super::cards::Cards;
 use super::{Attributes, Geometry, Plots, RegionId, RegionMap};
+use crate::object::Header;
 use crate::{HeapError, Object, object};
 
 /// A small program stays on small pages: the first huge one would add 2 MiB at a stroke.
@@ -59,6 +60,9 @@ pub(crate) struct Memory {
     marking: AtomicBool,
     clearing: AtomicBool,
     direct: AtomicBool,
+    /// Counts the pauses that moved objects out of a region without freeing it. A later object at one of those
+    /// addresses then gets another identity hash.
+    pub(crate) hash_epoch: AtomicU64,
     poisons: bool,
     region_count: usize,
     /// Mapped with the first region, so that an empty heap costs next to nothing.
@@ -103,6 +107,7 @@ impl Memory {
             marking: AtomicBool::new(false),
             clearing: AtomicBool::new(false),
             direct: AtomicBool::new(false),
+            hash_epoch: AtomicU64::new(0),
             poisons: settings.poison || settings.verify,
             region_count,
             regions: OnceLock::new(),
@@ -259,10 +264,10 @@ impl Memory {
     }
 
     /// The identity hash of an object that has not moved since it was first asked for one.
-    pub(crate) fn address_hash(&self, object: Addr) -> u64 {
+    pub(crate) fn address_hash(&self, object: Addr, header: Header) -> u64 {
         // A large object's region may be freed only when it is, so its count is as stable as any other.
         let reuses = self.region(self.map.region_of(object)).reuses.load(Relaxed);
-        let seed = self.map.bit(object) as u64 ^ u64::from(reuses) << 38;
+        let seed = self.map.bit(object) as u64 ^ u64::from(reuses) << 38 ^ header.hash_epoch();
         let product = u128::from(seed) * 0x9E37_79B9_7F4A_7C15;
         (product as u64 ^ (product >> 64) as u64).wrapping_mul(0xBF58_476D_1CE4_E5B9).rotate_left(32)
     }

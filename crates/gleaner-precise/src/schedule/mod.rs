@@ -8,7 +8,7 @@ use std::time::Instant;
 pub(crate) use background::Background;
 use gleaner_core::memory::Bytes;
 use gleaner_core::observe::Kind;
-use gleaner_core::sync::{Arc, Mutex};
+use gleaner_core::sync::{Arc, Mutex, Ordering::Relaxed};
 use gleaner_core::world::Stopped;
 
 use crate::Runtime;
@@ -76,6 +76,9 @@ impl<R: Runtime> Scheduler<R> {
         inspect: impl FnOnce(&mut Space) -> T,
     ) -> (Kind, T) {
         let inspect = |kind, space: &mut Space| {
+            if kind == Kind::Full || space.has_kept_regions {
+                self.memory.hash_epoch.fetch_add(1, Relaxed);
+            }
             let has_new_work = kind != Kind::Young || self.memory.is_clearing();
             (has_new_work && self.state(space).has_concurrent_work(), inspect(space))
         };

@@ -5,7 +5,7 @@
 //!
 //! Invariant: a child slot is zero or refers to a node, and a bucket's is zero or refers to an entry. A
 //! node's length, which never changes, tells its kind. Nothing else is trusted and every access is atomic,
-//! so threads that race may lose entries, but nothing worse.
+//! so a search may run beside a change. Threads that race to change it may lose entries, but nothing worse.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicUsize};

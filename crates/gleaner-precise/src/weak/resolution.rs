@@ -5,6 +5,9 @@
 //! say so. Each is thus looked at a fixed number of times, in whatever order a chain of them lies. Last, what is
 //! left is cleared. Both go in short steps, which a pause takes one after another and concurrent marking takes
 //! beside the program.
+//!
+//! A trace does all this in two rounds, before and after it resurrects the dead that have finalizers. The first
+//! round passes the long weak objects that it would have cleared on to the second.
 
 use gleaner_core::memory::Addr;
 use gleaner_core::sync::{
@@ -41,6 +44,8 @@ pub(crate) struct Discovered {
     /// Weak objects whose keys were not live, and that hold nothing that depends on them.
     plain: Segments<Object>,
     ephemerons: Segments<Object>,
+    /// Long weak objects that wait for the second round.
+    postponed: Segments<Object>,
     /// Awaited keys that have been reached.
     pub(crate) woken: Vec<Object>,
 }
@@ -48,12 +53,16 @@ pub(crate) struct Discovered {
 impl Discovered {
     #[inline(always)]
     fn is_empty(&self) -> bool {
-        self.plain.is_empty() && self.ephemerons.is_empty() && self.woken.is_empty()
+        self.plain.is_empty()
+            && self.ephemerons.is_empty()
+            && self.postponed.is_empty()
+            && self.woken.is_empty()
     }
 
     fn append(&mut self, other: &mut Self) {
         self.plain.append(&mut other.plain);
         self.ephemerons.append(&mut other.ephemerons);
+        self.postponed.append(&mut other.postponed);
         self.woken.append(&mut other.woken);
     }
 }
@@ -65,9 +74,19 @@ pub(crate) struct Discoveries {
     waiters: Mutex<Waiters>,
     /// Whether keys that are not live by now are dead. Relaxed: it changes while no worker runs.
     is_final: AtomicBool,
+    /// Relaxed, for the same reason.
+    is_second_round: AtomicBool,
+    /// Whether a long weak object has been set aside. Relaxed: a pause reads it after its workers have met.
+    has_long: AtomicBool,
 }
 
 impl Discoveries {
+    /// Whether a long weak object may be undecided. If so, the program must not run between the two rounds, when
+    /// it could reach an object that is half resurrected.
+    pub(crate) fn has_long(&self) -> bool {
+        self.has_long.load(Relaxed)
+    }
+
     /// A job calls this before it returns to its tracer.
     #[inline(always)]
     pub(crate) fn publish(&self, found: &mut Discovered) {
@@ -113,19 +132,28 @@ impl Discoveries {
     }
 
     /// Once no key can be reached any more, queues some of the undecided objects to be cleared. Returns false
-    /// if none was left, and the tasks from the last call have then been done. No worker may be running.
+    /// if none was left, which ends the round. The tasks from the last call have then been done. No worker may be running.
     pub(crate) fn clear_some(&self, tasks: &mut Worklist<Task>) -> bool {
         let plain = self.all.lock().plain.take_segment();
         let has_some = plain.map(|segment| queue(segment, tasks)).is_some()
             || self.waiters.lock().take_some().map(|waiting| queue(waiting, tasks)).is_some();
         self.is_final.store(has_some, Relaxed);
+        if !has_some {
+            let Discovered { ephemerons, postponed, .. } = &mut *self.all.lock();
+            let is_first = !self.is_second_round.load(Relaxed);
+            self.is_second_round.store(is_first, Relaxed);
+            self.has_long.store(!postponed.is_empty(), Relaxed);
+            ephemerons.append(postponed);
+        }
         has_some
     }
 
     /// Forgets everything, for a trace that is given up. Keys keep their bit, which does no harm.
     pub(crate) fn forget(&self) {
         (*self.all.lock(), *self.waiters.lock()) = Default::default();
-        self.is_final.store(false, Relaxed);
+        [&self.is_final, &self.is_second_round, &self.has_long]
+            .iter()
+            .for_each(|flag| flag.store(false, Relaxed));
     }
 }
 
@@ -159,16 +187,22 @@ pub(crate) unsafe fn examine<J: WeakJob>(
 ) {
     // SAFETY: the caller's promise. Slots are cleared with atomic stores, as mutators may be reading them.
     unsafe {
-        let (body, weak) = (Addr::new(object.body()), object.type_info().weak_references());
+        let (body, info, discoveries) = (Addr::new(object.body()), object.type_info(), job.discoveries());
+        let weak = info.weak_references();
         if unreached(job, object, 0).is_none() {
-            for_each_slot_in::<J::Runtime>(body, weak, trace);
-        } else if job.discoveries().is_final.load(Relaxed) {
+            return for_each_slot_in::<J::Runtime>(body, weak, trace);
+        }
+        if info.is_long() && !discoveries.has_long() {
+            discoveries.has_long.store(true, Relaxed);
+        }
+        if !discoveries.is_final.load(Relaxed) {
+            let has_dependent = weak > 1 && unreached(job, object, 1).is_some();
+            (if has_dependent { &mut found.ephemerons } else { &mut found.plain }).push(object);
+        } else if info.is_long() && !discoveries.is_second_round.load(Relaxed) {
+            found.postponed.push(object);
+        } else {
             let null = <J::Runtime as Runtime>::Slot::default();
             for_each_slot_in::<J::Runtime>(body, weak, |slot| null.store(slot, Relaxed));
-        } else if weak > 1 && unreached(job, object, 1).is_some() {
-            found.ephemerons.push(object);
-        } else {
-            found.plain.push(object);
         }
     }
 }

@@ -133,3 +133,10 @@ pub fn free_in_malloc() -> Bytes {
     // SAFETY: it has no preconditions. Its successor needs glibc 2.33.
     Bytes::new(unsafe { libc::mallinfo() }.fordblks as u32 as usize)
 }
+
+/// The bytes that the C library's `malloc` has handed out, modulo 4 GiB. It takes as long as [`free_in_malloc`].
+pub fn used_in_malloc() -> Option<u32> {
+    // SAFETY: it has no preconditions.
+    let figures = unsafe { libc::mallinfo() };
+    Some(figures.uordblks.wrapping_add(figures.hblkhd).cast_unsigned())
+}

@@ -59,6 +59,11 @@ pub(super) mod memory {
     pub fn free_in_malloc() -> Bytes {
         Bytes::ZERO
     }
+
+    /// Nor is what it has handed out.
+    pub fn used_in_malloc() -> Option<u32> {
+        None
+    }
 }
 
 /// Neither system kills for a limit without refusing memory first, so none is followed.
