@@ -4,6 +4,7 @@
 //! ask each field's own trait implementation, by its full path, and leave the arithmetic to constants.
 
 mod brand;
+mod misuse;
 mod pack;
 mod trace;
 
@@ -11,7 +12,7 @@ use proc_macro::TokenStream;
 use syn::{DeriveInput, parse_macro_input};
 
 /// Lets a struct or enum live in the heap, or in a root.
-#[proc_macro_derive(Trace)]
+#[proc_macro_derive(Trace, attributes(trace))]
 pub fn derive_trace(input: TokenStream) -> TokenStream {
     let input = parse_macro_input!(input as DeriveInput);
     trace::derive(&input).unwrap_or_else(syn::Error::into_compile_error).into()

@@ -4,6 +4,8 @@ use proc_macro2::TokenStream;
 use quote::quote;
 use syn::{Data, DataEnum, DeriveInput, Error, Fields, Member, Result, Type, parse_quote};
 
+use crate::misuse::Outside;
+
 pub(crate) fn derive(input: &DeriveInput) -> Result<TokenStream> {
     let unpackable = || {
         Error::new_spanned(
@@ -31,7 +33,11 @@ pub(crate) fn derive(input: &DeriveInput) -> Result<TokenStream> {
     }
     let name = &input.ident;
     let (impl_generics, type_generics, where_clause) = generics.split_for_impl();
+    // A type that cannot be encoded then fails in `cargo check`, and not only where it is used.
+    let check =
+        Outside(input).own_type().map(|ty| quote!(const _: () = _ = <#ty as ::gleaner::Pack>::ENCODING;));
     Ok(quote! {
+        #check
         #[automatically_derived]
         unsafe impl #impl_generics ::gleaner::Pack for #name #type_generics #where_clause { #items }
     })

@@ -2,11 +2,13 @@
 
 use std::mem::{self, MaybeUninit};
 
-use gleaner_precise::{Object as RawObject, TypeInfo};
+use gleaner_precise::{Object as RawObject, Owned, TypeInfo};
 
-use crate::descriptor::{DynInfoOf, InfoOf, STR_INFO};
-use crate::object::{Object, Pointee, Unsize};
-use crate::{Admits, Full, Gc, Mutator, Trace};
+use crate::descriptor::{ArrayInfoOf, DynInfoOf, InfoOf, STR_INFO};
+use crate::layout::Layout;
+use crate::object::{Object, Unsize};
+use crate::trace::{Meter, Occasion};
+use crate::{Admits, Full, Gc, Mutator, Trace, WithTail};
 
 impl<K> Mutator<K> {
     /// Moves `value` into the heap.
@@ -30,7 +32,7 @@ impl<K> Mutator<K> {
         K: Admits<T::At<'static>>,
     {
         // SAFETY: the information is that of a `T`.
-        unsafe { self.place(InfoOf::<T>::VALUE, value) }
+        unsafe { self.place_traced(InfoOf::<T>::VALUE, value) }
     }
 
     /// What [`alloc_dyn!`](crate::alloc_dyn) calls.
@@ -54,7 +56,7 @@ impl<K> Mutator<K> {
         K: Admits<T::At<'static>>,
     {
         // SAFETY: the information is that of a `T` seen as a `D`.
-        unsafe { self.place(DynInfoOf::<T, D>::VALUE, value) }
+        unsafe { self.place_traced(DynInfoOf::<T, D>::VALUE, value) }
     }
 
     /// Copies a string into the heap.
@@ -70,7 +72,7 @@ impl<K> Mutator<K> {
         // SAFETY: the parts fill the new object exactly, and UTF-8 stays valid when joined.
         unsafe {
             let object = self.raw.try_allocate_uninit(STR_INFO, len)?;
-            let mut next = first_element::<u8>(object);
+            let mut next = begin_array::<(), u8>(object).1;
             for part in parts {
                 next.copy_from_nonoverlapping(part.as_ptr(), part.len());
                 next = next.add(part.len());
@@ -104,7 +106,7 @@ impl<K> Mutator<K> {
         K: Admits<T::At<'static>>,
     {
         // SAFETY: the heap admits a `T`.
-        unsafe { self.build_slice(len, element) }
+        unsafe { self.build_array((), len, element) }
     }
 
     /// A slice of `len` copies of `value`.
@@ -120,7 +122,8 @@ impl<K> Mutator<K> {
         // SAFETY: the new object has room for `len` elements, and all are written.
         unsafe {
             let object = self.raw.try_allocate_uninit(InfoOf::<T>::SLICE, len)?;
-            std::slice::from_raw_parts_mut(first_element(object), len).fill(MaybeUninit::new(value));
+            std::slice::from_raw_parts_mut(begin_array::<(), T>(object).1.cast(), len)
+                .fill(MaybeUninit::new(value));
             Ok(Gc::from_raw(object))
         }
     }
@@ -131,11 +134,32 @@ impl<K> Mutator<K> {
     where
         K: Admits<T::At<'static>>,
     {
-        // SAFETY: the new object has room for the values, and overlaps nothing.
-        unsafe {
-            let object = self.raw.try_allocate_uninit(InfoOf::<T>::SLICE, values.len())?;
-            first_element::<T>(object).copy_from_nonoverlapping(values.as_ptr(), values.len());
-            Ok(Gc::from_raw(object))
+        // SAFETY: the heap admits a `T`, and a slice is an array with no head.
+        unsafe { self.copy_array(InfoOf::<T>::SLICE, (), values) }
+    }
+
+    /// [`place`](Self::place), and counts what the value owns.
+    ///
+    /// # Safety
+    /// As for `place`.
+    #[inline(always)]
+    unsafe fn place_traced<'m, T: Trace<'m>, U: ?Sized>(
+        &'m self,
+        info: &'static TypeInfo,
+        value: T,
+    ) -> Result<Gc<'m, U>, Full> {
+        // SAFETY: the caller's promise is the same. The object is then a whole `T`.
+        let object = unsafe { self.place::<T, T>(info, value)? };
+        self.count_new::<T>(|meter| meter.visit(Gc::get(object)));
+        // SAFETY: the caller says that it may be seen as a `U`.
+        Ok(unsafe { Gc::from_raw(Gc::raw(object)) })
+    }
+
+    /// Counts what a new object owns, if it holds a `T` that can own anything.
+    #[inline(always)]
+    fn count_new<T>(&self, measure: impl FnOnce(&mut Meter)) {
+        if mem::needs_drop::<T>() {
+            self.raw.count_owned(Owned::default(), Meter::total(Occasion::Birth, measure));
         }
     }
 
@@ -150,23 +174,47 @@ impl<K> Mutator<K> {
         // SAFETY: the body has the size and alignment of a `T`, and is written at once.
         unsafe {
             let object = self.raw.try_allocate_uninit(info, 0)?;
-            T::locate(object.as_ptr()).write(value);
+            Layout::value::<T>().begin(object.as_ptr()).cast::<T>().write(value);
             Ok(Gc::from_raw(object))
         }
     }
 
     /// # Safety
-    /// The heap admits a `T`.
-    #[inline]
-    pub(crate) unsafe fn build_slice<'m, T: Trace<'m>>(
+    /// `info` describes an `H` with elements of type `E` that is seen as an `O`, and the heap admits both.
+    #[inline(always)]
+    pub(crate) unsafe fn copy_array<'m, H: Trace<'m>, E: Copy, O: ?Sized>(
         &'m self,
+        info: &'static TypeInfo,
+        head: H,
+        elements: &[E],
+    ) -> Result<Gc<'m, O>, Full> {
+        // SAFETY: the new object has room for the head and the elements, and overlaps nothing.
+        unsafe {
+            let object = self.raw.try_allocate_uninit(info, elements.len())?;
+            let (start, first) = begin_array::<H, E>(object);
+            start.write(head);
+            first.copy_from_nonoverlapping(elements.as_ptr(), elements.len());
+            self.count_new::<H>(|meter| meter.visit(&*start));
+            Ok(Gc::from_raw(object))
+        }
+    }
+
+    /// # Safety
+    /// The heap admits an `H` and an `E`, and an `O` is laid out as a `WithTail<H, [E]>`.
+    #[inline]
+    pub(crate) unsafe fn build_array<'m, H: Trace<'m>, E: Trace<'m>, O: ?Sized + Object<'m>>(
+        &'m self,
+        head: H,
         len: usize,
-        mut element: impl FnMut(usize) -> Result<T, Full>,
-    ) -> Result<Gc<'m, [T]>, Full> {
-        // SAFETY: the closure cannot reach a safepoint while `self` is borrowed, and by the end every
-        // element is written or the object is abandoned.
-        let object = unsafe { self.raw.try_allocate_uninit(InfoOf::<T>::SLICE, len)? };
-        let mut built = HalfBuilt { mutator: self, object, first: first_element::<T>(object), len: 0 };
+        mut element: impl FnMut(usize) -> Result<E, Full>,
+    ) -> Result<Gc<'m, O>, Full> {
+        // SAFETY: the closure cannot reach a safepoint while `self` is borrowed, and by the end everything is
+        // written or the object is abandoned.
+        let (object, (start, first)) = unsafe {
+            let object = self.raw.try_allocate_uninit(ArrayInfoOf::<H, E, O>::INFO, len)?;
+            (object, begin_array::<H, E>(object))
+        };
+        let mut built = HalfBuilt { mutator: self, object, first, len: 0 };
         while built.len < len {
             let value = element(built.len)?;
             // SAFETY: the index is below the object's length.
@@ -174,14 +222,27 @@ impl<K> Mutator<K> {
             built.len += 1;
         }
         mem::forget(built);
-        // SAFETY: every element is now written.
-        Ok(unsafe { Gc::from_raw(object) })
+        // SAFETY: the object has room for the head, which completes it.
+        unsafe {
+            start.write(head);
+            self.count_new::<(H, E)>(|meter| {
+                meter.visit(&*start);
+                meter.visit_all(std::slice::from_raw_parts(first, len).iter());
+            });
+            Ok(Gc::from_raw(object))
+        }
     }
 }
 
+/// Where the head and the first element of an array go.
+///
+/// # Safety
+/// The object is new, and was allocated for those types.
 #[inline(always)]
-fn first_element<T>(array: RawObject) -> *mut T {
-    array.as_ptr().as_ptr().wrapping_add(RawObject::ARRAY_BODY_OFFSET).cast()
+unsafe fn begin_array<H, E>(array: RawObject) -> (*mut H, *mut E) {
+    // SAFETY: the caller's promise is the same.
+    let start = unsafe { WithTail::<H, [E]>::LAYOUT.begin(array.as_ptr()) };
+    (start.cast(), start.wrapping_add(WithTail::<H, [E]>::TAIL_OFFSET).cast())
 }
 
 /// A slice with its first `len` elements written. Dropped only when the closure that fills it fails.

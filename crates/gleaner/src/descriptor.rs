@@ -2,12 +2,15 @@
 
 use std::any::{TypeId, type_name};
 use std::marker::PhantomData;
+use std::ptr::NonNull;
 use std::{mem, ptr};
 
-use gleaner_precise::{Object as RawObject, Slots, TypeInfo, Visit};
+use gleaner_precise::{Object as RawObject, Owned, Slots, TypeInfo, Visit};
 
+use crate::WithTail;
+use crate::layout::Layout;
 use crate::object::{Object, Pointee, Unsize};
-use crate::trace::{Leaf, Trace, Tracer, Walk};
+use crate::trace::{Leaf, Meter, Occasion, Trace, Tracer, Walk};
 
 /// A type's name is not known at compile time, so the runtime asks the descriptor for it.
 const NAME: &str = "a Rust value";
@@ -16,13 +19,15 @@ const NAME: &str = "a Rust value";
 pub(crate) struct Descriptor {
     pub(crate) name: fn() -> &'static str,
     pub(crate) trace: unsafe fn(RawObject, Visit, &mut Slots<'_>),
+    /// What a dead object was counted as owning.
+    pub(crate) owned: unsafe fn(RawObject) -> Owned,
     pub(crate) destroy: unsafe fn(RawObject),
     /// Of the type under the brand `'static`.
     concrete: TypeId,
     /// The trait object that it was allocated as, or `concrete` again.
     declared: TypeId,
-    /// For a trait object `D`, a `fn(*mut T) -> *mut D`.
-    unsize: *const (),
+    /// For a trait object `D`, a `fn(NonNull<u8>) -> *mut D` that finds it from its header.
+    locate: *const (),
 }
 
 impl Descriptor {
@@ -30,7 +35,7 @@ impl Descriptor {
     /// `info` was made by this module.
     #[inline(always)]
     pub(crate) unsafe fn of(info: &'static TypeInfo) -> &'static Self {
-        // SAFETY: `describe` set the data to a `&'static Descriptor`.
+        // SAFETY: this module sets the data to a `&'static Descriptor`.
         unsafe { &*info.data().cast() }
     }
 
@@ -42,55 +47,65 @@ impl Descriptor {
     /// # Safety
     /// This describes a value allocated as the trait object `D`.
     #[inline(always)]
-    pub(crate) unsafe fn unsize<D: ?Sized>(&self, value: *mut ()) -> *mut D {
-        // SAFETY: the function differs only in the target of a thin pointer, which its ABI ignores.
-        unsafe { mem::transmute::<*const (), fn(*mut ()) -> *mut D>(self.unsize)(value) }
+    pub(crate) unsafe fn locate<D: ?Sized>(&self, header: NonNull<u8>) -> *mut D {
+        // SAFETY: `DynInfoOf` stored a function of this type.
+        unsafe { mem::transmute::<*const (), fn(NonNull<u8>) -> *mut D>(self.locate)(header) }
     }
 
-    const fn new<'m, T: ?Sized + Object<'m>>(trace: unsafe fn(RawObject, Visit, &mut Slots<'_>)) -> Self {
-        let id = TypeId::of::<T::Of<'static>>();
+    /// For objects that are stored as a `B`, and seen as an `O`.
+    const fn new<'m, B: ?Sized + Body, O: ?Sized + Object<'m>>() -> Self {
+        let id = TypeId::of::<O::Of<'static>>();
         Self {
-            name: type_name::<T>,
-            trace,
-            destroy: destroy::<T>,
+            name: type_name::<O>,
+            trace: trace::<B>,
+            owned: owned::<B>,
+            destroy: destroy::<B>,
             concrete: id,
             declared: id,
-            unsize: ptr::null(),
+            locate: ptr::null(),
         }
     }
 }
 
-/// The type information for objects that hold a `T`, or a slice of them.
+/// The type information for objects that hold a `T`.
 pub(crate) struct InfoOf<'m, T>(PhantomData<&'m T>);
 
 impl<'m, T: Trace<'m>> InfoOf<'m, T> {
-    pub(crate) const VALUE: &'static TypeInfo =
-        &describe::<T>(Form::Value, &Descriptor::new::<T>(trace_value::<T>));
-    pub(crate) const SLICE: &'static TypeInfo =
-        &describe::<T>(Form::Slice, &Descriptor::new::<[T]>(trace_elements::<T>));
+    pub(crate) const VALUE: &'static TypeInfo = &describe_value::<T>(&Descriptor::new::<Value<'m, T>, T>());
+    pub(crate) const SLICE: &'static TypeInfo = ArrayInfoOf::<(), T, [T]>::INFO;
+}
+
+/// The type information for objects that hold an `H` and then elements of type `E`, and are seen as an `O`.
+pub(crate) struct ArrayInfoOf<'m, H, E, O: ?Sized>(PhantomData<(&'m (H, E), &'m O)>);
+
+impl<'m, H: Trace<'m>, E: Trace<'m>, O: ?Sized + Object<'m>> ArrayInfoOf<'m, H, E, O> {
+    pub(crate) const INFO: &'static TypeInfo =
+        &describe_array::<H, E>(&Descriptor::new::<Array<'m, H, E>, O>());
 }
 
 /// The type information for strings.
-pub(crate) const STR_INFO: &TypeInfo =
-    &describe::<u8>(Form::Slice, &Descriptor::new::<str>(trace_elements::<u8>));
+pub(crate) const STR_INFO: &TypeInfo = ArrayInfoOf::<(), u8, str>::INFO;
 
 /// What the objects behind weak references and ephemerons are to a downcast: a type that no one can name.
 struct WeakCell;
 
 const WEAK_DESCRIPTOR: &Descriptor = &Descriptor {
     name: || "gleaner::Weak",
-    ..Descriptor::new::<Leaf<WeakCell>>(trace_value::<Leaf<WeakCell>>)
+    ..Descriptor::new::<Value<'_, Leaf<WeakCell>>, Leaf<WeakCell>>()
 };
 
 /// The type information for a weak reference's object.
-pub(crate) const WEAK_INFO: &TypeInfo =
-    &TypeInfo::new(NAME, size_of::<u64>()).with_weak_slot().with_data(ptr::from_ref(WEAK_DESCRIPTOR).cast());
+pub(crate) const fn weak_info(is_long: bool) -> TypeInfo {
+    let info = TypeInfo::new(NAME, size_of::<u64>()).with_weak_slot();
+    (if is_long { info.with_long_weakness() } else { info }).with_data(ptr::from_ref(WEAK_DESCRIPTOR).cast())
+}
 
 /// The type information for an ephemeron's object, whose second word is a slot if the value `refers`.
-pub(crate) const fn ephemeron_info(size: usize, refers: bool) -> TypeInfo {
+pub(crate) const fn ephemeron_info(size: usize, refers: bool, is_long: bool) -> TypeInfo {
     const DESCRIPTOR: &Descriptor = &Descriptor { name: || "gleaner::Ephemeron", ..*WEAK_DESCRIPTOR };
     let info = TypeInfo::new(NAME, size).with_data(ptr::from_ref(DESCRIPTOR).cast());
-    if refers { info.with_ephemeron() } else { info.with_weak_slot() }
+    let info = if refers { info.with_ephemeron() } else { info.with_weak_slot() };
+    if is_long { info.with_long_weakness() } else { info }
 }
 
 /// The type information for a `T` allocated as the trait object `D`.
@@ -99,63 +114,147 @@ pub(crate) struct DynInfoOf<'m, T, D: ?Sized>(PhantomData<(&'m T, &'m D)>);
 impl<'m, T: Trace<'m>, D: ?Sized + Object<'m> + Unsize<T>> DynInfoOf<'m, T, D> {
     const DESCRIPTOR: &'static Descriptor = &Descriptor {
         declared: TypeId::of::<D::Of<'static>>(),
-        unsize: D::unsize as *const (),
-        ..Descriptor::new::<T>(trace_value::<T>)
+        locate: Self::locate as *const (),
+        ..Descriptor::new::<Value<'m, T>, T>()
     };
-    pub(crate) const VALUE: &'static TypeInfo = &describe::<T>(Form::Value, Self::DESCRIPTOR);
+    pub(crate) const VALUE: &'static TypeInfo = &describe_value::<T>(Self::DESCRIPTOR);
+
+    fn locate(header: NonNull<u8>) -> *mut D {
+        D::unsize(Layout::value::<T>().start(header).cast())
+    }
 }
 
-#[derive(Clone, Copy)]
-enum Form {
-    Value,
-    Slice,
+const fn describe_value<'m, T: Trace<'m>>(descriptor: &'static Descriptor) -> TypeInfo {
+    let layout = Layout::value::<T>();
+    let info = TypeInfo::new(NAME, layout.body_size(size_of::<T>()));
+    let info = match T::SHAPE.walk {
+        Walk::Logged => info.with_logged_trace(),
+        Walk::Bitmap(bitmap) if !layout.is_overaligned() => info.with_references(bitmap),
+        _ => info.with_custom_trace(),
+    };
+    finish(info, descriptor, mem::needs_drop::<T>())
 }
 
-const fn describe<'m, T: Trace<'m>>(form: Form, descriptor: &'static Descriptor) -> TypeInfo {
-    assert!(
-        align_of::<T>() <= align_of::<u64>(),
-        "objects are aligned to 8 bytes: put a value that needs more, such as a `u128`, in a `Box`"
-    );
-    let info = match form {
-        Form::Value => TypeInfo::new(NAME, size_of::<T>()),
-        Form::Slice => TypeInfo::new(NAME, 0).with_elements(size_of::<T>()),
+const fn describe_array<'m, H: Trace<'m>, E: Trace<'m>>(descriptor: &'static Descriptor) -> TypeInfo {
+    let layout = WithTail::<H, [E]>::LAYOUT;
+    let info =
+        TypeInfo::new(NAME, layout.body_size(WithTail::<H, [E]>::TAIL_OFFSET)).with_elements(size_of::<E>());
+    let info = match (H::SHAPE.walk, E::SHAPE.walk) {
+        // Only a logged array is always visited whole, by one worker, as one that slides must be.
+        _ if layout.is_overaligned() => info.with_logged_trace(),
+        (Walk::Logged, _) | (_, Walk::Logged) => info.with_logged_trace(),
+        (Walk::Bitmap(head), Walk::Bitmap(element)) => {
+            info.with_references(head).with_element_references(element)
+        }
+        _ => info.with_custom_trace(),
     };
-    let info = match (T::SHAPE.walk, form) {
-        (Walk::Bitmap(0), _) => info,
-        (Walk::Bitmap(bitmap), Form::Value) => info.with_references(bitmap),
-        (Walk::Bitmap(bitmap), Form::Slice) => info.with_element_references(bitmap),
-        (Walk::Custom, _) => info.with_custom_trace(),
-        (Walk::Logged, _) => info.with_logged_trace(),
-    };
+    finish(info, descriptor, mem::needs_drop::<(H, E)>())
+}
+
+const fn finish(info: TypeInfo, descriptor: &'static Descriptor, needs_drop: bool) -> TypeInfo {
     let info = info.with_data(ptr::from_ref(descriptor).cast());
-    if mem::needs_drop::<T>() { info.with_destructor() } else { info }
+    if needs_drop { info.with_destructor() } else { info }
+}
+
+/// One of the two ways in which an object holds its value.
+trait Body {
+    type Stored: ?Sized + Pointee;
+    const LAYOUT: Layout;
+
+    /// # Safety
+    /// `stored` is the value of the object that `visit` is of.
+    unsafe fn walk(stored: *mut Self::Stored, visit: Visit, tracer: &mut Tracer<'_, '_>);
+    fn size(stored: *mut Self::Stored) -> usize;
+    fn measure(stored: &Self::Stored, meter: &mut Meter);
+}
+
+struct Value<'m, T>(PhantomData<&'m T>);
+
+impl<'m, T: Trace<'m>> Body for Value<'m, T> {
+    type Stored = T;
+    const LAYOUT: Layout = Layout::value::<T>();
+
+    #[inline(always)]
+    unsafe fn walk(value: *mut T, visit: Visit, tracer: &mut Tracer<'_, '_>) {
+        // SAFETY: the value is all of that object.
+        unsafe { walk(value, visit.in_pause, tracer) }
+    }
+
+    fn size(_: *mut T) -> usize {
+        size_of::<T>()
+    }
+
+    fn measure(value: &T, meter: &mut Meter) {
+        meter.visit(value);
+    }
+}
+
+struct Array<'m, H, E>(PhantomData<&'m (H, E)>);
+
+impl<'m, H: Trace<'m>, E: Trace<'m>> Body for Array<'m, H, E> {
+    type Stored = WithTail<H, [E]>;
+    const LAYOUT: Layout = Self::Stored::LAYOUT;
+
+    #[inline(always)]
+    unsafe fn walk(array: *mut Self::Stored, visit: Visit, tracer: &mut Tracer<'_, '_>) {
+        // SAFETY: the head belongs to the visit that starts at 0, and the indices are within the length.
+        unsafe {
+            if visit.elements.start == 0 {
+                walk(array.cast::<H>(), visit.in_pause, tracer);
+            }
+            let first = array.byte_add(Self::Stored::TAIL_OFFSET).cast::<E>();
+            visit.elements.for_each(|index| walk(first.add(index), visit.in_pause, tracer));
+        }
+    }
+
+    fn size(array: *mut Self::Stored) -> usize {
+        Self::Stored::TAIL_OFFSET + size_of::<E>() * (array as *mut [E]).len()
+    }
+
+    fn measure(array: &Self::Stored, meter: &mut Meter) {
+        meter.visit(&array.head);
+        meter.visit_all(array.tail.iter());
+    }
 }
 
 /// # Safety
 /// `value` is part of the object of a visit that is `in_pause` or not.
 #[inline(always)]
 unsafe fn walk<'m, T: Trace<'m>>(value: *mut T, in_pause: bool, tracer: &mut Tracer<'_, '_>) {
-    // SAFETY: in a pause no mutator holds a reference and one worker visits the value. Outside one, the
-    // only unique references are a `Lock`'s, whose object is never traced while it is written.
-    unsafe { if in_pause { T::update(&mut *value, tracer) } else { T::trace(&*value, tracer) } }
-}
-
-unsafe fn trace_value<'m, T: Trace<'m>>(object: RawObject, visit: Visit, slots: &mut Slots<'_>) {
-    // SAFETY: the collector passes an object of this descriptor.
-    unsafe { walk(T::locate(object.as_ptr()), visit.in_pause, &mut Tracer::new(slots)) }
-}
-
-unsafe fn trace_elements<'m, T: Trace<'m>>(object: RawObject, visit: Visit, slots: &mut Slots<'_>) {
-    let mut tracer = Tracer::new(slots);
-    // SAFETY: the collector passes an object of this descriptor, and indices within its length.
-    unsafe {
-        let first = <[T]>::locate(object.as_ptr()).cast::<T>();
-        visit.elements.for_each(|index| walk(first.add(index), visit.in_pause, &mut tracer));
+    // A leaf may be pinned, and so in use even in a pause.
+    if !T::SHAPE.is_leaf() {
+        // SAFETY: in a pause no mutator holds a reference and one worker visits the value. Outside one, the
+        // only unique references are a `Lock`'s, whose object is never traced while it is written.
+        unsafe { if in_pause { T::update(&mut *value, tracer) } else { T::trace(&*value, tracer) } }
     }
 }
 
-unsafe fn destroy<T: ?Sized + Pointee>(object: RawObject) {
-    // SAFETY: the collector passes each dead object once. Its references are stale, but no `Drop` can
-    // see them: only `'static` values implement it.
-    unsafe { T::locate(object.as_ptr()).drop_in_place() }
+/// The object's value, aligned as it must be.
+///
+/// # Safety
+/// The object is stored as a `B`. If it has just moved, nothing else is using it.
+#[inline(always)]
+unsafe fn settled<B: ?Sized + Body>(object: RawObject) -> *mut B::Stored {
+    // SAFETY: the caller's promise is what both need.
+    unsafe {
+        let stored = B::Stored::locate(object.as_ptr());
+        B::LAYOUT.settle(object.as_ptr(), B::size(stored));
+        stored
+    }
+}
+
+unsafe fn trace<B: ?Sized + Body>(object: RawObject, visit: Visit, slots: &mut Slots<'_>) {
+    // SAFETY: the collector passes an object of this descriptor. Whoever moves one visits it before anyone else.
+    unsafe { B::walk(settled::<B>(object), visit, &mut Tracer::new(slots)) }
+}
+
+unsafe fn owned<B: ?Sized + Body>(object: RawObject) -> Owned {
+    // SAFETY: the collector passes a dead object of this descriptor, or a copy that only this thread has.
+    Meter::total(Occasion::Death, |meter| B::measure(unsafe { &*settled::<B>(object) }, meter))
+}
+
+unsafe fn destroy<B: ?Sized + Body>(object: RawObject) {
+    // SAFETY: the collector passes each dead object once. Its references are stale, but no `Drop` follows them:
+    // a derived type has none, and rule 6 of `Trace` binds the others.
+    unsafe { settled::<B>(object).drop_in_place() }
 }

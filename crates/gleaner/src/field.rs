@@ -1,4 +1,8 @@
 //! A mutable part of an object.
+//!
+//! Most values are one word, which changes in one step. A 64-bit payload is a second word. In a shared heap, a
+//! thread stores those two under one of a few sequence locks, and says so in the first word, which it stores first.
+//! So a reader that finds no such mark, before or after it reads the second word, needs no lock.
 
 use std::cell::UnsafeCell;
 use std::fmt;
@@ -8,15 +12,16 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use crate::Mutator;
 use crate::pack::{OneWord, Pack, Packed, Width};
+use crate::seqlock::SeqLock;
 use crate::trace::{Shape, Trace, Tracer};
 
 /// A [packed](trait@Pack) value that can be changed through a shared reference.
 ///
-/// Stores release and loads acquire, so threads may share a field. If they race on a two-word value they
-/// may see one store's variant with another's number, but never a wrong reference.
+/// Stores release and loads acquire. The threads of a shared heap may race on a field: each read gives a value
+/// that was stored.
 ///
 /// A field that can hold a `Gc` sits inline in its object: behind a `Box`, a `Vec` or a
-/// [`Lock`](crate::Lock) it is refused when the program is built.
+/// [`Lock`](crate::Lock) it is refused.
 #[repr(C)]
 pub struct Field<V: Pack> {
     word: AtomicU64,
@@ -54,10 +59,15 @@ impl<V: Pack> Field<V> {
         if !V::ENCODING.refers {
             return self.get();
         }
-        // SAFETY: the word is an ephemeron's value, and came from `pack` since the key has not died.
-        unsafe {
-            let word = m.raw.load_weak(self.word.as_ptr());
-            V::unpack(Packed { word, plain: self.plain.load() })
+        loop {
+            // SAFETY: the word is an ephemeron's value.
+            let word = unsafe { m.raw.load_weak(self.word.as_ptr()) };
+            let packed = if Self::is_wide(word) { self.load_wide(word) } else { Packed::one(word) };
+            // A reference that was stored meanwhile must be read as a weak slot too.
+            if packed.word == word || Self::is_wide(packed.word) {
+                // SAFETY: the words came from `pack`, since the key has not died.
+                return unsafe { V::unpack(packed) };
+            }
         }
     }
 
@@ -70,12 +80,58 @@ impl<V: Pack> Field<V> {
     fn load(&self) -> Packed {
         // Acquire pairs with the Release in `store`, to show the second word and the target's contents.
         let word = self.word.load(Acquire);
-        Packed { word, plain: self.plain.load() }
+        if Self::is_wide(word) { self.load_wide(word) } else { Packed::one(word) }
+    }
+
+    #[inline(always)]
+    fn is_wide(word: u64) -> bool {
+        V::Width::IS_TWO && Packed::is_wide(word)
+    }
+
+    /// The value, given that the first word has just been `word`.
+    #[inline(always)]
+    fn load_wide(&self, word: u64) -> Packed {
+        let plain = self.plain.load();
+        if !Packed::is_guarded(word) && self.word.load(Acquire) == word {
+            Packed { word, plain }
+        } else {
+            self.load_guarded()
+        }
+    }
+
+    #[inline(never)]
+    fn load_guarded(&self) -> Packed {
+        self.guard().read(|| Packed { word: self.word.load(Acquire), plain: self.plain.load() })
     }
 
     #[inline(always)]
     fn store<K>(&self, m: &Mutator<K>, Packed { word, plain }: Packed) {
+        if Self::is_wide(word) {
+            if m.attachment().is_shared() {
+                return self.store_guarded(m, word, plain);
+            }
+            self.plain.store(plain);
+        }
+        self.store_word(m, word);
+    }
+
+    #[inline(never)]
+    fn store_guarded<K>(&self, m: &Mutator<K>, word: u64, plain: u64) {
+        let _turn = self.guard().write();
+        self.store_word(m, Packed::guarded(word));
         self.plain.store(plain);
+    }
+
+    /// The lock for this field, until it next moves.
+    fn guard(&self) -> &'static SeqLock {
+        #[repr(align(64))]
+        struct CacheLine(SeqLock);
+        static LOCKS: [CacheLine; 61] = [const { CacheLine(SeqLock::new()) }; 61];
+        &LOCKS[std::ptr::from_ref(self).addr() / size_of::<Self>() % LOCKS.len()].0
+    }
+
+    #[inline(always)]
+    fn store_word<K>(&self, m: &Mutator<K>, word: u64) {
         if V::ENCODING.refers {
             // SAFETY: the word follows the encoding. A thread has one running mutator, so any reference
             // in reach is of its heap, and a field in that heap is a slot for as long as its object lives.
@@ -195,6 +251,8 @@ where
     type At<'a> = Field<V::At<'a>>;
     const BRANDED: bool = V::BRANDED;
     const SHAPE: Shape = Self::SLOT;
+    // Asking for the shape refuses a value that cannot be packed.
+    const MISUSE: Option<&'static str> = if Self::SLOT.is_leaf() { None } else { V::MISUSE };
 
     #[inline(always)]
     fn trace(this: &Self, tracer: &mut Tracer<'_, '_>) {

@@ -90,6 +90,47 @@ impl<'m, T: ?Sized> Gc<'m, T> {
     }
 }
 
+impl<'m, T> Gc<'m, T> {
+    /// The same object as the field that it starts with, such as its base class. `first` picks that field, which
+    /// `#[repr(C)]` keeps in front. [`Gc::downcast`] gives the whole again.
+    ///
+    /// ```
+    /// use gleaner::{Gc, Heap, Options, Trace};
+    ///
+    /// #[derive(Trace)]
+    /// struct Shape(u32);
+    ///
+    /// #[derive(Trace)]
+    /// #[repr(C)]
+    /// struct Circle(Shape, f64);
+    ///
+    /// Heap::new(Options::new())?.attach(|m| {
+    ///     let shape = Gc::upcast(m.alloc(Circle(Shape(1), 0.5)), |circle| &circle.0);
+    ///     assert_eq!((shape.0, Gc::downcast::<Circle>(shape).unwrap().1), (1, 0.5));
+    /// })?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Panics
+    /// If the field is not at the start, or if the object is aligned to more than 8 bytes.
+    #[inline(always)]
+    #[track_caller]
+    pub fn upcast<U: Trace<'m>>(this: Self, first: fn(&T) -> &U) -> Gc<'m, U> {
+        assert!(
+            align_of::<(T, U)>() <= align_of::<u64>(),
+            "an object that is aligned to more than 8 bytes cannot be upcast: put what needs that in a `Box`"
+        );
+        let whole = Gc::get(this);
+        assert!(
+            std::ptr::addr_eq(whole, first(whole)),
+            "`upcast` needs the field that the object starts with: put it first, and mark the type `#[repr(C)]`"
+        );
+        // SAFETY: a `U` lies where one that was the whole object would. `first` captures nothing, so it got the
+        // reference from a shared borrow of the object alone, and the `U` is there for as long as the object is.
+        unsafe { Gc::from_raw(this.object) }
+    }
+}
+
 impl<T: ?Sized> Clone for Gc<'_, T> {
     #[inline(always)]
     fn clone(&self) -> Self {
@@ -125,6 +166,7 @@ unsafe impl<'m, T: ?Sized + Object<'m>> Trace<'m> for Gc<'m, T> {
     type At<'a> = Gc<'a, T::Of<'a>>;
     const BRANDED: bool = true;
     const SHAPE: Shape = Shape::word(true);
+    const MISUSE: Option<&'static str> = T::TARGET_MISUSE;
 
     #[inline(always)]
     fn trace(this: &Self, tracer: &mut Tracer<'_, '_>) {

@@ -6,10 +6,9 @@ use std::fmt;
 use std::hash::BuildHasher;
 use std::marker::PhantomData;
 
-use gleaner_core::fatal;
-
 use crate::handle::SlabOwner;
 use crate::observe::Statistics;
+use crate::running::Running;
 use crate::runtime::{Attachment, SafeRuntime};
 use crate::{Bytes, HeapError, Mutator, Options};
 
@@ -60,7 +59,7 @@ impl<T: Send + Sync> sealed::Admits<T> for Shared {}
 /// A collected heap. A process may have many.
 ///
 /// A clone is the same heap. Dropping the last one drops the objects that are left, and gives back the
-/// memory and the collector's threads.
+/// memory and the collector's threads. If a destructor panics then, the others still run first.
 #[repr(transparent)]
 pub struct Heap<K = Single> {
     raw: gleaner_precise::Heap<SafeRuntime>,
@@ -89,8 +88,12 @@ impl Heap<Shared> {
 }
 
 impl<K> Heap<K> {
-    fn with_options(options: Options) -> Result<Self, HeapError> {
-        Ok(Self { raw: gleaner_precise::Heap::new(SafeRuntime::default(), options)?, sharing: PhantomData })
+    fn with_options(options: Options) -> Result<Self, HeapError>
+    where
+        K: Sharing,
+    {
+        let runtime = SafeRuntime { is_shared: K::IS_SHARED, ..SafeRuntime::default() };
+        Ok(Self { raw: gleaner_precise::Heap::new(runtime, options)?, sharing: PhantomData })
     }
 
     pub(crate) fn from_raw(raw: &gleaner_precise::Heap<SafeRuntime>) -> &Self {
@@ -105,15 +108,18 @@ impl<K> Heap<K> {
     /// A thread has one running mutator, across all heaps, which keeps one heap's references out of
     /// another. To attach again, do it inside [`Mutator::blocking`].
     pub fn attach<R>(&self, work: impl FnOnce(&mut Mutator<K>) -> R) -> Result<R, AlreadyAttached> {
+        let SafeRuntime { roots, hasher, is_shared } = self.raw.runtime();
+        let name =
+            || foldhash::quality::FixedState::default().hash_one(std::thread::current().id()) | 1 << 63;
+        let thread = if *is_shared { name() } else { 0 };
         // These are dropped in reverse: the mutator detaches before its handles' slab is let go.
-        let _running = Running::begin()?;
+        let _running = Running::begin(&self.raw, thread)?;
         let handles = SlabOwner::new();
-        let SafeRuntime { roots, hasher } = self.raw.runtime();
         let mut mutator = Mutator::new(self.raw.attach(Attachment {
             handles: handles.slab(),
             roots: roots.clone(),
             hasher: hasher.clone(),
-            thread: foldhash::quality::FixedState::default().hash_one(std::thread::current().id()),
+            thread,
         }));
         Ok(work(&mut mutator))
     }
@@ -128,9 +134,35 @@ impl<K> Heap<K> {
         self.raw.listeners()
     }
 
-    /// The most that the heap may hold.
+    /// The most that the heap may hold, without what its objects own outside it.
     pub fn limit(&self) -> Bytes {
         self.raw.limit()
+    }
+
+    /// The memory in objects, and in the strings, vectors, boxes and maps that they own. Dead objects count until
+    /// they are collected and dropped. Up to 64 KiB of each attached thread's latest changes may be missing.
+    pub fn memory_used(&self) -> Bytes {
+        self.raw.memory_used()
+    }
+
+    /// Limits [`memory_used`](Self::memory_used), or with `None` ends that. Above the limit a safepoint collects,
+    /// and returns [`OutOfMemory`](crate::OutOfMemory) if that frees too little.
+    ///
+    /// Until that safepoint a thread can still allocate its headroom, and a `Vec` can grow by any amount. So call
+    /// [`reserve`](Mutator::reserve) before growing one by an amount that a script chooses.
+    pub fn set_memory_limit(&self, limit: Option<Bytes>) {
+        self.raw.set_memory_limit(limit);
+    }
+
+    /// The limit that was last set.
+    pub fn memory_limit(&self) -> Option<Bytes> {
+        self.raw.memory_limit()
+    }
+
+    /// Says whether safepoints and collections drop what dead objects own, as they do at first. If not, that waits
+    /// for [`Mutator::run_destructors`], on any thread, or for the heap's end.
+    pub fn set_automatic_destructors(&self, are_automatic: bool) {
+        self.raw.set_automatic_destructors(are_automatic);
     }
 }
 
@@ -167,43 +199,3 @@ impl fmt::Display for AlreadyAttached {
 }
 
 impl Error for AlreadyAttached {}
-
-thread_local! {
-    static RUNNING: Cell<bool> = const { Cell::new(false) };
-}
-
-/// While this lives, the thread has a running mutator.
-struct Running(());
-
-impl Running {
-    fn begin() -> Result<Self, AlreadyAttached> {
-        if RUNNING.replace(true) { Err(AlreadyAttached) } else { Ok(Self(())) }
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        RUNNING.set(false);
-    }
-}
-
-/// While this lives, the thread's mutator is blocking and another may run.
-pub(crate) struct Suspended(());
-
-impl Suspended {
-    pub(crate) fn begin() -> Self {
-        RUNNING.set(false);
-        Self(())
-    }
-}
-
-impl Drop for Suspended {
-    fn drop(&mut self) {
-        if RUNNING.replace(true) {
-            fatal::abort(format_args!(
-                "`blocking` returned while another mutator was running on its thread: a coroutine must \
-                 switch stacks only inside `blocking`"
-            ));
-        }
-    }
-}

@@ -33,11 +33,15 @@
 //! | put a type in the heap | [`#[derive(Trace)]`](trait@Trace), with a [`Leaf`] around foreign types |
 //! | change an object | [`Field`] for a [packed](trait@Pack) value, [`Lock`] for anything else |
 //! | keep references across a safepoint | [`Root`] for any value, [`Handle`] for a short-lived one |
-//! | hold a script's values | [`NanBox`], [`GcVec`], [`GcMap`], `Gc<str>`, `Gc<[T]>`, [`gc_dyn!`] |
+//! | hold a script's values | [`NanBox`], [`GcVec`], [`GcMap`], `Gc<str>`, `Gc<[T]>`, [`WithTail`], [`gc_dyn!`] |
+//! | use an object as a key, or print which it is | [`ByIdentity`], [`TraceKeys`], [`Gc::id`] |
 //! | refer without keeping alive | [`Weak`], [`WeakMap`], [`InternTable`], [`Ephemeron`] |
 //! | clean up | a [`Leaf`]'s `Drop`, or a [`FinalizationQueue`] to get the object back |
+//! | limit a script's memory | [`Heap::set_memory_limit`] |
 //! | do I/O on an object | [`Pinned`], [`PinnedBuffer`] |
 //! | use threads | [`Heap::new_shared`], or [`Heap::new_movable`] for one thread at a time |
+//!
+//! The features `hashbrown`, `indexmap` and `smallvec` make those crates' containers `Trace`.
 
 // The derives name this crate by its full path.
 extern crate self as gleaner;
@@ -49,13 +53,19 @@ mod field;
 mod gc;
 mod handle;
 mod heap;
+mod identity;
+mod interior;
+mod layout;
 mod lock;
 mod mutator;
 mod object;
 mod pack;
 mod pin;
 mod root;
+mod running;
 mod runtime;
+mod seqlock;
+mod tail;
 mod trace;
 mod weak;
 
@@ -68,13 +78,16 @@ pub use gleaner_precise::{
 };
 pub use handle::Handle;
 pub use heap::{Admits, AlreadyAttached, Heap, Movable, Shared, Sharing, Single};
+pub use identity::ObjectId;
+pub use interior::Interior;
 pub use lock::{Lock, ReadGuard, WriteGuard};
 pub use mutator::Mutator;
 pub use object::{Object, Unsize};
 pub use pack::{NanBox, Pack, Unboxed};
 pub use pin::{Pinned, PinnedBuffer};
 pub use root::Root;
-pub use trace::{At, Leaf, Trace};
+pub use tail::WithTail;
+pub use trace::{At, DynBox, Leaf, Meter, Trace, TraceKeys, Tracer};
 pub use weak::{Ephemeron, FinalizationQueue, InternTable, Weak, WeakMap};
 
 /// What the macros expand to. It may change in any release.
@@ -86,5 +99,8 @@ pub mod __private {
 
     pub use crate::object::{Pointee, locate_dyn};
     pub use crate::pack::{Encoding, OneWord, Packed, Tag, Width};
-    pub use crate::trace::{Shape, TracedTypesCannotImplementDrop, Tracer};
+    pub use crate::trace::misuse::{
+        Innocent, LeafMember, Member, Misuse, Probe, Walks, first as first_misuse,
+    };
+    pub use crate::trace::{Shape, TracedTypesCannotImplementDrop};
 }

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::time::Duration;
 
 use crate::descriptor::InfoOf;
-use crate::heap::Suspended;
+use crate::running::Suspended;
 use crate::runtime::{Attachment, SafeRuntime};
 use crate::{Bytes, External, Full, Heap, OutOfMemory, Request, Single, Trace};
 
@@ -108,6 +108,23 @@ impl<K> Mutator<K> {
         self.raw.collect_unless(abandon)
     }
 
+    /// Runs `work`, during which this thread's safepoints and collections run no destructor. Use it while holding
+    /// a lock that a destructor takes.
+    pub fn without_destructors<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> R {
+        // SAFETY: `Self` is a transparent wrapper, and this is the mutator that `self` wraps.
+        self.raw.without_destructors(|raw| work(unsafe { &mut *std::ptr::from_mut(raw).cast() }))
+    }
+
+    /// Runs every destructor that is waiting, even if they are being held off.
+    pub fn run_destructors(&mut self) {
+        self.raw.run_destructors();
+    }
+
+    /// [`Heap::memory_used`], with all of this thread's changes.
+    pub fn memory_used(&self) -> Bytes {
+        self.raw.memory_used()
+    }
+
     /// Gives the collector up to `time` that the program has no use for.
     pub fn idle(&mut self, time: Duration) {
         self.raw.idle(time);
@@ -142,8 +159,8 @@ impl<K> Mutator<K> {
         self.raw.hold_cycle_at(point);
     }
 
-    /// Counts `size` bytes that an object owns outside the heap towards the next collection, until the
-    /// token is dropped. Keep the token in that object.
+    /// Counts `size` bytes that an object owns inside a [`Leaf`](crate::Leaf), such as a foreign library's buffer,
+    /// until the token is dropped. Keep the token in that object. Traced containers are counted without one.
     pub fn track_external(&self, size: impl Into<Bytes>) -> External {
         self.raw.track_external(size.into())
     }

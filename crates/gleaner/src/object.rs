@@ -2,12 +2,13 @@
 //!
 //! A length is kept in the object and a vtable with its type, so that a `Gc` is always one word.
 
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 
 use gleaner_precise::Object as RawObject;
 
-use crate::Trace;
 use crate::descriptor::Descriptor;
+use crate::layout::Layout;
+use crate::{Trace, WithTail};
 
 /// Finds a value in its object. Apart from [`Object`], so that following a `Gc` asks nothing of its brand.
 ///
@@ -23,7 +24,7 @@ pub unsafe trait Pointee {
     unsafe fn locate(header: NonNull<u8>) -> *mut Self;
 }
 
-/// What a [`Gc`](crate::Gc) can refer to: a [`Trace`](trait@Trace) type, a slice of one, `str`, or a trait
+/// What a [`Gc`](crate::Gc) can refer to: a [`Trace`](trait@Trace) type, a slice of one, `str`, a [`WithTail`], or a trait
 /// declared with [`gc_dyn!`](crate::gc_dyn).
 ///
 /// # Safety
@@ -35,6 +36,10 @@ pub unsafe trait Pointee {
 pub unsafe trait Object<'m>: Pointee + 'm {
     /// `Self` with `'m` replaced by `'a`.
     type Of<'a>: ?Sized + 'a;
+
+    /// What is wrong with the type, as for `Trace`.
+    #[doc(hidden)]
+    const TARGET_MISUSE: Option<&'static str> = None;
 }
 
 /// Says that `Self` is a trait object that a `T` can be allocated as. [`gc_dyn!`](crate::gc_dyn)
@@ -56,20 +61,16 @@ pub unsafe trait Unsize<T> {
 unsafe impl<T> Pointee for T {
     #[inline(always)]
     unsafe fn locate(header: NonNull<u8>) -> *mut T {
-        // SAFETY: the body follows the header, in the same object.
-        unsafe { header.as_ptr().add(RawObject::BODY_OFFSET).cast() }
+        Layout::value::<T>().start(header).cast()
     }
 }
 
-// SAFETY: a slice is the elements of an array whose body is empty.
+// SAFETY: a slice is the elements of an array whose head is empty.
 unsafe impl<T> Pointee for [T] {
     #[inline(always)]
     unsafe fn locate(header: NonNull<u8>) -> *mut [T] {
-        // SAFETY: the object is an array, so it has a length.
-        unsafe {
-            let first = header.as_ptr().add(RawObject::ARRAY_BODY_OFFSET);
-            ptr::slice_from_raw_parts_mut(first.cast(), RawObject::from_ptr(header).length())
-        }
+        // SAFETY: the object was allocated as such an array.
+        unsafe { WithTail::<(), [T]>::locate(header) as *mut [T] }
     }
 }
 
@@ -88,18 +89,20 @@ unsafe impl Pointee for str {
 /// `header` is that of an object allocated as `D`.
 #[inline(always)]
 pub unsafe fn locate_dyn<D: ?Sized>(header: NonNull<u8>) -> *mut D {
-    // SAFETY: the object was allocated as a `D`, and its body is the concrete value.
-    unsafe { Descriptor::of(RawObject::from_ptr(header).type_info()).unsize(<()>::locate(header)) }
+    // SAFETY: the object was allocated as a `D`, so its descriptor can find one.
+    unsafe { Descriptor::of(RawObject::from_ptr(header).type_info()).locate(header) }
 }
 
 // SAFETY: `Trace` promises the same of `At`.
 unsafe impl<'m, T: Trace<'m>> Object<'m> for T {
     type Of<'a> = T::At<'a>;
+    const TARGET_MISUSE: Option<&'static str> = T::MISUSE;
 }
 
 // SAFETY: `Trace` promises the same of `At`.
 unsafe impl<'m, T: Trace<'m>> Object<'m> for [T] {
     type Of<'a> = [T::At<'a>];
+    const TARGET_MISUSE: Option<&'static str> = T::MISUSE;
 }
 
 // SAFETY: it has no brand.

@@ -34,6 +34,10 @@ pub struct PinnedBuffer(Pinned<[u8]>);
 
 impl<K> Mutator<K> {
     /// Pins an object, such as a `str` or a `[u8]`. One that needs dropping is refused at build time.
+    ///
+    /// # Panics
+    /// If the reference is from [`Gc::upcast`].
+    #[track_caller]
     pub fn pin<'m, T: ?Sized + Object<'m> + Sync + 'static>(&'m self, object: Gc<'m, T>) -> Pinned<T> {
         const {
             assert!(
@@ -42,6 +46,11 @@ impl<K> Mutator<K> {
                  it through an `Arc`"
             );
         }
+        // The rest of such an object may have slots, or a destructor.
+        assert!(
+            size_of_val::<T>(&object) == 0 || Gc::downcast::<T>(object).is_some(),
+            "a part of an object cannot be pinned: pin the type that was allocated"
+        );
         // SAFETY: a `Gc` is not stale, and its object is complete.
         Pinned { pin: unsafe { self.raw.pin(Gc::raw(object)) }, target: PhantomData }
     }

@@ -1,11 +1,12 @@
 //! The safe API as the precise heap sees it.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
 use foldhash::fast::RandomState;
 use gleaner_core::fatal;
-use gleaner_precise::{Object as RawObject, Runtime, Slots, TypeInfo, Visit};
+use gleaner_precise::{Object as RawObject, Owned, Runtime, Slots, TypeInfo, Visit};
 
 use crate::descriptor::Descriptor;
 use crate::handle::Slab;
@@ -18,6 +19,7 @@ use crate::trace::Tracer;
 pub(crate) struct SafeRuntime {
     pub(crate) roots: Arc<Registry>,
     pub(crate) hasher: RandomState,
+    pub(crate) is_shared: bool,
 }
 
 /// One attachment's state, with copies of what its fast paths need of the heap's.
@@ -26,8 +28,15 @@ pub(crate) struct Attachment {
     pub(crate) handles: NonNull<Slab>,
     pub(crate) roots: Arc<Registry>,
     pub(crate) hasher: RandomState,
-    /// A random number that stands for the thread in a `Lock`.
+    /// A random number that stands for the thread in a `Lock`. It is zero exactly if the heap is not shared.
     pub(crate) thread: u64,
+}
+
+impl Attachment {
+    #[inline(always)]
+    pub(crate) fn is_shared(&self) -> bool {
+        self.thread != 0
+    }
 }
 
 // SAFETY: another thread only calls `Slab::trace`, which is made for that.
@@ -53,7 +62,7 @@ unsafe impl Runtime for SafeRuntime {
 
     fn trace_global_roots(&self, slots: &mut Slots<'_>) {
         // SAFETY: roots are traced only in pauses.
-        unsafe { self.roots.trace(&mut Tracer::new(slots)) }
+        abort_on_panic(|| "a root", || unsafe { self.roots.trace(&mut Tracer::new(slots)) });
     }
 
     fn around_fork<T>(&self, fork: impl FnOnce() -> T) -> T {
@@ -65,10 +74,14 @@ unsafe impl Runtime for SafeRuntime {
         // SAFETY: every object of this heap has a descriptor, and the collector's promises pass on.
         unsafe {
             let descriptor = Descriptor::of(object.type_info());
-            let guard = AbortNaming(descriptor);
-            (descriptor.trace)(object, visit, slots);
-            std::mem::forget(guard);
+            abort_on_panic(descriptor.name, || (descriptor.trace)(object, visit, slots));
         }
+    }
+
+    #[inline]
+    unsafe fn owned(object: RawObject) -> Owned {
+        // SAFETY: the object has a descriptor, and is dead but whole.
+        unsafe { (Descriptor::of(object.type_info()).owned)(object) }
     }
 
     unsafe fn destroy(object: RawObject) {
@@ -83,11 +96,12 @@ unsafe impl Runtime for SafeRuntime {
     }
 }
 
-/// Dropped only by a panic, which would leave the object half traced.
-struct AbortNaming(&'static Descriptor);
-
-impl Drop for AbortNaming {
-    fn drop(&mut self) {
-        fatal::abort(format_args!("a panic while tracing `{}` left the heap unusable", (self.0.name)()));
+/// A panic would leave the value half traced. Its message is repeated, since the program's hook may have hidden it.
+#[inline(always)]
+fn abort_on_panic(name: fn() -> &'static str, trace: impl FnOnce()) {
+    if let Err(panic) = catch_unwind(AssertUnwindSafe(trace)) {
+        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+        let message = message.unwrap_or("it had no message");
+        fatal::abort(format_args!("a panic while tracing `{}` left the heap unusable: {message}", name()));
     }
 }

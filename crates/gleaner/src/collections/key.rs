@@ -41,7 +41,7 @@ by_value!(bool, char, i8, i16, i32, i64, isize, u8, u16, u32, u64, usize);
 by_value!(&str => Gc<'_, str>, &[u8] => Gc<'_, [u8]>; |this, stored| *this == *stored);
 by_value!(Gc<'_, str> => Self, Gc<'_, [u8]> => Self; |this, stored| Gc::ptr_eq(this, stored) || *this == *stored);
 
-/// A key that matches only the same object.
+/// A key that matches only the same object. It is a [`Key`], and is `Hash` and `Eq` for any other map.
 #[derive(Trace, Pack)]
 pub struct ByIdentity<'m, T: ?Sized>(pub Gc<'m, T>);
 

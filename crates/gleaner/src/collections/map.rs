@@ -5,8 +5,9 @@ use std::hash::{BuildHasher, Hasher};
 
 use gleaner_core::trie::{Level, most_used, probe};
 
-use super::table::{Bucket, Entry, NEVER_USED, OCCUPIED, Reserve, Table, first_free, walk};
+use super::table::{Bucket, Entry, NEVER_USED, OCCUPIED, REMOVALS, Reserve, Table, first_free, walk};
 use super::{Count, Key, Node, Part, trace_collection};
+use crate::seqlock::SeqLock;
 use crate::trace::{Shape, Tracer};
 use crate::{Full, Mutator, Pack, Trace};
 
@@ -17,12 +18,12 @@ use crate::{Full, Mutator, Pack, Trace};
 /// many there are. A call that returns [`Full`] changes nothing. Each heap hashes with a random seed, so the
 /// order of entries differs from run to run.
 ///
-/// Threads may read it at once. If they race to change it then entries may be lost, repeated or given
-/// another's value, but memory stays safe.
+/// The threads of a shared heap may use it at once. Each call on one entry takes effect as one step.
 pub struct GcMap<'m, K, V> {
     /// If it is a branch, its count is of the entries that are left of the last `reserve`.
     root: Table<'m, K, V>,
     len: Count,
+    lock: SeqLock,
 }
 
 trace_collection!(GcMap<K, V>);
@@ -31,7 +32,7 @@ impl<'m, K: Trace<'m> + Pack, V: Trace<'m> + Pack> GcMap<'m, K, V> {
     /// An empty map, which allocates nothing yet.
     #[inline]
     pub fn new() -> Self {
-        Self { root: Table::empty(), len: Count::default() }
+        Self { root: Table::empty(), len: Count::default(), lock: SeqLock::new() }
     }
 
     /// The number of entries.
@@ -49,13 +50,13 @@ impl<'m, K: Trace<'m> + Pack, V: Trace<'m> + Pack> GcMap<'m, K, V> {
     /// The value for `key`.
     #[inline]
     pub fn get<S>(&self, m: &Mutator<S>, key: impl Key<K>) -> Option<V> {
-        self.find(hash(m, &key), |stored| key.matches(stored))?.value.try_get()
+        self.get_key_value(m, key).map(|(_, value)| value)
     }
 
     /// The stored key that `key` matches, and its value.
     #[inline]
     pub fn get_key_value<S>(&self, m: &Mutator<S>, key: impl Key<K>) -> Option<(K, V)> {
-        self.find(hash(m, &key), |stored| key.matches(stored))?.entry().map(|(_, key, value)| (key, value))
+        self.find(hash(m, &key), |stored| key.matches(stored)).map(|(_, key, value)| (key, value))
     }
 
     /// Whether there is an entry for `key`.
@@ -83,26 +84,31 @@ impl<'m, K: Trace<'m> + Pack, V: Trace<'m> + Pack> GcMap<'m, K, V> {
         K: Key,
     {
         let hash = hash(m, &key);
-        let Some(bucket) = self.find(hash, |stored| key.matches(stored)) else {
+        let (found, _turn) = self.lock.search_then_write(m, || self.find(hash, |stored| key.matches(stored)));
+        let Some((bucket, _, old)) = found else {
             return self.add(m, (hash, key, value)).map(|()| None);
         };
-        let old = bucket.value.try_get();
         bucket.value.set(m, value);
-        Ok(old)
+        Ok(Some(old))
     }
 
     /// Takes out the entry for `key`, and returns its value.
     pub fn remove<S>(&self, m: &'m Mutator<S>, key: impl Key<K>) -> Option<V> {
-        let bucket = self.find(hash(m, &key), |stored| key.matches(stored))?;
-        let entry = bucket.entry();
+        let hash = hash(m, &key);
+        let (found, _turn) = self.lock.search_then_write(m, || self.find(hash, |stored| key.matches(stored)));
+        let (bucket, _, value) = found?;
         self.empty(m, bucket);
-        entry.map(|(_, _, value)| value)
+        Some(value)
     }
 
-    /// Takes out the entries for which `keep` returns false.
+    /// Takes out the entries for which `keep` returns false. One whose value is replaced meanwhile stays.
     pub fn retain<S>(&self, m: &'m Mutator<S>, mut keep: impl FnMut(K, V) -> bool) {
-        for (bucket, _) in walk(self.root.node(), 0) {
-            if bucket.entry().is_some_and(|(_, key, value)| !keep(key, value)) {
+        for (hash, key, value) in self.entries().filter(|&(_, key, value)| !keep(key, value)) {
+            // The entry may have moved while `keep` ran.
+            let _turn = self.lock.write_if_shared(m);
+            if let Some((bucket, _, now)) = self.find(hash, |stored| stored.pack() == key.pack())
+                && now.pack() == value.pack()
+            {
                 self.empty(m, bucket);
             }
         }
@@ -110,12 +116,14 @@ impl<'m, K: Trace<'m> + Pack, V: Trace<'m> + Pack> GcMap<'m, K, V> {
 
     /// Drops every entry, and the storage.
     pub fn clear<S>(&self, m: &'m Mutator<S>) {
+        let _turn = self.lock.write_if_shared(m);
         self.root.assign(m, &Table::empty());
         self.len.set(0);
     }
 
     /// Makes room for `additional` more entries. If there is too little, it rehashes the whole map.
     pub fn reserve<S>(&self, m: &'m Mutator<S>, additional: usize) -> Result<(), Full> {
+        let _turn = self.lock.write_if_shared(m);
         let room = match self.root.node() {
             Node::Leaf(buckets) => most_used(buckets.len()).saturating_sub(self.root.count.get()),
             Node::Branch(_) => self.root.count.get(),
@@ -144,11 +152,14 @@ impl<'m, K: Trace<'m> + Pack, V: Trace<'m> + Pack> GcMap<'m, K, V> {
     }
 
     #[inline(always)]
-    fn find(&self, hash: u64, matches: impl Fn(K) -> bool) -> Option<&'m Bucket<K, V>> {
+    fn find(&self, hash: u64, matches: impl Fn(K) -> bool) -> Option<(&'m Bucket<K, V>, K, V)> {
         for bucket in probe(self.root.leaf_for(hash).2, hash as u32) {
             let state = bucket.state();
-            if state == hash && bucket.key.try_get().is_some_and(&matches) {
-                return Some(bucket);
+            if state & !REMOVALS == hash
+                && let Some((_, key, value)) = bucket.entry()
+                && matches(key)
+            {
+                return Some((bucket, key, value));
             }
             if state == NEVER_USED {
                 break;
@@ -160,7 +171,6 @@ impl<'m, K: Trace<'m> + Pack, V: Trace<'m> + Pack> GcMap<'m, K, V> {
     fn add<S>(&self, m: &'m Mutator<S>, entry: Entry<K, V>) -> Result<(), Full> {
         loop {
             let (leaf, level, buckets) = self.root.leaf_for(entry.0);
-            // Only a race can fill a leaf while its count says that there is room.
             if leaf.count.get() < most_used(buckets.len())
                 && let Some(bucket) = first_free(buckets, entry.0)
             {
@@ -194,7 +204,7 @@ impl<'m, K: Trace<'m> + Pack, V: Trace<'m> + Pack> GcMap<'m, K, V> {
 pub(crate) fn hash<K, S>(m: &Mutator<S>, key: &impl Key<K>) -> u64 {
     let mut hasher = m.attachment().hasher.build_hasher();
     key.hash_key(m, &mut hasher);
-    hasher.finish() | OCCUPIED
+    hasher.finish() & !REMOVALS | OCCUPIED
 }
 
 impl<'m, K: Trace<'m> + Pack, V: Trace<'m> + Pack> Default for GcMap<'m, K, V> {

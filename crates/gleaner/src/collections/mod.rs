@@ -3,8 +3,9 @@
 //! Each is a tree whose leaves are slices of fields, so a pause visits only the elements that were written,
 //! and growing copies only one leaf. A small collection is a single leaf.
 //!
-//! Nothing is trusted to agree with anything else: every index is checked against the slice in
-//! hand, and a vacant field reads as absent. So threads that race may lose updates, but nothing worse.
+//! In a shared heap, threads that change one take turns under its lock. Readers take none, and find out afterwards
+//! whether what they read was whole. So every index is checked against the slice in hand, and a vacant field reads
+//! as absent.
 
 mod key;
 mod map;
@@ -157,10 +158,12 @@ fn allocate<'m, E: Element + 'm, K>(
     mut element: impl FnMut(usize) -> Result<E, Full>,
 ) -> Result<Gc<'m, [E]>, Full> {
     // SAFETY: any heap admits atomics, and `Stored` is transparent.
-    Ok(unsafe { Gc::from_raw(Gc::raw(m.build_slice(len, |at| element(at).map(Stored))?)) })
+    Ok(unsafe {
+        Gc::from_raw(Gc::raw(m.build_array::<_, _, [Stored<E>]>((), len, |at| element(at).map(Stored))?))
+    })
 }
 
-/// A number that racing threads may leave wrong. Relaxed, since it publishes nothing.
+/// A number that the collection's writer changes. Relaxed: the collection's lock orders it.
 #[derive(Default)]
 struct Count(AtomicUsize);
 

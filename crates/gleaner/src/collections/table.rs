@@ -10,10 +10,13 @@ use super::{Element, Items, Node, Part};
 use crate::trace::{Shape, Tracer};
 use crate::{Field, Full, Mutator, Pack};
 
-/// States of a bucket. An occupied one has its key's hash, with the top bit set.
+/// States of a bucket. An occupied one has 32 bits of its key's hash, with the top bit set.
 pub(super) const NEVER_USED: u64 = 0;
 const REMOVED: u64 = 1;
 pub(super) const OCCUPIED: u64 = 1 << 63;
+/// The bits between count the bucket's removals, so that a reader can tell that it held one entry throughout.
+pub(super) const REMOVALS: u64 = OCCUPIED - ONE_REMOVAL;
+const ONE_REMOVAL: u64 = 1 << 32;
 
 /// A position has a bucket's index in its low bits, and above them a digit for each branch on the way.
 const BUCKET_BITS: u32 = 32;
@@ -60,19 +63,20 @@ impl<K: Pack, V: Pack> Bucket<K, V> {
 
     #[inline]
     pub(super) fn entry(&self) -> Option<Entry<K, V>> {
-        let hash = Some(self.state()).filter(|&state| state >= OCCUPIED)?;
-        Some((hash, self.key.try_get()?, self.value.try_get()?))
+        let state = Some(self.state()).filter(|&state| state >= OCCUPIED)?;
+        let entry = (state & !REMOVALS, self.key.try_get()?, self.value.try_get()?);
+        (self.state() == state).then_some(entry)
     }
 
     #[inline]
     pub(super) fn fill<S>(&self, m: &Mutator<S>, (hash, key, value): Entry<K, V>) {
         self.key.set(m, key);
         self.value.set(m, value);
-        self.state.store(hash, Release);
+        self.state.store(hash | self.state() & REMOVALS, Release);
     }
 
     pub(super) fn empty<S>(&self, m: &Mutator<S>) {
-        self.state.store(REMOVED, Release);
+        self.state.store(REMOVED | self.state().wrapping_add(ONE_REMOVAL) & REMOVALS, Release);
         self.key.vacate(m);
         self.value.vacate(m);
     }

@@ -7,6 +7,7 @@ use std::fmt;
 use std::ops::Range;
 
 use super::{Element, Items, Node, Part, trace_collection};
+use crate::seqlock::SeqLock;
 use crate::trace::{Shape, Tracer};
 use crate::{Field, Full, Mutator, Pack, Trace};
 
@@ -18,11 +19,11 @@ const LONGEST_LEAF: usize = 8 << 10;
 /// It changes through `&self` and, like a [`Field`], sits inline in an object or a root. A pause visits
 /// only the elements that were written, however long it is. A call that returns [`Full`] changes nothing.
 ///
-/// Threads may read it, and [`set`](Self::set) elements, at once. If they race to change its length then
-/// elements may be lost, repeated or read as absent, but memory stays safe.
+/// The threads of a shared heap may use it at once. Each call takes effect as one step.
 pub struct GcVec<'m, V> {
     /// Its count is the length.
     root: Part<'m, (V,)>,
+    lock: SeqLock,
 }
 
 trace_collection!(GcVec<V>);
@@ -80,7 +81,7 @@ impl<'m, V: Trace<'m> + Pack> GcVec<'m, V> {
     /// An empty array, which allocates nothing yet.
     #[inline]
     pub fn new() -> Self {
-        Self { root: Part::empty() }
+        Self { root: Part::empty(), lock: SeqLock::new() }
     }
 
     /// The number of elements.
@@ -104,13 +105,13 @@ impl<'m, V: Trace<'m> + Pack> GcVec<'m, V> {
     /// The element at `index`, if there is one.
     #[inline]
     pub fn get(&self, index: usize) -> Option<V> {
-        self.occupied(index)?.try_get()
+        self.lock.read(|| self.occupied(index)?.try_get())
     }
 
     /// The last element, if there is one.
     #[inline]
     pub fn last(&self) -> Option<V> {
-        self.get(self.len().checked_sub(1)?)
+        self.lock.read(|| self.occupied(self.len().checked_sub(1)?)?.try_get())
     }
 
     /// The elements in order. Each step reads the array afresh, so it may change meanwhile.
@@ -125,6 +126,7 @@ impl<'m, V: Trace<'m> + Pack> GcVec<'m, V> {
     #[inline]
     #[track_caller]
     pub fn set<K>(&self, m: &'m Mutator<K>, index: usize, value: V) {
+        let _turn = self.lock.write_if_shared(m);
         let Some(field) = self.occupied(index) else { out_of_bounds(index, self.len()) };
         field.set(m, value);
     }
@@ -132,6 +134,7 @@ impl<'m, V: Trace<'m> + Pack> GcVec<'m, V> {
     /// Adds an element at the end.
     #[inline]
     pub fn push<K>(&self, m: &'m Mutator<K>, value: V) -> Result<(), Full> {
+        let _turn = self.lock.write_if_shared(m);
         let len = self.len();
         self.room_at(m, len)?.set(m, value);
         self.root.count.set(len + 1);
@@ -141,6 +144,12 @@ impl<'m, V: Trace<'m> + Pack> GcVec<'m, V> {
     /// Takes the last element off.
     #[inline]
     pub fn pop<K>(&self, m: &'m Mutator<K>) -> Option<V> {
+        let _turn = self.lock.write_if_shared(m);
+        self.take_last(m)
+    }
+
+    #[inline(always)]
+    fn take_last<K>(&self, m: &'m Mutator<K>) -> Option<V> {
         let len = self.len().checked_sub(1)?;
         let last = self.root.node().field(len)?;
         let value = last.try_get();
@@ -155,6 +164,7 @@ impl<'m, V: Trace<'m> + Pack> GcVec<'m, V> {
     /// If `index` is above the length.
     #[track_caller]
     pub fn insert<K>(&self, m: &'m Mutator<K>, index: usize, value: V) -> Result<(), Full> {
+        let _turn = self.lock.write_if_shared(m);
         let len = self.len();
         assert!(index <= len, "cannot insert at index {index} of a `GcVec` of length {len}");
         let (mut vacated, node) = (self.room_at(m, len)?, self.root.node());
@@ -168,17 +178,19 @@ impl<'m, V: Trace<'m> + Pack> GcVec<'m, V> {
 
     /// Takes out the element at `index`, if there is one, moving the later ones down.
     pub fn remove<K>(&self, m: &'m Mutator<K>, index: usize) -> Option<V> {
+        let _turn = self.lock.write_if_shared(m);
         let mut vacated = self.occupied(index)?;
         let value = vacated.try_get();
         for field in self.root.node().fields(index + 1..self.len()) {
             std::mem::replace(&mut vacated, field).copy_from(m, field);
         }
-        self.pop(m);
+        self.take_last(m);
         value
     }
 
     /// Drops the elements from `len` on, and keeps the storage.
     pub fn truncate<K>(&self, m: &'m Mutator<K>, len: usize) {
+        let _turn = self.lock.write_if_shared(m);
         let dropped = len..self.len();
         if !dropped.is_empty() {
             self.root.count.set(len);
@@ -188,11 +200,13 @@ impl<'m, V: Trace<'m> + Pack> GcVec<'m, V> {
 
     /// Drops every element, and the storage.
     pub fn clear<K>(&self, m: &'m Mutator<K>) {
+        let _turn = self.lock.write_if_shared(m);
         self.root.assign(m, &Part::empty());
     }
 
     /// Makes room for `additional` more elements.
     pub fn reserve<K>(&self, m: &'m Mutator<K>, additional: usize) -> Result<(), Full> {
+        let _turn = self.lock.write_if_shared(m);
         let Some(last) = self.len().saturating_add(additional).checked_sub(1) else { return Ok(()) };
         self.room_at(m, last).map(drop)
     }
@@ -205,7 +219,7 @@ impl<'m, V: Trace<'m> + Pack> GcVec<'m, V> {
     /// The field at `index`, for which the storage grows if need be.
     #[inline(always)]
     fn room_at<K>(&self, m: &'m Mutator<K>, index: usize) -> Result<&'m Field<V>, Full> {
-        // It takes a second turn only after growing, and more only in a race.
+        // It takes a second turn only after growing.
         loop {
             match self.root.node().field(index) {
                 Some(field) => return Ok(field),

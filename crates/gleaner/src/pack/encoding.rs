@@ -7,11 +7,15 @@ pub(crate) const TAG_MASK: u64 = 7;
 const REFERENCE_TAGS: u64 = TAG_MASK + 1;
 /// The least word that is not a reference.
 pub(super) const IMMEDIATE: u64 = 1 << 48;
+/// Says, in a type of two words, that the payload is the second.
+const WIDE: u64 = IMMEDIATE << 1;
+/// Says of such a payload that it was stored under a lock. See `Field`.
+const GUARDED: u64 = IMMEDIATE << 2;
 const NARROW_BITS: u32 = 32;
 const MOST_VARIANTS: usize = 60_000;
 
 /// A value as it is stored.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Packed {
     pub(crate) word: u64,
     /// An enum's 64-bit payload.
@@ -22,6 +26,22 @@ impl Packed {
     #[inline(always)]
     pub(crate) const fn one(word: u64) -> Self {
         Self { word, plain: 0 }
+    }
+
+    /// Whether the first `word` of a type of two words is to be read with the second.
+    #[inline(always)]
+    pub(crate) const fn is_wide(word: u64) -> bool {
+        word & WIDE != 0
+    }
+
+    #[inline(always)]
+    pub(crate) const fn is_guarded(word: u64) -> bool {
+        word & GUARDED != 0
+    }
+
+    #[inline(always)]
+    pub(crate) const fn guarded(word: u64) -> u64 {
+        word | GUARDED
     }
 }
 
@@ -145,7 +165,7 @@ impl Tag {
         let immediate = || IMMEDIATE | (self.0 - REFERENCE_TAGS) << NARROW_BITS;
         match P::ENCODING.form {
             Form::Narrow => Packed::one(immediate() | bits),
-            Form::Wide => Packed { word: immediate(), plain: bits },
+            Form::Wide => Packed { word: immediate() | WIDE, plain: bits },
             _ => Packed::one(bits + self.0),
         }
     }

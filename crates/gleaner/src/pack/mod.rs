@@ -9,8 +9,8 @@
 //! | 2 | a [`NanBox`]'s `i32` |
 //! | 3 and up | a [`NanBox`]'s `f64`, offset |
 //!
-//! A 64-bit payload goes in a second word, which the collector never reads. Every pattern is valid
-//! there, so threads that race may see a wrong number but never a wrong reference.
+//! A 64-bit payload goes in a second word, which the collector never reads, and in which every pattern is
+//! valid. The first word then says so in bits that only a [`NanBox`] would use, which has no second word.
 
 mod encoding;
 mod nan_box;

@@ -1,11 +1,14 @@
 //! The second word of a `Field`, which takes no room in the fields that do not need it.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Acquire, Ordering::Release};
 
-/// Storage for [`Packed::plain`](super::Packed). Relaxed, since the first word's ordering publishes it.
+/// Storage for [`Packed::plain`](super::Packed). Release and Acquire keep it in order with the first word.
 pub trait Width: Send + Sync + 'static {
     /// The wider of the two.
     type Max<Other: Width>: Width;
+
+    /// Whether there is a second word.
+    const IS_TWO: bool;
 
     /// Storage that holds `plain`.
     fn new(plain: u64) -> Self;
@@ -20,6 +23,7 @@ pub struct OneWord;
 
 impl Width for OneWord {
     type Max<Other: Width> = Other;
+    const IS_TWO: bool = false;
 
     #[inline(always)]
     fn new(_: u64) -> Self {
@@ -40,6 +44,7 @@ pub struct TwoWords(AtomicU64);
 
 impl Width for TwoWords {
     type Max<Other: Width> = Self;
+    const IS_TWO: bool = true;
 
     #[inline(always)]
     fn new(plain: u64) -> Self {
@@ -48,11 +53,11 @@ impl Width for TwoWords {
 
     #[inline(always)]
     fn load(&self) -> u64 {
-        self.0.load(Relaxed)
+        self.0.load(Acquire)
     }
 
     #[inline(always)]
     fn store(&self, plain: u64) {
-        self.0.store(plain, Relaxed);
+        self.0.store(plain, Release);
     }
 }

@@ -1,83 +1,87 @@
-//! `Trace` for the standard library's types.
+//! `Trace` for the standard library's sequences, options and tuples.
 
-use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
+use std::collections::{LinkedList, VecDeque};
 use std::marker::PhantomData;
 use std::mem::offset_of;
-use std::rc::Rc;
-use std::sync::{Arc, Mutex, OnceLock, RwLock, atomic};
 
-use super::{Leaf, Shape, Trace, Tracer, Walk};
+use super::{Meter, Shape, Trace, Tracer, Walk, misuse};
 
-macro_rules! leaves {
-    ([$($params:tt)*] $ty:ty) => {
-        // SAFETY: the type is `'static`, and no `Gc<'static>` exists, so it holds no reference.
-        unsafe impl<'m, $($params)*> Trace<'m> for $ty {
-            type At<'a> = Self;
-            const BRANDED: bool = false;
-            const SHAPE: Shape = Shape::LEAF;
-            #[inline(always)]
-            fn trace(_: &Self, _: &mut Tracer<'_, '_>) {}
-            #[inline(always)]
-            fn update(_: &mut Self, _: &mut Tracer<'_, '_>) {}
-        }
-    };
-    (wrappers: $($name:ident),*) => { $(leaves!([T: 'static] $name<T>);)* };
-    ($($ty:ty),*) => { $(leaves!([] $ty);)* };
-}
-
-leaves!((), bool, char, f32, f64, i8, i16, i32, i64, isize, u8, u16, u32, u64, usize);
-leaves!(String, Box<str>, crate::External, crate::Erased);
-leaves!(atomic::AtomicBool, atomic::AtomicU8, atomic::AtomicU32, atomic::AtomicU64, atomic::AtomicUsize);
-leaves!(atomic::AtomicI32, atomic::AtomicI64);
-leaves!(wrappers: Leaf, Cell, OnceCell, RefCell, Mutex, OnceLock, RwLock, BTreeSet);
-leaves!([T: ?Sized + 'static] &'static T);
-leaves!([T: ?Sized + 'static] crate::FinalizationQueue<T>);
-leaves!([T: ?Sized + 'static] Rc<T>);
-leaves!([T: ?Sized + 'static] Arc<T>);
-leaves!([T: 'static, S: 'static] HashSet<T, S>);
-
-/// A type whose items of type `T` are visited by iterating, as `|this| shared, unique`.
+/// A type that keeps items of type `T` off the heap, as `|this| shared items, unique items, bytes`.
 macro_rules! container {
-    ([$($params:tt)*] $ty:ty => $at:ty, $shape:expr, |$this:ident| $shared:expr, $unique:expr) => {
+    ([$($params:tt)*] $ty:ty => $at:ty, |$this:ident| $shared:expr, $unique:expr, $bytes:expr $(, leaves: $keys:expr)?) => {
         // SAFETY: only `T` carries the brand, and both iterators yield each item once, in place,
         // without calling the user's code.
+        unsafe impl<'m, T: $crate::Trace<'m>, $($params)*> $crate::Trace<'m> for $ty {
+            type At<'a> = $at;
+            const BRANDED: bool = T::BRANDED;
+            const SHAPE: $crate::trace::Shape = $crate::trace::Shape::off_heap(T::BRANDED);
+            const MISUSE: Option<&'static str> = $crate::trace::misuse::off_heap::<T>();
+
+            #[inline]
+            fn trace($this: &Self, tracer: &mut $crate::Tracer<'_, '_>) {
+                if T::BRANDED {
+                    tracer.for_each::<T, _>($shared, |item, tracer| tracer.visit(item));
+                }
+            }
+
+            #[inline]
+            fn update($this: &mut Self, tracer: &mut $crate::Tracer<'_, '_>) {
+                if T::BRANDED {
+                    tracer.for_each::<T, _>($unique, |item, tracer| tracer.visit_mut(item));
+                }
+            }
+
+            #[inline]
+            fn measure($this: &Self, meter: &mut $crate::Meter) {
+                meter.add_bytes($bytes);
+                meter.visit_all($shared);
+                $(meter.visit_leaves($keys);)?
+            }
+        }
+    };
+}
+pub(super) use container;
+
+container!([] Box<T> => Box<T::At<'a>>, |it| std::iter::once(&**it), std::iter::once(&mut **it), size_of::<T>());
+container!([] Box<[T]> => Box<[T::At<'a>]>, |it| it.iter(), it.iter_mut(), size_of::<T>() * it.len());
+container!([] Vec<T> => Vec<T::At<'a>>, |it| it.iter(), it.iter_mut(), size_of::<T>() * it.capacity());
+container!([] VecDeque<T> => VecDeque<T::At<'a>>, |it| it.iter(), it.iter_mut(), size_of::<T>() * it.capacity());
+container!([] LinkedList<T> => LinkedList<T::At<'a>>,
+    |it| it.iter(), it.iter_mut(), size_of::<(T, [usize; 2])>() * it.len());
+
+/// A type that keeps items of type `T` inline.
+macro_rules! inline {
+    ([$($params:tt)*] $ty:ty => $at:ty, $shape:expr) => {
+        // SAFETY: only `T` carries the brand, and the shape and both iterators name each item once, in place.
         unsafe impl<'m, T: Trace<'m>, $($params)*> Trace<'m> for $ty {
             type At<'a> = $at;
             const BRANDED: bool = T::BRANDED;
             const SHAPE: Shape = $shape;
+            const MISUSE: Option<&'static str> = T::MISUSE;
 
             #[inline]
             fn trace(this: &Self, tracer: &mut Tracer<'_, '_>) {
-                if const { needs_walk(Self::SHAPE, T::SHAPE) } {
-                    let $this = this;
-                    tracer.for_each($shared, T::trace);
+                if !Self::SHAPE.is_leaf() {
+                    tracer.for_each::<T, _>(this.iter(), T::trace);
                 }
             }
 
             #[inline]
             fn update(this: &mut Self, tracer: &mut Tracer<'_, '_>) {
-                if const { needs_walk(Self::SHAPE, T::SHAPE) } {
-                    let $this = this;
-                    tracer.for_each($unique, T::update);
+                if !Self::SHAPE.is_leaf() {
+                    tracer.for_each::<T, _>(this.iter_mut(), T::update);
+                }
+            }
+
+            #[inline]
+            fn measure(this: &Self, meter: &mut Meter) {
+                match this.iter() {
+                    few if few.len() <= 1 => few.for_each(|item| meter.visit(item)),
+                    many => meter.visit_all(many),
                 }
             }
         }
     };
-}
-
-/// Checked here and not in a container's shape, which may be part of its item's.
-const fn needs_walk(container: Shape, item: Shape) -> bool {
-    assert!(
-        container.has_field || !item.has_field || container.is_leaf(),
-        "a `Field`, `GcVec` or `GcMap` must sit inline in its object, not behind a `Box`, `Vec` or map: \
-         hold a `Gc` to it instead, or hold plain values in a `Lock`"
-    );
-    !container.is_leaf()
-}
-
-const fn off_heap<'m, T: Trace<'m>>() -> Shape {
-    if T::BRANDED { Shape::LOGGED } else { Shape::LEAF }
 }
 
 const fn optional<'m, T: Trace<'m>>() -> Shape {
@@ -89,18 +93,8 @@ const fn optional<'m, T: Trace<'m>>() -> Shape {
     }
 }
 
-container!([] Option<T> => Option<T::At<'a>>, optional::<T>(), |it| it.iter(), it.iter_mut());
-container!([const N: usize] [T; N] => [T::At<'a>; N], T::SHAPE.repeated(size_of::<T>(), N),
-    |it| it.iter(), it.iter_mut());
-container!([] Box<T> => Box<T::At<'a>>, off_heap::<T>(),
-    |it| std::iter::once(&**it), std::iter::once(&mut **it));
-container!([] Box<[T]> => Box<[T::At<'a>]>, off_heap::<T>(), |it| it.iter(), it.iter_mut());
-container!([] Vec<T> => Vec<T::At<'a>>, off_heap::<T>(), |it| it.iter(), it.iter_mut());
-container!([] VecDeque<T> => VecDeque<T::At<'a>>, off_heap::<T>(), |it| it.iter(), it.iter_mut());
-container!([K: 'static] BTreeMap<K, T> => BTreeMap<K, T::At<'a>>, off_heap::<T>(),
-    |it| it.values(), it.values_mut());
-container!([K: 'static, S: 'static] HashMap<K, T, S> => HashMap<K, T::At<'a>, S>, off_heap::<T>(),
-    |it| it.values(), it.values_mut());
+inline!([] Option<T> => Option<T::At<'a>>, optional::<T>());
+inline!([const N: usize] [T; N] => [T::At<'a>; N], T::SHAPE.repeated(size_of::<T>(), N));
 
 // SAFETY: it holds nothing.
 unsafe impl<'m, T: Trace<'m>> Trace<'m> for PhantomData<T> {
@@ -116,6 +110,7 @@ unsafe impl<'m, T: Trace<'m>, E: Trace<'m>> Trace<'m> for Result<T, E> {
     type At<'a> = Result<T::At<'a>, E::At<'a>>;
     const BRANDED: bool = T::BRANDED || E::BRANDED;
     const SHAPE: Shape = Shape::LEAF.with_alternative(T::SHAPE).with_alternative(E::SHAPE);
+    const MISUSE: Option<&'static str> = misuse::first(&[T::MISUSE, E::MISUSE]);
 
     fn trace(this: &Self, tracer: &mut Tracer<'_, '_>) {
         match this {
@@ -130,6 +125,13 @@ unsafe impl<'m, T: Trace<'m>, E: Trace<'m>> Trace<'m> for Result<T, E> {
             Err(error) => E::update(error, tracer),
         }
     }
+
+    fn measure(this: &Self, meter: &mut Meter) {
+        match this {
+            Ok(value) => meter.visit(value),
+            Err(error) => meter.visit(error),
+        }
+    }
 }
 
 macro_rules! tuple {
@@ -139,6 +141,7 @@ macro_rules! tuple {
             type At<'a> = ($($item::At<'a>,)*);
             const BRANDED: bool = $($item::BRANDED)||*;
             const SHAPE: Shape = Shape::LEAF$(.with_member(offset_of!(Self, $index), $item::SHAPE))*;
+            const MISUSE: Option<&'static str> = misuse::first(&[$($item::MISUSE),*]);
 
             #[inline]
             fn trace(this: &Self, tracer: &mut Tracer<'_, '_>) {
@@ -148,6 +151,11 @@ macro_rules! tuple {
             #[inline]
             fn update(this: &mut Self, tracer: &mut Tracer<'_, '_>) {
                 $($item::update(&mut this.$index, tracer);)*
+            }
+
+            #[inline]
+            fn measure(this: &Self, meter: &mut Meter) {
+                $(meter.visit(&this.$index);)*
             }
         }
     };
@@ -159,3 +167,5 @@ tuple!(0 A, 1 B, 2 C);
 tuple!(0 A, 1 B, 2 C, 3 D);
 tuple!(0 A, 1 B, 2 C, 3 D, 4 E);
 tuple!(0 A, 1 B, 2 C, 3 D, 4 E, 5 F);
+tuple!(0 A, 1 B, 2 C, 3 D, 4 E, 5 F, 6 G);
+tuple!(0 A, 1 B, 2 C, 3 D, 4 E, 5 F, 6 G, 7 H);

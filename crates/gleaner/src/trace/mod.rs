@@ -1,24 +1,36 @@
-//! How a type tells the collector where its references are.
+//! How a type tells the collector where its references are, and what it owns.
 
+mod boxed;
+mod containers;
+mod leaves;
+mod maps;
+mod meter;
+pub(crate) mod misuse;
+mod optional_crates;
 mod shape;
-mod standard;
+mod tracer;
 
-use std::ops::{Deref, DerefMut};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
-use gleaner_core::trace::Filter;
-use gleaner_precise::{Runtime, Slots};
+pub use boxed::DynBox;
+pub use leaves::Leaf;
+pub use maps::TraceKeys;
+pub use meter::Meter;
+pub(crate) use meter::Occasion;
 pub use shape::Shape;
 pub(crate) use shape::Walk;
+pub use tracer::Tracer;
 
-use crate::runtime::SafeRuntime;
+/// A walk recurses through at most this many containers. What lies deeper waits in a list.
+const MOST_DEPTH: u32 = 32;
 
 /// A type that can live in the heap or in a root. Derive it.
 ///
 /// `'m` is the *brand*: the lifetime of every [`Gc`](crate::Gc) in the type, and the only lifetime that
 /// it may have. Every field must be `Trace` too, which covers numbers, strings, tuples, arrays and the
-/// standard containers; wrap anything else in a [`Leaf`]. A type parameter must be `Trace` unless it is
-/// declared `'static`. A derived type cannot implement `Drop`, which could see dead objects.
+/// standard containers. A type parameter must be `Trace` unless it is declared `'static`. A derived type cannot
+/// implement `Drop`, which could see dead objects.
+///
+/// For what holds no `Gc`, wrap its type in a [`Leaf`] or mark the field `#[trace(leaf)]`. On a whole type, that
+/// attribute asks nothing of the fields and allows `Drop`.
 ///
 /// ```
 /// use gleaner::{Gc, Leaf, Trace};
@@ -27,16 +39,68 @@ use crate::runtime::SafeRuntime;
 /// enum Port<'m> {
 ///     Text { source: Gc<'m, str>, position: usize },
 ///     File(Leaf<std::fs::File>),
+///     Socket(#[trace(leaf)] std::net::TcpStream),
 ///     Joined(Vec<Port<'m>>),
 /// }
 /// ```
 ///
 /// # Safety
-/// Implementations other than the derived ones are not supported. `At` must be `Self` with only the
-/// brand changed. The shape and both walks must each name every reference once, at its real address.
+/// A container of your own, or of another crate, may need an implementation by hand. It must keep these rules.
+///
+/// 1. `At<'a>` is `Self` with `'m` replaced by `'a`, and nothing else changed.
+/// 2. `trace` passes each part that may hold a `Gc` to [`Tracer::visit`], and `update` passes the same parts to
+///    [`Tracer::visit_mut`], each once. `measure` does likewise with the [`Meter`]. Pass a part where it lies, and
+///    never a copy: it may be used after the call.
+/// 3. The value alone owns those parts. None is behind an `Rc`, or any other shared pointer.
+/// 4. Those parts change or move only through `&mut Self`: none is in a `Cell` or the like. So `trace` changes
+///    nothing, and reads nothing that `&Self` can change.
+/// 5. The three functions follow no `Gc`, and so neither hash nor compare one. They use no mutator, wait for
+///    nothing and do not panic. `trace` and `update` run on any thread, even if the type is not `Send`.
+/// 6. The type's `Drop`, if it has one, follows no `Gc`. Their targets may be gone.
+/// 7. `measure` gives the same result for as long as the value is not borrowed uniquely.
+///
+/// ```
+/// use std::mem::MaybeUninit;
+/// use gleaner::{Heap, Meter, Options, Request, Trace, Tracer};
+///
+/// /// Invariant: the first `len` items are initialised.
+/// struct Stack<T: Copy> {
+///     items: Box<[MaybeUninit<T>]>,
+///     len: usize,
+/// }
+///
+/// // SAFETY: both walks show the initialised items, in place. Only `T` has the brand.
+/// unsafe impl<'m, T: Trace<'m> + Copy> Trace<'m> for Stack<T>
+/// where
+///     for<'a> T::At<'a>: Copy,
+/// {
+///     type At<'a> = Stack<T::At<'a>>;
+///
+///     fn trace(this: &Self, tracer: &mut Tracer<'_, '_>) {
+///         this.items[..this.len].iter().for_each(|item| tracer.visit(unsafe { item.assume_init_ref() }));
+///     }
+///
+///     fn update(this: &mut Self, tracer: &mut Tracer<'_, '_>) {
+///         this.items[..this.len].iter_mut().for_each(|item| tracer.visit_mut(unsafe { item.assume_init_mut() }));
+///     }
+///
+///     fn measure(this: &Self, meter: &mut Meter) {
+///         meter.add_bytes(size_of_val(&*this.items));
+///     }
+/// }
+///
+/// Heap::new(Options::new())?.attach(|m| {
+///     let items = Box::new([MaybeUninit::new(m.alloc(7)), MaybeUninit::uninit()]);
+///     let stack = m.root(m.alloc(Stack { items, len: 1 }));
+///     m.collect(Request::Full);
+///     assert_eq!(*unsafe { stack.get(m).items[0].assume_init() }, 7);
+/// })?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be traced",
-    note = "derive `Trace` for it or, if it holds no `Gc`, wrap it in a `Leaf`"
+    label = "the collector cannot find references in this",
+    note = "derive `Trace` for it or, if it holds no `Gc`, wrap it in a `Leaf` or mark the field `#[trace(leaf)]`"
 )]
 pub unsafe trait Trace<'m>: Sized + 'm {
     /// `Self` with `'m` replaced by `'a`.
@@ -44,19 +108,29 @@ pub unsafe trait Trace<'m>: Sized + 'm {
 
     /// Whether the type mentions the brand. If not, it can hold no reference.
     #[doc(hidden)]
-    const BRANDED: bool;
+    const BRANDED: bool = true;
 
     #[doc(hidden)]
-    const SHAPE: Shape;
+    const SHAPE: Shape = Shape::LOGGED;
 
-    /// Reports the slots to be read. Mutators may be running. Neither walk is a method, which would
-    /// hide those of a `Gc`'s target.
+    /// What is wrong with the type, for the derive to report. It looks into no derived type, which has a check
+    /// of its own.
     #[doc(hidden)]
+    const MISUSE: Option<&'static str> = None;
+
+    /// Shows the collector the parts that it must read. Mutators may be running. This and the next two are not
+    /// methods, which would hide those of a `Gc`'s target.
     fn trace(this: &Self, tracer: &mut Tracer<'_, '_>);
 
-    /// Reports the slots to be rewritten, in a pause.
-    #[doc(hidden)]
+    /// Shows it the same parts in a pause, when it may rewrite their references.
     fn update(this: &mut Self, tracer: &mut Tracer<'_, '_>);
+
+    /// Says what the value owns outside the heap. It is called only for a type that needs dropping, which by
+    /// default counts as one resource of unknown size.
+    #[inline(always)]
+    fn measure(_this: &Self, meter: &mut Meter) {
+        meter.add_resource();
+    }
 }
 
 /// The stored type `S`, such as `Node<'static>`, as code under the brand `'m` sees it.
@@ -67,93 +141,3 @@ pub trait TracedTypesCannotImplementDrop {}
 
 #[expect(drop_bounds, reason = "it is the explicit implementation that is meant, not drop glue")]
 impl<T: Drop + ?Sized> TracedTypesCannotImplementDrop for T {}
-
-/// Takes the addresses of slots. Only the collector makes one.
-pub struct Tracer<'a, 'b> {
-    slots: &'a mut Slots<'b>,
-    filter: Filter,
-    reported: usize,
-    skipped: usize,
-}
-
-impl<'a, 'b> Tracer<'a, 'b> {
-    #[inline(always)]
-    pub(crate) fn new(slots: &'a mut Slots<'b>) -> Self {
-        Self { filter: slots.filter(), slots, reported: 0, skipped: 0 }
-    }
-
-    /// # Safety
-    /// `slot` is an aligned word of the value being walked, and follows the encoding of [`crate::pack`].
-    #[inline(always)]
-    pub(crate) unsafe fn slot(&mut self, slot: *mut u64) {
-        // SAFETY: the word is valid, and others store to it only atomically. Relaxed: it is not followed.
-        let word = unsafe { AtomicU64::from_ptr(slot) }.load(Relaxed);
-        if self.filter.admits(SafeRuntime::decode(word)) {
-            self.reported += 1;
-            // SAFETY: the value being walked stays in place until the collector has done with its slots.
-            unsafe { self.slots.full(slot) }
-        } else {
-            self.skipped += 1;
-        }
-    }
-
-    /// Walks `items` with a tracer that is a local variable, so that its filter and counts stay in registers.
-    #[inline(always)]
-    pub(crate) fn for_each<T>(
-        &mut self,
-        items: impl Iterator<Item = T>,
-        walk: impl Fn(T, &mut Tracer<'_, '_>),
-    ) {
-        let mut local = Tracer { slots: self.slots, filter: self.filter, reported: 0, skipped: 0 };
-        for item in items {
-            walk(item, &mut local);
-        }
-        self.reported += local.reported;
-        self.skipped += std::mem::take(&mut local.skipped);
-    }
-
-    /// Whether roots that hold nothing young may be left out. If so, only young references are reported.
-    pub(crate) fn is_young_only(&self) -> bool {
-        self.filter.is_young_only()
-    }
-
-    /// How many slots the collector has had a use for.
-    #[inline(always)]
-    pub(crate) fn reported(&self) -> usize {
-        self.reported
-    }
-
-    /// Has the collector finish with the slots so far.
-    pub(crate) fn flush(&mut self) {
-        self.slots.flush();
-    }
-}
-
-impl Drop for Tracer<'_, '_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        self.slots.add_skipped(self.skipped);
-    }
-}
-
-/// Any value that holds no [`Gc`](crate::Gc). The collector never looks into it.
-///
-/// If it needs dropping, that happens once, at a safepoint after its object has died, or when the heap
-/// is dropped. Objects with nothing to drop pay nothing for this.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[repr(transparent)]
-pub struct Leaf<T>(pub T);
-
-impl<T> Deref for Leaf<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.0
-    }
-}
-
-impl<T> DerefMut for Leaf<T> {
-    fn deref_mut(&mut self) -> &mut T {
-        &mut self.0
-    }
-}

@@ -31,6 +31,12 @@ impl Shape {
         Self { walk: Walk::Bitmap(refers as u64), has_field: false }
     }
 
+    /// A value that keeps its items off the heap, which may hold references if they are `branded`. It does not ask
+    /// for their shape, of which this one may be a part.
+    pub(crate) const fn off_heap(branded: bool) -> Self {
+        if branded { Self::LOGGED } else { Self::LEAF }
+    }
+
     pub(crate) const fn is_leaf(self) -> bool {
         matches!(self.walk, Walk::Bitmap(0))
     }
@@ -107,8 +113,8 @@ mod tests {
         assert_eq!(walk::<Mixed<'_>>(), Walk::Bitmap(0b110110));
         assert_eq!(walk::<[Mixed<'_>; 2]>(), Walk::Bitmap(0b110110_110110));
         assert_eq!(walk::<[Ref<'_>; 64]>(), Walk::Bitmap(u64::MAX));
-        assert!(matches!(walk::<GcVec<'_, Ref<'_>>>(), Walk::Bitmap(1 | 2)));
-        assert!(matches!(walk::<GcMap<'_, u32, u32>>(), Walk::Bitmap(1 | 2 | 4)));
+        assert!(matches!(walk::<GcVec<'_, Ref<'_>>>(), Walk::Bitmap(1 | 2 | 4)));
+        assert!(matches!(walk::<GcMap<'_, u32, u32>>(), Walk::Bitmap(1 | 2 | 4 | 8)));
     }
 
     #[test]

@@ -2,16 +2,16 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::atomic::{AtomicU64, Ordering::Acquire};
+use std::sync::atomic::{AtomicU64, Ordering::Acquire, Ordering::Release};
 
 use gleaner_precise::{TypeInfo, is_weak_cleared};
 
-use crate::descriptor::{WEAK_INFO, ephemeron_info};
+use crate::descriptor::{ephemeron_info, weak_info};
 use crate::object::Pointee;
 use crate::pack::{Encoding, OneWord, Packed};
 use crate::runtime::SafeRuntime;
 use crate::trace::{Shape, Tracer};
-use crate::{Erased, Field, Full, Gc, Mutator, Object, Pack, Trace};
+use crate::{Admits, Erased, Field, Full, Gc, Mutator, Object, Pack, Trace};
 
 /// The body of the object: a key, and a value unless it is a plain weak reference.
 #[repr(C)]
@@ -31,7 +31,7 @@ impl<'m, K: ?Sized> Cell<'m, K> {
     unsafe fn new<V, S>(
         m: &'m Mutator<S>,
         info: &'static TypeInfo,
-        key: Gc<'m, K>,
+        key: Option<Gc<'m, K>>,
         value: V,
     ) -> Result<Self, Full> {
         // SAFETY: the caller's promise. Any heap admits the body, which holds only atomics.
@@ -74,7 +74,7 @@ impl<'m, K: ?Sized> Cell<'m, K> {
 /// A reference that does not keep its target alive. It is one word, and makes an object of 16 bytes.
 ///
 /// It is cleared by the collection that finds the target dead, before any
-/// [finalization](crate::FinalizationQueue) hands that target back.
+/// [finalization](crate::FinalizationQueue) hands that target back, unless it is [long](Weak::long).
 ///
 /// ```
 /// use gleaner::{Heap, Options, Request, Weak};
@@ -95,7 +95,18 @@ impl<'m, T: ?Sized> Weak<'m, T> {
     #[inline]
     pub fn new<S>(m: &'m Mutator<S>, target: Gc<'m, T>) -> Result<Self, Full> {
         // SAFETY: the information is that of a body with no value.
-        unsafe { Cell::new(m, WEAK_INFO, target, ()) }.map(Self)
+        unsafe { Cell::new(m, const { &weak_info(false) }, Some(target), ()) }.map(Self)
+    }
+
+    /// A *long* weak reference, which lasts until its target dies for good. It still leads to one that was found
+    /// dead but is kept for a [`FinalizationQueue`](crate::FinalizationQueue), and so can bring that back.
+    ///
+    /// While a program has long weak references, the pause that ends a marking decides all weak references and
+    /// finalizers, and not only as many as the pause goal allows.
+    #[inline]
+    pub fn long<S>(m: &'m Mutator<S>, target: Gc<'m, T>) -> Result<Self, Full> {
+        // SAFETY: the information is that of a body with no value.
+        unsafe { Cell::new(m, const { &weak_info(true) }, Some(target), ()) }.map(Self)
     }
 
     /// The target, unless it has been found dead.
@@ -112,6 +123,26 @@ impl<'m, T: ?Sized> Weak<'m, T> {
     }
 }
 
+impl<S> Mutator<S> {
+    /// Moves the value from `make` into the heap. `make` gets a weak reference to the new object, which leads to
+    /// nothing until this returns.
+    pub fn alloc_cyclic<'m, T: Trace<'m>>(
+        &'m self,
+        make: impl FnOnce(Weak<'m, T>) -> T,
+    ) -> Result<Gc<'m, T>, Full>
+    where
+        S: Admits<T::At<'static>>,
+    {
+        // SAFETY: the information is that of a body with no value.
+        let cell = unsafe { Cell::new(self, const { &weak_info(false) }, None, ())? };
+        let object = self.try_alloc(make(Weak(cell)))?;
+        // No pause has come between the two, so they are of one age and the store needs no barrier. Release pairs
+        // with the Acquire of a thread that was given the weak reference meanwhile.
+        cell.slot().store(object.pack().word, Release);
+        Ok(object)
+    }
+}
+
 /// A weak key, and a value that is held only while the key lives: even if the value refers to the key.
 ///
 /// It is one word. [`WeakMap`](crate::WeakMap) is a table of them.
@@ -122,9 +153,24 @@ impl<'m, K: ?Sized, V: Trace<'m> + Pack> Ephemeron<'m, K, V> {
     /// Ties `value` to `key`.
     #[inline]
     pub fn new<S>(m: &'m Mutator<S>, key: Gc<'m, K>, value: V) -> Result<Self, Full> {
-        let info = const { &ephemeron_info(size_of::<Body<Field<V>>>(), V::ENCODING.refers) };
+        Self::with_length::<S, false>(m, key, value)
+    }
+
+    /// The same with a [long](Weak::long) key.
+    #[inline]
+    pub fn long<S>(m: &'m Mutator<S>, key: Gc<'m, K>, value: V) -> Result<Self, Full> {
+        Self::with_length::<S, true>(m, key, value)
+    }
+
+    #[inline(always)]
+    fn with_length<S, const IS_LONG: bool>(
+        m: &'m Mutator<S>,
+        key: Gc<'m, K>,
+        value: V,
+    ) -> Result<Self, Full> {
+        let info = const { &ephemeron_info(size_of::<Body<Field<V>>>(), V::ENCODING.refers, IS_LONG) };
         // SAFETY: the field's first word is the body's second, and is a slot exactly if it may refer.
-        Ok(Self(unsafe { Cell::new(m, info, key, Field::new(value))? }, PhantomData))
+        Ok(Self(unsafe { Cell::new(m, info, Some(key), Field::new(value))? }, PhantomData))
     }
 
     /// The key and the value, unless the key has been found dead.

@@ -7,6 +7,7 @@ use gleaner_precise::{Object as RawObject, WeakIndex};
 use super::{Ephemeron, Weak};
 use crate::pack::Packed;
 use crate::runtime::SafeRuntime;
+use crate::seqlock::SeqLock;
 use crate::trace::{Shape, Tracer};
 use crate::{Erased, Field, Full, Gc, Mutator, Pack, Trace};
 
@@ -19,11 +20,12 @@ unsafe impl<T: ?Sized> Entry for Weak<'_, T> {}
 // SAFETY: as for `Weak`.
 unsafe impl<K: ?Sized, V> Entry for Ephemeron<'_, K, V> {}
 
-/// A set of `E`s, each filed under a hash.
-#[repr(transparent)]
+/// A set of `E`s, each filed under a hash. Threads may search it at any time, but change it only under its lock.
+#[repr(C)]
 pub(super) struct Index<'m, E> {
     /// Only the view changes it, but for clearing. Every entry that it leads to was added as an `E`.
     root: Field<Option<Gc<'m, Erased>>>,
+    pub(super) lock: SeqLock,
     /// Invariant, like any cell.
     entries: PhantomData<fn(E) -> E>,
 }
@@ -31,7 +33,7 @@ pub(super) struct Index<'m, E> {
 impl<'m, E: Entry> Index<'m, E> {
     #[inline]
     pub(super) fn new() -> Self {
-        Self { root: Field::new(None), entries: PhantomData }
+        Self { root: Field::new(None), lock: SeqLock::new(), entries: PhantomData }
     }
 
     /// What `matches` first makes of an entry with this hash.
@@ -68,6 +70,7 @@ impl<'m, E: Entry> Index<'m, E> {
     }
 
     pub(super) fn clear<S>(&self, m: &Mutator<S>) {
+        let _turn = self.lock.write_if_shared(m);
         self.root.set(m, None);
     }
 

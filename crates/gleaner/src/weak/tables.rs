@@ -10,8 +10,8 @@ use crate::{ByIdentity, Full, Gc, Key, Mutator, Object, Pack, Trace};
 /// A map whose entries last only while their keys, compared by identity, are alive.
 ///
 /// A value may refer to its own key or to others: chains of entries are resolved in linear time. Like a
-/// [`GcMap`](crate::GcMap), it changes through `&self`, sits inline in an object or a root, and gives wrong answers but
-/// stays safe if threads race to change it.
+/// [`GcMap`](crate::GcMap), it changes through `&self`, sits inline in an object or a root, and may be used by
+/// several threads at once.
 ///
 /// ```
 /// use gleaner::{Heap, Options, Request, WeakMap};
@@ -30,13 +30,20 @@ use crate::{ByIdentity, Full, Gc, Key, Mutator, Object, Pack, Trace};
 #[derive(Trace)]
 pub struct WeakMap<'m, K: ?Sized, V> {
     entries: Index<'m, Ephemeron<'m, K, V>>,
+    is_long: bool,
 }
 
 impl<'m, K: ?Sized + Object<'m>, V: Trace<'m> + Pack> WeakMap<'m, K, V> {
     /// An empty map, which allocates nothing yet.
     #[inline]
     pub fn new() -> Self {
-        Self { entries: Index::new() }
+        Self { entries: Index::new(), is_long: false }
+    }
+
+    /// An empty map whose entries are [long](Weak::long): a finalizer still finds the one for its object.
+    #[inline]
+    pub fn long() -> Self {
+        Self { is_long: true, ..Self::new() }
     }
 
     /// The value for `key`.
@@ -51,15 +58,18 @@ impl<'m, K: ?Sized + Object<'m>, V: Trace<'m> + Pack> WeakMap<'m, K, V> {
 
     /// Sets the value for `key`, and returns the one that it replaces.
     pub fn insert<S>(&self, m: &'m Mutator<S>, key: Gc<'m, K>, value: V) -> Result<Option<V>, Full> {
+        let _turn = self.entries.lock.write_if_shared(m);
         if let Some((entry, _)) = self.find(m, key) {
             return Ok(entry.replace(m, value));
         }
-        let entry = Ephemeron::new(m, key, value)?;
+        let entry =
+            if self.is_long { Ephemeron::long(m, key, value)? } else { Ephemeron::new(m, key, value)? };
         self.entries.add(m, hash(m, &ByIdentity(key)), entry).map(|()| None)
     }
 
     /// Takes out the entry for `key`, and returns its value.
     pub fn remove<S>(&self, m: &'m Mutator<S>, key: Gc<'m, K>) -> Option<V> {
+        let _turn = self.entries.lock.write_if_shared(m);
         self.entries.remove(m, hash(m, &ByIdentity(key)), |entry| entry.value_for(m, key))
     }
 
@@ -84,7 +94,7 @@ impl<'m, K: ?Sized + Object<'m>, V: Trace<'m> + Pack> WeakMap<'m, K, V> {
 /// Gives equal strings, or other values, one object for as long as anything else refers to it.
 ///
 /// Like a [`GcMap`](crate::GcMap), it changes through `&self` and sits inline in an object or a root. Threads that race
-/// to add to it may get different objects for one value, so they should take turns.
+/// to add one value all get the same object.
 ///
 /// ```
 /// use gleaner::{Gc, Heap, InternTable, Options};
@@ -113,7 +123,8 @@ impl<'m, T: ?Sized + Object<'m>> InternTable<'m, T> {
         self.find(m, hash(m, &key), &key)
     }
 
-    /// The object that `key` matches or, if there is none, the one from `make`, which it must match.
+    /// The object that `key` matches or, if there is none, the one from `make`, which it must match. If
+    /// another thread adds one first, the result is that one.
     #[inline]
     pub fn get_or_insert_with<S>(
         &self,
@@ -126,8 +137,12 @@ impl<'m, T: ?Sized + Object<'m>> InternTable<'m, T> {
             return Ok(known);
         }
         let made = make()?;
-        self.entries.add(m, hash, Weak::new(m, made)?)?;
-        Ok(made)
+        let entry = Weak::new(m, made)?;
+        let search_again = || m.attachment().is_shared().then(|| self.find(m, hash, &key)).flatten();
+        match self.entries.lock.search_then_write(m, search_again) {
+            (Some(known), _) => Ok(known),
+            (None, _turn) => self.entries.add(m, hash, entry).map(|()| made),
+        }
     }
 
     /// The objects that have not been found dead, in no order.

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::Mutex;
 
 use gleaner::{External, FinalizationQueue, Heap, Leaf, Weak};
 
@@ -144,4 +145,67 @@ fn large_objects_are_dropped_in_time_to_make_room() {
         }
     });
     assert_eq!(Rc::strong_count(&witness), 1);
+}
+
+#[test]
+fn a_panicking_drop_at_the_heaps_end_does_not_skip_the_others() {
+    let (heap, witness) = (Heap::new(checked()).unwrap(), Rc::new(()));
+    heap.attach(|m| {
+        // Some wait in the queue, and the rest are still in the heap.
+        for _ in 0..2 {
+            m.without_destructors(|m| m.collect(Request::Full));
+            for _ in 0..3 {
+                m.alloc(Leaf(PanicsOnDrop));
+                cycle(m, &witness);
+            }
+        }
+    })
+    .unwrap();
+    assert_eq!(Rc::strong_count(&witness), 13);
+    assert_panics("from a drop", || drop(heap));
+    assert_eq!(Rc::strong_count(&witness), 1);
+}
+
+/// Counts itself out under a mutex, which it expects to be free.
+struct Descriptor(Rc<Mutex<u32>>);
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        *self.0.try_lock().expect("the destructor would have waited for ever") -= 1;
+    }
+}
+
+#[test]
+fn destructors_are_held_off_while_a_mutex_is_held() {
+    let open = Rc::new(Mutex::new(1));
+    with(checked(), |m| {
+        m.alloc(Leaf(Descriptor(open.clone())));
+        m.without_destructors(|m| {
+            let _table = open.lock();
+            for _ in 0..20_000 {
+                m.alloc([0_u8; 1000]);
+                m.safepoint().unwrap();
+            }
+            m.without_destructors(|_| ());
+            move_everything(m);
+        });
+        assert_eq!(*open.lock().unwrap(), 1);
+        m.safepoint().unwrap();
+        assert_eq!(*open.lock().unwrap(), 0);
+    });
+}
+
+#[test]
+fn destructors_run_only_where_the_program_asks() {
+    let witness = Rc::new(());
+    with(checked().heap(8 * MIB), |m| {
+        m.heap().set_automatic_destructors(false);
+        m.alloc_slice(MIB / 2, |_| witness.clone()).unwrap();
+        // The dead object waits in place, so its room cannot be had yet.
+        assert!(m.reserve(5 * MIB).is_err());
+        assert_eq!(Rc::strong_count(&witness), MIB / 2 + 1);
+        m.run_destructors();
+        assert_eq!(Rc::strong_count(&witness), 1);
+        m.reserve(5 * MIB).unwrap();
+    });
 }

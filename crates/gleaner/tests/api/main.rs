@@ -2,9 +2,16 @@
 
 mod cleanup;
 mod collections;
+mod deep;
 mod hostile;
+mod keys;
+mod layouts;
+mod locks;
 mod marking;
+mod owned;
+mod races;
 mod refusals;
+mod resurrection;
 mod retry;
 mod roots;
 mod scale;

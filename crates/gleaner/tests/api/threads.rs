@@ -1,13 +1,18 @@
 //! Heaps that threads share, or hand on.
 
 use std::cell::Cell;
+use std::sync::Barrier;
 use std::thread;
 
 use gleaner::{Heap, Lock, Root, Shared};
 
 use crate::*;
 
-fn on_threads<S: Sync>(heap: &Heap<Shared>, state: &Root<S>, work: fn(&mut Mutator<Shared>, &Root<S>, u64)) {
+pub fn on_threads<S: Sync>(
+    heap: &Heap<Shared>,
+    state: &Root<S>,
+    work: fn(&mut Mutator<Shared>, &Root<S>, u64),
+) {
     thread::scope(|scope| {
         for index in 0..4 {
             scope.spawn(move || heap.attach(|m| work(m, state, index)).unwrap());
@@ -44,46 +49,28 @@ fn threads_share_a_lock_and_a_lock_free_stack() {
 }
 
 #[test]
-fn racing_on_collections_loses_updates_but_no_object() {
-    let heap = Heap::new_shared(checked().stress(500)).unwrap();
-    type Tables<'m> = (gleaner::GcVec<'m, Gc<'m, u64>>, gleaner::GcMap<'m, u8, Gc<'m, u64>>);
-    let state = heap.attach(|m| m.root(m.alloc(Tables::default()))).unwrap();
-    on_threads(&heap, &state, |m, state, seed| {
-        let mut random = fastrand::Rng::with_seed(seed);
-        for _ in 0..20_000 {
-            let (vec, map) = Gc::get(*state.get(m));
-            let read = match random.u8(..4) {
-                0 => vec.push(m, m.alloc(7)).map(|()| vec.last()).unwrap(),
-                1 => vec.pop(m),
-                2 => map.insert(m, random.u8(..), m.alloc(7)).unwrap(),
-                _ => map.remove(m, random.u8(..)),
-            };
-            assert!(read.is_none_or(|value| *value == 7));
-            m.safepoint().unwrap();
-        }
-    });
-}
-
-#[test]
-fn racing_on_tables_that_have_branches_loses_updates_but_no_object() {
-    use gleaner::{GcMap, GcVec, WeakMap};
-    type Tables<'m> = (GcVec<'m, Gc<'m, u64>>, GcMap<'m, u16, Gc<'m, u64>>, WeakMap<'m, u64, Gc<'m, u64>>);
-    let heap = Heap::new_shared(checked()).unwrap();
-    let state = heap.attach(|m| m.root(m.alloc(Tables::default()))).unwrap();
-    on_threads(&heap, &state, |m, state, seed| {
-        let mut random = fastrand::Rng::with_seed(seed);
-        for _ in 0..20_000 {
-            let attempt = m.retry(|m| {
-                let ((vec, map, notes), key) = (Gc::get(*state.get(m)), m.try_alloc(7)?);
-                vec.push(m, key)?;
-                let other = vec.get(random.usize(..=vec.len())).unwrap_or(key);
-                let read = [map.insert(m, random.u16(..), key)?, notes.insert(m, other, key)?, Some(other)];
-                Ok(read.into_iter().flatten().all(|value| *value == 7))
+fn a_thread_that_runs_out_of_memory_leaves_another_its_headroom() {
+    for greed in [1000, 300_000] {
+        let heap = Heap::new_shared(checked().heap(64 * MIB)).unwrap();
+        let step = Barrier::new(2);
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                heap.attach(|m| {
+                    step.wait();
+                    let taken = (0..).take_while(|_| m.alloc_slice_fill(greed, 0_u8).is_ok()).count() * greed;
+                    step.wait();
+                    assert!(taken > 56 * MIB, "it got only {taken} bytes");
+                })
             });
-            assert_eq!(attempt, Ok(true));
-            m.safepoint().unwrap();
-        }
-    });
+            heap.attach(|m| {
+                m.safepoint().unwrap();
+                step.wait();
+                step.wait();
+                assert!((0..1024).all(|_| m.try_alloc([0_u8; 1016]).is_ok()));
+            })
+            .unwrap();
+        });
+    }
 }
 
 #[test]

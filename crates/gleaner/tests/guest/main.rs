@@ -3,6 +3,8 @@
 #![cfg(target_os = "linux")]
 
 mod limits;
+mod owned;
+mod reports;
 mod rest;
 mod threads;
 

@@ -1,0 +1,188 @@
+//! Who holds a lock.
+//!
+//! The state is the sum of its holders' tickets, with a bit for a writer and one for a writer that is waiting. A
+//! ticket counts one holder in its low bits and has a number for the thread above them, so a thread can tell that
+//! it alone holds the lock, and panic where waiting would never end.
+//!
+//! New readers let a waiting writer go first. A thread that is reading already may be what the writer is waiting
+//! for: it goes ahead at once if it reads the same lock, and after a while if it reads another.
+
+use std::cell::Cell;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::{Duration, Instant};
+
+use crate::seqlock::Backoff;
+
+const WRITER: u64 = 1;
+const WRITER_WAITS: u64 = 2;
+const HOLDER: u64 = 4;
+const THREAD_SHIFT: u32 = 25;
+const MOST_HOLDERS: u64 = (1 << THREAD_SHIFT) / HOLDER - 1;
+/// How long a thread that holds other locks makes way for a writer.
+const PATIENCE: Duration = Duration::from_millis(20);
+const BUCKETS: usize = 64;
+
+thread_local! {
+    /// The guards that this thread has on locks of shared heaps, by a hash of the lock's address. Locks that share
+    /// a bucket cost only some fairness.
+    static GUARDS: [Cell<u32>; BUCKETS] = const { [const { Cell::new(0) }; BUCKETS] };
+}
+
+#[derive(Default)]
+pub(super) struct State(AtomicU64);
+
+/// Stands for a thread.
+#[derive(Clone, Copy)]
+pub(super) struct Ticket {
+    bits: u64,
+    /// Whether other threads may want the lock, so that changes must be atomic.
+    is_contended: bool,
+}
+
+impl Ticket {
+    /// For a heap that one thread has to itself.
+    pub(super) const ALONE: Self = Self { bits: HOLDER, is_contended: false };
+
+    #[inline(always)]
+    pub(super) fn shared(thread: u64) -> Self {
+        Self { bits: thread << THREAD_SHIFT | HOLDER, is_contended: true }
+    }
+}
+
+#[inline(always)]
+fn holders(state: u64) -> u64 {
+    (state / HOLDER) & MOST_HOLDERS
+}
+
+impl State {
+    pub(super) const fn new() -> Self {
+        Self(AtomicU64::new(0))
+    }
+
+    #[inline(always)]
+    pub(super) fn try_read(&self, ticket: Ticket) -> bool {
+        self.try_read_unless(WRITER, ticket)
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn read(&self, ticket: Ticket) {
+        if !self.try_read_unless(WRITER | WRITER_WAITS, ticket) {
+            self.wait_to_read(ticket);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn end_read(&self, ticket: Ticket) {
+        if ticket.is_contended {
+            self.count_guard(-1);
+            self.0.fetch_sub(ticket.bits, Release);
+        } else {
+            self.0.store(self.0.load(Relaxed) - ticket.bits, Relaxed);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn try_write(&self, ticket: Ticket) -> bool {
+        self.acquire(ticket, |state| (state & !WRITER_WAITS == 0).then_some(ticket.bits | WRITER))
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    pub(super) fn write(&self, ticket: Ticket) {
+        if !self.try_write(ticket) {
+            self.wait_to_write(ticket);
+        }
+    }
+
+    /// Any other writer that is waiting says so again.
+    #[inline(always)]
+    pub(super) fn end_write(&self, ticket: Ticket) {
+        if ticket.is_contended {
+            self.count_guard(-1);
+        }
+        self.0.store(0, Release);
+    }
+
+    #[inline(always)]
+    fn try_read_unless(&self, obstacles: u64, ticket: Ticket) -> bool {
+        self.acquire(ticket, |state| {
+            assert!(
+                holders(state) < MOST_HOLDERS,
+                "a `Lock` has too many readers: are guards being forgotten?"
+            );
+            (state & obstacles == 0).then(|| state.wrapping_add(ticket.bits))
+        })
+    }
+
+    /// Changes the state if `admit` agrees.
+    #[inline(always)]
+    fn acquire(&self, ticket: Ticket, admit: impl Fn(u64) -> Option<u64>) -> bool {
+        if ticket.is_contended {
+            // Acquire pairs with the Release of the guard that was last dropped.
+            self.0.fetch_update(Acquire, Relaxed, admit).inspect(|_| self.count_guard(1)).is_ok()
+        } else {
+            admit(self.0.load(Relaxed)).map(|next| self.0.store(next, Relaxed)).is_some()
+        }
+    }
+
+    /// Waits without a safepoint: a holder cannot reach one before it lets go.
+    #[cold]
+    #[inline(never)]
+    #[track_caller]
+    fn wait_to_read(&self, ticket: Ticket) {
+        let (may_hold_this, holds_any) = GUARDS
+            .with(|guards| (guards[self.bucket()].get() > 0, guards.iter().any(|count| count.get() > 0)));
+        let (start, mut backoff) = (Instant::now(), Backoff::default());
+        loop {
+            let goes_first = may_hold_this || holds_any && start.elapsed() >= PATIENCE;
+            if self.try_read_unless(if goes_first { WRITER } else { WRITER | WRITER_WAITS }, ticket) {
+                return;
+            }
+            let state = self.0.load(Relaxed);
+            if state & WRITER != 0 && is_held_only_by(state, ticket) {
+                already_held();
+            }
+            backoff.wait();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    #[track_caller]
+    fn wait_to_write(&self, ticket: Ticket) {
+        let mut backoff = Backoff::default();
+        while !self.try_write(ticket) {
+            // Relaxed: the bit only decides who goes first.
+            let state = self.0.load(Relaxed);
+            if is_held_only_by(state, ticket) {
+                self.0.fetch_and(!WRITER_WAITS, Relaxed);
+                already_held();
+            }
+            if state & WRITER_WAITS == 0 {
+                self.0.fetch_or(WRITER_WAITS, Relaxed);
+            }
+            backoff.wait();
+        }
+    }
+
+    #[inline(always)]
+    fn count_guard(&self, change: i32) {
+        GUARDS.with(|guards| guards[self.bucket()].update(|count| count.wrapping_add_signed(change)));
+    }
+
+    #[inline(always)]
+    fn bucket(&self) -> usize {
+        std::ptr::from_ref(self).addr().wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (usize::BITS - BUCKETS.ilog2())
+    }
+}
+
+fn is_held_only_by(state: u64, ticket: Ticket) -> bool {
+    holders(state) > 0 && state & !(WRITER | WRITER_WAITS) == ticket.bits.wrapping_mul(holders(state))
+}
+
+#[track_caller]
+fn already_held() -> ! {
+    panic!("this thread already holds this `Lock`: drop its guard first, or use `try_read` or `try_write`")
+}

@@ -1,0 +1,77 @@
+//! The one mutator that a thread may be running, for the operations that are not given it.
+
+use std::cell::Cell;
+use std::ptr::NonNull;
+
+use gleaner_core::fatal;
+
+use crate::AlreadyAttached;
+use crate::runtime::SafeRuntime;
+
+type RawHeap = gleaner_precise::Heap<SafeRuntime>;
+
+#[derive(Clone, Copy, Default)]
+struct State {
+    heap: Option<NonNull<RawHeap>>,
+    /// See [`Attachment::thread`](crate::runtime::Attachment::thread).
+    thread: u64,
+}
+
+thread_local! {
+    static RUNNING: Cell<State> = const { Cell::new(State { heap: None, thread: 0 }) };
+}
+
+/// The heap of this thread's running mutator.
+///
+/// # Safety
+/// There is one, and it goes on running for `'a`.
+#[inline(always)]
+pub(crate) unsafe fn heap<'a>() -> &'a RawHeap {
+    // SAFETY: `Running::begin` stored a borrow that lasts until the mutator has gone.
+    unsafe { RUNNING.get().heap.unwrap_unchecked().as_ref() }
+}
+
+/// That mutator's [`Attachment::thread`](crate::runtime::Attachment::thread).
+#[inline(always)]
+pub(crate) fn thread() -> u64 {
+    RUNNING.get().thread
+}
+
+/// While this lives, the thread has a running mutator.
+pub(crate) struct Running<'h>(std::marker::PhantomData<&'h RawHeap>);
+
+impl<'h> Running<'h> {
+    pub(crate) fn begin(heap: &'h RawHeap, thread: u64) -> Result<Self, AlreadyAttached> {
+        if RUNNING.get().heap.is_some() {
+            return Err(AlreadyAttached);
+        }
+        RUNNING.set(State { heap: Some(heap.into()), thread });
+        Ok(Self(std::marker::PhantomData))
+    }
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        RUNNING.take();
+    }
+}
+
+/// While this lives, the thread's mutator is blocking and another may run.
+pub(crate) struct Suspended(State);
+
+impl Suspended {
+    pub(crate) fn begin() -> Self {
+        Self(RUNNING.take())
+    }
+}
+
+impl Drop for Suspended {
+    fn drop(&mut self) {
+        if RUNNING.replace(self.0).heap.is_some() {
+            fatal::abort(format_args!(
+                "`blocking` returned while another mutator was running on its thread: a coroutine must \
+                 switch stacks only inside `blocking`"
+            ));
+        }
+    }
+}

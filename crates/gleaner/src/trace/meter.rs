@@ -1,0 +1,161 @@
+//! Adding up what a value owns outside the heap.
+//!
+//! An object is measured when it is made, and again when it is destroyed. The two agree, since only a
+//! [`Lock`](crate::Lock) lets what is measured change, and a lock remembers what it was last counted as.
+
+use std::any::Any;
+use std::mem::needs_drop;
+
+use gleaner_precise::{Bytes, Owned};
+
+use super::{MOST_DEPTH, Trace};
+
+/// A part of a value that was nested too deeply to measure at once, and the function that measures it.
+type Deferred = (*const (), unsafe fn(*const (), &mut Meter));
+
+/// Why a value is being measured.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Occasion {
+    Birth,
+    /// It is the contents of a lock.
+    Change,
+    Death,
+}
+
+/// What [`Trace::measure`] tells what a value owns outside the heap. Only this crate makes one.
+pub struct Meter {
+    owned: Owned,
+    pub(crate) occasion: Occasion,
+    /// How many more items it may look at. `None` once that has been too few.
+    budget: Option<usize>,
+    depth: u32,
+    /// Empty whenever the depth is zero.
+    deferred: Vec<Deferred>,
+}
+
+impl Meter {
+    /// What `measure` reports.
+    #[inline(always)]
+    pub(crate) fn total(occasion: Occasion, measure: impl FnOnce(&mut Self)) -> Owned {
+        let mut meter = Self::new(occasion, usize::MAX);
+        measure(&mut meter);
+        meter.owned
+    }
+
+    /// What the contents of a lock own, and what is left of `budget`, unless they have more items than that.
+    #[inline(always)]
+    pub(crate) fn within<'m, T: Trace<'m>>(contents: &T, budget: usize) -> Option<(Owned, usize)> {
+        let mut meter = Self::new(Occasion::Change, budget);
+        T::measure(contents, &mut meter);
+        Some((meter.owned, meter.budget?))
+    }
+
+    #[inline(always)]
+    fn new(occasion: Occasion, budget: usize) -> Self {
+        Self { owned: Owned::default(), occasion, budget: Some(budget), depth: 0, deferred: Vec::new() }
+    }
+
+    /// Counts memory that the value has allocated.
+    #[inline(always)]
+    pub fn add_bytes(&mut self, bytes: usize) {
+        self.owned.size += Bytes::new(bytes);
+    }
+
+    /// Counts something of unknown size that the value releases when it is dropped, such as a file.
+    #[inline(always)]
+    pub fn add_resource(&mut self) {
+        self.owned.resources += 1;
+    }
+
+    #[inline(always)]
+    pub(crate) fn add(&mut self, owned: Owned) {
+        self.owned += owned;
+    }
+
+    /// Counts what a part that lies inline in the value owns.
+    #[inline(always)]
+    pub fn visit<'m, T: Trace<'m>>(&mut self, part: &T) {
+        if needs_drop::<T>() {
+            T::measure(part, self);
+        }
+    }
+
+    /// Counts what the items of a container own, but not their own size. It takes no time for items that need
+    /// no dropping.
+    #[inline(always)]
+    pub fn visit_all<'m: 'a, 'a, T: Trace<'m>>(&mut self, items: impl ExactSizeIterator<Item = &'a T>) {
+        unsafe fn measure<'m, T: Trace<'m>>(item: *const (), meter: &mut Meter) {
+            // SAFETY: this is a reference that `visit_all` was given, which rule 2 of `Trace` keeps valid.
+            T::measure(unsafe { &*item.cast() }, meter);
+        }
+        if !needs_drop::<T>() || !self.spend(items.len()) {
+            return;
+        }
+        if self.depth >= MOST_DEPTH {
+            return self
+                .deferred
+                .extend(items.map(|item| (std::ptr::from_ref(item).cast(), measure::<T> as _)));
+        }
+        self.depth += 1;
+        items.for_each(|item| T::measure(item, self));
+        if self.depth == 1 && !self.deferred.is_empty() {
+            self.measure_deferred();
+        }
+        self.depth -= 1;
+    }
+
+    /// Counts a value that is not `Trace`. Text and bytes have a known size, and all else that needs dropping is a
+    /// resource.
+    #[inline(always)]
+    pub fn visit_leaf<T: 'static>(&mut self, value: &T) {
+        match known_size(value) {
+            Some(size) => self.add_bytes(size),
+            None if needs_drop::<T>() => self.add_resource(),
+            None => {}
+        }
+    }
+
+    /// [`visit_leaf`](Self::visit_leaf) for the keys of a map.
+    #[inline]
+    pub(crate) fn visit_leaves<'a, T: 'static>(&mut self, values: impl ExactSizeIterator<Item = &'a T>) {
+        if needs_drop::<T>() && self.spend(values.len()) {
+            values.for_each(|value| self.visit_leaf(value));
+        }
+    }
+
+    #[inline(always)]
+    fn spend(&mut self, items: usize) -> bool {
+        self.budget = self.budget.and_then(|budget| budget.checked_sub(items));
+        self.budget.is_some()
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn measure_deferred(&mut self) {
+        while let Some((item, measure)) = self.deferred.pop() {
+            // SAFETY: the two were paired by `visit_all`, and the outermost value is still being measured.
+            unsafe { measure(item, self) }
+        }
+    }
+}
+
+#[inline(always)]
+fn known_size(value: &dyn Any) -> Option<usize> {
+    (value.downcast_ref().map(String::capacity))
+        .or_else(|| value.downcast_ref().map(Vec::<u8>::capacity))
+        .or_else(|| value.downcast_ref::<Box<str>>().map(|text| text.len()))
+        .or_else(|| value.downcast_ref::<Box<[u8]>>().map(|bytes| bytes.len()))
+}
+
+/// The memory of a hash table with room for `capacity` entries of type `T`. An eighth of its buckets stay free,
+/// and each has a byte of its own.
+#[inline(always)]
+pub(super) fn hash_table_bytes<T>(capacity: usize) -> usize {
+    (capacity + capacity.div_ceil(8)) * (size_of::<T>() + 1)
+}
+
+/// The same for a B-tree, whose nodes are about two thirds full.
+#[inline(always)]
+pub(super) fn tree_bytes<T>(len: usize) -> usize {
+    (len + len / 2) * size_of::<T>()
+}

@@ -1,0 +1,161 @@
+//! Taking the addresses of a value's slots.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use gleaner_core::trace::Filter;
+use gleaner_precise::{Runtime, Slots};
+
+use super::{MOST_DEPTH, Trace, Walk, misuse};
+use crate::runtime::SafeRuntime;
+
+/// A part of a value that was nested too deeply to walk at once, and the function that walks it.
+type Deferred = (*mut (), unsafe fn(*mut (), &mut Tracer<'_, '_>));
+
+/// What [`Trace::trace`] and [`Trace::update`] show the parts of a value to. Only the collector makes one.
+pub struct Tracer<'a, 'b> {
+    slots: &'a mut Slots<'b>,
+    filter: Filter,
+    reported: usize,
+    skipped: usize,
+    depth: u32,
+    /// Empty whenever the depth is zero.
+    deferred: Vec<Deferred>,
+}
+
+impl<'a, 'b> Tracer<'a, 'b> {
+    #[inline(always)]
+    pub(crate) fn new(slots: &'a mut Slots<'b>) -> Self {
+        Self { filter: slots.filter(), slots, reported: 0, skipped: 0, depth: 0, deferred: Vec::new() }
+    }
+
+    /// Shows a part of the value, in [`Trace::trace`].
+    #[inline(always)]
+    pub fn visit<'m, T: Trace<'m>>(&mut self, part: &T) {
+        const { assert!(!T::SHAPE.has_field, "{}", misuse::FIELD_OFF_HEAP) };
+        unsafe fn walk<'m, T: Trace<'m>>(part: *mut (), tracer: &mut Tracer<'_, '_>) {
+            // SAFETY: this is the reference that `visit` was given, which rule 2 of `Trace` keeps valid.
+            T::trace(unsafe { &*part.cast() }, tracer);
+        }
+        if Self::may_nest::<T>() {
+            self.descend((std::ptr::from_ref(part).cast_mut().cast(), walk::<T>));
+        } else {
+            T::trace(part, self);
+        }
+    }
+
+    /// Shows a part of the value, in [`Trace::update`].
+    #[inline(always)]
+    pub fn visit_mut<'m, T: Trace<'m>>(&mut self, part: &mut T) {
+        const { assert!(!T::SHAPE.has_field, "{}", misuse::FIELD_OFF_HEAP) };
+        unsafe fn walk<'m, T: Trace<'m>>(part: *mut (), tracer: &mut Tracer<'_, '_>) {
+            // SAFETY: this is the reference that `visit_mut` was given, which rule 2 of `Trace` keeps valid.
+            T::update(unsafe { &mut *part.cast() }, tracer);
+        }
+        if Self::may_nest::<T>() {
+            self.descend((std::ptr::from_mut(part).cast(), walk::<T>));
+        } else {
+            T::update(part, self);
+        }
+    }
+
+    /// [`visit_mut`](Self::visit_mut) for a key of a map that lends out none uniquely. An update changes
+    /// neither a key's hash nor its order.
+    ///
+    /// # Safety
+    /// The key must lie in memory from the global allocator, which a container owns, and the caller must have
+    /// that container borrowed uniquely.
+    #[inline(always)]
+    pub unsafe fn visit_key<'m, T: Trace<'m>>(&mut self, key: *const T) {
+        if !T::SHAPE.is_leaf() {
+            // SAFETY: nothing else is using the key. The pointer's own provenance allows no write, so this takes
+            // that of the whole block, which was exposed when it came from the allocator.
+            self.visit_mut(unsafe { &mut *std::ptr::with_exposed_provenance_mut::<T>(key.addr()) });
+        }
+    }
+
+    /// Whether a `T` may own another off the heap, and so on to any depth.
+    #[inline(always)]
+    const fn may_nest<'m, T: Trace<'m>>() -> bool {
+        matches!(T::SHAPE.walk, Walk::Logged)
+    }
+
+    #[inline(always)]
+    fn descend(&mut self, (part, walk): Deferred) {
+        if self.depth >= MOST_DEPTH {
+            return self.deferred.push((part, walk));
+        }
+        self.depth += 1;
+        // SAFETY: callers pair each part with the walk for its type.
+        unsafe { walk(part, self) };
+        if self.depth == 1 && !self.deferred.is_empty() {
+            self.walk_deferred();
+        }
+        self.depth -= 1;
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn walk_deferred(&mut self) {
+        while let Some((part, walk)) = self.deferred.pop() {
+            // SAFETY: the two were paired by `descend`, and the outermost value is still being walked.
+            unsafe { walk(part, self) }
+        }
+    }
+
+    /// # Safety
+    /// `slot` is an aligned word of the value being walked, and follows the encoding of [`crate::pack`].
+    #[inline(always)]
+    pub(crate) unsafe fn slot(&mut self, slot: *mut u64) {
+        // SAFETY: the word is valid, and others store to it only atomically. Relaxed: it is not followed.
+        let word = unsafe { AtomicU64::from_ptr(slot) }.load(Relaxed);
+        if self.filter.admits(SafeRuntime::decode(word)) {
+            self.reported += 1;
+            // SAFETY: the value being walked stays in place until the collector has done with its slots.
+            unsafe { self.slots.full(slot) }
+        } else {
+            self.skipped += 1;
+        }
+    }
+
+    /// Walks `items`, each of which is a `T` or holds one. Unless they nest, that is with a tracer that is a
+    /// local variable, so that its filter and counts stay in registers.
+    #[inline(always)]
+    pub(crate) fn for_each<'m, T: Trace<'m>, I>(
+        &mut self,
+        items: impl Iterator<Item = I>,
+        walk: impl Fn(I, &mut Tracer<'_, '_>),
+    ) {
+        if Self::may_nest::<T>() {
+            return items.for_each(|item| walk(item, self));
+        }
+        let mut local = Tracer::new(self.slots);
+        for item in items {
+            walk(item, &mut local);
+        }
+        self.reported += local.reported;
+        self.skipped += std::mem::take(&mut local.skipped);
+    }
+
+    /// Whether roots that hold nothing young may be left out. If so, only young references are reported.
+    pub(crate) fn is_young_only(&self) -> bool {
+        self.filter.is_young_only()
+    }
+
+    /// How many slots the collector has had a use for.
+    #[inline(always)]
+    pub(crate) fn reported(&self) -> usize {
+        self.reported
+    }
+
+    /// Has the collector finish with the slots so far.
+    pub(crate) fn flush(&mut self) {
+        self.slots.flush();
+    }
+}
+
+impl Drop for Tracer<'_, '_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.slots.add_skipped(self.skipped);
+    }
+}

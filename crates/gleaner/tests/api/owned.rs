@@ -1,0 +1,182 @@
+//! What objects own outside the heap: that it is counted, brings collections on, and can be limited.
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::rc::Rc;
+
+use gleaner::{Bytes, Leaf, Lock, Meter, Tracer};
+
+use crate::*;
+
+/// Checks that `make`'s object is counted as about a mebibyte for as long as it lives, and as nothing after.
+#[track_caller]
+fn assert_counted(make: impl for<'m> Fn(&'m Mutator) -> Gc<'m, gleaner::Erased>) {
+    with(checked(), |m| {
+        let kept = m.root(make(m));
+        move_everything(m);
+        let used = m.memory_used().get();
+        assert!((MIB..3 * MIB).contains(&used), "{used} bytes are counted");
+        drop(kept);
+        m.collect(Request::Full);
+        assert_eq!(m.memory_used(), Bytes::ZERO);
+    });
+}
+
+fn text(len: usize) -> String {
+    "x".repeat(len)
+}
+
+#[derive(Trace)]
+enum Page {
+    Nested(Box<(u8, Option<Page>)>),
+    Lines(VecDeque<String>),
+    Foreign(#[trace(leaf)] Vec<u8>),
+}
+
+#[test]
+fn strings_vectors_boxes_and_maps_are_counted() {
+    let lines = || (0..1024).map(|_| text(1024));
+    assert_counted(|m| Gc::erase(m.alloc(text(MIB))));
+    assert_counted(|m| Gc::erase(m.alloc(Leaf(text(MIB)))));
+    assert_counted(|m| Gc::erase(m.alloc(Page::Foreign(vec![0; MIB]))));
+    assert_counted(|m| Gc::erase(m.alloc(Vec::<Link>::with_capacity(MIB / 8))));
+    assert_counted(|m| Gc::erase(m.alloc(Page::Nested(Box::new((0, Some(Page::Lines(lines().collect()))))))));
+    assert_counted(|m| Gc::erase(m.alloc_slice(1024, |_| text(1024)).unwrap()));
+    assert_counted(|m| Gc::erase(m.alloc_with_tail(text(MIB / 2), 512, |_| text(1024)).unwrap()));
+    assert_counted(|m| Gc::erase(m.alloc(HashMap::<u32, u32>::with_capacity(MIB / 8))));
+    assert_counted(|m| Gc::erase(m.alloc(HashMap::from([(text(MIB / 2), text(MIB / 2))]))));
+    assert_counted(|m| Gc::erase(m.alloc((0..).zip(lines()).collect::<BTreeMap<u32, _>>())));
+    assert_counted(|m| Gc::erase(m.alloc(smallvec::SmallVec::<[String; 2]>::from_iter(lines()))));
+    assert_counted(|m| Gc::erase(m.alloc(Lock::new(vec![Lock::new(text(MIB))]))));
+}
+
+#[test]
+fn growth_and_shrinking_under_a_lock_are_counted() {
+    with(checked(), |m| {
+        let (flat, nested) =
+            (m.alloc(Lock::new(String::new())), m.alloc(Lock::new(vec![String::new(); 1000])));
+        let before = m.memory_used().get();
+        *flat.write(m) = text(MIB);
+        nested.write(m)[500] = text(2 * MIB);
+        assert_eq!(m.memory_used().get(), before + 3 * MIB);
+        *flat.write(m) = String::new();
+        nested.write(m).clear();
+        assert_eq!(m.memory_used().get(), before);
+    });
+}
+
+#[test]
+fn a_lock_that_is_not_counted_leaves_nothing_behind() {
+    with(checked(), |m| {
+        *Gc::project(m.alloc(Leaf(Lock::new(String::new()))), |leaf| &leaf.0).write(m) = text(MIB);
+        m.collect(Request::Full);
+        assert_eq!(m.memory_used(), Bytes::ZERO);
+    });
+}
+
+/// Owns a kibibyte, and counts how often it is asked.
+struct Item(Rc<Cell<usize>>);
+
+// SAFETY: it holds no reference, and always measures the same.
+unsafe impl Trace<'_> for Item {
+    type At<'a> = Self;
+    fn trace(_: &Self, _: &mut Tracer<'_, '_>) {}
+    fn update(_: &mut Self, _: &mut Tracer<'_, '_>) {}
+    fn measure(this: &Self, meter: &mut Meter) {
+        this.0.update(|count| count + 1);
+        meter.add_bytes(1024);
+    }
+}
+
+#[test]
+fn a_long_list_of_owners_is_followed_at_a_small_cost_for_each_write() {
+    for len in [100_000, 1_000_000] {
+        with(checked(), |m| {
+            let (list, measured) = (m.alloc(Lock::new(Vec::new())), Rc::new(Cell::new(0)));
+            (0..len).for_each(|_| list.write(m).push(Item(measured.clone())));
+            assert!(measured.get() < 8 * len, "{} items were measured", measured.get());
+            assert!(m.memory_used().get() > 1024 * len / 2, "{} is counted", m.memory_used());
+        });
+    }
+}
+
+/// The most that was in use, while `step` made 2,000 MiB of garbage.
+fn peak(mut step: impl FnMut(&mut Mutator, usize)) -> usize {
+    let mut most = 0;
+    with(Options::new().ignore_env().workers(1), |m| {
+        for round in 0..2000 {
+            step(m, round);
+            most = most.max(m.memory_used().get());
+            m.safepoint().unwrap();
+        }
+    });
+    most / MIB
+}
+
+#[test]
+fn owned_memory_brings_collections_on_whether_it_dies_young_or_old() {
+    let buffer = || Vec::<u8>::with_capacity(MIB);
+    assert!(peak(|m, _| _ = m.alloc(buffer())) <= 16);
+    assert!(peak(|m, _| m.alloc(Lock::new(Vec::<u8>::new())).write(m).reserve(MIB)) <= 16);
+    let mut recent = None;
+    let most = peak(|m, round| {
+        let recent = recent.get_or_insert_with(|| m.root([None::<Gc<Vec<u8>>>; 100]));
+        recent.get_mut(m)[round % 100] = Some(m.alloc(buffer()));
+    });
+    assert!((100..500).contains(&most), "{most} MiB were in use");
+}
+
+#[test]
+fn many_short_attachments_add_up() {
+    let heap = Heap::new(checked()).unwrap();
+    for _ in 0..5000 {
+        heap.attach(|m| {
+            m.alloc(String::with_capacity(10_000));
+            m.safepoint().unwrap();
+        })
+        .unwrap();
+        assert!(heap.memory_used().get() < 16 * MIB);
+    }
+    assert!(heap.memory_used() > Bytes::ZERO);
+}
+
+#[test]
+fn a_memory_limit_stops_a_leak_but_not_garbage() {
+    with(checked(), |m| {
+        m.heap().set_memory_limit(Some(Bytes::mib(3)));
+        let mut kept = m.root(Vec::<Gc<String>>::new());
+        let error = loop {
+            (0..10).for_each(|_| _ = m.alloc(text(10_000)));
+            kept.get_mut(m).push(m.alloc(text(10_000)));
+            if let Err(error) = m.safepoint() {
+                break error.to_string();
+            }
+            assert!(m.memory_used().get() < 3 * MIB + 200_000);
+        };
+        assert!(
+            error.contains("above the memory limit of 3") && error.contains("set_memory_limit"),
+            "{error}"
+        );
+        assert!((300..330).contains(&kept.get(m).len()), "it stopped at {}", kept.get(m).len());
+        assert!(m.safepoint().is_err());
+        kept.get_mut(m).truncate(100);
+        m.safepoint().unwrap();
+        assert!(m.reserve(5 * MIB / 2).unwrap_err().to_string().contains("has no room for"));
+        m.reserve(MIB).unwrap();
+        m.heap().set_memory_limit(None);
+        m.reserve(8 * MIB).unwrap();
+    });
+}
+
+#[test]
+fn a_memory_limit_stops_allocation_between_safepoints_too() {
+    with(checked().heap(256 * MIB), |m| {
+        m.heap().set_memory_limit(Some(Bytes::mib(8)));
+        let error = m.retry(|m| m.alloc_slice_fill(64 * MIB, 0_u8).map(drop)).unwrap_err().to_string();
+        assert!(error.contains("memory limit of 8"), "{error}");
+        let error = m.retry(|m| (0..MIB).try_for_each(|_| m.try_alloc([0_u8; 100]).map(drop))).unwrap_err();
+        assert!(m.memory_used().get() < 12 * MIB, "{} is in use", m.memory_used());
+        assert!(error.to_string().contains("memory limit of 8"), "{error}");
+        assert_usable(m);
+    });
+}
