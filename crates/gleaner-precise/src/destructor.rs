@@ -142,7 +142,8 @@ impl DestructorQueue {
     pub(crate) fn push(&self, remains: RemainsList) {
         if !remains.batches.is_empty() {
             let mut batches = self.batches.lock();
-            batches.extend(remains.batches);
+            // Newest first, so that `malloc` can shrink its heap bit by bit and not all at the end.
+            batches.extend(remains.batches.into_iter().rev());
             self.waiting.store(true, Relaxed);
         }
     }

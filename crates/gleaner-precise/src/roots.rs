@@ -1,10 +1,15 @@
 //! The roots of a stopped world.
+//!
+//! The thread that leads a pause walks them. Where the runtime reports a large set in parts, all workers look
+//! through those, and the leader acts on the few slots, or the bitmaps of targets, that they bring back.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
 use gleaner_core::observe::{RootKind, RootsByKind};
-use gleaner_core::trace::{Batch, BatchStorage, Filter, Job, RootTimes, Tracer, buffer_roots};
+use gleaner_core::trace::{
+    Batch, BatchStorage, Filter, FindPart, Job, RootTimes, ShareParts, Tracer, buffer_roots, buffer_slots,
+};
 use gleaner_core::world::Stopped;
 
 use crate::alloc::Space;
@@ -14,6 +19,11 @@ use crate::region::Attributes;
 use crate::shared::Shared;
 use crate::thread::Thread;
 use crate::{AmbiguousRoots, Object, Runtime, Slots};
+
+/// Roots are processed this many at a time, so that their worklist stays small.
+const BATCH: usize = 1024;
+/// The items of a large set of roots that one worker takes at a time.
+const PART: usize = 8 << 10;
 
 pub(crate) struct Roots<'a, R: Runtime> {
     heap: &'a Shared<R>,
@@ -31,7 +41,7 @@ impl<'a, R: Runtime> Roots<'a, R> {
 
     /// Visits every root that can be updated. A slot is valid only during its visit.
     pub(crate) fn for_each(&self, mut visit: impl FnMut(LooseSlot)) -> RootsByKind {
-        self.walk(Filter::default(), &mut visit, |visit, root| visit(root), |_| {})
+        self.walk(Filter::default(), None, &RefCell::new(&mut visit), |visit, root| visit(root), |_| {})
     }
 
     /// Processes the roots that refer to condemned objects with `tracer`, and leaves the tasks that this
@@ -44,9 +54,12 @@ impl<'a, R: Runtime> Roots<'a, R> {
     ) -> RootsByKind {
         let map = self.heap.memory.map;
         let filter = map.filter(Attributes::CONDEMNED | Attributes::YOUNG);
+        let is_wanted = |root| {
+            // SAFETY: a root is valid while it is being reported.
+            unsafe { Edge::Loose(root).target::<R>(map) }.is_some_and(|it| filter.admits(it.bits()))
+        };
         let add = |(tracer, is_needed): &mut (&mut dyn Tracer<J>, bool), root| {
-            // SAFETY: a root is valid until `finish` is called.
-            if unsafe { Edge::Loose(root).target::<R>(map) }.is_some_and(|it| filter.admits(it.bits())) {
+            if is_wanted(root) {
                 tracer.add_root(root);
                 *is_needed = true;
             }
@@ -58,34 +71,66 @@ impl<'a, R: Runtime> Roots<'a, R> {
                 self.copy_time.set(self.copy_time.get() + began.elapsed());
             }
         };
-        let costs = self.walk(
-            if is_young_only { filter.young_only() } else { filter },
-            &mut (tracer, false),
-            add,
-            finish,
-        );
+        let (filter, state) =
+            (if is_young_only { filter.young_only() } else { filter }, RefCell::new((tracer, false)));
+        let share = |parts, find: FindPart<'_>| {
+            let keep = |kept: &mut Vec<LooseSlot>, root| kept.extend(is_wanted(root).then_some(root));
+            let (found, count) = self.find_in_parts(parts, find, filter, keep);
+            let state = &mut *state.borrow_mut();
+            for batch in found.iter().flat_map(|roots| roots.chunks(BATCH)) {
+                batch.iter().for_each(|&root| add(state, root));
+                finish(state);
+            }
+            count
+        };
+        let costs = self.walk(filter, Some(&share), &state, add, finish);
         self.scanned.set(self.scanned.get() + costs.total().slots);
         costs
     }
 
+    /// Has the workers find the slots of `parts` and `add` them to a `T` each. Returns those, and the number of slots.
+    fn find_in_parts<T: Default + Send>(
+        &self,
+        parts: usize,
+        find: FindPart<'_>,
+        filter: Filter,
+        add: impl Fn(&mut T, LooseSlot) + Sync,
+    ) -> (Vec<T>, usize) {
+        let results = self.heap.crew.gather(parts, |part, (own, count): &mut (T, usize)| {
+            let storage = &mut BatchStorage::with_filter(filter);
+            let process = |batch: Batch<'_>| {
+                *count += batch.full.len() + batch.compressed.len();
+                for_each_loose_slot(batch, |root| add(own, root));
+            };
+            buffer_slots(storage, |slots| find(part, slots), process);
+            *count += storage.take_skipped();
+        });
+        let count = results.iter().map(|(_, count)| count).sum();
+        (results.into_iter().map(|(own, _)| own).collect(), count)
+    }
+
     /// Gives each root to `add`, but for some that `filter` does not admit, and calls `finish` before the
     /// slots so far become invalid.
-    fn walk<T: ?Sized>(
+    fn walk<T>(
         &self,
         filter: Filter,
-        state: &mut T,
+        share: Option<&dyn Fn(usize, FindPart<'_>) -> usize>,
+        state: &RefCell<T>,
         add: impl Fn(&mut T, LooseSlot),
         finish: impl Fn(&mut T),
     ) -> RootsByKind {
         let (mut costs, runtime) = (RootsByKind::default(), &self.heap.runtime);
         self.heap.finalization.for_each_ready(|ready| {
-            let began = Instant::now();
+            let (began, state) = (Instant::now(), &mut *state.borrow_mut());
             ready.iter_mut().for_each(|object| add(state, LooseSlot::holding(object)));
             finish(state);
             costs.add(RootKind::Finalizers, RootTimes::new(ready.len(), Duration::ZERO, began.elapsed()));
         });
         let storage = &mut BatchStorage::with_filter(filter);
-        let mut process = |batch: Batch<'_>| {
+        let part_size = self.heap.crew.part_size(PART);
+        let share = share.filter(|_| self.heap.crew.size() > 1).map(|run| ShareParts { part_size, run });
+        let process = |batch: Batch<'_>| {
+            let state = &mut *state.borrow_mut();
             for_each_loose_slot(batch, |root| add(state, root));
             finish(state);
         };
@@ -96,10 +141,10 @@ impl<'a, R: Runtime> Roots<'a, R> {
                 slots.flush();
             }
         };
-        costs.add(RootKind::Threads, buffer_roots(storage, of_threads, &mut process));
+        costs.add(RootKind::Threads, buffer_roots(storage, share, of_threads, process));
         costs.add(
             RootKind::Globals,
-            buffer_roots(storage, |slots| runtime.trace_global_roots(slots), process),
+            buffer_roots(storage, share, |slots| runtime.trace_global_roots(slots), process),
         );
         costs
     }
@@ -108,7 +153,7 @@ impl<'a, R: Runtime> Roots<'a, R> {
     /// regions with any of `old`. One may be listed twice. Nothing may be forwarded, and no buffer open.
     pub(crate) fn pinned(&self, space: &mut Space, old: Attributes, times: &mut RootsByKind) -> Vec<Object> {
         let (heap, began, mut hits) = (self.heap, Instant::now(), Vec::new());
-        let words = &mut AmbiguousRoots::new::<R>(heap.memory.map, old, &mut hits);
+        let words = &mut AmbiguousRoots::new::<R>(heap.memory.map, old, &heap.crew, &mut hits);
         for thread in self.stopped.members() {
             // SAFETY: the world is stopped, so the thread is not using its data, and waits in a frame below
             // the stack that it published.
@@ -119,7 +164,7 @@ impl<'a, R: Runtime> Roots<'a, R> {
         }
         self.scanned.set(self.scanned.get() + words.scanned());
         // SAFETY: the caller's promise.
-        let mut objects = unsafe { AmbiguousRoots::resolve(hits, &heap.memory, space, old) };
+        let mut objects = unsafe { AmbiguousRoots::resolve(hits, &heap.memory, &heap.crew, space, old) };
         objects.extend(heap.pins.objects(&heap.memory, old != Attributes::FREE));
         times.add(RootKind::Pinned, RootTimes::new(objects.len(), began.elapsed(), Duration::ZERO));
         objects
@@ -135,25 +180,43 @@ impl<'a, R: Runtime> Roots<'a, R> {
     ) -> Vec<Object> {
         job.forget_grey();
         let mut pinned = self.pinned(space, Attributes::OLD | Attributes::LARGE, times);
-        // In batches, so that the root worklist stays small.
-        for batch in pinned.chunks_mut(1024) {
-            batch.iter_mut().for_each(|object| tracer.add_root(LooseSlot::holding(object)));
-            tracer.trace_roots_only(job);
-        }
-        let (map, mut state) = (self.heap.memory.map, (tracer, GreySet::default()));
+        let grey_objects = |tracer: &mut dyn Tracer<Marker<R, FULL>>, objects: &mut [Object]| {
+            for batch in objects.chunks_mut(BATCH) {
+                batch.iter_mut().for_each(|object| tracer.add_root(LooseSlot::holding(object)));
+                tracer.trace_roots_only(job);
+            }
+        };
+        grey_objects(tracer, &mut pinned);
+        let (map, state) = (self.heap.memory.map, RefCell::new((tracer, GreySet::default())));
+        // The target of a root, unless `set` has taken it.
+        let sift = |set: &mut GreySet, root| {
+            // SAFETY: a root is valid while it is being reported.
+            unsafe { Edge::Loose(root).target::<R>(map) }.filter(|&it| !set.try_add(map, it))
+        };
+        let share = |parts, find: FindPart<'_>| {
+            let add =
+                |(set, rest): &mut (GreySet, Vec<Object>), root| rest.extend(sift(set, root).map(Object::at));
+            let (found, count) = self.find_in_parts(parts, find, Filter::default(), add);
+            let (tracer, _) = &mut *state.borrow_mut();
+            for (set, mut rest) in found {
+                grey_objects(*tracer, &mut rest);
+                job.grey_all(set, |task| tracer.leader().1.push(task));
+            }
+            count
+        };
         *times += self.walk(
             Filter::default(),
-            &mut state,
+            Some(&share),
+            &state,
             #[inline(always)]
             |(tracer, set), root| {
-                // SAFETY: a root is valid until the next closure is called.
-                if unsafe { Edge::Loose(root).target::<R>(map) }.is_some_and(|it| !set.try_add(map, it)) {
+                if sift(set, root).is_some() {
                     tracer.add_root(root);
                 }
             },
             |(tracer, _)| tracer.trace_roots_only(job),
         );
-        let (tracer, set) = state;
+        let (tracer, set) = state.into_inner();
         job.grey_all(set, |task| tracer.leader().1.push(task));
         pinned
     }

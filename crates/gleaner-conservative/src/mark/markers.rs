@@ -216,6 +216,7 @@ impl Markers {
         let words = (0..(span.end.max(first) - first).words()).map(|word| first + Bytes::WORD * word);
         let times = buffer_roots(
             &mut batch,
+            None,
             // SAFETY: the words are aligned and in `span`, and are processed before this call returns.
             |slots| unsafe {
                 words.filter(|&at| marker.is_candidate(read_word(at))).for_each(|at| slots.full(at.as_ptr()))

@@ -304,6 +304,16 @@ impl Arena {
             .is_ok()
     }
 
+    /// Makes whole pages zeros without touching them, and says whether that worked.
+    ///
+    /// # Safety
+    /// They must be committed, and nothing may rely on what they hold.
+    pub unsafe fn zero_lazily(&self, pages: Span) -> bool {
+        let _errno = os::SavedErrno::new();
+        // SAFETY: the caller gives up the contents.
+        unsafe { os::discard(pages) }.is_ok()
+    }
+
     /// Gives all the tables back, for a heap that is gone but for a few objects.
     ///
     /// # Safety

@@ -32,7 +32,7 @@ pub use registers::{
 };
 pub use stderr::write_line;
 pub(crate) use system::memory::{discard, use_huge_pages};
-pub use system::memory::{free_in_malloc, huge_page_size, trim_malloc, used_in_malloc};
+pub use system::memory::{free_in_malloc, huge_page_size, merge_free_blocks, trim_malloc, used_in_malloc};
 pub use system::*;
 #[cfg(unix)]
 pub use unix::{fork, on_fork, variable};

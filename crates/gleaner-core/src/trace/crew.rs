@@ -91,6 +91,11 @@ impl Crew {
         self.is_eager.load(Ordering::Relaxed) || crate::faults::shares_eagerly()
     }
 
+    /// The items to deal out at a time: `usual`, or very few if the crew is [eager](Self::set_eager).
+    pub fn part_size(&self, usual: usize) -> usize {
+        if self.is_eager() { usual.min(16) } else { usual }
+    }
+
     /// Starts the helpers now, and says whether all of them started. If so, `run` never calls `malloc`.
     pub fn start(&self) -> bool {
         self.pool.start()
@@ -182,6 +187,19 @@ impl Crew {
         let deal = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&item| item < count);
         let share = |_| std::iter::from_fn(deal).for_each(&work);
         self.run(&share, || share(0));
+    }
+
+    /// The same, where each worker that takes part adds to a `T` of its own. They are returned in any order.
+    pub fn gather<T: Default + Send>(&self, count: usize, work: impl Fn(usize, &mut T) + Sync) -> Vec<T> {
+        let (next, results) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
+        // Relaxed: as in `for_each`.
+        let deal = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&item| item < count);
+        self.for_each(count.min(self.size), |_| {
+            let mut own = T::default();
+            std::iter::from_fn(deal).for_each(|item| work(item, &mut own));
+            results.lock().push(own);
+        });
+        std::mem::take(&mut results.lock())
     }
 }
 

@@ -18,7 +18,9 @@ use std::time::{Duration, Instant};
 pub use crew::Crew;
 pub use filter::Filter;
 pub use parallel::ParallelTracer;
-pub use root_buffer::{Batch, BatchStorage, RootTimes, Slots, buffer_roots, buffer_slots};
+pub use root_buffer::{
+    Batch, BatchStorage, FindPart, RootTimes, ShareParts, Slots, buffer_roots, buffer_slots,
+};
 pub use serial::SerialTracer;
 pub use worklist::Worklist;
 

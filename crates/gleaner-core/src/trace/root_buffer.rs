@@ -4,12 +4,15 @@
 //! fill the buffer from one end and compressed ones from the other, so neither needs a tag bit and
 //! both may be unaligned. Timing each flush tells the cost of finding roots from that of processing them.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::Filter;
 use crate::memory::Addr;
 
 const CAPACITY: usize = 1024;
+/// Fewer are done before a helper has woken.
+const FEWEST_PARTS: usize = 8;
 
 /// The memory for one batch, reused from one walk to the next.
 pub struct BatchStorage {
@@ -48,6 +51,18 @@ pub struct Batch<'a> {
     pub compressed: &'a [Addr],
 }
 
+/// Reports the slots of the part with this number.
+pub type FindPart<'a> = &'a (dyn Fn(usize, &mut Slots<'_>) + Sync);
+
+/// How a walk shares what is reported in parts.
+#[derive(Clone, Copy)]
+pub struct ShareParts<'a> {
+    /// The items that one worker takes at a time.
+    pub part_size: usize,
+    /// Finds and processes so many parts, and returns how many slots they had.
+    pub run: &'a dyn Fn(usize, FindPart<'_>) -> usize,
+}
+
 /// Takes the addresses of slots that may hold references.
 ///
 /// The collector reads and updates them later, a batch at a time.
@@ -57,6 +72,7 @@ pub struct Slots<'a> {
     compressed_start: usize,
     storage: &'a mut BatchStorage,
     process: &'a mut dyn FnMut(Batch<'_>),
+    share: Option<ShareParts<'a>>,
 }
 
 impl Slots<'_> {
@@ -85,6 +101,26 @@ impl Slots<'_> {
         if self.full_end == self.compressed_start {
             self.flush();
         }
+    }
+
+    /// Has `find` report the slots of `count` items, such as the entries of a long table of roots. It is called with
+    /// ranges that cover `0..count` once. If they are many, the collector's threads share them.
+    ///
+    /// The slots must stay valid until this has returned and [`flush`](Self::flush) has been called on `self`. A
+    /// flush inside `find` does not release them.
+    pub fn in_parts(&mut self, count: usize, find: impl Fn(Range<usize>, &mut Slots<'_>) + Sync) {
+        let Some(ShareParts { part_size, run }) = self.share.filter(|_| self.would_share(count)) else {
+            return find(0..count, self);
+        };
+        let range = |part: usize| part * part_size..count.min((part + 1) * part_size);
+        self.storage.skipped += run(count.div_ceil(part_size), &|part, slots| find(range(part), slots));
+    }
+
+    /// Whether [`in_parts`](Self::in_parts) would share so many items.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn would_share(&self, count: usize) -> bool {
+        self.share.is_some_and(|share| count >= FEWEST_PARTS * share.part_size)
     }
 
     /// Says which slots need be reported. Reporting others does no harm.
@@ -117,9 +153,20 @@ impl Slots<'_> {
 pub fn buffer_slots(
     storage: &mut BatchStorage,
     find: impl FnOnce(&mut Slots<'_>),
+    process: impl FnMut(Batch<'_>),
+) {
+    buffer_sharing(storage, None, find, process);
+}
+
+#[inline(always)]
+fn buffer_sharing(
+    storage: &mut BatchStorage,
+    share: Option<ShareParts<'_>>,
+    find: impl FnOnce(&mut Slots<'_>),
     mut process: impl FnMut(Batch<'_>),
 ) {
-    let mut slots = Slots { full_end: 0, compressed_start: CAPACITY, storage, process: &mut process };
+    let share = share.map(|ShareParts { part_size, run }| ShareParts { part_size, run });
+    let mut slots = Slots { full_end: 0, compressed_start: CAPACITY, storage, process: &mut process, share };
     find(&mut slots);
     let Slots { full_end, compressed_start, .. } = slots;
     if full_end > 0 || compressed_start < CAPACITY {
@@ -154,15 +201,17 @@ impl std::ops::AddAssign for RootTimes {
     }
 }
 
-/// [`buffer_slots`], timed at two clock reads a batch.
+/// [`buffer_slots`], timed at two clock reads a batch. What is reported in parts goes to `share`, if there is
+/// one, and all its time counts as finding.
 pub fn buffer_roots(
     storage: &mut BatchStorage,
+    share: Option<ShareParts<'_>>,
     find: impl FnOnce(&mut Slots<'_>),
     mut process: impl FnMut(Batch<'_>),
 ) -> RootTimes {
     let mut times = RootTimes::default();
     let start = Instant::now();
-    buffer_slots(storage, find, |batch| {
+    buffer_sharing(storage, share, find, |batch| {
         let batch_start = Instant::now();
         process(batch);
         times.slots += batch.full.len() + batch.compressed.len();

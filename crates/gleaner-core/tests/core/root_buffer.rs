@@ -43,6 +43,7 @@ fn finding_and_processing_are_timed_apart() {
     let started = std::time::Instant::now();
     let times = buffer_roots(
         &mut BatchStorage::default(),
+        None,
         |slots| {
             sleep(nap);
             // SAFETY: nothing reads the slot.

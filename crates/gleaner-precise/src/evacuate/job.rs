@@ -12,6 +12,7 @@ use gleaner_core::sync::{Arc, AtomicUsize, Mutex, Ordering::Relaxed};
 use gleaner_core::trace::{BatchStorage, Job, Worklist};
 
 use super::copy::Copier;
+use super::sparse::queue_touched;
 use crate::alloc::Space;
 #[cfg(feature = "layout-stats")]
 use crate::layouts::LayoutTally;
@@ -228,7 +229,11 @@ impl<R: Runtime> Evacuator<R> {
             for_each_slot_in::<R>(body, strong, |slot| self.scan_slot(slot, &mut worker.copier, tasks));
             self.scan_weak(object, &mut worker.copier, tasks);
         } else {
-            self.scan_chunk(Chunk::whole(object), worker, tasks);
+            let queue = |chunk| tasks.push(Task::chunk(chunk, worker.copier.map));
+            // SAFETY: `info` came from the object's header, and this is a pause.
+            if !unsafe { queue_touched(object, info, queue) } {
+                self.scan_chunk(Chunk::whole(object), worker, tasks);
+            }
         }
     }
 

@@ -8,6 +8,7 @@
 mod collection_set;
 mod copy;
 mod job;
+mod sparse;
 
 pub(crate) use collection_set::CollectionSet;
 pub(crate) use job::{Evacuator, Findings, Settings};

@@ -11,6 +11,7 @@ use crate::alloc::{Budget, Buffer, Reservation, Space};
 use crate::object::{Header, fill};
 use crate::policy::Lag;
 use crate::segments::Segments;
+use crate::task::Chunk;
 use crate::thread::{Debt, Local};
 use crate::{Full, Object, OutOfMemory, Runtime, TypeInfo};
 
@@ -84,8 +85,10 @@ impl<R: Runtime> Mutator<R> {
         let run = self.with_local(|local| self.take(&mut Account::of(local).0, size, take));
         let run = run.ok_or_else(|| self.full(Some(size)))?;
         self.with_local(|local| local.zeroing = Some(run));
+        let (memory, is_sparse) =
+            (self.shared().memory.clone(), size >= Chunk::SPARSE && info.element_references() != 0);
         // SAFETY: the run is ours alone, and is in none of the lists that pauses go by.
-        self.blocking(|| unsafe { run.start.as_ptr::<u8>().write_bytes(0, size.get()) });
+        self.blocking(|| unsafe { memory.zero(Span::new(run.start, size), is_sparse) });
         self.with_local(|local| {
             local.zeroing = None;
             self.with_space(&mut local.debt, |space| space.adopt_large(run, size));

@@ -6,6 +6,8 @@
 
 use std::time::Instant;
 
+use gleaner_core::os;
+
 use super::Mutator;
 use crate::Runtime;
 
@@ -13,6 +15,8 @@ use crate::Runtime;
 const SHARE_OF_GOAL: u32 = 8;
 /// The clock is read after this many destructors.
 const BETWEEN_LOOKS: usize = 32;
+/// After a slice of this many, `malloc` is made to finish the work that it has put off.
+const MANY: usize = 1024;
 
 impl<R: Runtime> Mutator<R> {
     /// Runs every destructor that is waiting, even if they are being held off. If one panics, the rest wait on.
@@ -63,6 +67,9 @@ impl<R: Runtime> Mutator<R> {
             count += 1;
             count < 2 * made || is_time && (!count.is_multiple_of(BETWEEN_LOOKS) || start.elapsed() < slice)
         });
+        if count >= MANY {
+            os::merge_free_blocks();
+        }
         if is_time {
             self.with_local(|local| local.debt.destroy_at = Instant::now() + start.elapsed().min(slice));
         }

@@ -5,12 +5,18 @@
 
 use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::os::prefetch;
+use gleaner_core::trace::Crew;
 
 use crate::alloc::Space;
 use crate::object::objects_in;
 use crate::region::{Attributes, Memory, RegionMap};
 use crate::runtime::Word;
 use crate::{Object, Runtime};
+
+/// Workers share a range in pieces of this many words, and those that point into the heap in groups of at least
+/// this many.
+const PIECE: usize = 32 << 10;
+const GROUP: usize = 1024;
 
 /// Takes words that may or may not be references.
 ///
@@ -22,7 +28,8 @@ pub struct AmbiguousRoots<'a> {
     /// Words that point into other regions are dropped at once, so a deep stack costs little.
     wanted: Attributes,
     /// Compiled for the runtime, so that only a range costs a call.
-    read: unsafe fn(&mut AmbiguousRoots<'_>, Span),
+    read: unsafe fn(RegionMap, Attributes, Span, &mut Vec<Addr>),
+    crew: &'a Crew,
     hits: &'a mut Vec<Addr>,
     scanned: usize,
 }
@@ -31,8 +38,7 @@ pub struct AmbiguousRoots<'a> {
 ///
 /// # Safety
 /// `words` must be aligned and readable.
-unsafe fn read<R: Runtime>(roots: &mut AmbiguousRoots<'_>, words: Span) {
-    let (map, wanted, hits) = (roots.map, roots.wanted, &mut *roots.hits);
+unsafe fn read<R: Runtime>(map: RegionMap, wanted: Attributes, words: Span, hits: &mut Vec<Addr>) {
     let mut add = |address: Option<Addr>| {
         if let Some(hit) = address.filter(|&hit| map.at(hit).has(wanted) && hits.last() != Some(&hit)) {
             hits.push(hit);
@@ -48,13 +54,24 @@ unsafe fn read<R: Runtime>(roots: &mut AmbiguousRoots<'_>, words: Span) {
             add(map.target::<R, u32>((word >> 32) as u32));
         }
     }
-    roots.scanned += words.size().words();
 }
 
 impl<'a> AmbiguousRoots<'a> {
     /// Gathers the words that point at young or large objects, or into regions with any of `old`.
-    pub(crate) fn new<R: Runtime>(map: RegionMap, old: Attributes, hits: &'a mut Vec<Addr>) -> Self {
-        Self { map, wanted: Attributes::YOUNG | Attributes::LARGE | old, read: read::<R>, hits, scanned: 0 }
+    pub(crate) fn new<R: Runtime>(
+        map: RegionMap,
+        old: Attributes,
+        crew: &'a Crew,
+        hits: &'a mut Vec<Addr>,
+    ) -> Self {
+        Self {
+            map,
+            wanted: Attributes::YOUNG | Attributes::LARGE | old,
+            read: read::<R>,
+            crew,
+            hits,
+            scanned: 0,
+        }
     }
 
     /// How many words were reported.
@@ -65,19 +82,30 @@ impl<'a> AmbiguousRoots<'a> {
     /// Reports one word.
     #[inline]
     pub fn word(&mut self, mut word: usize) {
+        self.scanned += 1;
         // SAFETY: the span is that of a local word.
-        unsafe { (self.read)(self, Span::new(Addr::new(&raw mut word), Bytes::WORD)) }
+        unsafe {
+            (self.read)(self.map, self.wanted, Span::new(Addr::new(&raw mut word), Bytes::WORD), self.hits)
+        }
     }
 
     /// Reports every aligned word from `start` up to `end`.
     ///
     /// # Safety
-    /// That memory must be readable. It need not be initialised.
+    /// That memory must be readable, by any thread. It need not be initialised.
     pub unsafe fn range(&mut self, start: *const u8, end: *const u8) {
         let (start, end) = (Addr::new(start.cast_mut()).round_up(Bytes::WORD), Addr::new(end.cast_mut()));
-        if start < end {
-            // SAFETY: the start is now aligned, and the caller says that the rest is readable.
-            unsafe { (self.read)(self, Span { start, end }) }
+        let Self { map, wanted, read, crew, .. } = *self;
+        let (size, each) = (end.max(start) - start, Bytes::WORD * crew.part_size(PIECE));
+        self.scanned += size.words();
+        let read_piece = |index: usize, hits: &mut Vec<Addr>| {
+            let piece = Span { start: start + each * index, end: start + size.min(each * (index + 1)) };
+            // SAFETY: the piece is aligned, and lies in what the caller says is readable.
+            unsafe { read(map, wanted, piece, hits) }
+        };
+        match size.get().div_ceil(each.get()) {
+            0 | 1 => read_piece(0, self.hits),
+            pieces => crew.gather(pieces, read_piece).into_iter().for_each(|hits| self.hits.extend(hits)),
         }
     }
 
@@ -88,6 +116,7 @@ impl<'a> AmbiguousRoots<'a> {
     pub(crate) unsafe fn resolve(
         mut hits: Vec<Addr>,
         memory: &Memory,
+        crew: &Crew,
         space: &mut Space,
         wanted: Attributes,
     ) -> Vec<Object> {
@@ -95,29 +124,35 @@ impl<'a> AmbiguousRoots<'a> {
         if hits.is_empty() {
             return Vec::new();
         }
-        hits.sort_unstable();
+        // The stable sort, because it merges the long runs in which frames refer to objects.
+        hits.sort();
         hits.dedup();
 
-        let mut objects = Vec::with_capacity(hits.len());
-        for hits in hits.chunk_by(|&one, &other| map.region_of(one) == map.region_of(other)) {
-            let region = map.region_of(hits[0]);
-            if map.get(region).has(Attributes::OLD) {
-                // The headers are far apart, and this lets their cache misses overlap.
-                hits.iter().for_each(|&hit| prefetch(hit));
-                let runs = memory.runs(memory.valid(), map.span(region)).map(|run| (run, run));
-                // SAFETY: with no buffer open, a run of valid bits is whole objects and fillers.
-                unsafe { find_objects(runs, hits, &mut objects) };
-            }
-        }
         let old_large = wanted.has(Attributes::LARGE).then_some(&space.old_large.runs);
         let large = space.young_large.runs.iter().chain(old_large.into_iter().flatten());
         // A large run is padded after its one object, so only its first word is parsed.
         let mut others: Vec<_> = large.map(|&run| (run, Span::new(run.start, Bytes::WORD))).collect();
         others.extend(space.young_stretches().into_iter().map(|stretch| (stretch, stretch)));
         others.sort_unstable_by_key(|(stretch, _)| (stretch.start, stretch.end));
-        // SAFETY: with no buffer open and nothing forwarded, each of these can be parsed from its start.
-        unsafe { find_objects(others.into_iter(), &hits, &mut objects) };
-        objects
+
+        let resolve_group = |group: &[Addr], objects: &mut Vec<Object>| {
+            for hits in group.chunk_by(|&one, &other| map.region_of(one) == map.region_of(other)) {
+                let region = map.region_of(hits[0]);
+                if map.get(region).has(Attributes::OLD) {
+                    // The headers are far apart, and this lets their cache misses overlap.
+                    hits.iter().for_each(|&hit| prefetch(hit));
+                    let runs = memory.runs(memory.valid(), map.span(region)).map(|run| (run, run));
+                    // SAFETY: with no buffer open, a run of valid bits is whole objects and fillers.
+                    unsafe { find_objects(runs, hits, objects) };
+                }
+            }
+            let nearby = &others[others.partition_point(|(stretch, _)| stretch.end <= group[0])..];
+            // SAFETY: with no buffer open and nothing forwarded, each of these can be parsed from its start.
+            unsafe { find_objects(nearby.iter().copied(), group, objects) };
+        };
+        let groups: Vec<&[Addr]> =
+            hits.chunks(crew.part_size(GROUP).max(hits.len() / (4 * crew.size()))).collect();
+        crew.gather(groups.len(), |index, objects| resolve_group(groups[index], objects)).concat()
     }
 }
 
@@ -134,6 +169,9 @@ unsafe fn find_objects(
     let mut hits = hits.iter().copied().peekable();
     for (stretch, starts) in stretches {
         while hits.next_if(|&hit| hit < stretch.start).is_some() {}
+        if hits.peek().is_none() {
+            return;
+        }
         // SAFETY: the caller's promise.
         let mut parsed = unsafe { objects_in(starts) };
         while hits.peek().is_some_and(|&hit| hit < stretch.end)

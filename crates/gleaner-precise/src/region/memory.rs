@@ -312,6 +312,22 @@ impl Memory {
         self.arena.populate(self.offsets(span));
     }
 
+    /// Zeroes `span`. If it `is_sparse`, its whole pages are left untouched where the system allows.
+    ///
+    /// # Safety
+    /// It must be committed, and the caller's alone.
+    pub(crate) unsafe fn zero(&self, span: Span, is_sparse: bool) {
+        let pages = super::pages_within(span);
+        // SAFETY: these are all parts of `span`.
+        unsafe {
+            let rest = match is_sparse && self.arena.zero_lazily(pages) {
+                true => [Span { end: pages.start, ..span }, Span { start: pages.end, ..span }],
+                false => [span, Span::new(span.end, Bytes::ZERO)],
+            };
+            rest.iter().for_each(|part| part.start.as_ptr::<u8>().write_bytes(0, part.size().get()));
+        }
+    }
+
     /// Gives back the memory of some pages of a region in use, and says whether the system took it.
     ///
     /// # Safety

@@ -12,7 +12,8 @@ use crate::trace::{Shape, Tracer};
 use crate::{Field, Full, Mutator, Pack, Trace};
 
 const FIRST_CAPACITY: usize = 4;
-const LONGEST_LEAF: usize = 8 << 10;
+/// A full leaf is a large object in any heap, so no pause copies it.
+const LONGEST_LEAF: usize = 32 << 10;
 
 /// A growable array of [packed](trait@Pack) values, whose storage is in the heap.
 ///

@@ -218,10 +218,12 @@ impl Slab {
         // SAFETY: the caller's promise leaves the log and the entries' words and flags to this thread.
         unsafe {
             if !tracer.is_young_only() {
-                return self
-                    .busy_chunks()
-                    .flat_map(|chunk| &chunk.entries)
-                    .for_each(|it| _ = it.trace(tracer));
+                let chunks = Vec::from_iter(self.busy_chunks());
+                // A chunk goes with the range that has its first entry, so no two workers meet.
+                return tracer.in_parts(chunks.len() * CHUNK_ENTRIES, |some, tracer| {
+                    let whole = some.start.div_ceil(CHUNK_ENTRIES)..some.end.div_ceil(CHUNK_ENTRIES);
+                    chunks[whole].iter().flat_map(|chunk| &chunk.entries).for_each(|it| _ = it.trace(tracer));
+                });
             }
             (*self.log.get()).retain(|entry| {
                 let is_young = entry.as_ref().trace(tracer);

@@ -3,6 +3,7 @@
 //! The list is generational. A root is *dirty* from when it is made, or lent out in a way that could change
 //! it, until a young pause finds nothing young in it. Young pauses visit only the dirty ones.
 
+use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
@@ -76,8 +77,12 @@ impl Registry {
     /// # Safety
     /// The node is new, and stays valid until it is removed.
     pub(super) unsafe fn insert(&self, node: NonNull<Header>) {
+        let mut lists = self.0.lock();
         // SAFETY: the caller's promise is the same.
-        unsafe { self.0.lock().push(node, true) }
+        unsafe { lists.push(node, true) };
+        // So that no pause has to grow the list of clean roots.
+        let [clean, dirty] = &mut lists.0;
+        clean.reserve(dirty.len());
     }
 
     /// # Safety
@@ -109,7 +114,9 @@ impl Registry {
     pub(crate) unsafe fn trace(&self, tracer: &mut Tracer<'_, '_>) {
         let mut lists = self.0.lock();
         // SAFETY: a listed node is valid, and borrowing its value takes a running mutator.
-        let update = |node: NonNull<Header>, tracer: &mut _| unsafe { (node.as_ref().update)(node, tracer) };
+        let update = |node: NonNull<Header>, tracer: &mut Tracer<'_, '_>| unsafe {
+            (node.as_ref().update)(node, tracer)
+        };
         if tracer.is_young_only() {
             // Backwards, since a removal moves the last node into the gap.
             for index in (0..lists.0[1].len()).rev() {
@@ -124,7 +131,13 @@ impl Registry {
                 }
             }
         } else {
-            lists.0.iter().flatten().for_each(|&node| update(node, tracer));
+            for list in &lists.0 {
+                let walk = |some: Range<usize>, tracer: &mut Tracer<'_, '_>| {
+                    list[some].iter().for_each(|&node| update(node, tracer))
+                };
+                // SAFETY: each root owns its value, which `Trace` lets any thread walk.
+                unsafe { tracer.in_parts(list.len(), walk) };
+            }
         }
         // Once the lock is released, a thread outside the pause may free any of these slots.
         tracer.flush();

@@ -3,12 +3,13 @@
 use std::collections::{LinkedList, VecDeque};
 use std::marker::PhantomData;
 use std::mem::offset_of;
+use std::ops::Range;
 
 use super::{Meter, Shape, Trace, Tracer, Walk, misuse};
 
 /// A type that keeps items of type `T` off the heap, as `|this| shared items, unique items, bytes`.
 macro_rules! container {
-    ([$($params:tt)*] $ty:ty => $at:ty, |$this:ident| $shared:expr, $unique:expr, $bytes:expr $(, leaves: $keys:expr)?) => {
+    ([$($params:tt)*] $ty:ty => $at:ty, |$this:ident| $shared:expr, $bytes:expr, update: $update:expr $(, leaves: $keys:expr)?) => {
         // SAFETY: only `T` carries the brand, and both iterators yield each item once, in place,
         // without calling the user's code.
         unsafe impl<'m, T: $crate::Trace<'m>, $($params)*> $crate::Trace<'m> for $ty {
@@ -27,7 +28,7 @@ macro_rules! container {
             #[inline]
             fn update($this: &mut Self, tracer: &mut $crate::Tracer<'_, '_>) {
                 if T::BRANDED {
-                    tracer.for_each::<T, _>($unique, |item, tracer| tracer.visit_mut(item));
+                    ($update)($this, tracer);
                 }
             }
 
@@ -39,12 +40,30 @@ macro_rules! container {
             }
         }
     };
+    ([$($params:tt)*] $ty:ty => $at:ty, |$this:ident| $shared:expr, $unique:expr, $bytes:expr $(, leaves: $keys:expr)?) => {
+        container!([$($params)*] $ty => $at, |$this| $shared, $bytes, update: |$this: &mut Self, tracer: &mut $crate::Tracer<'_, '_>| {
+            tracer.for_each::<T, _>($unique, |item, tracer| tracer.visit_mut(item))
+        } $(, leaves: $keys)?);
+    };
 }
 pub(super) use container;
 
+/// Workers share a long slice in a root, such as an interpreter's stack.
+#[inline(always)]
+fn update_slice<'m, T: Trace<'m>>(items: &mut [T], tracer: &mut Tracer<'_, '_>) {
+    let (first, count) = (items.as_mut_ptr(), items.len());
+    let walk = |some: Range<usize>, tracer: &mut Tracer<'_, '_>| {
+        // SAFETY: the ranges lie in the slice, which is borrowed uniquely, and do not overlap.
+        let items = unsafe { std::slice::from_raw_parts_mut(first.add(some.start), some.len()) };
+        tracer.for_each::<T, _>(items.iter_mut(), |item, tracer| tracer.visit_mut(item));
+    };
+    // SAFETY: by rules 3 and 5 of `Trace`, items share no part, and any thread may walk one.
+    unsafe { tracer.in_parts(count, walk) }
+}
+
 container!([] Box<T> => Box<T::At<'a>>, |it| std::iter::once(&**it), std::iter::once(&mut **it), size_of::<T>());
-container!([] Box<[T]> => Box<[T::At<'a>]>, |it| it.iter(), it.iter_mut(), size_of::<T>() * it.len());
-container!([] Vec<T> => Vec<T::At<'a>>, |it| it.iter(), it.iter_mut(), size_of::<T>() * it.capacity());
+container!([] Box<[T]> => Box<[T::At<'a>]>, |it| it.iter(), size_of::<T>() * it.len(), update: update_slice::<T>);
+container!([] Vec<T> => Vec<T::At<'a>>, |it| it.iter(), size_of::<T>() * it.capacity(), update: update_slice::<T>);
 container!([] VecDeque<T> => VecDeque<T::At<'a>>, |it| it.iter(), it.iter_mut(), size_of::<T>() * it.capacity());
 container!([] LinkedList<T> => LinkedList<T::At<'a>>,
     |it| it.iter(), it.iter_mut(), size_of::<(T, [usize; 2])>() * it.len());

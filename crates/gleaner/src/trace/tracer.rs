@@ -1,6 +1,7 @@
 //! Taking the addresses of a value's slots.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use gleaner_core::trace::Filter;
 use gleaner_precise::{Runtime, Slots};
@@ -10,6 +11,18 @@ use crate::runtime::SafeRuntime;
 
 /// A part of a value that was nested too deeply to walk at once, and the function that walks it.
 type Deferred = (*mut (), unsafe fn(*mut (), &mut Tracer<'_, '_>));
+
+/// A walk over some of many items.
+struct SharedWalk<'a>(&'a dyn Fn(Range<usize>, &mut Tracer<'_, '_>));
+
+impl SharedWalk<'_> {
+    fn call(&self, some: Range<usize>, tracer: &mut Tracer<'_, '_>) {
+        self.0(some, tracer);
+    }
+}
+
+// SAFETY: only `Tracer::in_parts` makes one, whose caller vouches for calls on several threads.
+unsafe impl Sync for SharedWalk<'_> {}
 
 /// What [`Trace::trace`] and [`Trace::update`] show the parts of a value to. Only the collector makes one.
 pub struct Tracer<'a, 'b> {
@@ -134,6 +147,32 @@ impl<'a, 'b> Tracer<'a, 'b> {
         }
         self.reported += local.reported;
         self.skipped += std::mem::take(&mut local.skipped);
+    }
+
+    /// Calls `walk` with ranges that cover `0..count`. If they are of roots, the collector's workers may share them.
+    ///
+    /// # Safety
+    /// `walk` must be sound to call with different ranges on several threads at once, though it need not be `Sync`.
+    /// It must not flush.
+    #[inline(always)]
+    pub(crate) unsafe fn in_parts(&mut self, count: usize, walk: impl Fn(Range<usize>, &mut Tracer<'_, '_>)) {
+        if self.slots.would_share(count) {
+            self.share(count, &SharedWalk(&walk))
+        } else {
+            walk(0..count, self)
+        }
+    }
+
+    #[inline(never)]
+    fn share(&mut self, count: usize, walk: &SharedWalk<'_>) {
+        let reported = AtomicUsize::new(0);
+        self.slots.in_parts(count, |some, slots| {
+            let mut tracer = Tracer::new(slots);
+            walk.call(some, &mut tracer);
+            // Relaxed: the workers have finished when it is read.
+            reported.fetch_add(tracer.reported, Relaxed);
+        });
+        self.reported += reported.into_inner();
     }
 
     /// Whether roots that hold nothing young may be left out. If so, only young references are reported.

@@ -127,6 +127,13 @@ pub fn trim_malloc() {
     unsafe { libc::malloc_trim(0) };
 }
 
+/// Has the C library merge the small blocks that this thread has freed. It puts that off until the next request
+/// for a large block, which may come after millions, and in a pause.
+pub fn merge_free_blocks() {
+    // SAFETY: the block is freed at once, and null may be freed too.
+    unsafe { libc::free(std::hint::black_box(libc::malloc(4096))) }
+}
+
 /// The memory that the C library has mapped for `malloc` and is not using, or less if that is over 4 GiB.
 /// It takes time in proportion to the number of free blocks.
 pub fn free_in_malloc() -> Bytes {

@@ -55,7 +55,10 @@ pub(super) mod memory {
     /// Their allocators give free memory back by themselves.
     pub fn trim_malloc() {}
 
-    /// So none is known to be kept.
+    /// And merge free blocks as they come.
+    pub fn merge_free_blocks() {}
+
+    /// None is known to be kept.
     pub fn free_in_malloc() -> Bytes {
         Bytes::ZERO
     }
@@ -64,6 +67,11 @@ pub(super) mod memory {
     pub fn used_in_malloc() -> Option<u32> {
         None
     }
+}
+
+/// Neither system is asked which pages have been touched.
+pub fn touched_parts(_: crate::memory::Span) -> Option<Vec<crate::memory::Span>> {
+    None
 }
 
 /// Neither system kills for a limit without refusing memory first, so none is followed.
