@@ -72,7 +72,7 @@ void gleaner_report32(gleaner_slots *slots, void *first, size_t count);
 void gleaner_flush(gleaner_slots *slots);
 
 /* Reports each aligned word from `start` up to `end` as a possible pointer at or into an object, which
- * then stays alive and in place. */
+ * then stays alive and in place. The collector's threads may read the words during the call. */
 void gleaner_report_ambiguous(gleaner_words *words, const void *start, const void *end);
 
 /* ---- Heaps ---- */

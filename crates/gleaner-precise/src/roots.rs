@@ -24,6 +24,8 @@ use crate::{AmbiguousRoots, Object, Runtime, Slots};
 const BATCH: usize = 1024;
 /// The items of a large set of roots that one worker takes at a time.
 const PART: usize = 8 << 10;
+/// The leader acts on what workers have brought back after this many parts for each, so that it stays small.
+const PARTS_PER_ROUND: usize = 16;
 
 pub(crate) struct Roots<'a, R: Runtime> {
     heap: &'a Shared<R>,
@@ -75,36 +77,45 @@ impl<'a, R: Runtime> Roots<'a, R> {
             (if is_young_only { filter.young_only() } else { filter }, RefCell::new((tracer, false)));
         let share = |parts, find: FindPart<'_>| {
             let keep = |kept: &mut Vec<LooseSlot>, root| kept.extend(is_wanted(root).then_some(root));
-            let (found, count) = self.find_in_parts(parts, find, filter, keep);
-            let state = &mut *state.borrow_mut();
-            for batch in found.iter().flat_map(|roots| roots.chunks(BATCH)) {
-                batch.iter().for_each(|&root| add(state, root));
-                finish(state);
-            }
-            count
+            let act = |kept: &mut Vec<LooseSlot>| {
+                let state = &mut *state.borrow_mut();
+                for batch in kept.chunks(BATCH) {
+                    batch.iter().for_each(|&root| add(state, root));
+                    finish(state);
+                }
+                kept.clear();
+            };
+            self.find_in_parts(parts, find, filter, keep, act).1
         };
         let costs = self.walk(filter, Some(&share), &state, add, finish);
         self.scanned.set(self.scanned.get() + costs.total().slots);
         costs
     }
 
-    /// Has the workers find the slots of `parts` and `add` them to a `T` each. Returns those, and the number of slots.
+    /// Has the workers find the slots of `parts` and `add` them to a `T` each, which the leader gives to `act` after
+    /// each round. Returns those, and the number of slots.
     fn find_in_parts<T: Default + Send>(
         &self,
         parts: usize,
         find: FindPart<'_>,
         filter: Filter,
         add: impl Fn(&mut T, LooseSlot) + Sync,
+        act: impl Fn(&mut T),
     ) -> (Vec<T>, usize) {
-        let results = self.heap.crew.gather(parts, |part, (own, count): &mut (T, usize)| {
-            let storage = &mut BatchStorage::with_filter(filter);
-            let process = |batch: Batch<'_>| {
-                *count += batch.full.len() + batch.compressed.len();
-                for_each_loose_slot(batch, |root| add(own, root));
-            };
-            buffer_slots(storage, |slots| find(part, slots), process);
-            *count += storage.take_skipped();
-        });
+        let (crew, mut results) = (&self.heap.crew, Vec::<(T, usize)>::new());
+        let round = PARTS_PER_ROUND * crew.size();
+        for first in (0..parts).step_by(round) {
+            results = crew.gather(round.min(parts - first), results, |part, (own, count)| {
+                let storage = &mut BatchStorage::with_filter(filter);
+                let process = |batch: Batch<'_>| {
+                    *count += batch.full.len() + batch.compressed.len();
+                    for_each_loose_slot(batch, |root| add(own, root));
+                };
+                buffer_slots(storage, |slots| find(first + part, slots), process);
+                *count += storage.take_skipped();
+            });
+            results.iter_mut().for_each(|(own, _)| act(own));
+        }
         let count = results.iter().map(|(_, count)| count).sum();
         (results.into_iter().map(|(own, _)| own).collect(), count)
     }
@@ -196,12 +207,13 @@ impl<'a, R: Runtime> Roots<'a, R> {
         let share = |parts, find: FindPart<'_>| {
             let add =
                 |(set, rest): &mut (GreySet, Vec<Object>), root| rest.extend(sift(set, root).map(Object::at));
-            let (found, count) = self.find_in_parts(parts, find, Filter::default(), add);
+            let act = |(_, rest): &mut (GreySet, Vec<Object>)| {
+                grey_objects(state.borrow_mut().0, rest);
+                rest.clear();
+            };
+            let (found, count) = self.find_in_parts(parts, find, Filter::default(), add, act);
             let (tracer, _) = &mut *state.borrow_mut();
-            for (set, mut rest) in found {
-                grey_objects(*tracer, &mut rest);
-                job.grey_all(set, |task| tracer.leader().1.push(task));
-            }
+            found.into_iter().for_each(|(set, _)| job.grey_all(set, |task| tracer.leader().1.push(task)));
             count
         };
         *times += self.walk(

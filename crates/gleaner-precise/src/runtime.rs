@@ -177,7 +177,7 @@ mod sealed {
 
     /// Every `unsafe` method here needs `slot` to be valid and aligned, and accessed only atomically
     /// by other threads meanwhile.
-    pub trait Word: Copy + Eq + Default + Send + Sync + 'static {
+    pub trait Word: Copy + Eq + Default + Into<u64> + Send + Sync + 'static {
         const SIZE: Bytes = Bytes::new(size_of::<Self>());
 
         /// How far from `base` the word points. At least the heap's size if it is no reference, except

@@ -107,21 +107,11 @@ impl Chunk {
         Self { array, node: 1 }
     }
 
-    /// An array is asked about its untouched pages if it is this large: scanning it would take milliseconds.
-    pub(crate) const SPARSE: Bytes = Bytes::mib(32);
-
     pub(crate) fn elements(self, length: usize) -> Range<usize> {
         let level = self.node.ilog2();
         let boundary = |part: usize| ((length as u128 * part as u128) >> level) as usize;
         let part = self.node - (1 << level);
         boundary(part)..boundary(part + 1)
-    }
-
-    /// Its two halves, unless it is a small part already.
-    pub(crate) fn halves(self, length: usize, element: Bytes) -> Option<[Self; 2]> {
-        let count = self.elements(length).len();
-        let is_small = count < 2 || element * count <= Self::SIZE || self.node.ilog2() + 1 == NODE_BITS;
-        (!is_small).then(|| [0, 1].map(|half| Self { node: 2 * self.node + half, ..self }))
     }
 
     /// Gives halves to `set_aside` until a small part is left, and returns that part's elements.
@@ -131,11 +121,14 @@ impl Chunk {
         element: Bytes,
         mut set_aside: impl FnMut(Self),
     ) -> Range<usize> {
-        while let Some([first, second]) = self.halves(length, element) {
-            set_aside(second);
-            self = first;
+        loop {
+            let (level, elements) = (self.node.ilog2(), self.elements(length));
+            if elements.len() < 2 || element * elements.len() <= Self::SIZE || level + 1 == NODE_BITS {
+                return elements;
+            }
+            self.node *= 2;
+            set_aside(Self { node: self.node + 1, ..self });
         }
-        self.elements(length)
     }
 }
 

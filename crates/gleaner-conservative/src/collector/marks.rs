@@ -34,7 +34,15 @@ impl Collector {
             // SAFETY: it is not a range.
             return unsafe { deferred::push(Root::Marked(address)) };
         }
-        match (marked, self.is_helper()) {
+        let is_helper = self.is_helper();
+        let is_marked_elsewhere =
+            if is_helper { !space.unreached.get(object.bit) } else { space.helped.get(object.bit) };
+        if !marked && is_marked_elsewhere {
+            // That mark cannot be taken back, and would keep anyone from scanning the object if it is pushed again.
+            // SAFETY: the object stays marked, so it is readable until the collection ends.
+            unsafe { deferred::push(Root::Range(object.span())) };
+        }
+        match (marked, is_helper) {
             (true, false) => space.unreached.clear_range::<true>(object.bits()),
             (false, false) => space.unreached.set_range::<true>(object.bits()),
             (true, true) => space.helped.set_range::<true>(object.bits()),

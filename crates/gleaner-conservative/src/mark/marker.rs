@@ -212,9 +212,21 @@ impl Marker {
         met
     }
 
-    /// Each word of `helped` that is in use, with that of `unreached`.
-    fn both_sides(&self) -> impl Iterator<Item = (&AtomicU64, &AtomicU64)> {
-        self.helped[..self.cells.space.used() * BITS_PER_BLOCK / 64].iter().zip(self.unreached)
+    /// Each word of `helped` that `mark` can come to, with that of `unreached`. The others may have gone back to the
+    /// system.
+    fn for_both_sides(&self, visit: impl Fn(&AtomicU64, &AtomicU64)) {
+        let space = &self.cells.space;
+        // A word that points into a free block comes to the first bit.
+        visit(&self.helped[0], &self.unreached[0]);
+        for id in space.slabs() {
+            let last_offset = space.slab(id).blocks() * BLOCK.get() - 1;
+            let last = (last_offset * self.blocks[id.index()].reciprocal.load(Relaxed) as usize) >> 32;
+            let words = id.first_bit() / 64..=(id.first_bit() + last) / 64;
+            self.helped[words.clone()]
+                .iter()
+                .zip(&self.unreached[words])
+                .for_each(|(one, other)| visit(one, other));
+        }
     }
 
     /// Does about `steps` tasks, and returns the sum of what `scan` says of them.
@@ -264,17 +276,17 @@ impl Job for Marker {
 
     /// Gives the helpers a copy of all that is marked or free, so that they need not read `unreached`.
     fn start_sharing(&self) {
-        for (helped, unreached) in self.both_sides() {
+        self.for_both_sides(|helped, unreached| {
             helped.store(helped.load(Relaxed) | !unreached.load(Relaxed), Relaxed);
-        }
+        });
     }
 
     /// Moves the marks in `helped` into `unreached`.
     fn end_sharing(&self) {
-        for (helped, unreached) in self.both_sides() {
+        self.for_both_sides(|helped, unreached| {
             unreached.store(unreached.load(Relaxed) & !helped.load(Relaxed), Relaxed);
             helped.store(0, Relaxed);
-        }
+        });
     }
 
     fn trace_tasks<const SHARED: bool>(

@@ -307,11 +307,14 @@ impl Arena {
     /// Makes whole pages zeros without touching them, and says whether that worked.
     ///
     /// # Safety
-    /// They must be committed, and nothing may rely on what they hold.
+    /// They must be committed and not empty, and nothing may rely on what they hold.
     pub unsafe fn zero_lazily(&self, pages: Span) -> bool {
-        let _errno = os::SavedErrno::new();
-        // SAFETY: the caller gives up the contents.
-        unsafe { os::discard(pages) }.is_ok()
+        let (_errno, probe) = (os::SavedErrno::new(), pages.start.as_ptr::<u8>());
+        // SAFETY: the caller gives up the contents. The probe finds out an emulator that only pretends.
+        unsafe {
+            probe.write_volatile(1);
+            os::discard(pages).is_ok() && probe.read_volatile() == 0
+        }
     }
 
     /// Gives all the tables back, for a heap that is gone but for a few objects.

@@ -119,11 +119,14 @@ pub struct Ceiling {
     pub cause: Option<Shortage>,
     /// What the process could take at once, outside the heap and beyond what is pledged.
     pub spare: Bytes,
+    /// Whether a limit counts memory only once it is touched. A heap must then touch all that it hands out, or it
+    /// would take that for room.
+    pub counts_resident: bool,
 }
 
 impl Default for Ceiling {
     fn default() -> Self {
-        Self { hard: UNLIMITED, soft: UNLIMITED, cause: None, spare: UNLIMITED }
+        Self { hard: UNLIMITED, soft: UNLIMITED, cause: None, spare: UNLIMITED, counts_resident: false }
     }
 }
 
@@ -141,6 +144,7 @@ impl Ceiling {
     fn lower_to(&mut self, limit: Limit, heap: Footprint, reusable: impl Fn() -> Bytes) -> Bytes {
         let Limit { kind, size, used } = limit;
         let held = heap.counted_by(kind);
+        self.counts_resident |= kind.counts_resident();
         // For worklists, which grow with the heap, and for what the program takes before the next look.
         let (for_worklists, for_others) =
             ((held / 24).min(size / 16), (Bytes::mib(6) + size / 128).min(size / 16));
@@ -250,7 +254,7 @@ impl Pressure {
     pub fn refused_at(&mut self, size: Bytes) {
         let cause = self.ceiling.cause.or(Some(Shortage::Refused));
         let (hard, soft) = (self.ceiling.hard.min(size), self.ceiling.soft.min(size));
-        self.ceiling = Ceiling { hard, soft, cause, spare: Bytes::ZERO };
+        self.ceiling = Ceiling { hard, soft, cause, spare: Bytes::ZERO, ..self.ceiling };
     }
 }
 

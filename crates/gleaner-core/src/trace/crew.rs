@@ -189,13 +189,19 @@ impl Crew {
         self.run(&share, || share(0));
     }
 
-    /// The same, where each worker that takes part adds to a `T` of its own. They are returned in any order.
-    pub fn gather<T: Default + Send>(&self, count: usize, work: impl Fn(usize, &mut T) + Sync) -> Vec<T> {
-        let (next, results) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
+    /// The same, where each worker that takes part adds to a `T` of its own: one of `earlier`, or else a new one.
+    /// All are returned, in any order.
+    pub fn gather<T: Default + Send>(
+        &self,
+        count: usize,
+        earlier: Vec<T>,
+        work: impl Fn(usize, &mut T) + Sync,
+    ) -> Vec<T> {
+        let (next, results) = (AtomicUsize::new(0), Mutex::new(earlier));
         // Relaxed: as in `for_each`.
         let deal = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&item| item < count);
         self.for_each(count.min(self.size), |_| {
-            let mut own = T::default();
+            let mut own = results.lock().pop().unwrap_or_default();
             std::iter::from_fn(deal).for_each(|item| work(item, &mut own));
             results.lock().push(own);
         });

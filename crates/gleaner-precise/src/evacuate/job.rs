@@ -11,8 +11,8 @@ use gleaner_core::os::prefetch;
 use gleaner_core::sync::{Arc, AtomicUsize, Mutex, Ordering::Relaxed};
 use gleaner_core::trace::{BatchStorage, Job, Worklist};
 
+use super::blank::is_blank;
 use super::copy::Copier;
-use super::sparse::queue_touched;
 use crate::alloc::Space;
 #[cfg(feature = "layout-stats")]
 use crate::layouts::LayoutTally;
@@ -229,11 +229,7 @@ impl<R: Runtime> Evacuator<R> {
             for_each_slot_in::<R>(body, strong, |slot| self.scan_slot(slot, &mut worker.copier, tasks));
             self.scan_weak(object, &mut worker.copier, tasks);
         } else {
-            let queue = |chunk| tasks.push(Task::chunk(chunk, worker.copier.map));
-            // SAFETY: `info` came from the object's header, and this is a pause.
-            if !unsafe { queue_touched(object, info, queue) } {
-                self.scan_chunk(Chunk::whole(object), worker, tasks);
-            }
+            self.scan_chunk(Chunk::whole(object), worker, tasks);
         }
     }
 
@@ -250,6 +246,9 @@ impl<R: Runtime> Evacuator<R> {
         // to one worker.
         unsafe {
             let info = array.type_info();
+            if is_blank::<R>(chunk, info, copier.map) {
+                return;
+            }
             let set_aside = |half| tasks.push(Task::chunk(half, copier.map));
             let elements = chunk.split(array.element_count(info), info.element_size(), set_aside);
             for_each_edge::<R>(array, info, Visit { elements, in_pause: true }, batch, |edge| {

@@ -5,10 +5,10 @@
 //! room for is forwarded to itself, and its region stays, as an old one with holes. So an evacuation
 //! needs no reserve and cannot fail.
 
+mod blank;
 mod collection_set;
 mod copy;
 mod job;
-mod sparse;
 
 pub(crate) use collection_set::CollectionSet;
 pub(crate) use job::{Evacuator, Findings, Settings};

@@ -11,10 +11,11 @@ use crate::alloc::{Budget, Buffer, Reservation, Space};
 use crate::object::{Header, fill};
 use crate::policy::Lag;
 use crate::segments::Segments;
-use crate::task::Chunk;
 use crate::thread::{Debt, Local};
 use crate::{Full, Object, OutOfMemory, Runtime, TypeInfo};
 
+/// An array of references that is this large would take milliseconds to read from memory.
+const LAZILY_ZEROED: Bytes = Bytes::mib(32);
 /// Zeroing this much takes about a millisecond, for which no pause should wait.
 const HUGE: Bytes = Bytes::mib(4);
 
@@ -85,10 +86,13 @@ impl<R: Runtime> Mutator<R> {
         let run = self.with_local(|local| self.take(&mut Account::of(local).0, size, take));
         let run = run.ok_or_else(|| self.full(Some(size)))?;
         self.with_local(|local| local.zeroing = Some(run));
-        let (memory, is_sparse) =
-            (self.shared().memory.clone(), size >= Chunk::SPARSE && info.element_references() != 0);
+        let memory = self.shared().memory.clone();
+        // Untouched pages all show the kernel's one page of zeros, so the first pause reads them from the cache.
+        let is_lazy = size >= LAZILY_ZEROED
+            && info.element_references() != 0
+            && !self.shared().space.lock().pool.ceiling().counts_resident;
         // SAFETY: the run is ours alone, and is in none of the lists that pauses go by.
-        self.blocking(|| unsafe { memory.zero(Span::new(run.start, size), is_sparse) });
+        self.blocking(|| unsafe { memory.zero(Span::new(run.start, size), is_lazy) });
         self.with_local(|local| {
             local.zeroing = None;
             self.with_space(&mut local.debt, |space| space.adopt_large(run, size));

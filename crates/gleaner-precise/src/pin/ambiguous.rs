@@ -105,7 +105,10 @@ impl<'a> AmbiguousRoots<'a> {
         };
         match size.get().div_ceil(each.get()) {
             0 | 1 => read_piece(0, self.hits),
-            pieces => crew.gather(pieces, read_piece).into_iter().for_each(|hits| self.hits.extend(hits)),
+            pieces => crew
+                .gather(pieces, Vec::new(), read_piece)
+                .into_iter()
+                .for_each(|hits| self.hits.extend(hits)),
         }
     }
 
@@ -152,7 +155,7 @@ impl<'a> AmbiguousRoots<'a> {
         };
         let groups: Vec<&[Addr]> =
             hits.chunks(crew.part_size(GROUP).max(hits.len() / (4 * crew.size()))).collect();
-        crew.gather(groups.len(), |index, objects| resolve_group(groups[index], objects)).concat()
+        crew.gather(groups.len(), Vec::new(), |index, objects| resolve_group(groups[index], objects)).concat()
     }
 }
 

@@ -312,15 +312,15 @@ impl Memory {
         self.arena.populate(self.offsets(span));
     }
 
-    /// Zeroes `span`. If it `is_sparse`, its whole pages are left untouched where the system allows.
+    /// Zeroes `span`. If it `is_lazy`, its whole pages are left untouched where the system allows.
     ///
     /// # Safety
     /// It must be committed, and the caller's alone.
-    pub(crate) unsafe fn zero(&self, span: Span, is_sparse: bool) {
+    pub(crate) unsafe fn zero(&self, span: Span, is_lazy: bool) {
         let pages = super::pages_within(span);
         // SAFETY: these are all parts of `span`.
         unsafe {
-            let rest = match is_sparse && self.arena.zero_lazily(pages) {
+            let rest = match is_lazy && self.arena.zero_lazily(pages) {
                 true => [Span { end: pages.start, ..span }, Span { start: pages.end, ..span }],
                 false => [span, Span::new(span.end, Bytes::ZERO)],
             };

@@ -7,6 +7,7 @@ mod evacuation;
 mod events;
 mod foreign;
 mod fragmentation;
+mod huge;
 mod limits;
 #[path = "../../../gleaner-torture/src/low_level/mod.rs"]
 mod low_level;

@@ -115,8 +115,12 @@ unsafe impl<S: Width> Runtime for Test<S> {
     }
 
     fn trace_thread_roots(&self, roots: &mut Vec<S>, slots: &mut Slots<'_>) {
-        // SAFETY: the vector does not change until this returns.
-        roots.iter_mut().for_each(|root| unsafe { S::report(root, slots) });
+        let first = roots.as_mut_ptr().expose_provenance();
+        slots.in_parts(roots.len(), |part, slots| {
+            let root = |index| std::ptr::with_exposed_provenance_mut::<S>(first).wrapping_add(index);
+            // SAFETY: the indices are the vector's, which does not change during a pause.
+            part.for_each(|index| unsafe { S::report(root(index), slots) });
+        });
     }
 
     fn trace_global_roots(&self, slots: &mut Slots<'_>) {
@@ -130,7 +134,11 @@ unsafe impl<S: Width> Runtime for Test<S> {
     }
 
     fn trace_ambiguous_roots(&self, _: &mut Vec<S>, words: &mut AmbiguousRoots<'_>) {
-        self.ambiguous.lock().unwrap().iter().for_each(|&word| words.word(word));
+        let all = self.ambiguous.lock().unwrap();
+        let Some((&first, rest)) = all.split_first() else { return };
+        words.word(first);
+        // SAFETY: the lock keeps the words in place.
+        unsafe { words.range(rest.as_ptr().cast(), rest.as_ptr_range().end.cast()) };
     }
 
     unsafe fn trace_object(object: Object, visit: Visit, slots: &mut Slots<'_>) {

@@ -191,8 +191,8 @@ fn a_long_vec_moves_elements_across_its_leaves() {
     with(checked(), |m| {
         let (vec, mut model) = (GcVec::<u64>::new(), Vec::new());
         let mut random = fastrand::Rng::with_seed(5);
-        for value in 0..40 {
-            let (at, end) = (random.usize(..=model.len()), model.len() + 8192 - model.len() % 8192);
+        for value in 0..16 {
+            let (at, end) = (random.usize(..=model.len()), (model.len() + 1).next_multiple_of(32 << 10));
             (model.len()..end).for_each(|it| (vec.push(m, it as u64).unwrap(), model.push(it as u64)).0);
             vec.insert(m, at, value).unwrap();
             model.insert(at, value);

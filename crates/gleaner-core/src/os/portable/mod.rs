@@ -69,11 +69,6 @@ pub(super) mod memory {
     }
 }
 
-/// Neither system is asked which pages have been touched.
-pub fn touched_parts(_: crate::memory::Span) -> Option<Vec<crate::memory::Span>> {
-    None
-}
-
 /// Neither system kills for a limit without refusing memory first, so none is followed.
 pub fn for_each_limit(_: &mut dyn FnMut(Limit)) -> bool {
     true
