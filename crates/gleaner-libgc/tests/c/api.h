@@ -67,7 +67,7 @@ struct GC_ms_entry *GC_mark_and_push(void *, struct GC_ms_entry *, struct GC_ms_
 
 void GC_add_roots(void *, void *), GC_remove_roots(void *, void *), GC_exclude_static_roots(void *, void *),
     GC_register_displacement(size_t), GC_push_all(void *, void *), GC_push_all_eager(void *, void *),
-    GC_set_mark_bit(const void *),
+    GC_set_mark_bit(const void *), GC_clear_mark_bit(const void *),
     GC_enumerate_reachable_objects_inner(void (*)(void *, size_t, void *), void *);
 
 finalizer_setter GC_register_finalizer, GC_register_finalizer_ignore_self, GC_register_finalizer_no_order,

@@ -80,6 +80,35 @@ TEST(every_form_of_descriptor_is_obeyed) {
     check_layout(with_type, 2, 3);
 }
 
+/* Keeps the first word's target, which may be marked but not scanned. */
+static struct GC_ms_entry *mark_afresh(word *object, struct GC_ms_entry *top, struct GC_ms_entry *limit, word index) {
+    if (object[index]) GC_clear_mark_bit((void *)object[index]);
+    return mark_one(object, top, limit, index);
+}
+
+enum { HOLDERS = 100000 };
+static void ***holders;
+
+static void mark_without_scanning(GC_EventType event) {
+    enum { MARK_START = 1 };
+    if (event == MARK_START) REPEAT(i, HOLDERS) GC_set_mark_bit(*holders[i]);
+}
+
+OURS(a_mark_procedure_may_clear_a_mark_and_push_the_object_again) {
+    setenv("GC_MARKERS", "2", 1);
+    GC_init();
+    GC_allow_register_threads();
+    kind = new_kind(GC_new_proc(mark_afresh) << 2 | PROCEDURE);
+    holders = GC_malloc(HOLDERS * sizeof *holders);
+    Batch *batch = new_batch();
+    REPEAT(i, HOLDERS) {
+        void **middle = *(holders[i] = GC_generic_malloc(16, kind)) = GC_malloc(16);
+        *middle = i % (HOLDERS / BATCH) ? NULL : watch(batch, i / (HOLDERS / BATCH), GC_malloc(16));
+    }
+    GC_set_on_collection_event(mark_without_scanning);
+    CHECK(all_survive(batch));
+}
+
 TEST(fifty_six_mark_procedures) {
     GC_init();
     REPEAT(i, 55) GC_new_proc(mark_one);

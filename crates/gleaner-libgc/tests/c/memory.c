@@ -170,6 +170,17 @@ TEST(a_scratch_buffer_is_reused_without_page_faults) {
     CHECK(page_faults() < before + 50);
 }
 
+OURS(parallel_marking_leaves_the_tables_of_a_huge_buffer_untouched) {
+    setenv("GC_MARKERS", "2", 1);
+    hoard(16 * MIB, 200);
+    void *buffer = GC_malloc_atomic(1024 * MIB);
+    size_t before = resident();
+    REPEAT(i, 3) collect();
+    /* Each bitmap has 8 MiB for it. */
+    CHECK(buffer && resident() < before + 6 * MIB);
+    KEEP(buffer);
+}
+
 TEST(memory_is_kept_if_the_environment_says_so) {
     setenv("GC_UNMAP_THRESHOLD", "0", 1);
     hoard(50 * MIB, 200);

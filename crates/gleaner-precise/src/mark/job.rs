@@ -237,13 +237,21 @@ impl<R: Runtime, const FULL: bool> Marker<R, FULL> {
         let claimed = unsafe {
             if object.type_info().is_logged() {
                 let mut set = GreySet::default();
-                let grey = |edge: Edge| {
-                    let target =
-                        edge.target::<R>(map).filter(|&it| !set.try_add(map, it) && self.traces(it, map));
-                    target.inspect(|&target| tasks.push(Task::plain(target)));
-                };
-                let size = object
-                    .exclusively(|header| claim_owner::<R>(memory, object, header, &mut worker.batch, grey));
+                let size = object.exclusively(|header| {
+                    claim_owner::<R>(
+                        memory,
+                        object,
+                        header,
+                        &mut worker.batch,
+                        #[inline(always)]
+                        |edge: Edge| {
+                            let is_task = |it: &Addr| !set.try_add(map, *it) && self.traces(*it, map);
+                            if let Some(target) = edge.target::<R>(map).filter(is_task) {
+                                tasks.push(Task::plain(target));
+                            }
+                        },
+                    )
+                });
                 self.grey_all(set, |task| tasks.push(task));
                 size.is_some()
             } else if memory.marks().claim_range::<true>(map.bits(Span::new(object.addr(), size))) {

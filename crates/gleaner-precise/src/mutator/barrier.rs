@@ -181,10 +181,19 @@ impl<R: Runtime> Mutator<R> {
                 let mut set = GreySet::default();
                 // SAFETY: the object is held, and its slots are valid while it is traced.
                 let claimed = gleaner_core::fatal::abort_on_panic("marking", || unsafe {
-                    claim_owner::<R>(memory, object, header, &mut BatchStorage::default(), |edge: Edge| {
-                        let target = edge.target::<R>(self.map).filter(|&it| !set.try_add(self.map, it));
-                        target.inspect(|&target| self.grey(local, target));
-                    })
+                    let map = self.map;
+                    claim_owner::<R>(
+                        memory,
+                        object,
+                        header,
+                        &mut BatchStorage::default(),
+                        #[inline(always)]
+                        |edge: Edge| {
+                            if let Some(target) = edge.target::<R>(map).filter(|&it| !set.try_add(map, it)) {
+                                self.grey(local, target);
+                            }
+                        },
+                    )
                 });
                 heap.cycle.add_grey(set);
                 if let Some(size) = claimed {

@@ -26,7 +26,8 @@ pub enum Request {
 }
 
 impl<R: Runtime> Mutator<R> {
-    /// Collects now, and runs the destructors of what that finds dead.
+    /// Collects now, and runs the destructors of what that finds dead. [`Request::Concurrent`] is for a program
+    /// that cannot wait, so it runs only as many as a safepoint does.
     pub fn collect(&mut self, request: Request) {
         let order = match request {
             Request::Young => Order::Ordinary,
@@ -35,7 +36,7 @@ impl<R: Runtime> Mutator<R> {
         };
         self.pause(order, Cause::Request);
         self.poll_if_needed();
-        self.destroy_all();
+        if request == Request::Concurrent { self.run_some_destructors() } else { self.destroy_all() }
     }
 
     /// A full collection that gives up, with nothing changed, if `abandon` returns true. It is asked every

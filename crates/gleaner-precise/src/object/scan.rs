@@ -167,9 +167,15 @@ pub(crate) unsafe fn for_each_edge<R: Runtime>(
         // SAFETY: the object is initialised, and its type asks for this.
         let report = |slots: &mut crate::Slots<'_>| unsafe { R::trace_object(object, part, slots) };
         buffer_slots(storage, report, |batch| {
-            for_each_loose_slot(batch, |slot| {
-                visit(if logged { Edge::Loose(slot) } else { Edge::Fixed(slot.address) })
-            });
+            if logged {
+                for_each_loose_slot(
+                    batch,
+                    #[inline(always)]
+                    |slot| visit(Edge::Loose(slot)),
+                );
+            } else {
+                for_each_loose_slot(batch, |slot| visit(Edge::Fixed(slot.address)));
+            }
         });
     }
 }

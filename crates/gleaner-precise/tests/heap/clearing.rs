@@ -1,8 +1,8 @@
 //! Weak slots, finalizers and destructors are dealt with outside the pause, and a little at a time.
 
-use gleaner_precise::{CyclePoint, Request};
+use gleaner_precise::{CyclePoint, Mutator, Request};
 
-use crate::runtime::{Program, Shape, id_of, options, start};
+use crate::runtime::{Program, Shape, Test, id_of, options, start};
 
 #[test]
 fn the_dead_are_gone_at_once_although_their_slots_are_cleared_later() {
@@ -34,8 +34,7 @@ fn the_dead_are_gone_at_once_although_their_slots_are_cleared_later() {
     }
 }
 
-#[test]
-fn a_safepoint_runs_only_some_of_very_many_destructors() {
+fn runs_only_some_of_very_many_destructors(step: impl Fn(&mut Mutator<Test<u64>>)) {
     const OWNERS: usize = 200_000;
     let (mut m, _) = start::<u64>(options("heap=128m,eden=32m,pause-goal=1ms"), 0);
     let heap = m.heap().clone();
@@ -49,9 +48,19 @@ fn a_safepoint_runs_only_some_of_very_many_destructors() {
     let mut counts = vec![0];
     while destroyed() < OWNERS {
         m.make(Shape::Leaf, 1000, 0);
-        m.safepoint().unwrap();
+        step(&mut m);
         counts.push(destroyed());
     }
     assert!(counts.windows(2).all(|pair| pair[1] - pair[0] < OWNERS / 2));
     assert_eq!(destroyed(), OWNERS);
+}
+
+#[test]
+fn a_safepoint_runs_only_some_of_very_many_destructors() {
+    runs_only_some_of_very_many_destructors(|m| m.safepoint().unwrap());
+}
+
+#[test]
+fn a_request_for_a_concurrent_collection_runs_only_some_too() {
+    runs_only_some_of_very_many_destructors(|m| m.collect(Request::Concurrent));
 }
