@@ -23,7 +23,7 @@ pub trait Host: Sync {
     fn first_stack_bottom(&self) -> &'static AtomicUsize;
 
     /// Hears what listeners do not.
-    fn notice(&self, notice: Notice);
+    fn notice(&self, notice: Notice<'_>);
 
     /// Reports the objects that the host's own tables keep alive, with the world stopped.
     fn for_each_root(&self, visit: &mut dyn FnMut(Addr));
@@ -55,11 +55,15 @@ pub struct Setup {
     pub executable: bool,
     /// For how many collections spare memory is kept, if not for the default. With zero it is kept for good.
     pub patience: Option<usize>,
+    /// Whether to start in incremental mode, as the `pause-goal` option also asks.
+    pub is_incremental: bool,
+    /// Whether the program reports its own writes in that mode.
+    pub notes_writes: bool,
 }
 
 /// Something that happened.
 #[derive(Clone, Copy, Debug)]
-pub enum Notice {
+pub enum Notice<'a> {
     /// This thread has stopped, for a collection or at the program's request.
     ThreadStopped(ThreadId),
     /// It may run again.
@@ -78,4 +82,6 @@ pub enum Notice {
     Helpers(usize),
     /// A request failed in a heap of this size, perhaps because the system let it grow no further.
     Exhausted(Bytes, Option<Shortage>),
+    /// Marking will stop the world, because the program's writes cannot be followed, for this reason.
+    NotIncremental(&'a std::io::Error),
 }

@@ -9,6 +9,7 @@
 //! |---|---|
 //! | `heap` | Allocating and freeing for the program: when to collect or grow, and running finalizers. |
 //! | `collector` | The phases of a collection, stopping the world, and snapshots. |
+//! | `concurrent` | Marking beside the program, and knowing what it has written meanwhile. |
 //! | `weak` | The tables of finalizers and links. |
 //! | `roots` | Static data, added ranges, stacks and thread-local variables. |
 //! | `threads` | The program's threads. |
@@ -19,10 +20,12 @@
 //!
 //! There are two locks. The *collector's lock* guards threads, roots and weak tables, and the program can
 //! hold it. The *allocation lock* guards the supply of slabs, and is all that allocation needs while the
-//! heap has room. A thread that needs both takes the collector's first.
+//! heap has room. A thread that needs both takes the collector's first. In incremental mode there is also the
+//! *markers' lock*, which comes last.
 
 mod cells;
 mod collector;
+mod concurrent;
 mod descriptor;
 mod heap;
 mod host;
@@ -37,6 +40,7 @@ mod weak;
 
 pub use cells::{Cells, Interior, Object, SlabSummary, Usage, padded, set_padding};
 pub use collector::Locked;
+pub use concurrent::WriteSource;
 pub use descriptor::Descriptor;
 pub use heap::{Heap, StartError, allocate_quickly};
 pub use host::{Host, Notice, Setup};

@@ -1,5 +1,7 @@
 //! The settings by which a program steers the heap.
 
+use std::time::Duration;
+
 use gleaner_core::memory::Bytes;
 
 /// The settings that a program may change at any time.
@@ -31,6 +33,10 @@ pub struct Tuning {
     pub uncollectable: Bytes,
     /// How many collections to try when the heap cannot grow. There is always one.
     pub retries: usize,
+    /// In incremental mode, what a pause should stay under. Without one, marking stops the world.
+    pub pause_goal: Option<Duration>,
+    /// How long concurrent marking tries to leave little for its last pause, in units of some rounds.
+    pub attempts: usize,
 }
 
 #[cfg(test)]
@@ -49,5 +55,7 @@ impl Tuning {
         fills_heap: false,
         uncollectable: Bytes::ZERO,
         retries: 0,
+        pause_goal: None,
+        attempts: 1,
     };
 }

@@ -268,6 +268,7 @@ pub(crate) unsafe fn resize(address: Addr, size: Bytes) -> Addr {
             let substitute = out_of_memory(size);
             if substitute != Addr::NULL {
                 substitute.as_ptr::<u8>().copy_from(address.as_ptr(), size.min(object.size).get());
+                heap.cells().note_change(substitute);
                 free_object(object);
             }
             return substitute;

@@ -49,6 +49,7 @@ unsafe fn resize(address: Addr, size: Bytes, site: Site) -> Addr {
         let moved = if size == Bytes::ZERO { Addr::NULL } else { allocate(cell.kind, size, site) };
         if moved != Addr::NULL {
             moved.as_ptr::<u8>().copy_from_nonoverlapping(address.as_ptr(), size.min(old_size).get());
+            crate::start::heap().cells().note_change(moved);
         }
         if moved != Addr::NULL || size == Bytes::ZERO {
             guards::free(cell);

@@ -25,8 +25,8 @@ pub(crate) enum EventType {
     ThreadUnsuspended,
 }
 
-/// The collection under way has been abandoned. Relaxed: events are raised under the lock.
-static IS_ABANDONED: AtomicBool = AtomicBool::new(false);
+/// The pause under way will not finish marking. Relaxed: events are raised under the lock.
+static IS_UNFINISHED: AtomicBool = AtomicBool::new(false);
 
 fn raise(event: EventType) {
     callbacks::ON_COLLECTION_EVENT.tell(event as c_int);
@@ -38,18 +38,22 @@ pub(crate) fn raise_for_thread(event: EventType, thread: ThreadId) {
 
 pub(crate) fn translate(event: &Event<'_>) {
     match *event {
-        Event::CollectionStarted { .. } => {
-            raise(EventType::Start);
+        Event::CollectionStarted { kind, .. } => {
+            match kind {
+                Kind::MarkStart | Kind::Preclean => IS_UNFINISHED.store(true, Relaxed),
+                _ => raise(EventType::Start),
+            }
+            // Before every pause, since a program may take a lock here that it releases when it pushes its roots.
             callbacks::ON_START.call();
             toggles::update();
         }
         Event::StoppingWorld => raise(EventType::PreStopWorld),
         Event::WorldStopped => raise(EventType::PostStopWorld),
         Event::PhaseStarted(Phase::Mark) => raise(EventType::MarkStart),
-        Event::Abandoned => IS_ABANDONED.store(true, Relaxed),
+        Event::Abandoned => IS_UNFINISHED.store(true, Relaxed),
         Event::RestartingWorld => {
             // libgc says that marking has ended only if it is complete.
-            if !IS_ABANDONED.swap(false, Relaxed) {
+            if !IS_UNFINISHED.swap(false, Relaxed) {
                 settings::GC_gc_no.fetch_add(1, Relaxed);
                 raise(EventType::MarkEnd);
             }
@@ -58,7 +62,7 @@ pub(crate) fn translate(event: &Event<'_>) {
         Event::WorldRestarted => raise(EventType::PostStartWorld),
         Event::PhaseStarted(Phase::Reclaim) => raise(EventType::ReclaimStart),
         Event::PhaseEnded(Phase::Reclaim) => raise(EventType::ReclaimEnd),
-        Event::CollectionEnded(collection) if collection.kind != Kind::Abandoned => {
+        Event::CollectionEnded(collection) if matches!(collection.kind, Kind::Full | Kind::Remark) => {
             statistics::record(collection);
             dump::after_collection();
             raise(EventType::End);

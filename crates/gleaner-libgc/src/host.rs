@@ -26,7 +26,7 @@ impl Host for Program {
         &settings::GC_stackbottom
     }
 
-    fn notice(&self, notice: Notice) {
+    fn notice(&self, notice: Notice<'_>) {
         match notice {
             Notice::ThreadStopped(id) => events::raise_for_thread(EventType::ThreadSuspended, id),
             Notice::ThreadResumed(id) => events::raise_for_thread(EventType::ThreadUnsuspended, id),
@@ -40,6 +40,9 @@ impl Host for Program {
             }
             Notice::Freeing(object) => guards::forget(object),
             Notice::FinalizersDue => callbacks::GC_finalizer_notifier.call(),
+            Notice::NotIncremental(reason) => {
+                messages::complain(format_args!("marking will stop the program, since {reason}"));
+            }
             Notice::Helpers(count) => settings::GC_parallel.store(count as c_int, Relaxed),
             Notice::Exhausted(size, Some(shortage)) => messages::with_c_string(
                 format_args!("GC Warning: Out of memory in a heap of %lu MiB, because {shortage}.\n"),

@@ -142,6 +142,7 @@ pub(crate) fn allocate_with_type(index: c_int, of_type: Addr, allocate: impl FnO
     if object != Addr::NULL {
         // SAFETY: the object is new, and no object is shorter than a word.
         unsafe { object.as_ptr::<Addr>().write(of_type) };
+        heap().cells().note_write(object);
     }
     object
 }

@@ -16,6 +16,7 @@ mod environment;
 mod events;
 mod guards;
 mod host;
+mod incremental;
 mod kinds;
 mod malloc;
 mod messages;

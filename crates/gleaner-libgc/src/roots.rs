@@ -55,7 +55,7 @@ unsafe extern "C" fn GC_push_all(start: Addr, end: Addr) {
     unsafe { heap().push_range(Span { start, end }) }
 }
 
-/// Without incremental mode every page counts as dirty.
+/// Writes are followed only in the heap, so every other page counts as dirty.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn GC_push_conditional(start: Addr, end: Addr, _all: c_int) {
     // SAFETY: the header.

@@ -6,6 +6,7 @@
 
 use std::ffi::{c_int, c_uint, c_ulong};
 use std::sync::atomic::AtomicI32;
+use std::time::Duration;
 
 use gleaner_conservative::{Tuning, lock, set_padding};
 use gleaner_core::memory::Bytes;
@@ -14,6 +15,7 @@ use gleaner_core::sync::{AtomicUsize, Ordering::Relaxed};
 use crate::start::{heap, is_started};
 
 const DEFAULT_SIGNAL: c_int = -1;
+pub(crate) const TIME_UNLIMITED: usize = 999_999;
 
 /// Declares statics, each with an optional exported getter and setter.
 macro_rules! settings {
@@ -63,11 +65,11 @@ settings! {
     SUSPEND_SIGNAL: AtomicI32 = libc::SIGPWR, c_int, GC_get_suspend_signal;
 }
 
-// By the header these matter only in incremental mode, which is unavailable. The last two are not needed:
-// what Java finalization promises always holds, and threads restart without a signal.
+// Every collection is a full one, which is within any `GC_full_freq`. The last two are not needed: what Java
+// finalization promises always holds, and threads restart without a signal.
 settings! {
     #[unsafe(no_mangle)] GC_full_freq: AtomicI32 = 19, c_int, GC_get_full_freq, GC_set_full_freq;
-    #[unsafe(no_mangle)] GC_time_limit: AtomicUsize = 999_999, usize, GC_get_time_limit, GC_set_time_limit;
+    #[unsafe(no_mangle)] GC_time_limit: AtomicUsize = TIME_UNLIMITED, usize, GC_get_time_limit;
     MANUAL_DIRTY_BITS: AtomicI32 = 0, c_int, GC_get_manual_vdb_allowed, GC_set_manual_vdb_allowed;
     PRIOR_ATTEMPTS: AtomicI32 = 1, c_int, GC_get_max_prior_attempts, GC_set_max_prior_attempts;
     RATE: AtomicI32 = 10, c_int, GC_get_rate, GC_set_rate;
@@ -81,6 +83,7 @@ settings! {
     ABORT_ON_LEAK: AtomicI32 = 0;
     DELAY_FREE: AtomicI32 = 0;
     DUMP_REGULARLY: AtomicI32 = 0;
+    HAS_TIME_LIMIT: AtomicI32 = 0;
     IGNORE_GCJ_INFO: AtomicI32 = 0;
     INCREMENTAL_IS_FORBIDDEN: AtomicI32 = 0;
     INCREMENTAL_IS_WANTED: AtomicI32 = 0;
@@ -109,6 +112,11 @@ pub(crate) fn tuning() -> Tuning {
         // The program's own changes may have taken it below zero.
         uncollectable: Bytes::new(GC_non_gc_bytes.load(Relaxed).cast_signed().max(0).cast_unsigned()),
         retries: GC_max_retries.load(Relaxed),
+        pause_goal: Some(GC_time_limit.load(Relaxed)).filter(|&limit| limit < TIME_UNLIMITED).map(|limit| {
+            Duration::from_millis(limit as u64)
+                + Duration::from_nanos(TIME_LIMIT_NANOSECONDS.load(Relaxed) as u64)
+        }),
+        attempts: PRIOR_ATTEMPTS.load(Relaxed).max(0) as usize,
     }
 }
 
@@ -157,8 +165,14 @@ struct TimeLimit {
 }
 
 #[unsafe(no_mangle)]
+pub(crate) extern "C" fn GC_set_time_limit(milliseconds: usize) {
+    HAS_TIME_LIMIT.store(1, Relaxed);
+    GC_time_limit.store(milliseconds, Relaxed);
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn GC_set_time_limit_tv(limit: TimeLimit) {
-    GC_time_limit.store(limit.milliseconds as usize, Relaxed);
+    GC_set_time_limit(limit.milliseconds as usize);
     TIME_LIMIT_NANOSECONDS.store(limit.nanoseconds as usize, Relaxed);
 }
 

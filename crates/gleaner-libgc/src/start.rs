@@ -10,7 +10,7 @@ use gleaner_core::sync::{AtomicBool, Ordering::Relaxed};
 
 use crate::host::Program;
 use crate::settings::{self, is_on};
-use crate::{dump, environment, events, messages, threads};
+use crate::{dump, environment, events, incremental, messages, threads};
 
 const MOST_MARKERS: usize = 1024;
 
@@ -86,6 +86,8 @@ pub(crate) fn set_up() -> Setup {
             .map(|count| count.min(MOST_MARKERS)),
         executable: is_on(&settings::EXECUTABLE),
         patience: environment::value("GC_UNMAP_THRESHOLD"),
+        is_incremental: incremental::is_wanted(),
+        notes_writes: is_on(&settings::MANUAL_DIRTY_BITS),
     }
 }
 

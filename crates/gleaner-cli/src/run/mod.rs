@@ -34,6 +34,10 @@ pub struct Arguments {
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     workers: Option<String>,
 
+    /// Marks beside the program, to keep pauses under this, such as 5ms [default: marking stops the program]
+    #[arg(long, value_name = "TIME", allow_negative_numbers = true)]
+    pause_goal: Option<String>,
+
     /// Gleaner's libgc [default: the one beside this command, or in ../lib/gleaner]
     #[arg(long, value_name = "FILE")]
     library: Option<PathBuf>,
@@ -49,7 +53,7 @@ pub struct Arguments {
 impl Arguments {
     /// The flags that were given and that are heap options of the same name.
     fn heap_flags(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        [("heap", &self.heap), ("workers", &self.workers)]
+        [("heap", &self.heap), ("workers", &self.workers), ("pause-goal", &self.pause_goal)]
             .into_iter()
             .filter_map(|(name, value)| Some((name, value.as_deref()?)))
             .chain(self.outputs.given())

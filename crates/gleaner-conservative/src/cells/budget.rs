@@ -53,8 +53,13 @@ pub(crate) struct Live {
 }
 
 impl Live {
-    pub(super) fn total(self) -> Bytes {
+    pub(crate) fn total(self) -> Bytes {
         self.objects.total() + self.revived
+    }
+
+    /// What a marking reads.
+    pub(crate) fn scanned(self) -> Bytes {
+        self.objects.scanned + self.roots
     }
 
     /// What libgc would allocate before it collects again.
@@ -93,7 +98,7 @@ impl Live {
 
 #[cfg(test)]
 impl Live {
-    pub(super) fn scanned(mib: usize) -> Live {
+    pub(super) fn of_mib(mib: usize) -> Live {
         Live { objects: Tally { scanned: Bytes::mib(mib), leaves: Bytes::ZERO }, ..Live::default() }
     }
 }
@@ -108,7 +113,7 @@ mod tests {
             [1, 2, 3, 6, 20].into_iter().flat_map(|it| [1, 10, 100, 1000].map(|mib| (it, mib)))
         {
             let ours = Bytes::mib(mib)
-                + Live::scanned(mib).budget(Bytes::ZERO, &Tuning { space_divisor, ..Tuning::USUAL });
+                + Live::of_mib(mib).budget(Bytes::ZERO, &Tuning { space_divisor, ..Tuning::USUAL });
             let theirs = Bytes::mib(mib) + Bytes::mib(2 * mib) / space_divisor;
             assert!(ours >= theirs * 9 / 10 && ours <= (theirs * 4 / 3).max(theirs + SMALL_BONUS));
         }

@@ -174,6 +174,9 @@ impl Cache {
                 }
                 last.as_ptr::<Addr>().write(list);
             }
+            if all.space.is_noting_writes() {
+                all.space.note_writes(cells);
+            }
             // Only through `head` does the program's mark procedure find cells that are not scanned.
             in_order();
             head.store(cells.start.bits(), Relaxed);

@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use gleaner_core::memory::{Addr, Bytes, Span};
-use gleaner_core::sync::Ordering::Relaxed;
+use gleaner_core::sync::Ordering::{Relaxed, Release};
+use gleaner_core::sync::fence;
 
 use super::pages::may_be_sparse;
-use super::{BLOCK, Cells, Interior, Object, Row, Slabs, Status, Supply};
+use super::{BLOCK, Caller, Cells, Interior, Object, Row, Slabs, Status, Supply};
 use crate::kind::Kind;
 
 /// A large object that is wanted.
@@ -91,7 +92,7 @@ impl Slabs<'_> {
     }
 
     fn returns(&self, size: Bytes) -> bool {
-        let may_return = self.sizing().returns_memory();
+        let may_return = self.sizing().returns_memory() && !self.cells.space.is_marking();
         may_return && self.supply().pool.pages.returns(size)
     }
 
@@ -100,6 +101,12 @@ impl Slabs<'_> {
         let space = &self.cells.space;
         space.allocated.clear_range::<true>(object.bits());
         self.cells.counters.freed.fetch_add(object.size.get(), Relaxed);
+        if space.is_marking() && self.cells.checks.verify {
+            // A word that led to it could come to lead to a new object, which the check would take for a lost one.
+            return false;
+        }
+        let _turn = space.is_marking().then(|| space.markers.whole(Caller::Program));
+        space.helped.clear_range::<false>(object.bits());
         let (blocks, returns) = (self.release(object.slab), self.returns(object.size));
         if returns {
             self.resize(|sizing, in_slabs| sizing.shrink_by(BLOCK * blocks.len(), in_slabs));
@@ -118,7 +125,10 @@ impl Cells {
         let descriptor = self.kinds.get(large.kind).descriptor(large.size);
         let id = space.add_slab(blocks, large.kind, None, large.interior, descriptor);
         space.slab(id).large_size.store(large.size.get(), Relaxed);
+        // Both for a concurrent marker: the size comes before the bit, and that before any pointer to the object.
+        fence(Release);
         space.allocated.set_range::<true>(space.bits_of(id));
+        fence(Release);
         // Once the lock is free a collection may come, which must find the object's address on this thread.
         std::hint::black_box(space.start_of(id))
     }

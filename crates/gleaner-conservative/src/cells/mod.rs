@@ -17,6 +17,7 @@ mod counters;
 mod first_fit;
 mod free;
 mod large;
+mod marker_lock;
 mod padding;
 mod pages;
 mod pool;
@@ -42,6 +43,7 @@ pub(crate) use class::{CLASSES, Class, LARGEST_CELL, LARGEST_TINY};
 use counters::Counters;
 pub use counters::Usage;
 pub(crate) use large::Large;
+pub(crate) use marker_lock::{Caller, Turn};
 pub(crate) use padding::last_byte;
 pub use padding::{padded, set_padding};
 use pool::{Pool, Row};
@@ -74,6 +76,8 @@ pub(crate) struct Checks {
     pub(crate) poison: bool,
     /// A run has one cell, so that no allocation takes the fast path.
     pub(crate) single_cells: bool,
+    /// Each marking is checked.
+    pub(crate) verify: bool,
 }
 
 /// The cells of a heap.
@@ -166,6 +170,30 @@ impl Cells {
         self.space.is_dead(address)
     }
 
+    /// Says that a pointer has been stored at `place`, for a program that reports its own writes.
+    #[inline]
+    pub fn note_write(&self, place: Addr) {
+        if self.space.is_noting_writes() {
+            self.space.note_write(place);
+        }
+    }
+
+    /// The same for any part of the object that holds `address`.
+    #[inline]
+    pub fn note_change(&self, address: Addr) {
+        if let Some(object) = self.space.is_noting_writes().then(|| self.cell_at(address)).flatten() {
+            // The first block of a large object stands for all of it.
+            let size = if object.size > LARGEST_CELL { GRANULE } else { object.size };
+            self.space.note_writes(Span::new(object.start, size));
+        }
+    }
+
+    /// What has been allocated since the last collection, but for a few KiB in each thread.
+    #[inline]
+    pub(crate) fn allocated(&self) -> Bytes {
+        Bytes::new(self.counters.allocated.load(Relaxed))
+    }
+
     /// Says that a table has an entry for `object`, which must go if the program frees it.
     #[inline]
     pub fn annotate(&self, object: Object) {
@@ -179,7 +207,7 @@ impl Cells {
     }
 
     /// Visits the cells of a slab whose bits are set in `bitmap`.
-    fn for_each_cell(&self, id: SlabId, bitmap: &Bitmap, mut visit: impl FnMut(Object)) {
+    pub(crate) fn for_each_cell(&self, id: SlabId, bitmap: &Bitmap, mut visit: impl FnMut(Object)) {
         for word in self.space.words_of(id) {
             for bit in ones(bitmap.words()[word].load(Relaxed)).map(|bit| 64 * word + bit) {
                 // An earlier visit may have run the program's code.

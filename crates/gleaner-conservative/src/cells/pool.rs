@@ -179,7 +179,7 @@ impl Pool {
     /// any went.
     pub(crate) fn trim(&mut self, space: &Space, most: Bytes) -> bool {
         let (mut end, before) = (space.used(), self.dirty_count);
-        while self.resident() > most {
+        while self.resident() > most && !space.is_marking() {
             let Some(last) = space.dirty.last_set(end) else { break };
             let excess = (self.resident() - most).get().div_ceil(BLOCK.get());
             let length = (0..=last).rev().take(excess).take_while(|&block| space.dirty.get(block)).count();

@@ -233,6 +233,8 @@ impl Run {
         } else {
             word.fetch_or(taken, Relaxed);
         }
+        // A concurrent marker that finds a pointer to one of the cells must see that it is allocated.
+        fence(Release);
         in_order();
         Some(run)
     }

@@ -18,6 +18,8 @@ const OVERSIZE: usize = 4;
 const PATIENCE: usize = 2;
 /// A smaller heap does not spend time on asking for the process's limits.
 const FIRST_MEASUREMENT: Bytes = Bytes::mib(4);
+/// The heap may grow by one part in this many while concurrent marking finishes.
+const OVERDRAFT: usize = 8;
 const GROWTH_STEP: Bytes = Bytes::kib(256);
 
 /// What the program has done since the last collection.
@@ -38,6 +40,8 @@ pub(crate) struct Sizing {
     /// What the program asked to have.
     floor: Bytes,
     limit: Option<Bytes>,
+    /// What the capacity was before it grew to let concurrent marking finish.
+    before_overdraft: Option<Bytes>,
     live: Option<Live>,
     /// What the collection before the last found, if the rest may be a passing peak.
     lasting: Live,
@@ -60,6 +64,7 @@ impl Default for Sizing {
             capacity: Bytes::ZERO,
             floor: Bytes::ZERO,
             limit: None,
+            before_overdraft: None,
             live: None,
             lasting: Live::default(),
             was_growing: false,
@@ -163,6 +168,19 @@ impl Sizing {
         }
     }
 
+    /// Makes the capacity at least `needed` until the next collection, if that is little more than it should be.
+    /// Returns how much more it could then grow in this way.
+    pub(crate) fn overdraw(&mut self, needed: Bytes) -> Option<Bytes> {
+        let before = *self.before_overdraft.get_or_insert(self.capacity);
+        let most = (before + (before / OVERDRAFT).max(CHUNK)).min(self.most()).min(self.most_wanted());
+        (needed <= most).then(|| self.grow_to(needed)).map(|()| most - needed)
+    }
+
+    /// Whether the heap has been full since the last collection, in incremental mode.
+    pub(crate) fn has_been_full(&self) -> bool {
+        self.before_overdraft.is_some()
+    }
+
     /// Gives up `size` bytes of capacity, as far as the floor and the slabs allow.
     pub(crate) fn shrink_by(&mut self, size: Bytes, in_slabs: Bytes) {
         self.resize(self.capacity.saturating_sub(size).max(self.floor.min(self.capacity)).max(in_slabs));
@@ -222,6 +240,8 @@ impl Sizing {
 
     pub(crate) fn after_collection(&mut self, live: Live, in_slabs: Bytes, tuning: &Tuning) {
         let earlier = self.live.unwrap_or_default();
+        self.capacity =
+            self.before_overdraft.take().map_or(self.capacity, |before| before.min(self.capacity));
         let growth = live.objects.total().saturating_sub(earlier.objects.total());
         // A rise is likely to last if it follows another, or if most of what was allocated has survived.
         let is_sudden = !self.was_growing && growth < self.capacity.saturating_sub(earlier.total()) * 3 / 4;
@@ -246,7 +266,7 @@ mod tests {
     use super::*;
 
     fn collect(sizing: &mut Sizing, live_mib: usize) -> Bytes {
-        sizing.after_collection(Live::scanned(live_mib), Bytes::mib(live_mib), &Tuning::USUAL);
+        sizing.after_collection(Live::of_mib(live_mib), Bytes::mib(live_mib), &Tuning::USUAL);
         sizing.capacity()
     }
 

@@ -6,6 +6,7 @@ use std::ops::Range;
 use gleaner_core::memory::{Bytes, Footprint, LimitKind, Shortage, Span, Table, Zeroable};
 use gleaner_core::os::MapError;
 
+use super::budget::Live;
 use super::sizing::Sizing;
 use super::{BLOCK, CLASSES, Cells, Pool, Row, SlabId};
 use crate::kind::{Kind, MOST_KINDS};
@@ -100,7 +101,7 @@ impl Slabs<'_> {
 
     /// About how many bytes the next collection will scan.
     pub(crate) fn expected_work(&self) -> Bytes {
-        self.sizing().live().map_or_else(|| self.in_slabs() / 4, |live| live.objects.scanned + live.roots)
+        self.sizing().live().map_or_else(|| self.in_slabs() / 4, Live::scanned)
     }
 
     /// Changes the capacity. `change` is also given the memory that is in slabs.

@@ -8,12 +8,15 @@
 //! and whoever has a pointer to one was ordered after that by getting it.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicU16;
 
 use gleaner_core::memory::{Addr, Arena, ArenaPlan, Bitmap, Bytes, CommitError, Span, Table, Zeroable};
 use gleaner_core::os::MapError;
-use gleaner_core::sync::{AtomicBool, AtomicU8, AtomicU32, AtomicUsize, Ordering::Relaxed};
+use gleaner_core::sync::Ordering::{Acquire, Relaxed, Release};
+use gleaner_core::sync::{AtomicBool, AtomicU8, AtomicU32, AtomicUsize, Padded};
 
+use super::marker_lock::MarkerLock;
 use super::{BITS_PER_BLOCK, BLOCK, Class};
 use crate::descriptor::Descriptor;
 use crate::kind::Kind;
@@ -169,7 +172,7 @@ pub(crate) struct Space {
     /// Allocated cells that the collection under way has not reached.
     pub(crate) unreached: Bitmap,
     /// While helpers mark, the cells that they need not: their own marks, and all that was not unreached.
-    /// See `mark::claim`.
+    /// See `mark::claim`. During concurrent marking it has the marks of that.
     pub(crate) helped: Bitmap,
     /// The pool's: blocks that it must not give out, and free ones that may be resident and not zero.
     pub(super) taken: Bitmap,
@@ -180,6 +183,12 @@ pub(crate) struct Space {
     used: AtomicUsize,
     /// The end of the tables. It is ahead of `used`, so that blocks are blacklisted before their first use.
     frontier: AtomicUsize,
+    /// Concurrent marking is under way, so no memory goes back to the system: a marker may yet read it.
+    /// Relaxed: it changes under the allocation lock, and a pause follows before it matters to any other.
+    pub(super) is_marking: AtomicBool,
+    /// The blocks that the program says it has written, if it reports its own writes.
+    written: OnceLock<Bitmap>,
+    pub(crate) markers: Padded<MarkerLock>,
 }
 
 impl Space {
@@ -207,6 +216,9 @@ impl Space {
                 memory,
                 used: AtomicUsize::new(1),
                 frontier: AtomicUsize::new(1),
+                is_marking: AtomicBool::new(false),
+                written: OnceLock::new(),
+                markers: Padded::default(),
             })
         }
     }
@@ -215,11 +227,43 @@ impl Space {
         self.memory.span()
     }
 
+    #[inline]
+    pub(crate) fn is_marking(&self) -> bool {
+        self.is_marking.load(Relaxed)
+    }
+
+    /// Has the program's reports of writes kept from now on, and returns where. The caller holds the collector's lock.
+    pub(crate) fn start_noting_writes(&self) -> Result<&Bitmap, MapError> {
+        if let Some(written) = self.written.get() {
+            return Ok(written);
+        }
+        Bitmap::new(self.blocks.len()).map(|written| self.written.get_or_init(|| written))
+    }
+
+    #[inline]
+    pub(super) fn is_noting_writes(&self) -> bool {
+        self.is_marking() && self.written.get().is_some()
+    }
+
+    pub(crate) fn note_write(&self, place: Addr) {
+        let block = place.bits().wrapping_sub(self.bounds().start.bits()) / BLOCK.get();
+        if let Some(word) = self.written.get().and_then(|written| written.words().get(block / 64)) {
+            // Release: whoever clears the bit sees the write. Testing the bit first could miss that it is being cleared.
+            word.fetch_or(1 << (block % 64), Release);
+        }
+    }
+
+    pub(super) fn note_writes(&self, span: Span) {
+        let blocks = (span.start.bits() / BLOCK.get())..span.end.bits().div_ceil(BLOCK.get());
+        blocks.for_each(|block| self.note_write(span.start.with_bits(block * BLOCK.get())));
+    }
+
     /// Moves the frontier past `end`, with the tables.
     pub(super) fn extend_to(&self, end: usize) -> Result<(), MapError> {
         if end > self.frontier() {
             self.memory.cover(BLOCK * self.frontier()..BLOCK * end)?;
-            self.frontier.store(end, Relaxed);
+            // Release: a concurrent marker reads the tables up to here without the lock.
+            self.frontier.store(end, Release);
         }
         Ok(())
     }
@@ -228,17 +272,17 @@ impl Space {
     pub(super) fn commit(&self, blocks: Range<usize>) -> Result<(), CommitError> {
         self.memory.commit(BLOCK * blocks.start..BLOCK * blocks.end)?;
         self.extend_to(blocks.end).map_err(CommitError::Refused)?;
-        self.used.store(self.used().max(blocks.end), Relaxed);
+        self.used.store(self.used().max(blocks.end), Release);
         Ok(())
     }
 
     pub(crate) fn used(&self) -> usize {
-        self.used.load(Relaxed)
+        self.used.load(Acquire)
     }
 
     #[inline]
     pub(crate) fn frontier(&self) -> usize {
-        self.frontier.load(Relaxed)
+        self.frontier.load(Acquire)
     }
 
     #[inline(always)]
@@ -370,7 +414,8 @@ impl Space {
             block.scan.store(scan, Relaxed);
             block.cell.store(class.map_or(0, |class| class.cell().get() as u16), Relaxed);
             block.kind.store(kind.0, Relaxed);
-            block.slab.store(id.0, Relaxed);
+            // Release: a concurrent marker that finds the slab sees the rest.
+            block.slab.store(id.0, Release);
         }
         id
     }
@@ -383,7 +428,8 @@ impl Space {
             block.scan.store(first.scan.load(Relaxed), Relaxed);
             block.cell.store(0, Relaxed);
             block.kind.store(first.kind.load(Relaxed), Relaxed);
-            block.slab.store(id.0, Relaxed);
+            // Release: a concurrent marker that finds the slab sees the rest.
+            block.slab.store(id.0, Release);
         }
         self.slab(id).blocks.store((blocks.end - id.index()) as u32, Relaxed);
     }

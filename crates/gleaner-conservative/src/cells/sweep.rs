@@ -1,6 +1,6 @@
 //! The passes over the bitmaps before and after marking.
 
-use gleaner_core::memory::Bytes;
+use gleaner_core::memory::{Addr, Bytes};
 use gleaner_core::os;
 use gleaner_core::sync::Ordering::{Relaxed, Release};
 
@@ -56,8 +56,18 @@ impl Slabs<'_> {
         self.supply().pool.read_blacklist(space);
     }
 
+    /// Blacklists the block that `word` points into, if it is free.
+    pub(crate) fn blacklist(&self, word: Addr) {
+        let space = &self.cells.space;
+        if space.block_at(word).is_some_and(|block| block.slab.load(Relaxed) == 0) {
+            let block = (word - space.bounds().start).get() / BLOCK.get();
+            space.blacklisted.set_range::<false>(block..block + 1);
+        }
+    }
+
     /// Makes every collectable object unreached, and gives `root` those whose contents are roots. Every other
-    /// thread that has a cache is stopped. With `revokes`, runs lose their slabs.
+    /// thread that has a cache is stopped. With `revokes`, runs lose their slabs. What concurrent marking has marked
+    /// is spared, and those marks are cleared.
     pub(crate) fn condemn(&self, revokes: bool, mut root: impl FnMut(Object)) {
         let (cells, space) = (self.cells, &self.cells.space);
         for id in space.slabs() {
@@ -66,21 +76,40 @@ impl Slabs<'_> {
             }
             let (kind, words) = (space.kind_of(id), space.words_of(id));
             let condemned = if kind.is_uncollectable() { 0 } else { u64::MAX };
-            for (allocated, unreached) in
-                space.allocated.words()[words.clone()].iter().zip(&space.unreached.words()[words])
-            {
-                unreached.store(allocated.load(Relaxed) & condemned, Relaxed);
-            }
             let in_run = Run::owner_of(space, id).map_or(0..0, |run| run.unused_bits(space));
-            space.unreached.clear_range::<false>(in_run.clone());
             if cells.kinds.get(kind).keeps_referents() {
                 cells.for_each_cell(id, &space.allocated, |object| {
-                    if !in_run.contains(&object.bit) {
+                    let is_scanned = kind.is_uncollectable() && space.helped.get(object.bit);
+                    if !in_run.contains(&object.bit) && !is_scanned {
                         root(object);
                     }
                 });
             }
+            let pairs =
+                space.allocated.words()[words.clone()].iter().zip(&space.unreached.words()[words.clone()]);
+            if space.is_marking() {
+                for ((allocated, unreached), marks) in pairs.zip(&space.helped.words()[words]) {
+                    unreached.store(allocated.load(Relaxed) & condemned & !marks.load(Relaxed), Relaxed);
+                    marks.store(0, Relaxed);
+                }
+            } else {
+                pairs.for_each(|(allocated, unreached)| {
+                    unreached.store(allocated.load(Relaxed) & condemned, Relaxed)
+                });
+            }
+            space.unreached.clear_range::<false>(in_run);
         }
+    }
+
+    /// Says whether concurrent marking is under way.
+    pub(crate) fn set_marking(&self, is_marking: bool) {
+        self.cells.space.is_marking.store(is_marking, Relaxed);
+    }
+
+    /// Drops what concurrent marking has marked. No marker is at work.
+    pub(crate) fn forget_marks(&self) {
+        let space = &self.cells.space;
+        space.slabs().for_each(|id| space.helped.clear_range::<false>(space.bits_of(id)));
     }
 
     /// Undoes [`condemn`](Self::condemn).

@@ -14,18 +14,22 @@
 //!
 //! The phases after `restart` are sound beside the program because they act only on unreached cells, which
 //! no running thread can name. Nothing from `stop` to `restart` may call `malloc`.
+//!
+//! A *remark* is the same, with a head start: it spares what concurrent marking has marked, and scans what that has
+//! left. It clears short links only after the restart, as libgc does.
 
 use std::time::Instant;
 
 use gleaner_core::memory::Bytes;
-use gleaner_core::observe::{Cause, Collection, Kind, Phase, RootKind};
-use gleaner_core::sync::Ordering::Relaxed;
+use gleaner_core::observe::{Cause, Collection, Kind, Overrun, Phase, RootKind};
+use gleaner_core::sync::{Arc, Ordering::Relaxed};
 use gleaner_core::trace::RootTimes;
 use gleaner_core::world::StackTop;
 use gleaner_core::{fatal, os};
 
 use super::{Collector, Locked, Stage};
 use crate::cells::{Slabs, Tally, set_padding};
+use crate::concurrent::{Marking, Queues};
 use crate::host::Notice;
 use crate::mark::{Marker, Markers};
 use crate::tuning::Tuning;
@@ -38,16 +42,22 @@ impl Locked {
     /// Returns false if collection is disabled or under way, or `stop` returned true. Nothing is lost then.
     #[inline(always)]
     pub(crate) fn collect(&self, cause: Cause, stop: Stop<'_>) -> bool {
-        os::on_clean_stack(|| self.try_to_collect(cause, stop))
+        os::on_clean_stack(|| self.try_to_collect(Kind::Full, cause, stop))
     }
 
-    fn try_to_collect(&self, cause: Cause, stop: Stop<'_>) -> bool {
+    /// The same, with the marks of the concurrent marking that is under way.
+    #[inline(always)]
+    pub(super) fn finish_marking(&self, cause: Cause, stop: Stop<'_>) -> bool {
+        os::on_clean_stack(|| self.try_to_collect(Kind::Remark, cause, stop))
+    }
+
+    fn try_to_collect(&self, kind: Kind, cause: Cause, stop: Stop<'_>) -> bool {
         self.collector.thread();
         let tuning = self.collector.host.tuning();
         let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
-        let may_start = !tuning.disabled && !self.busy.get() && !stop();
-        may_start
-            && self.exclusively("a collection", || Cycle::begin(self, cause, tuning).run(stop)) == Some(true)
+        let may_start = !tuning.disabled && !self.busy.get() && (kind == Kind::Remark || !stop());
+        let run = || Cycle::begin(self, kind, cause, tuning).run(stop);
+        may_start && self.exclusively("a collection", run) == Some(true)
     }
 
     /// Runs `work`, which may stop the world and scan this thread, unless the world is being stopped already.
@@ -74,20 +84,23 @@ impl Locked {
 }
 
 /// The collection that is under way.
-struct Cycle<'a> {
-    parts: &'a Locked,
+pub(super) struct Cycle<'a> {
+    pub(super) parts: &'a Locked,
     collector: &'static Collector,
-    tuning: Tuning,
-    report: Collection,
+    pub(super) tuning: Tuning,
+    pub(super) report: Collection,
+    /// The concurrent marking that it ends, and what that had queued.
+    marking: Option<(Arc<Marking>, Queues)>,
     /// What was unreached before finalizers revived some of it, if they did.
     unreachable: Option<Tally>,
     /// When the pause began, and when time was last charged to a phase.
     stopped_at: Instant,
-    clock: Instant,
+    pub(super) clock: Instant,
 }
 
 impl<'a> Cycle<'a> {
     fn run(&mut self, stop: Stop<'_>) -> bool {
+        self.prepare();
         let (slabs, is_complete) = os::with_libraries_fixed(|| {
             let slabs = self.stop();
             self.mark_roots(&slabs);
@@ -101,32 +114,52 @@ impl<'a> Cycle<'a> {
             (slabs, is_complete)
         });
         self.collector.observers.restarted();
+        slabs.set_marking(false);
         if is_complete {
             self.finalize(&slabs);
             self.reclaim(&slabs);
         } else {
             self.abandon(&slabs);
         }
+        if self.collector.is_incremental() {
+            self.parts.end_marking(self.marking.as_ref().map(|(marking, _)| &**marking));
+        }
         drop(slabs);
         self.end();
         is_complete
     }
 
-    fn begin(parts: &'a Locked, cause: Cause, tuning: Tuning) -> Self {
+    pub(super) fn begin(parts: &'a Locked, kind: Kind, cause: Cause, tuning: Tuning) -> Self {
         let collector = parts.collector;
         set_padding(tuning.interior_pointers);
-        parts.stage.set(Stage::Early);
-        let report = collector.observers.start(Kind::Full, cause);
-        let work = collector.cells.slabs().expected_work();
-        if parts.markers.borrow_mut().are_too_few(work, collector.cells.kinds.has_procs()) {
+        parts.stage.set(if matches!(kind, Kind::Full | Kind::Remark) { Stage::Early } else { Stage::Idle });
+        let mut report = collector.observers.start(kind, cause);
+        (report.kind, report.goal, report.is_conservative) = (kind, collector.goal(&tuning), true);
+        let now = Instant::now();
+        Self {
+            parts,
+            collector,
+            tuning,
+            report,
+            marking: None,
+            unreachable: None,
+            stopped_at: now,
+            clock: now,
+        }
+    }
+
+    /// Halts concurrent marking, and starts helpers if there may be much to do.
+    fn prepare(&mut self) {
+        let (parts, cells) = (self.parts, self.collector.cells);
+        self.marking = parts.marking().filter(|_| parts.is_marking()).map(|it| (Arc::clone(&it), it.halt()));
+        let work = if self.report.kind == Kind::Full { cells.slabs().expected_work() } else { Bytes::ZERO };
+        if parts.markers.borrow_mut().are_too_few(work, cells.kinds.has_procs()) {
             parts.hiring(Markers::hire);
         }
         parts.markers.borrow_mut().prepare();
-        let now = Instant::now();
-        Self { parts, collector, tuning, report, unreachable: None, stopped_at: now, clock: now }
     }
 
-    fn stop(&mut self) -> Slabs<'static> {
+    pub(super) fn stop(&mut self) -> Slabs<'static> {
         let Collector { cells, observers, .. } = self.collector;
         self.parts.list_segments(&self.tuning);
         self.stopped_at = observers.stopping(&mut self.report);
@@ -141,6 +174,7 @@ impl<'a> Cycle<'a> {
     fn mark_roots(&mut self, slabs: &Slabs<'_>) {
         let (parts, Collector { cells, host, observers, .. }) = (self.parts, self.collector);
         slabs.start_blacklist();
+        let left = self.take_head_start(slabs);
         let mut markers = parts.markers.borrow_mut();
         markers.begin(Marker::new(cells, *host, self.tuning.interior_pointers));
         // A cell that a run leaves behind would be reported as a leak.
@@ -149,10 +183,36 @@ impl<'a> Cycle<'a> {
             markers.push_contents(object);
         });
         parts.threads.borrow().members().iter().for_each(|thread| slabs.revoke_recent(&thread.cache));
+        if let Some(mut left) = left {
+            markers.adopt(&mut left.tasks);
+            let postponed = left.postponed.as_slice().iter().filter_map(|&start| cells.object_at(start));
+            postponed
+                .filter(|&object| cells.is_in_use(object))
+                .for_each(|object| markers.push_contents(object));
+            left.false_pointers.as_slice().iter().for_each(|&word| slabs.blacklist(word));
+            self.report.phases.charge(Phase::Mark, &mut self.clock);
+        }
         markers.take_deferred();
         drop(markers);
-        parts.stage.set(Stage::Roots);
         observers.enter(Phase::Mark);
+        self.push_roots();
+    }
+
+    /// What concurrent marking has left to do, unless its marks are not wanted or cannot be trusted.
+    fn take_head_start(&mut self, slabs: &Slabs<'_>) -> Option<Queues> {
+        let (marking, queues) = self.marking.as_mut()?;
+        let left =
+            (self.report.kind == Kind::Remark).then(|| marking.finish(std::mem::take(queues))).flatten();
+        if left.is_none() {
+            self.report.kind = Kind::Full;
+            slabs.forget_marks();
+        }
+        left
+    }
+
+    pub(super) fn push_roots(&mut self) {
+        let (parts, host) = (self.parts, self.collector.host);
+        parts.stage.set(Stage::Roots);
         self.time_roots(RootKind::Globals, || parts.push_static_roots());
         self.time_roots(RootKind::Finalizers, || parts.push_table_roots());
         self.time_roots(RootKind::Threads, || host.push_roots());
@@ -173,36 +233,56 @@ impl<'a> Cycle<'a> {
     fn trace(&mut self, stop: Stop<'_>) -> bool {
         self.parts.stage.set(Stage::Late);
         self.collector.is_tracing.store(true, Relaxed);
+        if let Some(goal) = self.report.goal.filter(|_| self.report.kind == Kind::Remark) {
+            self.parts.markers.borrow_mut().trace_alone_until(self.clock + goal);
+        }
         let is_complete = !stop() && self.parts.markers.borrow_mut().trace(stop);
         self.collector.is_tracing.store(false, Relaxed);
         // Marking leaves the addresses of objects deeper down than any other phase.
         os::wipe_stack();
-        self.report.kind = if is_complete { Kind::Full } else { Kind::Abandoned };
+        if !is_complete {
+            self.report.kind = Kind::Abandoned;
+        }
         self.report.phases.charge(Phase::Mark, &mut self.clock);
         is_complete
     }
 
     fn finish(&mut self) {
         self.parts.markers.borrow_mut().trace_alone();
-        // Before the restart, so that even a thread that reads a link without the lock revives nothing.
-        self.parts.links().clear_dead(Strength::Short, &self.collector.cells.space);
+        if self.report.kind == Kind::Full {
+            // Before the restart, so that even a thread that reads a link without the lock revives nothing.
+            self.parts.links().clear_dead(Strength::Short, &self.collector.cells.space);
+        }
         self.collector.collections.fetch_add(1, Relaxed);
         self.report.phases.charge(Phase::Mark, &mut self.clock);
         if self.collector.options.settings().verify {
-            self.parts.verify_marks(&self.tuning);
+            self.parts.verify_marks(&self.tuning, self.report.kind == Kind::Remark);
             self.report.phases.charge(Phase::Verify, &mut self.clock);
         }
     }
 
-    fn restart(&mut self) {
+    pub(super) fn restart(&mut self) {
         self.parts.restart_world(true);
-        self.report.pause = self.stopped_at.elapsed();
+        let report = &mut self.report;
+        report.pause = self.stopped_at.elapsed();
+        let longest = Phase::ALL.iter().copied().max_by_key(|&phase| report.phases.get(phase));
+        report.overrun =
+            report.goal.filter(|&goal| report.pause > goal).and(longest).map(|phase| match phase {
+                Phase::Verify => Overrun::Verifying,
+                Phase::Stop => Overrun::SlowSafepoint,
+                Phase::Roots => Overrun::Roots,
+                _ if report.kind == Kind::Remark => Overrun::LeftToMark,
+                _ => Overrun::FullCollection,
+            });
     }
 
     fn finalize(&mut self, slabs: &Slabs<'_>) {
         let (parts, Collector { cells, host, observers, .. }) = (self.parts, self.collector);
         self.clock = Instant::now();
         observers.enter(Phase::Reclaim);
+        if self.report.kind == Kind::Remark {
+            parts.links().clear_dead(Strength::Short, &cells.space);
+        }
         parts.markers.borrow_mut().trace_alone();
         let unreached = parts.finalizers.borrow_mut().find_unreached(&cells.space);
         if !unreached.is_empty() {
@@ -222,7 +302,15 @@ impl<'a> Cycle<'a> {
     fn reclaim(&mut self, slabs: &Slabs<'_>) {
         self.collector.host.notice(Notice::Sweeping);
         let roots = self.parts.markers.borrow().root_bytes;
+        let before = self.collector.is_incremental().then(|| self.parts.pace(|_, room| room));
         let swept = slabs.sweep(roots, self.unreachable, self.report.cause == Cause::Limit, &self.tuning);
+        if let Some(before) = before {
+            let (is_remark, scanned) = (self.report.kind == Kind::Remark, self.parts.scanned());
+            self.parts.pace(|pacer, now| {
+                is_remark.then(|| pacer.note_finish(before, scanned, now.live));
+                pacer.note_collection(before, now.live, (!is_remark).then_some(self.report.pause));
+            });
+        }
         self.set_sizes(swept.kept + swept.freed, swept.kept);
         self.parts.announce_size();
         self.report.phases.charge(Phase::Reclaim, &mut self.clock);
@@ -236,12 +324,12 @@ impl<'a> Cycle<'a> {
         self.set_sizes(slabs.in_slabs(), slabs.in_slabs());
     }
 
-    fn set_sizes(&mut self, before: Bytes, after: Bytes) {
+    pub(super) fn set_sizes(&mut self, before: Bytes, after: Bytes) {
         (self.report.used_before, self.report.used_after) = (before, after);
         self.report.capacity = self.collector.cells.usage(None).capacity;
     }
 
-    fn end(&mut self) {
+    pub(super) fn end(&mut self) {
         self.collector.observers.end(&self.report);
     }
 }

@@ -3,10 +3,12 @@
 use gleaner_core::fatal;
 use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::sync::Ordering::Relaxed;
+use gleaner_core::trace::Worklist;
 
 use super::{Collector, Locked, Stage};
 use crate::kind::Kind;
 use crate::lock;
+use crate::mark::Marker;
 use crate::mark::deferred::{self, Root};
 use crate::roots::{StaticRoots, ThreadRoots};
 use crate::tuning::Tuning;
@@ -37,7 +39,7 @@ impl Collector {
         let is_helper = self.is_helper();
         let is_marked_elsewhere =
             if is_helper { !space.unreached.get(object.bit) } else { space.helped.get(object.bit) };
-        if !marked && is_marked_elsewhere {
+        if !marked && is_marked_elsewhere && self.is_tracing.load(Relaxed) {
             // That mark cannot be taken back, and would keep anyone from scanning the object if it is pushed again.
             // SAFETY: the object stays marked, so it is readable until the collection ends.
             unsafe { deferred::push(Root::Range(object.span())) };
@@ -125,22 +127,28 @@ impl Locked {
         self.collector.host.for_each_root(&mut mark);
     }
 
-    /// Aborts if a marked object of the normal kind refers to one that is about to be reclaimed.
-    pub(super) fn verify_marks(&self, tuning: &Tuning) {
-        let cells = self.collector.cells;
+    /// Aborts if a marked object refers to one that is about to be reclaimed. The roots were marked with the world
+    /// stopped, so this shows that all is marked which a stopped marking would have. After one of those, only objects
+    /// of the normal kind are checked.
+    pub(super) fn verify_marks(&self, tuning: &Tuning, was_concurrent: bool) {
+        let Collector { cells, host, .. } = *self.collector;
+        let (marker, mut tasks) = (Marker::new(cells, host, tuning.interior_pointers), Worklist::new());
         cells.for_each_marked(|holder| {
-            for offset in (0..holder.size.words()).filter(|_| holder.kind == Kind::NORMAL).map(|word| Bytes::WORD * word) {
-                // SAFETY: the word is in an allocated object.
-                let target = unsafe { (holder.start + offset).as_ptr::<Addr>().read_volatile() };
+            let check = |slot: Option<Addr>, word: usize| {
+                let (target, offset) = (Addr::exposed(word), slot.map_or(Bytes::ZERO, |slot| slot - holder.start));
                 let is_lost = cells.object_at(target).is_some() && !cells.is_marked(target);
                 if is_lost && cells.is_recognised(target, tuning.interior_pointers) {
                     fatal::abort(format_args!(
                         "the marked object at {:?} refers, at offset {}, to {target:?}, which was not marked. Either \
-                         the program set its mark without pushing its contents, or the collector is at fault.",
+                         the program set its mark without pushing its contents or did not report a write, or \
+                         the collector is at fault.",
                         holder.start,
                         offset.get()
                     ));
                 }
+            };
+            if was_concurrent || holder.kind == Kind::NORMAL {
+                marker.read_contents(holder, &mut tasks, &check);
             }
         });
     }

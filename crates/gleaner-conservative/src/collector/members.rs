@@ -7,7 +7,8 @@ use gleaner_core::os::{self, ThreadId};
 use gleaner_core::sync::Ordering::Relaxed;
 
 use super::{Collector, Locked};
-use crate::cells::set_padding;
+use crate::cells::{Caller, set_padding};
+use crate::concurrent::WriteSource;
 use crate::host::Notice;
 use crate::lock::Guard;
 use crate::mark::Markers;
@@ -36,6 +37,7 @@ impl Collector {
         let thread = collector.admit();
         collector.find_own_stack();
         collector.announce_size();
+        collector.incremental.wanted.take().inspect(|&source| collector.enable_incremental(source));
         thread
     }
 }
@@ -54,6 +56,10 @@ impl Locked {
         set_padding(host.tuning().interior_pointers);
         self.markers.borrow_mut().count = settings.workers.or(setup.markers);
         self.signal.set(Some(setup.signal));
+        let source = if setup.notes_writes { WriteSource::Program } else { WriteSource::Kernel };
+        self.incremental
+            .wanted
+            .set((setup.is_incremental || settings.pause_goal.is_some()).then_some(source));
         cells.slabs().resize(|sizing, _| {
             if let Some(limit) = settings.heap {
                 sizing.set_limit(Some(limit));
@@ -154,9 +160,13 @@ impl Locked {
         result
     }
 
-    /// Holds both locks until [`after_fork`](Self::after_fork), so that the child finds nothing half done.
+    /// Holds every lock until [`after_fork`](Self::after_fork), so that the child finds nothing half done.
     pub fn before_fork(self) {
         std::mem::forget(self.collector.cells.slabs());
+        // The program's own call may come on top of the C library's.
+        if self.forks.replace(self.forks.get() + 1) == 0 {
+            std::mem::forget(self.collector.cells.space.markers.whole(Caller::Program));
+        }
         std::mem::forget(self);
     }
 
@@ -168,7 +178,12 @@ impl Locked {
         let Collector { cells, host, .. } = self.collector;
         // SAFETY: `before_fork` forgot a hold of each lock.
         let _locks = unsafe { (cells.lock.recover(), Guard::recover()) };
+        if self.forks.replace(self.forks.get() - 1) == 1 {
+            // SAFETY: the first call of `before_fork` forgot a turn.
+            drop(unsafe { cells.space.markers.recover() });
+        }
         if is_child {
+            self.forget_marking();
             // SAFETY: both locks were held across the fork.
             unsafe { self.threads.borrow_mut().forget_others(cells) };
             self.markers.borrow_mut().forget_helpers();

@@ -1,8 +1,10 @@
 //! The collector: the parts that a collection works on, and the lock that guards them.
 
 mod cycle;
+mod incremental;
 mod marks;
 mod members;
+mod rounds;
 mod snapshot;
 mod world;
 
@@ -37,6 +39,10 @@ pub(crate) struct Collector {
     old_finalizers: AtomicUsize,
     is_hiring: AtomicBool,
     has_had_threads: AtomicBool,
+    /// Relaxed, both: they are hints outside the lock. The second is the allocation at which incremental mode
+    /// takes its next step.
+    is_incremental: AtomicBool,
+    next_step: AtomicUsize,
     /// Helpers may be marking.
     is_tracing: AtomicBool,
     /// Counts the times that a thread was let out of a suspension, to be slept on.
@@ -53,6 +59,7 @@ pub struct Parts {
     markers: RefCell<Markers>,
     finalizers: RefCell<Finalizers>,
     links: RefCell<Links>,
+    incremental: incremental::Incremental,
     /// The signal that stops threads, once the first has joined.
     signal: Cell<Option<c_int>>,
     thread_locals: RefCell<ThreadLocals>,
@@ -61,6 +68,8 @@ pub struct Parts {
     stage: Cell<Stage>,
     /// The C library is being asked for the calling thread's stack.
     is_finding_stack: Cell<bool>,
+    /// The calls of `before_fork` that have yet to be undone.
+    forks: Cell<usize>,
 }
 
 /// How far a collection has come, which decides what becomes of the roots that the program pushes.
@@ -104,6 +113,8 @@ impl Collector {
             old_finalizers: AtomicUsize::new(0),
             has_had_threads: AtomicBool::new(false),
             is_hiring: AtomicBool::new(false),
+            is_incremental: AtomicBool::new(false),
+            next_step: AtomicUsize::new(usize::MAX),
             is_tracing: AtomicBool::new(false),
             resumptions: AtomicU32::new(0),
             parts: Padded::default(),

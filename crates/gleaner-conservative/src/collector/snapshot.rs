@@ -14,7 +14,7 @@ use gleaner_core::os;
 use super::marks::OTHER_ROOTS;
 use super::{Collector, Locked, Stage};
 use crate::kind::{Kind, MOST_KINDS};
-use crate::mark::Marker;
+use crate::mark::{Diversion, Marker};
 
 static AT_EXIT: OnceLock<&'static Collector> = OnceLock::new();
 
@@ -91,7 +91,7 @@ impl Locked {
     }
 
     fn graph_of_roots(&self, marker: Marker) -> Graph {
-        self.markers.borrow_mut().divert(marker);
+        self.markers.borrow_mut().divert(marker, Diversion::Graph(Graph::default()));
         let name = |name: &str| self.markers.borrow_mut().name_roots(format_args!("{name}"));
         name("static data");
         self.push_static_roots();
@@ -108,6 +108,9 @@ impl Locked {
         self.stage.set(Stage::Roots);
         self.collector.host.push_roots();
         self.stage.set(Stage::Idle);
-        self.markers.borrow_mut().end_diversion()
+        match self.markers.borrow_mut().end_diversion() {
+            Some(Diversion::Graph(graph)) => graph,
+            _ => unreachable!("the roots went into a graph"),
+        }
     }
 }

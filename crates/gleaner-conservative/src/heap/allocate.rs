@@ -4,7 +4,6 @@
 //! programs call hold no address, and all that takes a lock runs on a clean stack.
 
 use gleaner_core::memory::{Addr, Bytes, Span};
-use gleaner_core::observe::Cause;
 use gleaner_core::os;
 use gleaner_core::sync::{AtomicUsize, Ordering::Relaxed};
 
@@ -203,7 +202,7 @@ impl Heap {
             if (heap.stressed.fetch_add(1, Relaxed) + 1).is_multiple_of(period) {
                 let collector = heap.lock();
                 if !collector.guard().is_nested() {
-                    collector.collect(Cause::Stress, &mut || false);
+                    collector.stress(&heap.collector.host.tuning());
                 }
             }
         }

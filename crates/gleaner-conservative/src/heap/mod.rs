@@ -26,6 +26,8 @@ use crate::threads::Thread;
 const SPARE_ADDRESSES: usize = 4;
 const LEAST_RESERVATION: Bytes = Bytes::gib(16);
 const SMALLEST_USEFUL: Bytes = Bytes::mib(4);
+/// A marking that the program has asked for may last while it allocates this much, even if the heap is full sooner.
+const LEAST_ALLOWANCE: Bytes = Bytes::mib(1);
 
 /// The heap. It lasts as long as the process.
 pub struct Heap {
@@ -66,7 +68,11 @@ impl Heap {
         let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
         let options = options.resolve().map_err(StartError::Options)?;
         let settings = options.settings();
-        let checks = Checks { poison: settings.poison, single_cells: settings.stress.is_some() };
+        let checks = Checks {
+            poison: settings.poison,
+            single_cells: settings.stress.is_some(),
+            verify: settings.verify,
+        };
         let memory = os::machine_memory().max(settings.heap.unwrap_or_default());
         let ample = (memory * SPARE_ADDRESSES).max(LEAST_RESERVATION);
         let mut size = ample;
@@ -135,21 +141,38 @@ impl Heap {
         finished
     }
 
-    /// Collects, and leaves the finalizers for a later allocation.
-    pub fn collect_now(&'static self) {
-        self.lock().collect(Cause::Request, &mut || false);
+    /// Whether marking may run beside the program.
+    pub fn is_incremental(&self) -> bool {
+        self.collector.is_incremental()
     }
 
-    /// Collects if enough has been allocated to pay for it, without waiting for the heap to be full.
-    pub fn collect_if_due(&'static self) {
-        let is_due = || self.cells.slabs().sizing().is_due(self.demand(), &self.collector.host.tuning());
-        if is_due() {
-            let collector = self.lock();
-            // Another thread may have collected while this one waited for the lock.
-            if is_due() && !collector.guard().is_nested() {
-                collector.collect(Cause::Allocation, &mut || false);
-            }
+    /// Starts concurrent marking or, if there can be none, collects. Finalizers are left for a later allocation.
+    pub fn start_collection(&'static self) {
+        self.thread();
+        let collector = self.lock();
+        if !collector.start_marking(Cause::Request, LEAST_ALLOWANCE, &self.collector.host.tuning()) {
+            collector.collect(Cause::Request, &mut || false);
         }
+    }
+
+    /// Does about `amount` of the marking that is under way, or starts a collection if enough has been allocated to
+    /// pay for one. Says whether there is more to do.
+    pub fn collect_a_little(&'static self, amount: Bytes) -> bool {
+        let is_due = || self.cells.slabs().sizing().is_due(self.demand(), &self.collector.host.tuning());
+        if !self.cells.space.is_marking() && !is_due() {
+            return false;
+        }
+        self.thread();
+        let (collector, tuning) = (self.lock(), self.collector.host.tuning());
+        if collector.guard().is_nested() || tuning.disabled {
+            return false;
+        }
+        if collector.is_marking() {
+            collector.mark_a_little(amount, &tuning);
+        } else if is_due() && !collector.start_marking(Cause::Allocation, LEAST_ALLOWANCE, &tuning) {
+            collector.collect(Cause::Allocation, &mut || false);
+        }
+        collector.is_marking()
     }
 
     /// Whether the calling thread is the only one that has ever joined. Another may join at any moment.

@@ -1,6 +1,6 @@
 //! Freeing and resizing at the program's request.
 
-use gleaner_core::memory::{Addr, Bytes};
+use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::os;
 
 use super::Heap;
@@ -48,6 +48,9 @@ impl Heap {
         {
             // SAFETY: the object is in use, and has just been found to have the room.
             unsafe { self.cells.resize_in_place(object, size, needed) };
+            if needed > object.size && self.cells.space.is_marking() {
+                self.lock().note_growth(Span::new(object.start + object.size, needed - object.size));
+            }
             return Some(object.start);
         }
         let moved = if needed > LARGEST_CELL && needed > room {
@@ -62,6 +65,7 @@ impl Heap {
         // SAFETY: both objects are at least that long, and the caller gives up the old one.
         unsafe {
             moved.as_ptr::<u8>().copy_from_nonoverlapping(object.start.as_ptr(), size.min(object.size).get());
+            self.cells.note_change(moved);
             self.free(object);
         }
         Some(moved)

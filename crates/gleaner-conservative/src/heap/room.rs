@@ -52,8 +52,10 @@ impl Heap {
         self.attend_to_finalizers();
         let cache = &self.thread().cache;
         let slabs = self.cells.slabs();
-        let needs_collector =
-            slabs.is_pressure_stale(size) || self.should_collect_early(&slabs) || self.is_refusing(&slabs);
+        let needs_collector = slabs.is_pressure_stale(size)
+            || self.should_collect_early(&slabs)
+            || self.is_refusing(&slabs)
+            || self.collector.is_step_due();
         if !needs_collector && attempt(&slabs, cache) {
             return;
         }
@@ -144,7 +146,11 @@ impl Heap {
 
     fn make_room(&'static self, collector: &Locked, size: Bytes, attempt: Attempt<'_>) -> bool {
         let (host, cache) = (self.collector.host, &self.thread().cache);
-        let (tuning, slabs) = (host.tuning(), self.cells.slabs());
+        let tuning = host.tuning();
+        if self.collector.is_step_due() {
+            collector.advance(&tuning);
+        }
+        let slabs = self.cells.slabs();
         let attempt = &mut |slabs: &Slabs<'_>, cache| !self.is_refusing(slabs) && attempt(slabs, cache);
         // A program that holds the lock relies on there being no collection.
         let may_collect = !collector.guard().is_nested() && !tuning.only_on_request;
@@ -158,7 +164,7 @@ impl Heap {
         }
         let is_worth_it = slabs.sizing().is_worth_collecting(self.demand(), &tuning);
         drop(slabs);
-        if may_collect && is_worth_it {
+        if may_collect && is_worth_it && !collector.collect_gradually(size, !is_early, &tuning) {
             collector.collect(Cause::Allocation, &mut || host.should_abandon());
         }
         // From here on no other thread can take the room that this one makes.

@@ -82,6 +82,7 @@ impl Heap {
                 None => self.allocate_with_trailer(size, (), descriptor, Interior::Anywhere)?,
             };
             moved.as_ptr::<u8>().copy_from_nonoverlapping(object.start.as_ptr(), room.get());
+            self.cells.note_change(moved);
             self.free(object);
             Some(moved)
         }

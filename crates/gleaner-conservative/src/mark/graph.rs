@@ -1,4 +1,4 @@
-//! Reading objects as a marker would, into a graph instead of the bitmaps.
+//! Reading roots and objects as a marker would, but marking nothing.
 
 use std::cell::RefCell;
 
@@ -8,10 +8,35 @@ use gleaner_core::trace::Worklist;
 
 use super::claim::role;
 use super::marker::{Marker, Task, read_word};
+use super::scan::Witness;
 use crate::cells::Object;
 use crate::kind::MOST_KINDS;
 
+/// Where roots go instead of being marked.
+pub(crate) enum Diversion {
+    /// Into a snapshot.
+    Graph(Graph),
+    /// Into a list for concurrent marking.
+    Words(Worklist<Addr>),
+}
+
 impl Marker {
+    /// Adds what `word` refers to as a root.
+    #[inline]
+    pub(super) fn add_root(&self, word: usize, interior: bool, diversion: &mut Diversion) {
+        match diversion {
+            Diversion::Graph(graph) => {
+                _ = self.referent(word, interior).inspect(|it| graph.root(it.start.bits()))
+            }
+            Diversion::Words(_) if !self.is_candidate(word) => {}
+            // The list does not say which of its words came from a stack.
+            Diversion::Words(words) if interior && !self.interior_pointers => {
+                self.cells.cell_at(Addr::exposed(word)).inspect(|cell| words.push(cell.start));
+            }
+            Diversion::Words(words) => words.push(Addr::exposed(word)),
+        }
+    }
+
     /// The object that `word` would keep alive.
     pub(super) fn referent(&self, word: usize, interior: bool) -> Option<Object> {
         let address = Addr::exposed(word);
@@ -23,12 +48,12 @@ impl Marker {
     ///
     /// # Safety
     /// It must be readable.
-    pub(super) unsafe fn add_roots(&self, span: Span, interior: bool, graph: &mut Graph) {
+    pub(super) unsafe fn add_roots(&self, span: Span, interior: bool, diversion: &mut Diversion) {
         let first = span.start.round_up(Bytes::WORD);
         for index in 0..(span.end.max(first) - first).words() {
             // SAFETY: the word is aligned and in `span`.
             let word = unsafe { read_word(first + Bytes::WORD * index) };
-            self.referent(word, interior).inspect(|object| graph.root(object.start.bits()));
+            self.add_root(word, interior, diversion);
         }
     }
 
@@ -47,19 +72,23 @@ impl Marker {
                     graph.borrow_mut().refer(via, target.start.bits());
                 }
             };
-            self.push_contents(object, &mut tasks);
-            while let Some(task) = tasks.pop() {
-                match task.descriptor.as_length() {
-                    Some(length) => {
-                        (0..length.words()).map(|word| task.start + Bytes::WORD * word).for_each(|slot| {
-                            // SAFETY: by the invariant of `Task` the word is readable.
-                            witness(Some(slot), unsafe { read_word(slot) });
-                        })
-                    }
-                    None => self.follow_descriptor::<{ role::ALONE }>(task, &mut tasks, Some(&witness)),
+            self.read_contents(object, &mut tasks, &witness);
+        }
+    }
+
+    /// Shows `witness` each word that marking would follow from an object in use. `tasks` is empty.
+    pub(crate) fn read_contents(&self, object: Object, tasks: &mut Worklist<Task>, witness: Witness<'_>) {
+        self.push_contents(object, tasks);
+        while let Some(task) = tasks.pop() {
+            match task.descriptor.as_length() {
+                Some(length) => {
+                    (0..length.words()).map(|word| task.start + Bytes::WORD * word).for_each(|slot| {
+                        // SAFETY: by the invariant of `Task` the word is readable.
+                        witness(Some(slot), unsafe { read_word(slot) });
+                    })
                 }
+                None => self.follow_descriptor::<{ role::ALONE }>(task, tasks, Some(witness)),
             }
         }
-        tasks.release();
     }
 }

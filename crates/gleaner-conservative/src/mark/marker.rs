@@ -16,19 +16,19 @@ use crate::descriptor::Descriptor;
 use crate::host::Host;
 
 /// Prefetches in flight.
-const QUEUE: usize = 16;
+pub(crate) const QUEUE: usize = 16;
 /// With no more than this many tasks in hand a worker is following lists, and waits for each node. Nodes tend to
 /// lie in the order in which they were made, so it then fetches the memory this far to either side.
-const STARVED: usize = 4;
-const NEIGHBOURS: Bytes = Bytes::new(512);
+pub(crate) const STARVED: usize = 4;
+pub(crate) const NEIGHBOURS: Bytes = Bytes::new(512);
 /// Longer ranges are split, which bounds the worklist and lets other workers take a share.
-pub(super) const LONGEST_SCAN: Bytes = Bytes::new(1024);
+pub(crate) const LONGEST_SCAN: Bytes = Bytes::new(1024);
 
 /// Memory to scan. Invariant: it stays readable, as its descriptor needs, until the trace ends.
 #[derive(Clone, Copy)]
 pub(crate) struct Task {
-    pub(super) start: Addr,
-    pub(super) descriptor: Descriptor,
+    pub(crate) start: Addr,
+    pub(crate) descriptor: Descriptor,
 }
 
 impl Task {
@@ -39,6 +39,22 @@ impl Task {
     pub(super) unsafe fn words_in(span: Span) -> Self {
         let start = span.start.round_up(Bytes::WORD);
         Self { start, descriptor: Descriptor::length(span.end.max(start) - start) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch(self) {
+        os::prefetch(self.start);
+        // Near the end of a small object, which may be on the next line.
+        os::prefetch(self.start + Bytes::new(self.descriptor.0.wrapping_sub(1) % 128));
+    }
+
+    /// The two parts of a task that has a long `length`, the first last.
+    pub(crate) fn halves(self, length: Bytes) -> [Self; 2] {
+        let front = (length / 2).round_up(LONGEST_SCAN);
+        [
+            Self { start: self.start + front, descriptor: Descriptor::length(length - front) },
+            Self { start: self.start, descriptor: Descriptor::length(front) },
+        ]
     }
 }
 
@@ -63,7 +79,7 @@ pub(crate) struct Marker {
 /// # Safety
 /// `address` must be aligned and readable.
 #[inline(always)]
-pub(super) unsafe fn read_word(address: Addr) -> usize {
+pub(crate) unsafe fn read_word(address: Addr) -> usize {
     // SAFETY: the caller's promise. The read is volatile, so the compiler assumes nothing about the value.
     unsafe { address.as_ptr::<usize>().read_volatile() }
 }
@@ -86,7 +102,7 @@ impl Marker {
     }
 
     #[inline(always)]
-    pub(super) fn is_candidate(&self, word: usize) -> bool {
+    pub(crate) fn is_candidate(&self, word: usize) -> bool {
         word.wrapping_sub(self.base.bits()) < self.extent
     }
 
@@ -239,9 +255,7 @@ impl Marker {
         while done < steps {
             while queued - done < QUEUE {
                 let Some(task) = tasks.pop() else { break };
-                os::prefetch(task.start);
-                // Near the end of a small object, which may be on the next line.
-                os::prefetch(task.start + Bytes::new(task.descriptor.0.wrapping_sub(1) % 128));
+                task.prefetch();
                 queue[queued % QUEUE] = task;
                 queued += 1;
             }

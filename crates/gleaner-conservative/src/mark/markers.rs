@@ -3,8 +3,10 @@
 //! A program that has threads gets helpers that stand by. One that has none gets them for the length of
 //! a collection, because some system calls fail in a process with threads.
 
+use std::time::Instant;
+
 use gleaner_core::memory::{Addr, Bytes, Span};
-use gleaner_core::observe::{Graph, WorkerReport};
+use gleaner_core::observe::WorkerReport;
 use gleaner_core::os;
 use gleaner_core::sync::Arc;
 use gleaner_core::trace::{
@@ -13,6 +15,7 @@ use gleaner_core::trace::{
 
 use super::claim::role::ALONE;
 use super::deferred::{self, Root};
+use super::graph::Diversion;
 use super::marker::{Marker, Task, read_word};
 use crate::cells::Object;
 
@@ -30,8 +33,8 @@ pub(crate) struct Markers {
     standing: bool,
     /// Set while a trace is under way.
     marker: Option<Marker>,
-    /// Set while roots go into a snapshot instead of being marked.
-    graph: Option<Graph>,
+    /// Set while roots are not being marked.
+    diversion: Option<Diversion>,
     batch: Option<Box<BatchStorage>>,
     scratch: Worklist<Task>,
     pub(crate) root_times: RootTimes,
@@ -39,7 +42,7 @@ pub(crate) struct Markers {
 }
 
 impl Markers {
-    fn count(&mut self) -> usize {
+    pub(crate) fn count(&mut self) -> usize {
         *self.count.get_or_insert_with(|| os::usable_cpus().min(MOST_BY_DEFAULT))
     }
 
@@ -97,20 +100,39 @@ impl Markers {
         self.tracer().prepare(&marker);
     }
 
-    /// Has roots go into a graph, until [`end_diversion`](Self::end_diversion) returns it.
-    pub(crate) fn divert(&mut self, marker: Marker) {
-        (self.marker, self.graph) = (Some(marker), Some(Graph::default()));
+    /// Has roots go into `diversion`, until [`end_diversion`](Self::end_diversion) returns it.
+    pub(crate) fn divert(&mut self, marker: Marker, diversion: Diversion) {
+        (self.marker, self.diversion) = (Some(marker), Some(diversion));
     }
 
-    /// During a diversion, names the roots that follow.
+    /// During a diversion into a graph, names the roots that follow.
     pub(crate) fn name_roots(&mut self, name: std::fmt::Arguments<'_>) {
-        self.graph.iter_mut().for_each(|graph| graph.roots(name));
+        if let Some(Diversion::Graph(graph)) = &mut self.diversion {
+            graph.roots(name);
+        }
     }
 
-    pub(crate) fn end_diversion(&mut self) -> Graph {
+    pub(crate) fn end_diversion(&mut self) -> Option<Diversion> {
         deferred::drain(drop);
         self.marker = None;
-        self.graph.take().unwrap_or_default()
+        self.diversion.take()
+    }
+
+    /// Takes over what concurrent marking has left to scan.
+    pub(crate) fn adopt(&mut self, tasks: &mut Worklist<Task>) {
+        tasks.give_oldest(usize::MAX, self.tracer().leader().1);
+    }
+
+    /// Marks on this thread until nothing is left, or `deadline` has passed. Calling helpers costs two passes over the
+    /// bitmaps, which is more than a short trace takes.
+    pub(crate) fn trace_alone_until(&mut self, deadline: Instant) {
+        const STEPS: usize = 4096;
+        let marker = self.marker();
+        self.tracer().trace_roots_only(&marker);
+        let tasks = self.tracer().leader().1;
+        while !tasks.is_empty() && Instant::now() < deadline {
+            marker.scan_some::<ALONE>(tasks, STEPS);
+        }
     }
 
     /// Marks until nothing is left, and returns true, or until `stop` returns true.
@@ -167,11 +189,8 @@ impl Markers {
 
     /// Marks the object that holds `address`, if any.
     pub(crate) fn mark(&mut self, address: Addr) {
-        if let (Some(marker), Some(graph)) = (self.marker, &mut self.graph) {
-            return marker
-                .referent(address.bits(), true)
-                .into_iter()
-                .for_each(|it| graph.root(it.start.bits()));
+        if let (Some(marker), Some(diversion)) = (self.marker, &mut self.diversion) {
+            return marker.add_root(address.bits(), true, diversion);
         }
         self.marker().mark::<ALONE>(address.bits(), true, self.tracer().leader().1);
     }
@@ -191,9 +210,10 @@ impl Markers {
     /// # Safety
     /// It must stay readable until the trace ends.
     pub(crate) unsafe fn push_later(&mut self, span: Span) {
-        if let (Some(marker), Some(graph)) = (self.marker, &mut self.graph) {
+        if let (Some(marker), Some(diversion)) = (self.marker, &mut self.diversion) {
+            self.root_times.slots += span.size().words();
             // SAFETY: the caller's promise.
-            return unsafe { marker.add_roots(span, marker.interior_pointers, graph) };
+            return unsafe { marker.add_roots(span, marker.interior_pointers, diversion) };
         }
         self.root_bytes += span.size();
         self.root_times.slots += span.size().words();
@@ -206,9 +226,10 @@ impl Markers {
     /// # Safety
     /// It must be readable.
     pub(crate) unsafe fn push_now(&mut self, span: Span) {
-        if let (Some(marker), Some(graph)) = (self.marker, &mut self.graph) {
+        if let (Some(marker), Some(diversion)) = (self.marker, &mut self.diversion) {
+            self.root_times.slots += span.size().words();
             // SAFETY: the caller's promise.
-            return unsafe { marker.add_roots(span, true, graph) };
+            return unsafe { marker.add_roots(span, true, diversion) };
         }
         let (marker, mut batch) = (self.marker(), self.batch.take().expect("made before the world stopped"));
         let tasks = self.tracer().leader().1;

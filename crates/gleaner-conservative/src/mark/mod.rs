@@ -8,6 +8,7 @@ mod markers;
 mod overlap;
 mod scan;
 
-pub(crate) use marker::Marker;
+pub(crate) use graph::Diversion;
+pub(crate) use marker::{LONGEST_SCAN, Marker, NEIGHBOURS, QUEUE, STARVED, Task, read_word};
 pub(crate) use markers::Markers;
 pub use scan::MarkContext;

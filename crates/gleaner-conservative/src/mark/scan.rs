@@ -6,7 +6,7 @@ use gleaner_core::memory::{Addr, Bytes, ones};
 use gleaner_core::trace::Worklist;
 
 use super::claim::role;
-use super::marker::{LONGEST_SCAN, Marker, Task, read_word};
+use super::marker::{Marker, Task, read_word};
 use crate::descriptor::{ArrayShape, Descriptor, Form};
 
 const ELEMENTS_AT_ONCE: usize = 128;
@@ -21,7 +21,7 @@ pub struct MarkContext {
 }
 
 /// Hears of each word that a descriptor names, and of where it is unless a procedure reported it.
-pub(super) type Witness<'a> = &'a dyn Fn(Option<Addr>, usize);
+pub(crate) type Witness<'a> = &'a dyn Fn(Option<Addr>, usize);
 
 impl MarkContext {
     /// Marks the object that `word` refers to, if any.
@@ -71,11 +71,7 @@ impl Marker {
             }
         };
         match descriptor.form() {
-            Form::Length(length) => {
-                let front = (length / 2).round_up(LONGEST_SCAN);
-                tasks.push(Task { start: start + front, descriptor: Descriptor::length(length - front) });
-                tasks.push(Task { start, descriptor: Descriptor::length(front) });
-            }
+            Form::Length(length) => task.halves(length).into_iter().for_each(|half| tasks.push(half)),
             Form::Bitmap(bitmap) => mark_words(0, bitmap),
             Form::LongBitmap(layout) => {
                 // SAFETY: `from_bitmap` leaked a count and that many words there.

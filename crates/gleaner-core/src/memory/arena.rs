@@ -240,6 +240,11 @@ impl Arena {
         }
     }
 
+    /// Visits each stretch of committed memory for objects.
+    pub fn for_each_mapping(&self, visit: impl FnMut(Span)) {
+        self.state().objects.for_each_committed(&(Bytes::ZERO..self.span.size()), visit);
+    }
+
     /// Forbids huge pages at these offsets, or allows them again. Releasing may allow them too.
     pub fn use_huge_pages(&self, offsets: Range<Bytes>, wanted: bool) {
         self.state().objects.for_each_committed(&offsets, |pages| self.advise(pages, wanted));

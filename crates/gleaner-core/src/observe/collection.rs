@@ -41,9 +41,9 @@ named_enum! {
         /// Evacuated the young objects.
         #[default]
         Young = "young",
-        /// Evacuated the young objects and began concurrent marking.
+        /// Began concurrent marking and, in a precise heap, evacuated the young objects.
         MarkStart = "mark-start",
-        /// Evacuated the young objects, finished marking and freed what was dead.
+        /// Finished marking and freed what was dead. A precise heap also evacuated the young objects.
         Remark = "remark",
         /// Evacuated the young objects and some sparse old regions.
         Mixed = "mixed",
@@ -51,6 +51,8 @@ named_enum! {
         Full = "full",
         /// Began a full collection and gave it up when the embedder said so.
         Abandoned = "abandoned",
+        /// Took the conservative heap's roots again for concurrent marking, to leave the remark less to do.
+        Preclean = "preclean",
     }
 }
 
@@ -117,6 +119,8 @@ named_enum! {
         FullCollection = "it was a full collection",
         /// The `verify` option's checks.
         Verifying = "the heap was being verified",
+        /// The conservative heap's remark found much that was not yet marked, or has a very large heap to go over.
+        LeftToMark = "much was left to mark",
     }
 }
 
@@ -133,6 +137,7 @@ impl Overrun {
             Self::NearlyFull => "nearly-full",
             Self::FullCollection => "full-collection",
             Self::Verifying => "verifying",
+            Self::LeftToMark => "left-to-mark",
         }
     }
 }
@@ -259,8 +264,10 @@ pub struct Collection {
     pub start: Duration,
     /// From asking threads to stop until they were free to run.
     pub pause: Duration,
-    /// What it was meant to stay under. The conservative heap has no goal.
+    /// What it was meant to stay under. The conservative heap has a goal only in incremental mode.
     pub goal: Option<Duration>,
+    /// Whether it was of the conservative heap.
+    pub is_conservative: bool,
     /// How long its roots and evacuation were expected to take, if it evacuated.
     pub predicted: Option<Duration>,
     /// The last thread to stop, if any had to be waited for.

@@ -78,6 +78,24 @@ impl<T: Copy> Worklist<T> {
         unsafe { std::slice::from_raw_parts(self.bottom, self.len()) }
     }
 
+    /// Sorts the entries, and keeps one of each.
+    pub fn dedup(&mut self)
+    where
+        T: Ord,
+    {
+        // SAFETY: by the invariant these entries are initialised, and the list is borrowed uniquely.
+        let entries = unsafe { std::slice::from_raw_parts_mut(self.bottom, self.len()) };
+        entries.sort_unstable();
+        let mut kept = 0;
+        for index in 0..entries.len() {
+            if kept == 0 || entries[kept - 1] != entries[index] {
+                (entries[kept], kept) = (entries[index], kept + 1);
+            }
+        }
+        // SAFETY: `kept` is at most the length.
+        self.top = unsafe { self.bottom.add(kept) };
+    }
+
     /// Moves up to `count` of the oldest entries to `other`. In a depth-first trace they stand for
     /// the most work.
     pub fn give_oldest(&mut self, count: usize, other: &mut Self) {

@@ -157,8 +157,8 @@ impl Recorder {
         let (start, end) = (collection.start, collection.start + collection.pause);
         let (mut clock, mut evacuating, mut marking) = (start, None, None);
         for (phase, length) in collection.phases.steps() {
-            // The conservative heap, which has no goal, reclaims once the world has restarted.
-            if phase == Phase::Reclaim && collection.goal.is_none() {
+            // The conservative heap reclaims once the world has restarted.
+            if phase == Phase::Reclaim && collection.is_conservative {
                 clock = clock.max(end);
             }
             self.slice(phase.name(), "phase", PHASES, clock, length);

@@ -19,6 +19,7 @@ mod thread;
 mod thread_locals;
 mod thread_word;
 mod variadic;
+mod written_pages;
 
 pub use foreground::{end_like, run_in_foreground};
 pub use futex::{sleep_while, wake_all, wake_one};
@@ -40,5 +41,6 @@ pub use thread::{Spawned, spawn};
 pub use thread_locals::{DynamicThreadLocals, measure_static_thread_locals, static_thread_locals};
 pub use thread_word::{set_thread_word, thread_pointer, thread_word};
 pub use variadic::{Arguments, format_c};
+pub use written_pages::WrittenPages;
 
 pub use super::unix::{machine_memory, page_size};

@@ -26,10 +26,12 @@ impl GuardedFile {
 
     /// The file, if the descriptor is still ours.
     pub fn get(&self) -> io::Result<&File> {
-        match identity_of(&self.file) {
-            Ok(identity) if identity == self.identity => Ok(&self.file),
-            _ => Err(io::Error::other("the program closed its file descriptor")),
-        }
+        self.if_ours().ok_or_else(|| io::Error::other("the program closed its file descriptor"))
+    }
+
+    /// The same, with no call of `malloc`.
+    pub(super) fn if_ours(&self) -> Option<&File> {
+        identity_of(&self.file).is_ok_and(|identity| identity == self.identity).then_some(&self.file)
     }
 }
 

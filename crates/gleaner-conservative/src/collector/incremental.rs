@@ -1,0 +1,300 @@
+//! The program's side of concurrent marking: starting it, helping, and the pauses between its rounds.
+//!
+//! All of it happens on threads that allocate, under the collector's lock.
+
+use std::cell::{Cell, RefCell};
+use std::time::{Duration, Instant};
+
+use gleaner_core::memory::{Bytes, Span};
+use gleaner_core::observe::Cause;
+use gleaner_core::os;
+use gleaner_core::sync::{Arc, Ordering::Relaxed};
+
+use super::{Collector, Locked};
+use crate::cells::Slabs;
+use crate::concurrent::{ALL, Marking, Pacer, Queues, Room, WriteSource};
+use crate::host::Notice;
+use crate::tuning::Tuning;
+
+/// While marking lasts, its pace is checked whenever this much has been allocated.
+const STEP: Bytes = Bytes::kib(64);
+/// A thread helps for at most one part in this many of the pause goal at a time.
+const SHARE_OF_GOAL: u32 = 4;
+
+#[derive(Default)]
+pub(super) struct Incremental {
+    /// The settings ask for the mode, which is turned on once the first thread has joined.
+    pub(super) wanted: Cell<Option<WriteSource>>,
+    /// Set while the mode is on.
+    source: Cell<Option<WriteSource>>,
+    /// It is made again after a fork or a failure.
+    marking: RefCell<Option<Arc<Marking>>>,
+    /// A forked child's copy of its parent's, until it is safe to call `free`.
+    inherited: Cell<Option<Arc<Marking>>>,
+    /// It is joined before `marking` is replaced.
+    background: Cell<Option<os::Spawned>>,
+    has_background: Cell<bool>,
+    /// The lists of the thread that helps.
+    own: RefCell<Queues>,
+    pub(super) pacer: Cell<Pacer>,
+    cause: Cell<Cause>,
+}
+
+impl Collector {
+    /// Whether [`Locked::advance`] is due.
+    #[inline]
+    pub(crate) fn is_step_due(&self) -> bool {
+        self.cells.allocated().get() >= self.next_step.load(Relaxed)
+    }
+
+    pub(crate) fn is_incremental(&self) -> bool {
+        self.is_incremental.load(Relaxed)
+    }
+
+    /// The pause goal, if marking may run beside the program.
+    pub(super) fn goal(&self, tuning: &Tuning) -> Option<Duration> {
+        let goal = self.options.settings().pause_goal.or(tuning.pause_goal);
+        goal.filter(|_| self.is_incremental() && !tuning.find_leaks)
+    }
+}
+
+impl Locked {
+    /// Lets marking run beside the program from now on. If `source` does not work, the host is told why.
+    pub fn enable_incremental(&self, source: WriteSource) {
+        if self.incremental.source.get().is_none() && !self.busy.get() {
+            self.incremental.source.set(Some(source));
+            self.open_marking();
+        }
+    }
+
+    /// The concurrent marking, made afresh if need be. The mode ends if that fails.
+    fn open_marking(&self) -> Option<Arc<Marking>> {
+        let (collector, source) = (self.collector, self.incremental.source.get()?);
+        if let Some(marking) = self.marking().filter(|marking| !marking.has_failed()) {
+            return Some(marking);
+        }
+        let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
+        // With a `malloc` that is the collector's, no root will lead to what is allocated here.
+        let opened = self.hiring(|_| {
+            self.dismiss_background();
+            drop((self.incremental.marking.take(), self.incremental.inherited.take()));
+            let is_verified = collector.options.settings().verify;
+            Marking::new(collector.cells, source, &collector.next_step, is_verified).map(Arc::new)
+        });
+        if let Err(reason) = &opened {
+            self.incremental.source.set(None);
+            collector.host.notice(Notice::NotIncremental(reason));
+        }
+        collector.is_incremental.store(opened.is_ok(), Relaxed);
+        collector.next_step.store(if opened.is_ok() { 0 } else { usize::MAX }, Relaxed);
+        self.incremental.marking.replace(opened.ok());
+        self.marking()
+    }
+
+    pub(super) fn marking(&self) -> Option<Arc<Marking>> {
+        self.incremental.marking.borrow().clone()
+    }
+
+    /// Whether a concurrent marking is under way.
+    pub fn is_marking(&self) -> bool {
+        self.incremental.pacer.get().is_marking()
+    }
+
+    pub(super) fn pace<T>(&self, change: impl FnOnce(&mut Pacer, Room) -> T) -> T {
+        let (mut pacer, cells) = (self.incremental.pacer.get(), self.collector.cells);
+        let (usage, live) = (cells.usage(None), cells.slabs().sizing().live().unwrap_or_default());
+        let spent = usage.allocated.saturating_sub(usage.freed);
+        let result = change(
+            &mut pacer,
+            Room { free: usage.capacity.saturating_sub(live.total()), spent, live: live.scanned() },
+        );
+        self.incremental.pacer.set(pacer);
+        result
+    }
+
+    /// The goal, if this thread may collect now.
+    fn goal_now(&self, tuning: &Tuning) -> Option<Duration> {
+        self.collector.goal(tuning).filter(|_| !tuning.disabled && !self.busy.get())
+    }
+
+    fn next_step_after(&self, size: Bytes) {
+        if self.collector.is_incremental() {
+            self.collector.next_step.store((self.collector.cells.allocated() + size).get(), Relaxed);
+        }
+    }
+
+    /// Starts marking, helps it, or ends its round, as the allocation so far calls for.
+    pub(crate) fn advance(&self, tuning: &Tuning) {
+        self.next_step_after(STEP);
+        if self.guard.is_nested() {
+            return;
+        }
+        if self.is_marking() {
+            let (target, scanned) = (self.pace(|pacer, room| pacer.target(room)), self.scanned());
+            return self.mark_a_little(target.saturating_sub(scanned), tuning);
+        }
+        let Some(goal) = self.goal_now(tuning) else { return };
+        if let Some(marking) =
+            self.marking().filter(|it| !self.incremental.has_background.get() && !it.is_idle())
+        {
+            return self.assist(&marking, Bytes::ZERO, goal);
+        }
+        let (wait, is_worth_it) =
+            self.pace(|pacer, room| (pacer.until_start(room), pacer.is_worth_it(room, goal)));
+        if wait > Bytes::ZERO {
+            // The capacity may fall meanwhile.
+            self.next_step_after(wait.min(STEP * 16));
+        } else if is_worth_it && !tuning.only_on_request {
+            self.start_marking(Cause::Allocation, Bytes::ZERO, tuning);
+        }
+    }
+
+    pub(super) fn scanned(&self) -> Bytes {
+        self.marking().map_or(Bytes::ZERO, |marking| marking.progress().scanned)
+    }
+
+    /// Ends the round if it is over, and otherwise helps until `target` has been scanned or the time is up.
+    fn step(&self, marking: &Marking, target: Bytes, goal: Duration, tuning: &Tuning) {
+        let mut progress = marking.progress();
+        if progress.settled.is_some_and(|time| time.elapsed() > goal) {
+            // The program may have written much since, and allocated nothing.
+            marking.look_again();
+            self.assist(marking, ALL, goal);
+            progress = marking.progress();
+        } else if progress.settled.is_none() && progress.scanned < target {
+            self.pace(|pacer, _| pacer.note_help());
+            return self.assist(marking, target, goal);
+        }
+        if progress.settled.is_some() {
+            let is_last = self.pace(|pacer, room| pacer.is_last(room, progress, goal, tuning.attempts));
+            if is_last || marking.has_failed() {
+                self.finish_marking(self.incremental.cause.get(), &mut || {
+                    self.collector.host.should_abandon()
+                });
+            } else {
+                self.pace(Pacer::start_round);
+                self.take_roots(marking, self.incremental.cause.get(), false, tuning);
+            }
+        }
+    }
+
+    /// Works for at least a slice, and then until `target` has been scanned or the time is up.
+    fn assist(&self, marking: &Marking, target: Bytes, goal: Duration) {
+        let (_undisturbed, began) = ((os::SavedErrno::new(), os::NoCancellation::new()), Instant::now());
+        let goes_on = || marking.progress().scanned < target && began.elapsed() < goal / SHARE_OF_GOAL;
+        let (own, has_background) =
+            (&mut *self.incremental.own.borrow_mut(), self.incremental.has_background.get());
+        os::on_clean_stack(|| marking.assist(own, has_background, goes_on));
+        self.collector.observers.count(|totals| totals.total_assist += began.elapsed());
+    }
+
+    /// Starts marking if the mode is on and none is under way, and says whether one is. It may last until the heap
+    /// is full, or for `least` more.
+    pub(crate) fn start_marking(&self, cause: Cause, least: Bytes, tuning: &Tuning) -> bool {
+        let may_start = !self.is_marking() && self.goal_now(tuning).is_some();
+        let Some(marking) = may_start.then(|| self.open_marking()).flatten() else {
+            return self.is_marking();
+        };
+        let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
+        self.dismiss_background();
+        marking.assist(&mut self.incremental.own.borrow_mut(), false, || true);
+        self.incremental.cause.set(cause);
+        self.pace(|pacer, room| pacer.start(room, least));
+        self.collector.cells.slabs().set_marking(true);
+        self.take_roots(&marking, cause, true, tuning);
+        if self.markers.borrow_mut().count() > 1 {
+            // SAFETY: the marking is dropped only after the thread has been joined, or in a child that lacks it.
+            let marking = unsafe { &*Arc::as_ptr(&marking) };
+            let thread = self.hiring(|_| os::spawn(c"gleaner-marker", || marking.serve()).ok());
+            self.incremental.has_background.set(thread.is_some());
+            self.incremental.background.set(thread);
+        }
+        self.next_step_after(STEP);
+        true
+    }
+
+    /// Ends the thread that marks, and says whether there was one. The program's threads do the rest of its work.
+    pub fn dismiss_background(&self) -> bool {
+        self.incremental.has_background.set(false);
+        let both = self.incremental.background.take().zip(self.marking());
+        both.map(|(thread, marking)| marking.dismiss(thread)).is_some()
+    }
+
+    /// Does a little of the marking that is under way, about `amount` of it, or ends its round.
+    pub(crate) fn mark_a_little(&self, amount: Bytes, tuning: &Tuning) {
+        match self.goal_now(tuning).zip(self.marking()).filter(|_| self.is_marking()) {
+            Some((goal, marking)) => self.step(&marking, self.scanned() + amount, goal, tuning),
+            // The program has lifted its limit on pauses, if it has not turned collection off.
+            None if self.is_marking() => _ = self.finish_marking(self.incremental.cause.get(), &mut || false),
+            None => {}
+        }
+    }
+
+    /// Deals with a heap that is due for a collection and lacks `size`, without a long pause. It lets the heap grow
+    /// a little while marking lasts, or else helps until that is over. Returns false if a stopped collection is better.
+    pub(crate) fn collect_gradually(&self, size: Bytes, is_full: bool, tuning: &Tuning) -> bool {
+        let Some(goal) = self.goal_now(tuning) else { return false };
+        if !self.is_marking() && !self.pace(|pacer, room| pacer.is_worth_it(room, goal)) {
+            return false;
+        }
+        if !is_full {
+            // Finalizers have brought it forward, and what they own may run out long before memory does.
+            let more = self.pace(|_, room| (room.spent / 4).max(STEP));
+            let is_marking = self.start_marking(Cause::Allocation, more, tuning);
+            self.pace(|pacer, room| pacer.hurry(room, more));
+            return is_marking;
+        }
+        let lend = |slabs: Slabs<'_>| slabs.resize(|sizing, in_slabs| sizing.overdraw(in_slabs + size));
+        if !self.collector.cells.slabs().sizing().has_been_full() {
+            self.pace(Pacer::note_full);
+        }
+        if let Some(left) = (!tuning.reluctant_to_grow).then(|| lend(self.collector.cells.slabs())).flatten()
+        {
+            let is_marking = self.start_marking(Cause::Allocation, left / 2, tuning);
+            self.pace(|pacer, room| pacer.hurry(room, left / 2));
+            return is_marking;
+        }
+        let was_marking = self.is_marking();
+        while self.is_marking() && !self.collector.host.tuning().disabled {
+            self.mark_a_little(ALL, tuning);
+        }
+        was_marking
+    }
+
+    /// Takes the `stress` option's next step.
+    pub(crate) fn stress(&self, tuning: &Tuning) {
+        if self.is_marking() {
+            self.mark_a_little(STEP, tuning);
+        } else if !self.start_marking(Cause::Stress, STEP, tuning) {
+            self.collect(Cause::Stress, &mut || false);
+        }
+    }
+
+    /// Notes the end of a collection, in which `marking` had a part if one is given.
+    pub(super) fn end_marking(&self, marking: Option<&Marking>) {
+        self.pace(|pacer, _| pacer.end());
+        self.next_step_after(STEP);
+        marking.inspect(|marking| marking.tidy_up());
+    }
+
+    /// In a forked child, the thread does not exist and the source of writes is the parent's.
+    pub(super) fn forget_marking(&self) {
+        // It is not used again, since the thread may have held one of its locks.
+        if let Some(marking) = self.incremental.marking.take() {
+            self.incremental.inherited.set(Some(marking));
+        }
+        if self.is_marking() {
+            let slabs = self.collector.cells.slabs();
+            slabs.forget_marks();
+            slabs.set_marking(false);
+        }
+        self.incremental.background.take();
+        self.incremental.has_background.set(false);
+        self.pace(|pacer, _| pacer.end());
+    }
+
+    /// Says that a large object has grown where it is, by `part`.
+    pub(crate) fn note_growth(&self, part: Span) {
+        self.marking().filter(|_| self.is_marking()).inspect(|marking| marking.note_growth(part));
+    }
+}

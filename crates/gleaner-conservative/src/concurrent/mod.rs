@@ -1,0 +1,282 @@
+//! Marking beside the program, so that the pause which ends a collection has little left to do.
+//!
+//! The markers here only give an ordinary collection a head start. They keep their marks in the `helped` bitmap, and
+//! all else in the heap is as it is between collections. The last pause takes the roots afresh, and skips what is
+//! marked. That is sound because of one invariant:
+//!
+//! > Each marked object has all its referents marked, or is still queued, or lies in memory that counts as written.
+//!
+//! So a marker has a chunk *watched* for writes before it first reads an object there. Chunks that hold only garbage
+//! are never watched, and the program allocates in them at full speed. New objects are unmarked, so those that die
+//! young go in the same collection.
+//!
+//! Marking goes in *rounds*. A short pause notes what the roots refer to. The markers trace from there, and then once
+//! more from the memory that was written meanwhile. Each round is shorter than the last.
+//!
+//! The alternative, a barrier that saves each overwritten reference, needs a compiler's help.
+
+mod contents;
+mod pace;
+mod queues;
+mod scan;
+mod written;
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use gleaner_core::memory::{Addr, Bytes, Span};
+use gleaner_core::os;
+use gleaner_core::sync::{AtomicUsize, Condvar, Mutex, Ordering::Relaxed};
+use gleaner_core::trace::Worklist;
+
+pub(crate) use pace::{ALL, Pacer, Room};
+pub(crate) use queues::Queues;
+use scan::Scanner;
+use written::Watched;
+pub use written::WriteSource;
+
+use crate::cells::{Caller, Cells, Turn};
+
+/// The blocks that one slice searches for roots.
+const BLOCKS_PER_SLICE: usize = 2048;
+
+/// What the markers do once their queues are empty.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Stage {
+    /// Nothing: no marking is under way.
+    #[default]
+    Idle,
+    /// Search the blocks from this one on for objects that are roots.
+    Roots(usize),
+    /// Ask what has been written, from this chunk on.
+    Written(usize),
+    /// Tell the program that the round is over.
+    Ending,
+    /// Nothing: the round was over at this time.
+    Settled(Instant),
+    /// The collection is over. Stop watching the chunks from this one on.
+    Unwatching(usize),
+}
+
+/// How far marking has come.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Progress {
+    pub(crate) scanned: Bytes,
+    /// The time that markers have worked in this round.
+    pub(crate) round_time: Duration,
+    /// When the round ended, if it has.
+    pub(crate) settled: Option<Instant>,
+}
+
+/// What the markers share. Between slices all their work is here.
+#[derive(Default)]
+struct Board {
+    queues: Queues,
+    stage: Stage,
+    progress: Progress,
+    interior_pointers: bool,
+    /// A thread of the program is marking too.
+    has_company: bool,
+    background_must_end: bool,
+}
+
+/// Concurrent marking for one heap.
+pub(crate) struct Marking {
+    cells: &'static Cells,
+    watched: Watched,
+    /// It is locked only by a marker, or by a thread that cannot be stopped because it holds one of the heap's locks.
+    board: Mutex<Board>,
+    has_work: Condvar,
+    /// Is set to zero when a round ends.
+    alarm: &'static AtomicUsize,
+    is_verified: bool,
+}
+
+impl Marking {
+    /// Fails, with the reason, if `source` does not work.
+    pub(crate) fn new(
+        cells: &'static Cells,
+        source: WriteSource,
+        alarm: &'static AtomicUsize,
+        is_verified: bool,
+    ) -> io::Result<Self> {
+        let watched = Watched::new(&cells.space, source)?;
+        Ok(Self { cells, watched, board: Mutex::default(), has_work: Condvar::default(), alarm, is_verified })
+    }
+
+    /// Waits until no marker is at work, and keeps it so.
+    fn hold(&self) -> Turn<'static> {
+        self.cells.space.markers.whole(Caller::Program)
+    }
+
+    pub(crate) fn progress(&self) -> Progress {
+        let board = self.board.lock();
+        let settled = if let Stage::Settled(time) = board.stage { Some(time) } else { None };
+        Progress { settled, ..board.progress }
+    }
+
+    /// Whether all is tidy after the last collection.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.board.lock().stage == Stage::Idle
+    }
+
+    /// Whether writes may have been missed, so that the marks are worthless.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.watched.has_failed()
+    }
+
+    /// Begins a round from these objects. The last must be over.
+    pub(crate) fn start_round(&self, roots: &mut Worklist<Addr>, interior_pointers: bool) {
+        let mut board = self.board.lock();
+        if board.stage == Stage::Idle {
+            (board.stage, board.progress) = (Stage::Roots(1), Progress::default());
+        } else {
+            (board.stage, board.progress.round_time) = (Stage::Written(0), Duration::ZERO);
+        }
+        std::mem::swap(&mut board.queues.roots, roots);
+        board.interior_pointers = interior_pointers;
+        self.has_work.notify_one();
+    }
+
+    /// Has a round that is over look at the written memory once more.
+    pub(crate) fn look_again(&self) {
+        self.board.lock().stage = Stage::Written(0);
+        self.has_work.notify_one();
+    }
+
+    /// Has a large object that has grown where it is scanned again, since its new part may not be watched.
+    pub(crate) fn note_growth(&self, part: Span) {
+        self.board.lock().queues.spans.push(part);
+    }
+
+    /// Visits the marked objects that can be scanned only while the world is stopped. The round is over.
+    pub(crate) fn for_each_postponed(&self, visit: impl FnMut(Addr)) {
+        let mut postponed = std::mem::take(&mut self.board.lock().queues.postponed);
+        postponed.dedup();
+        postponed.as_slice().iter().copied().for_each(visit);
+        self.board.lock().queues.postponed = postponed;
+    }
+
+    /// Ends the markers' work, and returns what was queued.
+    pub(crate) fn halt(&self) -> Queues {
+        let _turn = self.hold();
+        let mut board = self.board.lock();
+        board.stage = Stage::Settled(Instant::now());
+        std::mem::take(&mut board.queues)
+    }
+
+    /// Adds to what was queued all that has been written since, with the world stopped. It is then in `tasks` and
+    /// `postponed`. Returns `None` if the marks are worthless.
+    pub(crate) fn finish(&self, mut queues: Queues) -> Option<Queues> {
+        self.watched.take(0..usize::MAX, false, &mut |span| queues.spans.push(span));
+        while let Some(span) = queues.spans.pop().or_else(|| queues.dangling.pop()) {
+            contents::queue_marked(self.cells, span, &mut queues);
+        }
+        queues.postponed.dedup();
+        Some(queues).filter(|_| !self.has_failed())
+    }
+
+    /// Stops watching, once the collection is over: at once where that is cheap, and elsewhere in slices.
+    pub(crate) fn tidy_up(&self) {
+        let _turn = self.hold();
+        self.watched.unwatch_unwritten();
+        self.board.lock().stage = Stage::Unwatching(0);
+        self.has_work.notify_one();
+    }
+
+    /// Works on a thread of the program while `goes_on`, which is asked after each slice, and there is work.
+    pub(crate) fn assist(&self, own: &mut Queues, has_background: bool, mut goes_on: impl FnMut() -> bool) {
+        self.board.lock().has_company = has_background;
+        while self.work(own, Caller::Program) && goes_on() {}
+        self.board.lock().has_company = false;
+    }
+
+    /// The life of the background thread: one collection.
+    pub(crate) fn serve(&self) {
+        let mut own = Queues::default();
+        let mut board = self.board.lock();
+        while board.stage != Stage::Idle && !board.background_must_end {
+            if matches!(board.stage, Stage::Settled(_)) {
+                board = self.has_work.wait(board);
+            } else {
+                drop(board);
+                self.work(&mut own, Caller::Background);
+                board = self.board.lock();
+            }
+        }
+    }
+
+    /// Waits for the background thread to end. Its work stays for others to do.
+    pub(crate) fn dismiss(&self, background: os::Spawned) {
+        self.board.lock().background_must_end = true;
+        self.has_work.notify_one();
+        background.join();
+        self.board.lock().background_must_end = false;
+    }
+
+    /// Does a slice of work, which takes some tens of microseconds, and says whether there may be more.
+    fn work(&self, own: &mut Queues, caller: Caller) -> bool {
+        gleaner_core::faults::delay_point();
+        let lock = &self.cells.space.markers;
+        if self.board.lock().has_company {
+            let _turn = lock.share(caller);
+            if self.mark::<true>(own) {
+                return true;
+            }
+        }
+        // With the whole lock, empty queues mean that no other marker has work either.
+        let _turn = lock.whole(caller);
+        self.mark::<false>(own) || self.go_on(own)
+    }
+
+    /// Takes some queued work and does it. Returns false if there was none.
+    fn mark<const SHARED: bool>(&self, own: &mut Queues) -> bool {
+        let mut board = self.board.lock();
+        let is_marking = matches!(board.stage, Stage::Roots(_) | Stage::Written(_) | Stage::Ending);
+        if !is_marking || !board.queues.lend(own, SHARED) {
+            return false;
+        }
+        let mut scanner = Scanner::new(self.cells, &self.watched, board.interior_pointers, self.is_verified);
+        drop(board);
+        let began = Instant::now();
+        let scanned = scanner.run::<SHARED>(own);
+        let mut board = self.board.lock();
+        board.queues.take_back(own);
+        board.progress.scanned += scanned;
+        board.progress.round_time += began.elapsed();
+        true
+    }
+
+    /// Takes a step of the present stage, and says whether there was one. No other marker is at work.
+    fn go_on(&self, own: &mut Queues) -> bool {
+        let (space, stage) = (&self.cells.space, self.board.lock().stage);
+        let next = match stage {
+            Stage::Idle | Stage::Settled(_) => return false,
+            Stage::Roots(first) if first >= space.used() => Stage::Written(0),
+            Stage::Roots(first) => {
+                let blocks = first..space.used().min(first + BLOCKS_PER_SLICE);
+                contents::queue_roots(self.cells, blocks.clone(), own);
+                Stage::Roots(blocks.end)
+            }
+            Stage::Written(first) => {
+                let rest = self.watched.take_some(first, &mut |span| own.spans.push(span));
+                rest.map_or(Stage::Ending, Stage::Written)
+            }
+            Stage::Ending => {
+                // Relaxed: whoever sees it takes the lock.
+                self.alarm.store(0, Relaxed);
+                Stage::Settled(Instant::now())
+            }
+            Stage::Unwatching(first) => {
+                self.watched.unwatch_next(first).map_or(Stage::Idle, Stage::Unwatching)
+            }
+        };
+        let mut board = self.board.lock();
+        board.queues.take_back(own);
+        board.stage = next;
+        if next == Stage::Idle {
+            self.has_work.notify_one();
+        }
+        true
+    }
+}

@@ -1,0 +1,215 @@
+//! When to start marking, when the program must help, and when to finish: plain arithmetic on measurements.
+//!
+//! Marking should end just as the heap is full. Collections then come no more often than stopped ones would.
+//! It is all in integers, because allocation must leave the program's floating-point state alone.
+
+use std::time::Duration;
+
+use gleaner_core::memory::Bytes;
+
+use super::Progress;
+
+/// More work than any marking has, and little enough to add to.
+pub(crate) const ALL: Bytes = Bytes::new(1 << 60);
+/// The denominator of fractions.
+const WHOLE: usize = 256;
+/// After this many rounds the program helps all the time, and after this many for each attempt it has a long pause.
+const ROUNDS_UNAIDED: usize = 4;
+const ROUNDS_PER_ATTEMPT: usize = 16;
+/// Less work than this says little about the speed of marking.
+const LEAST_SAMPLE: Bytes = Bytes::kib(512);
+
+/// The heap's room between two collections.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Room {
+    /// What the last collection left free.
+    pub(crate) free: Bytes,
+    /// What the program has allocated since, and not freed.
+    pub(crate) spent: Bytes,
+    /// What that collection had to scan.
+    pub(crate) live: Bytes,
+}
+
+/// A marking that is under way.
+#[derive(Clone, Copy, Debug)]
+struct Run {
+    /// [`Room::spent`] at its start, and at that of this round.
+    began: Bytes,
+    round_began: Bytes,
+    /// It should be over once so much more has been spent.
+    allowance: Bytes,
+    work: Bytes,
+    rounds: usize,
+    was_helped: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pacer {
+    /// The fraction of the free room that can be used before the heap is full. Some is in cells of the wrong sizes.
+    usable: usize,
+    /// The fraction of the usable room that is left when marking starts.
+    lead: usize,
+    /// The fraction of what is allocated that adds to the live data.
+    survival: usize,
+    /// How long a stopped marking takes for each MiB.
+    stopped_speed: Duration,
+    /// The work of the last marking, as a fraction of the live data.
+    effort: usize,
+    run: Option<Run>,
+}
+
+impl Default for Pacer {
+    fn default() -> Self {
+        let stopped_speed = Duration::from_millis(1);
+        Self {
+            usable: WHOLE * 7 / 8,
+            lead: WHOLE / 2,
+            survival: WHOLE,
+            stopped_speed,
+            effort: WHOLE,
+            run: None,
+        }
+    }
+}
+
+fn part(size: Bytes, fraction: usize) -> Bytes {
+    size / WHOLE * fraction
+}
+
+fn fraction(some: Bytes, all: Bytes) -> usize {
+    some.get().saturating_mul(WHOLE) / all.get().max(1)
+}
+
+impl Pacer {
+    pub(crate) fn is_marking(&self) -> bool {
+        self.run.is_some()
+    }
+
+    fn stopped_time(&self, work: Bytes) -> Duration {
+        self.stopped_speed * u32::try_from(work.get() >> 10).unwrap_or(u32::MAX) / 1024
+    }
+
+    /// Whether a stopped marking would come too near `goal`. Otherwise it is the cheaper kind.
+    pub(crate) fn is_worth_it(&self, room: Room, goal: Duration) -> bool {
+        self.stopped_time(room.live + part(room.free.max(room.spent), self.survival)) > goal / 2
+    }
+
+    /// How much more may be spent before marking should start.
+    pub(crate) fn until_start(&self, room: Room) -> Bytes {
+        part(part(room.free, self.usable), WHOLE - self.lead).saturating_sub(room.spent)
+    }
+
+    /// Begins a marking, which may go on until the heap is full or, if that is later, `least` more has been spent.
+    pub(crate) fn start(&mut self, room: Room, least: Bytes) {
+        let allowance = part(room.free, self.usable).saturating_sub(room.spent).max(least);
+        let work = part(room.live + part(room.spent + allowance, self.survival), self.effort);
+        let (began, round_began) = (room.spent, room.spent);
+        self.run = Some(Run { began, round_began, allowance, work, rounds: 1, was_helped: false });
+    }
+
+    /// Has the marking end by the time that `more` has been spent.
+    pub(crate) fn hurry(&mut self, room: Room, more: Bytes) {
+        if let Some(run) = &mut self.run {
+            run.allowance = run.allowance.min(room.spent.saturating_sub(run.began) + more);
+        }
+    }
+
+    pub(crate) fn start_round(&mut self, room: Room) {
+        if let Some(run) = &mut self.run {
+            (run.rounds, run.round_began) = (run.rounds + 1, room.spent);
+        }
+    }
+
+    /// How much should have been scanned by now. The program helps until it has been.
+    pub(crate) fn target(&self, room: Room) -> Bytes {
+        let Some(run) = self.run else { return Bytes::ZERO };
+        // The last eighth is for the later rounds, and for work that was not foreseen.
+        match fraction(room.spent.saturating_sub(run.began), part(run.allowance, WHOLE * 7 / 8)) {
+            used if used >= WHOLE || run.rounds > ROUNDS_UNAIDED => ALL,
+            // The marker's thread takes a moment to start.
+            used => part(run.work, (used * 9 / 8).saturating_sub(WHOLE / 8)),
+        }
+    }
+
+    pub(crate) fn note_help(&mut self) {
+        self.run.iter_mut().for_each(|run| run.was_helped = true);
+    }
+
+    /// Whether to finish, after a round. The last pause has less to do than that round had, but for what has
+    /// been allocated since its roots were taken.
+    pub(crate) fn is_last(&self, room: Room, progress: Progress, goal: Duration, attempts: usize) -> bool {
+        self.run.is_none_or(|run| {
+            let new = self.stopped_time(room.spent.saturating_sub(run.round_began));
+            progress.round_time + new <= goal / 2 || run.rounds > ROUNDS_PER_ATTEMPT * attempts
+        })
+    }
+
+    /// Notes that the heap is full.
+    pub(crate) fn note_full(&mut self, room: Room) {
+        self.usable = self.usable.min(fraction(room.spent, room.free) * 15 / 16).max(WHOLE / 4);
+    }
+
+    /// Learns from a marking that has got to its end.
+    pub(crate) fn note_finish(&mut self, room: Room, scanned: Bytes, live: Bytes) {
+        let Some(run) = self.run else { return };
+        let needed = fraction(room.spent.saturating_sub(run.began), part(room.free, self.usable));
+        let lead =
+            if run.was_helped { self.lead + WHOLE / 8 } else { self.lead.midpoint(needed + needed / 4) };
+        self.lead = lead.clamp(WHOLE / 16, WHOLE * 3 / 4);
+        self.usable = (self.usable + WHOLE / 64).min(WHOLE);
+        self.effort = fraction(scanned, live).clamp(WHOLE / 2, WHOLE * 2);
+    }
+
+    /// Learns from any collection that leaves `live` to scan. `pause` is its length, if it did all the marking.
+    pub(crate) fn note_collection(&mut self, room: Room, live: Bytes, pause: Option<Duration>) {
+        self.survival =
+            fraction(live.saturating_sub(room.live), room.spent).min(WHOLE).max(self.survival / 2);
+        if let Some(pause) = pause.filter(|_| live >= LEAST_SAMPLE) {
+            self.stopped_speed = pause * 1024 / u32::try_from(live.get() >> 10).unwrap_or(u32::MAX);
+        }
+    }
+
+    pub(crate) fn end(&mut self) {
+        self.run = None;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const GOAL: Duration = Duration::from_millis(5);
+
+    fn room(spent_mib: usize) -> Room {
+        Room { free: Bytes::mib(128), spent: Bytes::mib(spent_mib), live: Bytes::mib(100) }
+    }
+
+    #[test]
+    fn a_heap_that_can_be_marked_within_the_goal_is_marked_stopped() {
+        let (mut pacer, small) = (Pacer::default(), Room { live: Bytes::mib(1), ..room(128) });
+        assert!(pacer.is_worth_it(small, GOAL), "all that was allocated may be alive");
+        (0..9).for_each(|_| pacer.note_collection(small, small.live, Some(Duration::from_millis(1))));
+        assert!(!pacer.is_worth_it(small, GOAL) && pacer.is_worth_it(room(128), GOAL));
+    }
+
+    #[test]
+    fn the_target_rises_with_allocation_and_has_no_bound_near_the_end() {
+        let mut pacer = Pacer::default();
+        pacer.start(room(56), Bytes::ZERO);
+        let [first, middle, late, last] = [56, 80, 100, 110].map(|spent| pacer.target(room(spent)));
+        assert!(first == Bytes::ZERO && first < middle && middle < late && last == ALL);
+    }
+
+    #[test]
+    fn marking_starts_earlier_after_help_and_later_after_an_easy_one() {
+        let wait_after = |was_helped: bool| {
+            let mut pacer = Pacer::default();
+            pacer.start(room(56), Bytes::ZERO);
+            was_helped.then(|| pacer.note_help());
+            pacer.note_finish(room(60), Bytes::mib(100), Bytes::mib(100));
+            pacer.until_start(room(0))
+        };
+        let usual = Pacer::default().until_start(room(0));
+        assert!(wait_after(true) < usual && usual < wait_after(false));
+    }
+}

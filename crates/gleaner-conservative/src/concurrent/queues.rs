@@ -1,0 +1,81 @@
+//! The work of concurrent marking.
+
+use gleaner_core::memory::{Addr, Bytes, Span};
+use gleaner_core::trace::Worklist;
+
+use crate::mark::Task;
+
+/// What a marker takes at a time, of tasks that another may want, of roots, and of memory to scan again.
+const SHARED_TASKS: usize = 64;
+const ROOTS: usize = 1024;
+const MEMORY: Bytes = Bytes::kib(64);
+/// A heap with more false pointers than this gains nothing by avoiding the rest.
+const MOST_FALSE_POINTERS: usize = 64 << 10;
+
+/// Every list is in mapped memory, since `malloc` may be the collector.
+#[derive(Default)]
+pub(crate) struct Queues {
+    /// Parts of marked objects. Each has a length or a bitmap, and lies in memory that stays mapped until the
+    /// collection ends, though the program may have freed the object.
+    pub(crate) tasks: Worklist<Task>,
+    /// Objects to mark, which were roots at some time.
+    pub(super) roots: Worklist<Addr>,
+    /// Memory whose marked objects are to be scanned, as far as they lie in it.
+    pub(super) spans: Worklist<Span>,
+    /// Marked objects that can be scanned only while the world is stopped.
+    pub(crate) postponed: Worklist<Addr>,
+    /// Words that pointed into free blocks.
+    pub(crate) false_pointers: Worklist<Addr>,
+    /// With `verify`, the slots that led to no object.
+    pub(super) dangling: Worklist<Span>,
+}
+
+/// Moves every entry, in time that depends on the shorter list.
+fn merge<T: Copy>(from: &mut Worklist<T>, into: &mut Worklist<T>) {
+    if from.len() > into.len() {
+        std::mem::swap(from, into);
+    }
+    from.give_oldest(usize::MAX, into);
+}
+
+fn move_newest<T: Copy>(from: &mut Worklist<T>, count: usize, into: &mut Worklist<T>) {
+    std::iter::from_fn(|| from.pop()).take(count).for_each(|entry| into.push(entry));
+}
+
+impl Queues {
+    /// Gives a marker some work, and says whether there was any. With `is_shared` it leaves some for another.
+    pub(super) fn lend(&mut self, own: &mut Self, is_shared: bool) -> bool {
+        if !self.tasks.is_empty() && is_shared {
+            let count = self.tasks.len().div_ceil(2).min(SHARED_TASKS);
+            move_newest(&mut self.tasks, count, &mut own.tasks);
+        } else if !self.tasks.is_empty() {
+            std::mem::swap(&mut self.tasks, &mut own.tasks);
+        } else if !self.roots.is_empty() {
+            move_newest(&mut self.roots, ROOTS, &mut own.roots);
+        } else {
+            let mut wanted = MEMORY;
+            while let Some(mut span) = (wanted > Bytes::ZERO).then(|| self.spans.pop()).flatten() {
+                let part = span.take_up_to(wanted);
+                wanted -= part.size();
+                own.spans.push(part);
+                if !span.is_empty() {
+                    self.spans.push(span);
+                }
+            }
+            return !own.spans.is_empty();
+        }
+        true
+    }
+
+    /// Takes all that a marker has left or found.
+    pub(super) fn take_back(&mut self, own: &mut Self) {
+        merge(&mut own.tasks, &mut self.tasks);
+        merge(&mut own.roots, &mut self.roots);
+        merge(&mut own.spans, &mut self.spans);
+        merge(&mut own.postponed, &mut self.postponed);
+        merge(&mut own.dangling, &mut self.dangling);
+        let room = MOST_FALSE_POINTERS.saturating_sub(self.false_pointers.len());
+        own.false_pointers.give_oldest(room, &mut self.false_pointers);
+        own.false_pointers.clear();
+    }
+}

@@ -1,0 +1,124 @@
+//! Incremental mode, in which marking runs beside the program.
+
+use std::ffi::{c_int, c_long};
+use std::hint::black_box;
+use std::io;
+
+use gleaner_conservative::WriteSource;
+use gleaner_core::memory::Addr;
+use gleaner_core::os;
+use gleaner_core::sync::Ordering::Relaxed;
+
+use crate::checks::{check_displacement, check_visible};
+use crate::settings::*;
+use crate::start::{existing_heap, is_started, joined_heap, started_heap};
+
+/// The time limit of a program that asks for the mode and has set none, in milliseconds.
+const DEFAULT_TIME_LIMIT: usize = 10;
+
+/// Whether the mode has been asked for, and may be had. If so, it has a time limit from now on.
+pub(crate) fn is_wanted() -> bool {
+    let is_wanted =
+        is_on(&INCREMENTAL_IS_WANTED) && !is_on(&INCREMENTAL_IS_FORBIDDEN) && !is_on(&GC_find_leak);
+    if is_wanted && !is_on(&HAS_TIME_LIMIT) {
+        _ = GC_time_limit.compare_exchange(TIME_UNLIMITED, DEFAULT_TIME_LIMIT, Relaxed, Relaxed);
+    }
+    is_wanted
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn GC_enable_incremental() {
+    let heap = started_heap();
+    if is_on(&GC_dont_gc) || INCREMENTAL_IS_WANTED.swap(1, Relaxed) != 0 || !is_wanted() {
+        return;
+    }
+    let source = if is_on(&MANUAL_DIRTY_BITS) { WriteSource::Program } else { WriteSource::Kernel };
+    heap.lock().enable_incremental(source);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_is_incremental_mode() -> c_int {
+    existing_heap().is_some_and(|heap| heap.is_incremental()).into()
+}
+
+/// No write to the heap ever faults in a way that the program or its system calls can see.
+#[unsafe(no_mangle)]
+extern "C" fn GC_incremental_protection_needs() -> c_int {
+    0
+}
+
+/// A program that has asked for the mode relies on this to bring a collection about, even if it did not get it.
+#[unsafe(no_mangle)]
+extern "C-unwind" fn GC_start_incremental_collection() {
+    if GC_is_incremental_mode() != 0 || is_on(&INCREMENTAL_IS_WANTED) && !is_on(&INCREMENTAL_IS_FORBIDDEN) {
+        os::wipe_stack();
+        joined_heap().start_collection();
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C-unwind" fn GC_collect_a_little() -> c_int {
+    let amount = os::page_size() * RATE.load(Relaxed).max(1) as usize;
+    (is_started() && os::on_clean_stack(|| started_heap().collect_a_little(amount))).into()
+}
+
+/// Only the end of a change matters.
+#[unsafe(no_mangle)]
+extern "C" fn GC_change_stubborn(_object: Addr) {}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_debug_change_stubborn(_object: Addr) {}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_end_stubborn_change(object: Addr) {
+    existing_heap().inspect(|heap| heap.cells().note_change(object));
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_debug_end_stubborn_change(object: Addr) {
+    GC_end_stubborn_change(object);
+}
+
+fn note_store(place: Addr, value: Addr) {
+    existing_heap().inspect(|heap| heap.cells().note_write(place));
+    // Until here only this thread may have kept its object from a collection.
+    black_box(value);
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn GC_ptr_store_and_dirty(place: Addr, value: Addr) {
+    // SAFETY: by the header, `place` is a pointer in an object.
+    unsafe { place.as_ptr::<Addr>().write_volatile(value) };
+    note_store(place, value);
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn GC_debug_ptr_store_and_dirty(place: Addr, value: Addr) {
+    // SAFETY: by the header, `place` is in an object. A check that fails may let a misaligned one through.
+    unsafe { check_visible(place).as_ptr::<Addr>().write_unaligned(check_displacement(value)) };
+    note_store(place, value);
+}
+
+/// Makes a system call that Linux refuses a process for having threads. If it does, this ends the thread that marks
+/// and tries once more. The program cannot know of that thread, and the kernel gives no notice of these calls.
+fn without_marker(call: impl Fn() -> c_long) -> c_int {
+    let status = call();
+    let is_refused =
+        status != 0 && matches!(io::Error::last_os_error().raw_os_error(), Some(libc::EINVAL | libc::EUSERS));
+    match existing_heap().filter(|heap| is_refused && heap.is_incremental()).map(|heap| heap.lock()) {
+        Some(collector) if collector.dismiss_background() => call() as c_int,
+        _ => status as c_int,
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn unshare(flags: c_int) -> c_int {
+    // SAFETY: it takes no pointer, and is the call that the program asked for.
+    without_marker(|| unsafe { libc::syscall(libc::SYS_unshare, c_long::from(flags)) })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn setns(descriptor: c_int, kind: c_int) -> c_int {
+    // SAFETY: it takes no pointer, and is the call that the program asked for.
+    without_marker(|| unsafe { libc::syscall(libc::SYS_setns, c_long::from(descriptor), c_long::from(kind)) })
+}
