@@ -176,6 +176,11 @@ impl Sizing {
         (needed <= most).then(|| self.grow_to(needed)).map(|()| most - needed)
     }
 
+    /// The capacity, less any overdraft.
+    pub(super) fn lasting_capacity(&self) -> Bytes {
+        self.before_overdraft.map_or(self.capacity, |before| before.min(self.capacity))
+    }
+
     /// Whether the heap has been full since the last collection, in incremental mode.
     pub(crate) fn has_been_full(&self) -> bool {
         self.before_overdraft.is_some()
@@ -240,8 +245,7 @@ impl Sizing {
 
     pub(crate) fn after_collection(&mut self, live: Live, in_slabs: Bytes, tuning: &Tuning) {
         let earlier = self.live.unwrap_or_default();
-        self.capacity =
-            self.before_overdraft.take().map_or(self.capacity, |before| before.min(self.capacity));
+        (self.capacity, self.before_overdraft) = (self.lasting_capacity(), None);
         let growth = live.objects.total().saturating_sub(earlier.objects.total());
         // A rise is likely to last if it follows another, or if most of what was allocated has survived.
         let is_sudden = !self.was_growing && growth < self.capacity.saturating_sub(earlier.total()) * 3 / 4;

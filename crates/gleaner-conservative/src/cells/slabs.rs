@@ -137,7 +137,7 @@ impl Slabs<'_> {
 
     /// Changes the capacity, and if it has fallen gives back the free memory beyond it.
     pub(super) fn resize_and_trim(&self, change: impl FnOnce(&mut Sizing, Bytes)) {
-        let before = self.sizing().capacity();
+        let before = self.sizing().lasting_capacity();
         self.resize(change);
         let after = self.sizing().capacity();
         if after < before {

@@ -71,6 +71,10 @@ fn scanned_slab(cells: &Cells, block: usize) -> Option<SlabId> {
 /// Queues what lies in `span` of each marked object.
 pub(super) fn queue_marked(cells: &Cells, mut span: Span, queues: &mut Queues) {
     let (space, base) = (&cells.space, cells.space.bounds().start);
+    debug_assert!(
+        (span.start.bits() | span.end.bits()).is_multiple_of(Bytes::WORD.get()),
+        "a span splits a word"
+    );
     span.end = span.end.min(base + BLOCK * space.frontier());
     while span.start < span.end {
         let part = span.take_up_to((span.start + Bytes::new(1)).round_up(BLOCK) - span.start);
@@ -79,10 +83,20 @@ pub(super) fn queue_marked(cells: &Cells, mut span: Span, queues: &mut Queues) {
         let index = |address: Addr| slab.class().map_or(0, |class| class.cells_in(address - start));
         let end = slab.cells().min(index(part.end - Bytes::new(1)) + 1);
         let mut bits = id.first_bit() + index(part.start)..id.first_bit() + end;
+        let scan = Bytes::new(space.blocks[id.index()].scan.load(Relaxed) as usize);
+        let is_scanned_whole = slab.class().is_some_and(|class| class.cell() == scan);
         while let Some(bit) = space.helped.first_set(bits.clone()) {
+            let object = space.cell(id, bit);
+            if is_scanned_whole {
+                // One task for each row of them. A cell that has been freed since can only keep garbage.
+                bits.start = space.helped.first_clear(bit..bits.end).unwrap_or(bits.end);
+                let row = Span::new(object.start, object.size * (bits.start - bit));
+                queue_plain(row, Descriptor::length(row.size()), part, queues);
+                continue;
+            }
             if space.allocated.get(bit) {
                 // One that must wait for the last pause may be listed again, which does no harm.
-                queue_part(cells, space.cell(id, bit), part, queues);
+                queue_part(cells, object, part, queues);
             }
             bits.start = bit + 1;
         }

@@ -66,6 +66,8 @@ pub(crate) struct Progress {
     pub(crate) round_time: Duration,
     /// When the round ended, if it has.
     pub(crate) settled: Option<Instant>,
+    /// Whether some marked objects can be scanned only in a pause.
+    pub(crate) has_postponed: bool,
 }
 
 /// What the markers share. Between slices all their work is here.
@@ -112,7 +114,7 @@ impl Marking {
     pub(crate) fn progress(&self) -> Progress {
         let board = self.board.lock();
         let settled = if let Stage::Settled(time) = board.stage { Some(time) } else { None };
-        Progress { settled, ..board.progress }
+        Progress { settled, has_postponed: !board.queues.postponed.is_empty(), ..board.progress }
     }
 
     /// Whether all is tidy after the last collection.

@@ -140,7 +140,10 @@ impl Pacer {
     pub(crate) fn is_last(&self, room: Room, progress: Progress, goal: Duration, attempts: usize) -> bool {
         self.run.is_none_or(|run| {
             let new = self.stopped_time(room.spent.saturating_sub(run.round_began));
-            progress.round_time + new <= goal / 2 || run.rounds > ROUNDS_PER_ATTEMPT * attempts
+            // What a mark procedure leads to has not been seen until a second pause has called it.
+            let has_seen_all = run.rounds > 1 || !progress.has_postponed;
+            has_seen_all && progress.round_time + new <= goal / 3
+                || run.rounds > ROUNDS_PER_ATTEMPT * attempts
         })
     }
 

@@ -20,7 +20,7 @@ pub(crate) struct Queues {
     pub(crate) tasks: Worklist<Task>,
     /// Objects to mark, which were roots at some time.
     pub(super) roots: Worklist<Addr>,
-    /// Memory whose marked objects are to be scanned, as far as they lie in it.
+    /// Whole words of memory, whose marked objects are to be scanned as far as they lie in it.
     pub(super) spans: Worklist<Span>,
     /// Marked objects that can be scanned only while the world is stopped.
     pub(crate) postponed: Worklist<Addr>,

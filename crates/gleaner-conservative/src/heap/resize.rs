@@ -49,7 +49,8 @@ impl Heap {
             // SAFETY: the object is in use, and has just been found to have the room.
             unsafe { self.cells.resize_in_place(object, size, needed) };
             if needed > object.size && self.cells.space.is_marking() {
-                self.lock().note_growth(Span::new(object.start + object.size, needed - object.size));
+                let end = object.start + needed.round_up(GRANULE);
+                self.lock().note_growth(Span { start: object.span().end, end });
             }
             return Some(object.start);
         }
