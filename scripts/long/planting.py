@@ -27,6 +27,16 @@ SURVEY = 4095
 # It may run while other threads are stopped in `malloc`, so it allocates nothing. It reads a file
 # because the C tests are started with an empty environment.
 SWITCH = """
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CHOOSE_ON_LOAD: extern "C" fn() = {
+    // A test may forbid opening files later.
+    extern "C" fn choose() {
+        _ = std::path::Path::new("chosen").exists() && planted(0);
+    }
+    choose
+};
+
 #[doc(hidden)]
 #[inline(always)]
 pub fn planted(fault: u16) -> bool {

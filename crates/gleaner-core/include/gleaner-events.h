@@ -13,7 +13,7 @@
 
 /* Each names the fields of gleaner_event that it sets. The others are zero. */
 enum gleaner_event_type {
-    GLEANER_EVENT_COLLECTION_STARTED = 1, /* number, kind (young or full, as asked for), cause */
+    GLEANER_EVENT_COLLECTION_STARTED = 1, /* number, kind (as asked for or planned), cause */
     GLEANER_EVENT_STOPPING_WORLD,
     GLEANER_EVENT_WORLD_STOPPED,
     GLEANER_EVENT_PHASE_STARTED, /* phase */

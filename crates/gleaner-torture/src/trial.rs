@@ -59,6 +59,7 @@ pub struct Trial {
     shape: Option<(&'static Shape, usize)>,
     has_delays: bool,
     shares_eagerly: bool,
+    reports_writes: bool,
 }
 
 impl Trial {
@@ -100,7 +101,12 @@ impl Trial {
             }
         }
         let (has_delays, shares_eagerly) = (random.u32(..4) == 0, workers > 1 && random.bool());
-        Self { seed, subject, options, threads, shape, has_delays, shares_eagerly }
+        let is_incremental = subject == Subject::Conservative && random.u32(..3) > 0;
+        if is_incremental {
+            options = format!("{options},pause-goal={}us", pick(random, &[10, 100, 1000]));
+        }
+        let reports_writes = is_incremental && random.u32(..3) == 0;
+        Self { seed, subject, options, threads, shape, has_delays, shares_eagerly, reports_writes }
     }
 
     /// Plays the trial, which must be the only one of this process.
@@ -131,8 +137,7 @@ impl Trial {
             }
             Subject::Conservative => {
                 let limit = options.settings().heap.unwrap_or(Bytes::mib(64));
-                let pauses = conservative::run(limit, self.threads, random);
-                Tally { pauses, full_collections: pauses, ..Tally::default() }
+                conservative::run(limit, self.threads, self.reports_writes, random)
             }
         };
         Ok(Tally {
@@ -159,12 +164,14 @@ fn count_help(event: &Event<'_>) {
 
 impl fmt::Display for Trial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { seed, subject, options, threads, shape, has_delays, shares_eagerly } = self;
+        let Self { seed, subject, options, threads, shape, has_delays, shares_eagerly, reports_writes } =
+            self;
         let program =
             shape.map_or(format!("threads: {threads}"), |(shape, size)| format!("{} at {size}", shape.name));
         let delays = if *has_delays { ", delayed at random" } else { "" };
         let eager = if *shares_eagerly { "; work shared eagerly" } else { "" };
-        write!(f, "seed {seed} ({}; {program}{delays}{eager}; options: {options})", subject.name())
+        let writes = if *reports_writes { "; writes reported" } else { "" };
+        write!(f, "seed {seed} ({}; {program}{delays}{eager}{writes}; options: {options})", subject.name())
     }
 }
 
@@ -173,7 +180,7 @@ impl fmt::Display for Trial {
 pub struct Tally {
     /// Pauses of every kind.
     pub pauses: u64,
-    /// Those that finished concurrent marking.
+    /// Those that ended concurrent marking.
     pub marking_cycles: u64,
     /// Those that evacuated old regions.
     pub mixed_pauses: u64,

@@ -239,7 +239,11 @@ impl Locked {
         }
         if !is_full {
             // Finalizers have brought it forward, and what they own may run out long before memory does.
-            let more = self.pace(|_, room| (room.spent / 4).max(STEP));
+            let more = self.pace(|_, room| room.spent / 4);
+            if more < STEP {
+                // They are due so soon only in a heap that takes no time to mark.
+                return false;
+            }
             let is_marking = self.start_marking(Cause::Allocation, more, tuning);
             self.pace(|pacer, room| pacer.hurry(room, more));
             return is_marking;

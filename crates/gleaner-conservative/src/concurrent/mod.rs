@@ -191,6 +191,7 @@ impl Marking {
         self.board.lock().has_company = has_background;
         while self.work(own, Caller::Program) && goes_on() {}
         self.board.lock().has_company = false;
+        os::wipe_stack();
     }
 
     /// The life of the background thread: one collection.
@@ -242,6 +243,8 @@ impl Marking {
         drop(board);
         let began = Instant::now();
         let scanned = scanner.run::<SHARED>(own);
+        // A thread of the program must not keep what it has marked alive in the next collection.
+        os::wipe_stack();
         let mut board = self.board.lock();
         board.queues.take_back(own);
         board.progress.scanned += scanned;

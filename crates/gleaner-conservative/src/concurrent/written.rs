@@ -156,6 +156,8 @@ impl Watched {
         if self.has_failed() || is_forbidden || question(&*self.source).is_err() {
             self.has_failed.store(true, Relaxed);
         }
+        // The caller may be a thread of the program, and these frames are deeper than those that it wipes.
+        os::wipe_stack();
     }
 
     #[inline(always)]
@@ -243,12 +245,17 @@ impl Watched {
         if !self.has_failed() && !os::is_newly_sandboxed() {
             _ = self.source.unwatch(self.span_of(chunks.clone()));
         }
+        os::wipe_stack();
         chunks.for_each(|chunk| _ = self.chunks[chunk].fetch_and(!IS_WATCHED, Relaxed));
     }
 
     /// Stops watching the chunks that may still be huge pages, before a write splits them. That takes no time.
     pub(super) fn unwatch_unwritten(&self) {
-        self.for_each_row(0..usize::MAX, |flags| flags == IS_WATCHED, |row| self.unwatch(row));
+        self.for_each_row(
+            0..usize::MAX,
+            |flags| flags == IS_WATCHED || self.source.sees_all(),
+            |row| self.unwatch(row),
+        );
     }
 
     /// Stops watching the next chunk from `first` on, and returns the one after it, if there was one.

@@ -94,6 +94,8 @@ void GC_pthread_exit(void *), GC_suspend_thread(pthread_t), GC_resume_thread(pth
 int GC_collect_a_little(void), GC_posix_memalign(void **, size_t, size_t), GC_get_force_unmap_on_gcollect(void);
 action GC_start_incremental_collection;
 unsigned long GC_get_time_limit(void);
+void GC_set_time_limit(unsigned long), GC_set_manual_vdb_allowed(int), GC_ptr_store_and_dirty(void *, const void *),
+    GC_end_stubborn_change(const void *);
 void *GC_malloc_ignore_off_page(size_t), *GC_malloc_atomic_ignore_off_page(size_t);
 void GC_set_free_space_divisor(word), GC_set_max_retries(word), GC_set_allocd_bytes_per_finalizer(word),
     GC_set_disable_automatic_collection(int), GC_set_suspend_signal(int), GC_set_non_gc_bytes(word);

@@ -138,6 +138,19 @@ OURS(a_sandbox_may_come_before_the_start) {
     GC_gcollect();
 }
 
+OURS(a_sandbox_ends_incremental_mode_with_one_line) {
+    capture(2);
+    GC_enable_incremental();
+    sink = tree(17);
+    GC_start_incremental_collection();
+    forbid(SYS_ioctl, SYS_userfaultfd, SYS_openat);
+    REPEAT(i, 3) {
+        while (GC_collect_a_little()) {}
+        GC_start_incremental_collection();
+    }
+    CHECK(occurrences(captured(), "marking will stop the program, since ") == 1 && !GC_is_incremental_mode());
+}
+
 TEST(no_thread_is_left_for_unshare_to_find) {
     GC_init();
     sink = tree(16);

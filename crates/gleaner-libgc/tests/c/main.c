@@ -6,7 +6,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
-enum { MOST_TESTS = 200, SECONDS_ALLOWED = 100, WRONG_USE = 99 };
+enum { MOST_TESTS = 300, SECONDS_ALLOWED = 100, WRONG_USE = 99 };
 
 static struct {
     const char *file, *name, *on_libgc;

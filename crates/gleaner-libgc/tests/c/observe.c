@@ -45,6 +45,7 @@ static int asked;
 static int give_up_once_stopped(void) { return asked++ > 0; }
 
 OURS(gleaner_events_come_in_order_and_time_a_slow_thread) {
+    MARKING_IS_STOPPED();
     CHECK(!gleaner_libgc_set_listener((gleaner_listener){record, story, false}).function);
     gleaner_libgc_set_thread_listener((gleaner_thread_listener){record_thread, story});
     CHECK(gleaner_libgc_get_listener().data == story && gleaner_libgc_get_thread_listener().function == record_thread);

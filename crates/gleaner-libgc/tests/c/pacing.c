@@ -53,7 +53,7 @@ TEST(collecting_a_little_between_frames_keeps_the_heap_small) {
         GC_disable();
         REPEAT(i, 5000) KEEP(GC_malloc(24));
         GC_enable();
-        CHECK(!GC_collect_a_little());
+        while (GC_collect_a_little()) CHECK(GC_is_incremental_mode());
     }
     word collections = GC_get_gc_no();
     REPEAT(i, 100) GC_collect_a_little();
@@ -73,6 +73,7 @@ TEST(an_incremental_collection_starts_only_if_the_mode_was_asked_for) {
 }
 
 TEST(outside_bytes_count_and_uncollectable_ones_count_less) {
+    MARKING_IS_STOPPED();
     GC_init();
     collect();
     word collections = GC_get_gc_no();

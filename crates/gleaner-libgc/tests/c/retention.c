@@ -12,6 +12,7 @@ static NOINLINE void extend_queue(Node *volatile *tail, size_t count, size_t siz
 }
 
 OURS(a_queue_of_which_only_the_tail_is_held_stays_small) {
+    MARKING_IS_STOPPED();
     static Node *volatile tail;
     GC_init();
     extend_queue(&tail, 20000000, 16);

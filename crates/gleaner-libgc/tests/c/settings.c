@@ -13,11 +13,6 @@ TEST(defaults_and_knobs) {
     CHECK(GC_get_gc_no() == 2);
 }
 
-OURS(incremental_mode_is_unavailable) {
-    GC_enable_incremental();
-    CHECK(!GC_is_incremental_mode());
-}
-
 TEST(the_environment_sets_sizes_and_counts) {
     setenv("GC_INITIAL_HEAP_SIZE", "20480k", 1);
     setenv("GC_MAXIMUM_HEAP_SIZE", "40M", 1);

@@ -50,6 +50,9 @@ Batch *fill(void **places, size_t size, size_t offset);
 /* These collect first. */
 bool all_survive(const Batch *), most_die(const Batch *);
 
+/* For a test of what only stopped marking does, when the suite is run in incremental mode. */
+#define MARKING_IS_STOPPED() unsetenv("GLEANER_OPTIONS")
+
 /* Clears the stale words below the caller's frame. */
 void wipe_stack(void);
 /* Collects with no stale words on the stack. */

@@ -53,8 +53,21 @@ macro_rules! files {
     )*};
 }
 files!(
-    allocation, events, guest, kinds, malloc, memory, observe, pacing, retention, roots, settings, threads,
-    torture, weak
+    allocation,
+    events,
+    guest,
+    incremental,
+    kinds,
+    malloc,
+    memory,
+    observe,
+    pacing,
+    retention,
+    roots,
+    settings,
+    threads,
+    torture,
+    weak
 );
 
 #[test]

@@ -13,8 +13,14 @@ unsafe extern "C" {
     pub safe fn GC_gcollect_and_unmap();
     pub safe fn GC_try_to_collect(stop: extern "C" fn() -> c_int) -> c_int;
     pub safe fn GC_invoke_finalizers() -> c_int;
-    pub safe fn GC_get_gc_no() -> u64;
     pub safe fn GC_set_warn_proc(warn: extern "C" fn(*const c_char, usize));
+
+    pub safe fn GC_set_manual_vdb_allowed(is_allowed: c_int);
+    pub safe fn GC_is_incremental_mode() -> c_int;
+    pub safe fn GC_start_incremental_collection();
+    pub safe fn GC_collect_a_little() -> c_int;
+    pub safe fn GC_end_stubborn_change(object: *const usize);
+    pub safe fn GC_set_on_collection_event(listener: extern "C" fn(c_int));
 
     pub safe fn GC_malloc(size: usize) -> *mut usize;
     pub safe fn GC_malloc_atomic(size: usize) -> *mut usize;

@@ -1,7 +1,10 @@
 //! An object that says itself what it must hold: its serial number, size and slot count, then the slots,
 //! and then words that follow from the serial number.
 
+use std::io::{Read, Write};
 use std::ptr::NonNull;
+
+use super::api::GC_end_stubborn_change;
 
 pub const HEADER_WORDS: usize = 3;
 
@@ -49,6 +52,25 @@ impl Block {
 
     pub fn set_slot(self, index: usize, word: usize) {
         self.write(HEADER_WORDS + index, word);
+        self.report(word);
+    }
+
+    /// Has the kernel do the store, as `read(2)` into the slot.
+    pub fn read_into_slot(self, index: usize, word: usize) {
+        let (mut reader, mut writer) = std::io::pipe().expect("the system has a pipe to spare");
+        // SAFETY: as in `read`. Only this thread uses the slot.
+        let slot = unsafe { self.0.add(HEADER_WORDS + index).cast::<[u8; size_of::<usize>()]>().as_mut() };
+        writer
+            .write_all(&word.to_ne_bytes())
+            .and_then(|()| reader.read_exact(slot))
+            .expect("a word fits in a pipe");
+        self.report(word);
+    }
+
+    /// For a seed in which the program reports its own writes. Until then the word must stay in this thread's hands.
+    fn report(self, word: usize) {
+        GC_end_stubborn_change(self.start());
+        std::hint::black_box(word);
     }
 
     pub fn check(self, serial: usize) {

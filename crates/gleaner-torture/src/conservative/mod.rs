@@ -8,8 +8,8 @@ mod block;
 mod player;
 
 use std::collections::HashSet;
-use std::ffi::c_char;
-use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering::Relaxed};
+use std::ffi::{c_char, c_int};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex};
 use std::thread;
 
@@ -19,6 +19,7 @@ use gleaner::Bytes;
 use player::Player;
 
 use crate::hoards::Hoards;
+use crate::trial::Tally;
 
 /// Each thread is replaced this often while the others carry on.
 const SHIFTS: usize = 3;
@@ -28,6 +29,27 @@ const STEPS: usize = 40_000;
 static MAILBOXES: [AtomicPtr<usize>; 32] = [const { AtomicPtr::new(std::ptr::null_mut()) }; 32];
 /// The serial numbers of the blocks whose finalizers have yet to run. Nothing allocates while it is locked.
 static UNFINALIZED: LazyLock<Mutex<HashSet<usize>>> = LazyLock::new(Mutex::default);
+
+/// Only threads that collect lock it, until the players have ended.
+static TALLY: LazyLock<Mutex<Tally>> = LazyLock::new(Mutex::default);
+
+/// Counts pauses by libgc's events. One that `GC_EVENT_START` did not announce begins a round of concurrent marking.
+extern "C" fn count(event: c_int) {
+    const START: c_int = 0;
+    const PRE_STOP_WORLD: c_int = 6;
+    /// Relaxed, both: events are raised under the collector's lock.
+    static IS_ANNOUNCED: AtomicBool = AtomicBool::new(false);
+    static IS_MARKING: AtomicBool = AtomicBool::new(false);
+    if event == START {
+        IS_ANNOUNCED.store(true, Relaxed);
+    } else if event == PRE_STOP_WORLD {
+        let (mut tally, is_announced) = (TALLY.lock().unwrap(), IS_ANNOUNCED.swap(false, Relaxed));
+        let was_marking = IS_MARKING.swap(!is_announced, Relaxed);
+        tally.pauses += 1;
+        *if was_marking { &mut tally.marking_cycles } else { &mut tally.full_collections } +=
+            u64::from(is_announced);
+    }
+}
 
 /// What the players of one trial have in common.
 struct Table {
@@ -39,12 +61,14 @@ struct Table {
     finalizers: AtomicUsize,
 }
 
-/// Returns the number of collections.
-pub fn run(limit: Bytes, threads: usize, mut random: Rng) -> u64 {
+/// With `reports_writes`, incremental mode goes by what the players say and not by the kernel.
+pub fn run(limit: Bytes, threads: usize, reports_writes: bool, mut random: Rng) -> Tally {
     extern "C" fn ignore(_: *const c_char, _: usize) {}
+    GC_set_manual_vdb_allowed(reports_writes.into());
     GC_init();
     GC_allow_register_threads();
     GC_set_warn_proc(ignore);
+    GC_set_on_collection_event(count);
     let table = &Table {
         limit,
         players: threads,
@@ -75,7 +99,7 @@ pub fn run(limit: Bytes, threads: usize, mut random: Rng) -> u64 {
     assert!(uncleared <= links.len() / 10, "{uncleared} of {} links to garbage stayed", links.len());
     let (waiting, finalizers) = (UNFINALIZED.lock().unwrap().len(), table.finalizers.load(Relaxed));
     assert!(waiting <= finalizers / 10, "{waiting} of {finalizers} finalizers of garbage never ran");
-    GC_get_gc_no()
+    *TALLY.lock().unwrap()
 }
 
 fn registered(work: impl FnOnce()) {

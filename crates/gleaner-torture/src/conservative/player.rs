@@ -88,6 +88,8 @@ impl<'a> Player<'a> {
             12..24 => _ = GC_try_to_collect(soon),
             // SAFETY: `rest` does not touch the heap.
             24..60 => _ = unsafe { GC_do_blocking(rest, 0) },
+            60..100 if GC_is_incremental_mode() != 0 => GC_start_incremental_collection(),
+            100..1000 => self.move_behind_the_marker(),
             60..2000 => self.exchange(),
             2000..6000 => self.resize_scratch(),
             6000..6400 => self.store(None),
@@ -138,6 +140,26 @@ impl<'a> Player<'a> {
         if let Some(index) = self.random.choice(0..twin.slots.len()) {
             twin.block.set_slot(index, entry.map_or(0, |(_, word)| word));
             twin.slots[index] = entry;
+        }
+    }
+
+    /// Takes a pointer out of its slot, holds it in a register or on the stack while marking goes on, and puts it
+    /// into another block, which may have been scanned by then.
+    fn move_behind_the_marker(&mut self) {
+        let from = self.find();
+        let twin = self.twins.get_mut(&from).unwrap();
+        let Some(index) = self.random.choice(0..twin.slots.len()) else { return };
+        let Some((serial, _)) = twin.slots[index].take() else { return };
+        // Read from the slot, so that this thread has it before the heap loses it.
+        let word = black_box(twin.block.slot(index));
+        twin.block.set_slot(index, 0);
+        (0..self.random.u32(..4)).for_each(|_| _ = GC_collect_a_little());
+        let to = self.find();
+        let twin = self.twins.get_mut(&to).unwrap();
+        if let Some(index) = self.random.choice(0..twin.slots.len()) {
+            let store = if self.random.bool() { Block::set_slot } else { Block::read_into_slot };
+            store(twin.block, index, word);
+            twin.slots[index] = Some((serial, word));
         }
     }
 

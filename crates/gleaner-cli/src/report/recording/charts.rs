@@ -41,7 +41,7 @@ fn phase_colour(phase: Phase) -> RGBColor {
 fn kind_colour(kind: Option<Kind>) -> RGBColor {
     match kind {
         Some(Kind::Young) => BLUE,
-        Some(Kind::MarkStart) => SKY,
+        Some(Kind::MarkStart | Kind::Preclean) => SKY,
         Some(Kind::Remark) => GREEN,
         Some(Kind::Mixed) => ORANGE,
         Some(Kind::Full) => PINK,
@@ -124,7 +124,7 @@ fn pauses(run: &Run<'_>) -> Option<Section> {
         (Some(goal), None) => {
             format!("Each pause. All are under a tenth of the goal of {}.", round_time(goal))
         }
-        (None, _) => "Each pause. The conservative heap has no goal.".into(),
+        (None, _) => "Each pause. This run had no goal.".into(),
     };
     let line = |goal: Duration| {
         Series::new("goal", RED, Marks::Line([start, end].map(|x| (x, goal.as_secs_f64())).into()))

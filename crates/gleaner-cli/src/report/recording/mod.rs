@@ -32,7 +32,11 @@ impl Run<'_> {
         self.pauses.iter().max_by_key(|pause| pause.length())
     }
 
-    /// Only the precise heap has one.
+    fn is_conservative(&self) -> bool {
+        self.pauses.last().is_none_or(|pause| pause.is_conservative)
+    }
+
+    /// The conservative heap has one only in incremental mode.
     fn goal(&self) -> Option<Duration> {
         self.pauses.last()?.goal
     }

@@ -33,6 +33,7 @@ pub(super) struct Pause {
     pub overrun: Option<Overrun>,
     pub span: Span,
     pub goal: Option<Duration>,
+    pub is_conservative: bool,
     pub predicted: Option<Duration>,
     pub before: Bytes,
     pub after: Bytes,
@@ -184,6 +185,8 @@ struct Summary<'a> {
     after: usize,
     capacity: usize,
     goal: Option<u64>,
+    #[serde(default)]
+    conservative: bool,
     predicted: Option<u64>,
     overrun: Option<&'a str>,
     roots: BTreeMap<&'a str, Roots>,
@@ -235,6 +238,8 @@ impl Reader {
             overrun: summary.overrun.and_then(|key| named(Overrun::ALL, Overrun::key, key)),
             span,
             goal: summary.goal.map(Duration::from_nanos),
+            // The precise heap always has a goal.
+            is_conservative: summary.conservative || summary.goal.is_none(),
             predicted: summary.predicted.map(Duration::from_nanos),
             before: Bytes::new(summary.before),
             after: Bytes::new(summary.after),

@@ -116,7 +116,7 @@ fn workers(run: &Run<'_>) -> Option<Section> {
         Figures("undo waste"),
     ];
     // The conservative heap copies nothing.
-    let columns = &columns[..if run.goal().is_some() { columns.len() } else { 4 }];
+    let columns = &columns[..if run.is_conservative() { 4 } else { columns.len() }];
     Section::table(
         "Workers",
         "Worker 0 leads each pause, and calls in others when there is enough to share.",

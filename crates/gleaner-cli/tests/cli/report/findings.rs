@@ -58,6 +58,22 @@ fn a_healthy_run_has_exact_figures_and_no_finding() {
 }
 
 #[test]
+fn long_pauses_of_the_conservative_heap_suggest_a_goal() {
+    let findings = |goal: Value| {
+        let args = json!({ "number": 1, "cause": "allocation", "goal": goal, "conservative": true, "roots": {},
+            "before": 20 * MIB, "after": 10 * MIB, "capacity": 40 * MIB });
+        let event = |category, name, args| json!({ "cat": category, "name": name, "ts": 900_000, "dur": 40_000, "args": args });
+        let header = json!({ "name": "gleaner", "args": { "format": 1, "program": "test" } });
+        summary(
+            json!([header, event("gc.phase", "mark", json!({})), event("gc.pause", "full", args)])
+                .to_string(),
+        )
+    };
+    assert_says(&findings(Value::Null), &["stopped the program for up to 40.0 ms", "--pause-goal 5ms"]);
+    assert!(!findings(json!(50 * MS)).contains("--pause-goal"));
+}
+
+#[test]
 fn each_fault_is_found_alone_with_its_evidence() {
     assert_finds(
         &["Finding roots takes 70% of the paused time", "\"globals\", with 5,000 slots"],

@@ -249,6 +249,9 @@ impl Recorder {
         );
         put!(*out, ",\"capacity\":", collection.capacity.get());
         collection.goal.inspect(|&goal| put!(*out, ",\"goal\":", goal));
+        if collection.is_conservative {
+            *out += ",\"conservative\":true";
+        }
         collection.predicted.inspect(|&time| put!(*out, ",\"predicted\":", time));
         collection.overrun.inspect(|reason| put!(*out, ",\"overrun\":\"", reason.key(), "\""));
         *out += ",\"roots\":{";

@@ -142,7 +142,7 @@ impl WrittenPages {
     /// Visits the written parts of `pages`, in order. With `again` they count as unwritten from then on.
     pub fn take(&self, pages: Span, again: bool, visit: &mut dyn FnMut(Span)) -> io::Result<()> {
         self.check_process()?;
-        let mut found = [[0_u64; 3]; 128];
+        let mut found = [[0_u64; 3]; 64];
         let mut scan = Scan {
             size: size_of::<Scan>() as u64,
             flags: PM_SCAN_CHECK_WPASYNC | if again { PM_SCAN_WP_MATCHING } else { 0 },

@@ -35,12 +35,35 @@ pub(super) fn slow_thread(run: &Run<'_>) -> Option<Weighed> {
             count(waits().count(), "pause"),
             time(waited),
         ),
-        match run.goal() {
-            Some(_) => POLL_MORE,
-            None => {
+        match run.is_conservative() {
+            false => POLL_MORE,
+            true => {
                 "Do not block the suspend signal in that thread. If it does not, it was waiting for a CPU or a disk."
             }
         },
+    )
+}
+
+/// A pause of this length drops a frame.
+const LONG: Duration = Duration::from_millis(10);
+
+pub(super) fn stopped_marking(run: &Run<'_>) -> Option<Weighed> {
+    let is_long = |pause: &Pause| {
+        pause.goal.is_none() && pause.cause == Some(Cause::Allocation) && pause.time_in(Phase::Mark) >= LONG
+    };
+    let group = Group::of(run, is_long)?;
+    weighed(
+        group.paused,
+        format!("Marking stopped the program for up to {}.", time(group.longest.length())),
+        format!(
+            "{} took over {}. The longest, collection {}, left {} in use, and such pauses grow with that.",
+            count(group.members.len(), "pause"),
+            round_time(LONG),
+            group.longest.number,
+            group.longest.after
+        ),
+        "If that matters more than total time, have it mark beside the program: `gleaner run --pause-goal 5ms`, or \
+         the `pause-goal` option.",
     )
 }
 
@@ -117,6 +140,15 @@ pub(super) fn overruns(run: &Run<'_>, reason: Overrun, pace: Option<Pace>) -> Op
     let (pause, goal) = (group.longest, group.longest.goal?);
     let copied = || format!("It copied {}", pause.copied());
     let (detail, remedy) = match reason {
+        Overrun::Roots if pause.is_conservative => (
+            format!("It read {}", count(total(pause.roots.iter().map(|(_, cost)| cost.slots)), "word")),
+            "Every pause reads all stacks and static data. Use fewer threads, or `GC_exclude_static_roots`.",
+        ),
+        Overrun::LeftToMark => (
+            format!("It left {} in use of {}", pause.after, pause.capacity),
+            "Raise `pause-goal`. The last pause of a collection scans every object that has a mark procedure, and goes \
+             over the bitmaps of the whole heap.",
+        ),
         Overrun::SlowSafepoint => {
             ("It waited for the collector's own background thread".into(), FREE_THE_MACHINE)
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use gleaner_core::memory::Bytes;
 use gleaner_core::observe::{Cause, Kind, Overrun, RootKind};
-use long_pauses::{Pace, overruns, slow_thread, stalls};
+use long_pauses::{Pace, overruns, slow_thread, stalls, stopped_marking};
 
 use super::Run;
 use super::read::{Pause, Roots};
@@ -25,7 +25,7 @@ fn weighed(weight: Duration, claim: String, evidence: String, remedy: impl Into<
 }
 
 pub(super) fn find(run: &Run<'_>) -> Vec<Finding> {
-    let rules = [overhead, roots, slow_thread, idle_workers, growth, failed_evacuation];
+    let rules = [overhead, stopped_marking, roots, slow_thread, idle_workers, growth, failed_evacuation];
     let mut found: Vec<_> = rules.iter().filter_map(|rule| rule(run)).collect();
     let pace = Pace::of(run);
     found.extend(pace.and_then(|pace| stalls(run, pace)));
@@ -70,13 +70,13 @@ fn overhead(run: &Run<'_>) -> Option<Weighed> {
     let mean = |size: fn(&Pause) -> Bytes| {
         total_size(all.members.iter().map(|pause| size(pause))) / all.members.len()
     };
-    let (copied, remedy) = match run.goal() {
-        Some(_) => (
+    let (copied, remedy) = match run.is_conservative() {
+        false => (
             format!(" and copies {}", mean(Pause::copied)),
             "Give objects longer to die: raise `heap` and `pause-goal`, which both bound the young space. \
              Or allocate fewer objects that outlive a pause.",
         ),
-        None => (
+        true => (
             String::new(),
             "Set `heap` to three or more times what stays in use: each collection marks all of that, and a \
              larger heap has fewer.",
@@ -112,13 +112,13 @@ fn roots(run: &Run<'_>) -> Option<Weighed> {
     }
     let time_of = |kind| of_kind(kind).map(|cost: Roots| cost.finding + cost.processing).sum::<Duration>();
     let kind = RootKind::ALL.iter().copied().max_by_key(|&kind| time_of(kind))?;
-    let remedy = match (kind, run.goal()) {
+    let remedy = match (kind, run.is_conservative()) {
         (RootKind::Finalizers, _) => "Run finalizers promptly, or register fewer: those that wait are roots.",
         (RootKind::Pinned, _) => "Release pins sooner, and report exact roots in place of ambiguous ones.",
-        (RootKind::Globals, None) => {
+        (RootKind::Globals, true) => {
             "Keep large static arrays without pointers out of the scan, with `GC_exclude_static_roots`."
         }
-        (RootKind::Threads, None) => {
+        (RootKind::Threads, true) => {
             "Every pause scans every stack. Use fewer threads, or keep large arrays off their stacks."
         }
         _ if finding >= processing => {

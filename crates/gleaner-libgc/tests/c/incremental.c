@@ -1,0 +1,314 @@
+/* Marking beside the program. Most tests have one marker, so that marking moves on only when they say. */
+#include "test.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/syscall.h>
+
+#include "../../include/gleaner-libgc.h"
+
+enum { PROCEDURE = 2, UNLIMITED = 999999 };
+
+static size_t pauses[GLEANER_PAUSE_PRECLEAN + 1];
+static atomic_bool is_stopped;
+
+static void listen(const gleaner_event *event, void *unused) {
+    KEEP(unused);
+    if (event->type == GLEANER_EVENT_WORLD_STOPPED) is_stopped = true;
+    if (event->type == GLEANER_EVENT_WORLD_RESTARTED) is_stopped = false;
+    if (event->type == GLEANER_EVENT_COLLECTION_ENDED) pauses[event->kind]++;
+}
+
+/* Whether the kernel is new enough to note writes, and lets us ask. */
+static bool kernel_can(void) {
+    int faults = syscall(SYS_userfaultfd, O_CLOEXEC | 1);
+    uint64_t handshake[3] = {0xaa, 1 << 15};
+    bool can = faults >= 0 && !syscall(SYS_ioctl, faults, 0xc018aa3f, handshake);
+    close(faults);
+    return can;
+}
+
+/* Turns the mode on. Where the kernel has no part to play in that, it checks the refusal and ends the test. */
+static void enable(const char *markers, bool is_manual) {
+    setenv("GC_MARKERS", markers, 1);
+    GC_set_manual_vdb_allowed(is_manual);
+    capture(2);
+    GC_enable_incremental();
+    bool is_on = is_manual || kernel_can();
+    CHECK(occurrences(captured(), "\n") == !is_on && GC_is_incremental_mode() == is_on);
+    if (!is_on) exit(0);
+    gleaner_libgc_set_listener((gleaner_listener){.function = listen});
+}
+
+/* A list that takes a few hundred steps to mark. */
+static NOINLINE void *ballast(void) {
+    void *list = NULL;
+    REPEAT(i, 100000) {
+        void **link = GC_malloc(200);
+        GC_ptr_store_and_dirty(link, list);
+        list = link;
+    }
+    return list;
+}
+
+static void start(void) {
+    collect();
+    memset(pauses, 0, sizeof pauses);
+    wipe_stack();
+    GC_start_incremental_collection();
+}
+
+static void finish(void) {
+    wipe_stack();
+    while (GC_collect_a_little()) {}
+}
+
+static size_t cleared(const Batch *batch, size_t first, size_t step) {
+    size_t count = 0;
+    for (size_t i = first; i < BATCH; i += step) count += !batch->links[i];
+    return count;
+}
+
+/* The holder has room for a batch at every `SPACING` words, after the ballast in its first. */
+enum { SPACING = 2, HOLDER = (BATCH + 1) * SPACING * 8 };
+static void **volatile holder;
+static uintptr_t *hidden;
+
+static NOINLINE Batch *hide(void) {
+    Batch *batch = new_batch();
+    hidden = malloc(BATCH * sizeof *hidden);
+    REPEAT(i, BATCH) hidden[i] = ~(uintptr_t)watch(batch, i, GC_malloc(48));
+    return batch;
+}
+
+static void **place_of(size_t index) { return &holder[(index + 1) * SPACING]; }
+
+/* The markers scan the holder before its ballast. Every other object then appears in it, by way of `reveal`. */
+static void check_revealed(void *(*make)(void), void (*reveal)(size_t index, void *object)) {
+    GC_ptr_store_and_dirty(holder = make(), ballast());
+    collect();
+    GC_disable();
+    Batch *batch = hide();
+    GC_enable();
+    memset(pauses, 0, sizeof pauses);
+    wipe_stack();
+    GC_start_incremental_collection();
+    REPEAT(i, 10) CHECK(GC_collect_a_little());
+    for (size_t i = 0; i < BATCH; i += 2) reveal(i, (void *)~hidden[i]), CHECK(GC_collect_a_little());
+    finish();
+    CHECK(pauses[GLEANER_PAUSE_MARK_START] == 1 && pauses[GLEANER_PAUSE_REMARK] == 1 && !pauses[GLEANER_PAUSE_FULL]);
+    CHECK(cleared(batch, 0, 2) == 0 && cleared(batch, 1, 2) > BATCH / 2 - 10);
+}
+
+static void *normal(void) { return GC_malloc(HOLDER); }
+static void *large(void) { return GC_malloc(5 * MIB); }
+static void *uncollectable(void) { return GC_malloc_uncollectable(HOLDER); }
+static void *array(void) { return GC_calloc_explicitly_typed(BATCH + 1, SPACING * 8, 1UL << 63 | 1); }
+static void *large_array(void) { return GC_calloc_explicitly_typed(100000, SPACING * 8, 1UL << 63 | 1); }
+
+static void *long_bitmap(void) {
+    word bitmap[HOLDER / 512 + 1];
+    memset(bitmap, 0x55, sizeof bitmap);
+    return GC_malloc_explicitly_typed(HOLDER, GC_make_descriptor(bitmap, HOLDER / 8));
+}
+
+static struct GC_ms_entry *mark_holder(word *object, struct GC_ms_entry *top, struct GC_ms_entry *limit, word unused) {
+    CHECK(is_stopped && !unused);
+    REPEAT(i, HOLDER / 8) top = GC_mark_and_push((void *)object[i], top, limit, (void **)&object[i]);
+    return top;
+}
+
+static void *with_procedure(void) {
+    return GC_generic_malloc(HOLDER, GC_new_kind(GC_new_free_list(), GC_new_proc(mark_holder) << 2 | PROCEDURE, 0, 1));
+}
+
+static void by_store(size_t index, void *object) { *place_of(index) = object; }
+static void by_barrier(size_t index, void *object) { GC_ptr_store_and_dirty(place_of(index), object); }
+static void by_stubborn_change(size_t index, void *object) { by_store(index, object), GC_end_stubborn_change(holder); }
+
+static void far_by_stubborn_change(size_t index, void *object) {
+    holder[(index + 1) * 6000] = object;
+    GC_end_stubborn_change(holder);
+}
+
+static void by_read(size_t index, void *object) {
+    int ends[2];
+    CHECK(!pipe(ends) && write(ends[1], &object, 8) == 8 && read(ends[0], place_of(index), 8) == 8);
+    close(ends[0]), close(ends[1]);
+}
+
+static void through_new_objects(size_t index, void *object) {
+    void **first = GC_malloc(16), **second = GC_malloc(60 * KIB);
+    second[7000] = object, *first = second;
+    by_store(index, first);
+}
+
+static void by_growing(size_t index, void *object) {
+    size_t size = GC_size(holder) + 100 * KIB + 3;
+    (holder = GC_realloc(holder, size))[size / 8 - 1] = object;
+    KEEP(index);
+}
+
+static void by_moving(size_t index, void *object) {
+    void **box = GC_malloc(16);
+    GC_ptr_store_and_dirty(box, object);
+    by_barrier(index, GC_realloc(box, 300));
+}
+
+OURS(what_is_stored_behind_the_marker_is_kept) {
+    enable("1", false);
+    void *(*const makers[])(void) = {normal, large, uncollectable, array, large_array, long_bitmap, with_procedure};
+    REPEAT(i, 7) check_revealed(makers[i], by_store);
+    check_revealed(normal, by_read);
+}
+
+OURS(new_and_grown_objects_are_scanned) {
+    enable("1", false);
+    CHECK(GC_expand_hp(400 * MIB));
+    check_revealed(normal, through_new_objects);
+    check_revealed(large, by_growing);
+}
+
+OURS(the_program_may_report_its_own_writes) {
+    enable("1", true);
+    check_revealed(normal, by_barrier);
+    check_revealed(large_array, by_barrier);
+    check_revealed(normal, by_stubborn_change);
+    check_revealed(large, far_by_stubborn_change);
+    check_revealed(normal, by_moving);
+}
+
+static void forget_to_report(void) {
+    setenv("GLEANER_OPTIONS", "verify", 1);
+    setenv("GC_MARKERS", "1", 1);
+    GC_set_manual_vdb_allowed(1);
+    GC_enable_incremental();
+    gleaner_libgc_set_listener((gleaner_listener){.function = listen});
+    check_revealed(normal, by_store);
+}
+
+OURS(verify_finds_a_write_that_was_not_reported) {
+    capture(2);
+    int status = status_of(forget_to_report);
+    CHECK(strstr(captured(), "did not report a write") && WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT);
+}
+
+static Batch *in_flight;
+
+/* Starts marking, and hides a batch that it will not find. */
+static void start_with_a_hidden_batch(void) {
+    *(holder = normal()) = ballast();
+    start();
+    in_flight = hide();
+    REPEAT(i, 10) CHECK(GC_collect_a_little());
+}
+
+static void reveal_and_finish(void) {
+    REPEAT(i, BATCH) by_store(i, (void *)~hidden[i]);
+    finish();
+    REPEAT(i, 2) GC_start_incremental_collection(), finish();
+    CHECK(cleared(in_flight, 0, 1) == 0 && pauses[GLEANER_PAUSE_REMARK] >= 2 && GC_is_incremental_mode());
+}
+
+OURS(a_child_and_its_parent_both_go_on) {
+    enable("1", false);
+    start_with_a_hidden_batch();
+    CHECK(status_of(reveal_and_finish) == 0);
+    reveal_and_finish();
+}
+
+OURS(the_program_may_close_every_descriptor) {
+    enable("1", false);
+    start_with_a_hidden_batch();
+    for (int descriptor = 3; descriptor < 64; descriptor++) dup2(2, descriptor);
+    reveal_and_finish();
+    CHECK(pauses[GLEANER_PAUSE_FULL] == 1);
+}
+
+OURS(a_full_collection_drops_the_marks_so_far) {
+    enable("1", false);
+    Batch *batch = fill(holder = normal(), 32, 0);
+    holder[BATCH] = ballast();
+    start();
+    REPEAT(i, 10) CHECK(GC_collect_a_little());
+    memset(holder, 0, BATCH * 8);
+    CHECK(most_die(batch) && !GC_collect_a_little());
+}
+
+static void churn_and_check(void) {
+    churn(60 * MIB);
+    size_t length = 0;
+    for (void **link = *holder; link; link = *link) length++;
+    CHECK(length == 100000);
+}
+
+OURS(forks_and_namespaces_do_not_mind_the_marker) {
+    bool is_allowed = !unshare(CLONE_THREAD);
+    enable("2", false);
+    *(holder = normal()) = ballast();
+    REPEAT(i, 6) {
+        start();
+        CHECK(thread_count() == 2 && status_of(churn_and_check) == 0);
+        CHECK(!unshare(CLONE_THREAD) == is_allowed);
+        churn_and_check();
+    }
+}
+
+static void outrun(const char *markers, size_t most) {
+    enable(markers, false);
+    GC_set_time_limit(1);
+    *(holder = normal()) = ballast();
+    churn(100 * MIB);
+    memset(pauses, 0, sizeof pauses);
+    REPEAT(i, 5) {
+        churn_and_check();
+        REPEAT(j, 100) GC_free(memset(GC_malloc((j + 1) * 20 * KIB), 1, KIB));
+    }
+    CHECK(pauses[GLEANER_PAUSE_REMARK] > 3 && !pauses[GLEANER_PAUSE_FULL] && GC_get_heap_size() <= most);
+}
+
+OURS(allocation_alone_gets_marking_done_in_a_bounded_heap) { outrun("1", 64 * MIB); }
+OURS(so_it_does_beside_a_marker) { outrun("2", 64 * MIB); }
+OURS(and_under_a_tight_limit) { GC_set_max_heap_size(30 * MIB), outrun("2", 30 * MIB); }
+
+static int starts, pushes;
+static action *push_stacks;
+static void count_start(void) { CHECK(starts++ == pushes); }
+static void count_push(void) { CHECK(++pushes == starts), push_stacks(); }
+
+OURS(each_pause_calls_the_start_callback_and_then_pushes_roots) {
+    enable("1", true);
+    holder = ballast();
+    push_stacks = GC_push_other_roots, GC_push_other_roots = count_push;
+    GC_set_start_callback(count_start);
+    start();
+    word collections = GC_get_gc_no();
+    finish();
+    CHECK(GC_get_gc_no() == collections + 1 && pushes == 3 + (int)pauses[GLEANER_PAUSE_PRECLEAN]);
+}
+
+OURS(without_a_time_limit_marking_is_stopped) {
+    enable("1", true);
+    CHECK(GC_get_time_limit() == 10);
+    GC_set_time_limit(UNLIMITED);
+    holder = ballast();
+    start();
+    CHECK(!GC_collect_a_little() && pauses[GLEANER_PAUSE_FULL] == 1 && !pauses[GLEANER_PAUSE_MARK_START]);
+}
+
+static void start_manually(void) { GC_set_manual_vdb_allowed(1), GC_init(); }
+static void by_option(void) { setenv("GLEANER_OPTIONS", "pause-goal=5ms", 1), start_manually(), CHECK(GC_is_incremental_mode()); }
+
+static void by_variable(void) {
+    setenv("GC_ENABLE_INCREMENTAL", "1", 1), setenv("GC_PAUSE_TIME_TARGET", "3", 1), start_manually();
+    CHECK(GC_is_incremental_mode() && GC_get_time_limit() == 3);
+}
+
+static void forbidden(void) {
+    setenv("GC_DISABLE_INCREMENTAL", "1", 1), start_manually(), GC_enable_incremental();
+    CHECK(!GC_is_incremental_mode());
+}
+
+OURS(the_environment_turns_the_mode_on_or_off) {
+    CHECK(!status_of(by_option) && !status_of(by_variable) && !status_of(forbidden));
+}
