@@ -23,6 +23,12 @@ class Libraries:
         for directory, build in zip(directories[1:], builds, strict=True):
             (directory / "libgc.so.1").symlink_to(build.resolve())
         self.environments = [common | {"LD_LIBRARY_PATH": str(directory)} for directory in directories]
+        self.is_ours = [index > 0 for index in range(len(directories))]
+
+    def add(self, library: int, variables: Environment) -> None:
+        """Has one of the libraries run once more in each turn, with these variables."""
+        self.environments.append(self.environments[library] | variables)
+        self.is_ours.append(self.is_ours[library])
 
     def interleave(self, name: str, run: Callable[[Environment], Result], runs: int) -> list[list[Result]]:
         """Returns the results for each library. The order rotates, so that drift falls on all alike."""
@@ -33,6 +39,6 @@ class Libraries:
                 if self.witness.exists():
                     self.witness.rmdir()
                 results[which].append(run(self.environments[which]))
-                if self.witness.exists() != (which > 0):
+                if self.witness.exists() != self.is_ours[which]:
                     sys.exit(f"{name} ran on the wrong library")
         return results

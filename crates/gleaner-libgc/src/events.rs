@@ -67,6 +67,9 @@ pub(crate) fn translate(event: &Event<'_>) {
             dump::after_collection();
             raise(EventType::End);
         }
+        Event::CollectionEnded(collection) if collection.kind != Kind::Abandoned => {
+            statistics::record(collection)
+        }
         Event::HeapResized { to, .. } => callbacks::GC_on_heap_resize.tell(to),
         _ => {}
     }

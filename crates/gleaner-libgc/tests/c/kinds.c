@@ -91,7 +91,7 @@ static void ***holders;
 
 static void mark_without_scanning(GC_EventType event) {
     enum { MARK_START = 1 };
-    if (event == MARK_START) REPEAT(i, HOLDERS) GC_set_mark_bit(*holders[i]);
+    if ((int)event == MARK_START) REPEAT(i, HOLDERS) GC_set_mark_bit(*holders[i]);
 }
 
 OURS(a_mark_procedure_may_clear_a_mark_and_push_the_object_again) {
