@@ -1,8 +1,7 @@
 //! Incremental mode, in which marking runs beside the program.
 
-use std::ffi::{c_int, c_long};
+use std::ffi::c_int;
 use std::hint::black_box;
-use std::io;
 
 use gleaner_conservative::WriteSource;
 use gleaner_core::memory::Addr;
@@ -99,26 +98,8 @@ unsafe extern "C-unwind" fn GC_debug_ptr_store_and_dirty(place: Addr, value: Add
     note_store(place, value);
 }
 
-/// Makes a system call that Linux refuses a process for having threads. If it does, this ends the thread that marks
-/// and tries once more. The program cannot know of that thread, and the kernel gives no notice of these calls.
-fn without_marker(call: impl Fn() -> c_long) -> c_int {
-    let status = call();
-    let is_refused =
-        status != 0 && matches!(io::Error::last_os_error().raw_os_error(), Some(libc::EINVAL | libc::EUSERS));
-    match existing_heap().filter(|heap| is_refused && heap.is_incremental()).map(|heap| heap.lock()) {
-        Some(collector) if collector.dismiss_background() => call() as c_int,
-        _ => status as c_int,
-    }
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn unshare(flags: c_int) -> c_int {
-    // SAFETY: it takes no pointer, and is the call that the program asked for.
-    without_marker(|| unsafe { libc::syscall(libc::SYS_unshare, c_long::from(flags)) })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn setns(descriptor: c_int, kind: c_int) -> c_int {
-    // SAFETY: it takes no pointer, and is the call that the program asked for.
-    without_marker(|| unsafe { libc::syscall(libc::SYS_setns, c_long::from(descriptor), c_long::from(kind)) })
+/// Makes a call that Linux has refused the process for having threads again, without the thread that marks.
+pub(crate) fn without_marker(attempt: os::Attempt<'_>) -> Option<(c_int, c_int)> {
+    let collector = existing_heap().filter(|heap| heap.is_incremental())?.lock();
+    collector.dismiss_background().then(attempt)
 }

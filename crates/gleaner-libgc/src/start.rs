@@ -61,6 +61,7 @@ fn make_heap() -> &'static Heap {
         settings::GC_least_plausible_heap_addr.store(heap.cells().bounds().start.bits(), Relaxed);
         settings::GC_greatest_plausible_heap_addr.store(heap.cells().bounds().end.bits(), Relaxed);
         threads::handle_forks();
+        os::step_aside_with(incremental::without_marker);
         crate::observe::pass_events_on(heap.lock().listeners());
         heap
     })

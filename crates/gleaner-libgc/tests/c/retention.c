@@ -121,7 +121,7 @@ TEST(threads_that_allocate_little_share_their_memory) {
     CHECK(GC_get_heap_size() < 12 * MIB);
 }
 
-BETTER(parked_threads_hold_no_cells) {
+OURS(parked_threads_hold_no_cells) {
     park_threads(50, 300);
     collect();
     CHECK(GC_get_heap_size() - GC_get_free_bytes() < 2 * MIB);

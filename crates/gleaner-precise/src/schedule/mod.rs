@@ -19,9 +19,6 @@ use crate::pause::{Abandon, Announcement, Collector};
 use crate::shared::Shared;
 use crate::thread::Thread;
 
-#[cfg(target_os = "linux")]
-gleaner_core::step_aside_for_namespaces!();
-
 /// What a growing heap keeps resident beyond its use.
 const TOUCH_AHEAD: Bytes = Bytes::mib(16);
 
