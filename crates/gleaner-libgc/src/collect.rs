@@ -10,7 +10,7 @@ use gleaner_core::sync::Ordering::Relaxed;
 
 use crate::host::Program;
 use crate::settings::{GC_dont_gc, SHRINK_ON_REQUEST, is_on};
-use crate::start::{joined_heap, started_heap};
+use crate::start::{existing_heap, joined_heap, started_heap};
 
 /// A function of the program, with its argument.
 pub(crate) type Work = extern "C-unwind" fn(Addr) -> Addr;
@@ -42,6 +42,8 @@ extern "C" fn GC_expand_hp(size: Bytes) -> c_int {
 extern "C" fn GC_disable() {
     let _lock = lock();
     GC_dont_gc.fetch_add(1, Relaxed);
+    // The program may be about to make part of an object unreadable.
+    existing_heap().filter(|heap| heap.is_incremental()).inspect(|heap| heap.lock().wait_for_markers());
 }
 
 #[unsafe(no_mangle)]

@@ -119,6 +119,7 @@ static ON_LOAD: extern "C" fn() = on_load;
 
 extern "C" fn on_load() {
     os::measure_static_thread_locals();
+    os::look_up_namespace_calls();
     bear_witness();
 }
 

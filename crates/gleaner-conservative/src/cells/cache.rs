@@ -180,6 +180,7 @@ impl Cache {
             // Only through `head` does the program's mark procedure find cells that are not scanned.
             in_order();
             head.store(cells.start.bits(), Relaxed);
+            all.note_write(Addr::new(head.as_ptr()));
             run.empty();
             // Until then nothing that is scanned led to the older cells.
             black_box(list);

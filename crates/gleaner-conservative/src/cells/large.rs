@@ -96,16 +96,23 @@ impl Slabs<'_> {
         may_return && self.supply().pool.pages.returns(size)
     }
 
+    /// Whether concurrent marking may yet read a large object, or `verify` a word that led to it.
+    fn may_be_queued(&self, object: Object) -> bool {
+        let is_reached =
+            self.cells.space.helped.get(object.bit) || self.cells.kinds.get(object.kind).keeps_referents();
+        is_reached && !self.is_leaf(object.slab) || self.cells.checks.verify
+    }
+
     /// Frees a large object, and says whether that lowered the capacity.
     pub(super) fn free_large(&self, object: Object) -> bool {
         let space = &self.cells.space;
         space.allocated.clear_range::<true>(object.bits());
         self.cells.counters.freed.fetch_add(object.size.get(), Relaxed);
-        if space.is_marking() && self.cells.checks.verify {
-            // A word that led to it could come to lead to a new object, which the check would take for a lost one.
+        let _turn = space.is_marking().then(|| space.markers.whole(Caller::Program));
+        if space.is_marking() && self.may_be_queued(object) {
+            // The sweep releases it.
             return false;
         }
-        let _turn = space.is_marking().then(|| space.markers.whole(Caller::Program));
         space.helped.clear_range::<false>(object.bits());
         let (blocks, returns) = (self.release(object.slab), self.returns(object.size));
         if returns {

@@ -21,6 +21,8 @@ pub(crate) struct MarkerLock {
     holders: AtomicU32,
     /// The program's threads that are waiting. Relaxed: it only decides who goes first.
     waiting: AtomicU32,
+    /// The process that has a background thread, or zero. Relaxed: it changes under the collector's lock.
+    process: AtomicU32,
 }
 
 /// Who asks for the lock.
@@ -47,12 +49,22 @@ impl MarkerLock {
         Turn { lock: self, is_shared: true }
     }
 
-    /// Takes back a whole turn that was forgotten.
-    ///
-    /// # Safety
-    /// The calling thread must have forgotten one, and not taken it back.
-    pub(crate) unsafe fn recover(&self) -> Turn<'_> {
-        Turn { lock: self, is_shared: false }
+    /// Says that this process is about to have a background thread.
+    pub(crate) fn expect_background(&self) {
+        self.process.store(std::process::id(), Relaxed);
+    }
+
+    /// Whether this is the child of a `fork` that ran no handlers, and so may have left that thread behind.
+    pub(crate) fn is_orphaned(&self) -> bool {
+        ![0, std::process::id()].contains(&self.process.load(Relaxed))
+    }
+
+    /// Says that there is no background thread. It may have been left behind with the lock held.
+    pub(crate) fn forget_background(&self) {
+        if self.is_orphaned() {
+            self.holders.store(0, Relaxed);
+        }
+        self.process.store(0, Relaxed);
     }
 
     fn acquire(&self, caller: Caller, admit: impl Fn(u32) -> Option<u32>) {
@@ -66,6 +78,8 @@ impl MarkerLock {
             }
             match turn < SPINS {
                 true => spin_loop(),
+                // Its marks are dropped before any other marker runs, so this thread has the heap to itself.
+                false if self.is_orphaned() => self.holders.store(0, Relaxed),
                 false => os::sleep_while(&self.holders, self.holders.load(Relaxed), Some(NAP)),
             }
         }

@@ -168,12 +168,12 @@ impl Sizing {
         }
     }
 
-    /// Makes the capacity at least `needed` until the next collection, if that is little more than it should be.
-    /// Returns how much more it could then grow in this way.
-    pub(crate) fn overdraw(&mut self, needed: Bytes) -> Option<Bytes> {
+    /// Makes room for `size` until the next collection, if the slabs take little more than they should. Returns how
+    /// much more the heap could then grow in this way.
+    pub(crate) fn overdraw(&mut self, in_slabs: Bytes, size: Bytes) -> Option<Bytes> {
         let before = *self.before_overdraft.get_or_insert(self.capacity);
-        let most = (before + (before / OVERDRAFT).max(CHUNK)).min(self.most()).min(self.most_wanted());
-        (needed <= most).then(|| self.grow_to(needed)).map(|()| most - needed)
+        let most = (before + (before / OVERDRAFT).max(CHUNK) + size).min(self.most()).min(self.most_wanted());
+        (in_slabs + size <= most).then(|| self.grow_to(in_slabs + size)).map(|()| most - in_slabs - size)
     }
 
     /// The capacity, less any overdraft.

@@ -129,7 +129,7 @@ impl Slabs<'_> {
         tally
     }
 
-    fn is_leaf(&self, id: SlabId) -> bool {
+    pub(super) fn is_leaf(&self, id: SlabId) -> bool {
         let space = &self.cells.space;
         self.cells.kinds.get(space.kind_of(id)).descriptor(space.slab(id).cell_size()) == Descriptor::NOTHING
     }

@@ -29,11 +29,10 @@ pub(super) struct Incremental {
     source: Cell<Option<WriteSource>>,
     /// It is made again after a fork or a failure.
     marking: RefCell<Option<Arc<Marking>>>,
-    /// A forked child's copy of its parent's, until it is safe to call `free`.
-    inherited: Cell<Option<Arc<Marking>>>,
     /// It is joined before `marking` is replaced.
     background: Cell<Option<os::Spawned>>,
-    has_background: Cell<bool>,
+    /// The system has refused a thread during this marking.
+    was_refused: Cell<bool>,
     /// The lists of the thread that helps.
     own: RefCell<Queues>,
     pub(super) pacer: Cell<Pacer>,
@@ -77,7 +76,8 @@ impl Locked {
         // With a `malloc` that is the collector's, no root will lead to what is allocated here.
         let opened = self.hiring(|_| {
             self.dismiss_background();
-            drop((self.incremental.marking.take(), self.incremental.inherited.take()));
+            // A sandbox may forbid even closing its files.
+            std::mem::forget(self.incremental.marking.take().filter(|_| os::is_newly_sandboxed()));
             let is_verified = collector.options.settings().verify;
             Marking::new(collector.cells, source, &collector.next_step, is_verified).map(Arc::new)
         });
@@ -92,6 +92,9 @@ impl Locked {
     }
 
     pub(super) fn marking(&self) -> Option<Arc<Marking>> {
+        if self.collector.cells.space.markers.is_orphaned() {
+            self.forget_marking();
+        }
         self.incremental.marking.borrow().clone()
     }
 
@@ -134,9 +137,7 @@ impl Locked {
             return self.mark_a_little(target.saturating_sub(scanned), tuning);
         }
         let Some(goal) = self.goal_now(tuning) else { return };
-        if let Some(marking) =
-            self.marking().filter(|it| !self.incremental.has_background.get() && !it.is_idle())
-        {
+        if let Some(marking) = self.marking().filter(|it| !it.has_background() && !it.is_idle()) {
             return self.assist(&marking, Bytes::ZERO, goal);
         }
         let (wait, is_worth_it) =
@@ -155,8 +156,17 @@ impl Locked {
 
     /// Ends the round if it is over, and otherwise helps until `target` has been scanned or the time is up.
     fn step(&self, marking: &Marking, target: Bytes, goal: Duration, tuning: &Tuning) {
+        let finish = || {
+            _ = self
+                .finish_marking(self.incremental.cause.get(), &mut || self.collector.host.should_abandon())
+        };
+        if marking.has_failed() {
+            return finish();
+        }
         let mut progress = marking.progress();
-        if progress.settled.is_some_and(|time| time.elapsed() > goal) {
+        if progress.settled.is_some_and(|time| time.elapsed() > goal)
+            && self.pace(|pacer, _| pacer.may_look_again())
+        {
             // The program may have written much since, and allocated nothing.
             marking.look_again();
             self.assist(marking, ALL, goal);
@@ -166,11 +176,8 @@ impl Locked {
             return self.assist(marking, target, goal);
         }
         if progress.settled.is_some() {
-            let is_last = self.pace(|pacer, room| pacer.is_last(room, progress, goal, tuning.attempts));
-            if is_last || marking.has_failed() {
-                self.finish_marking(self.incremental.cause.get(), &mut || {
-                    self.collector.host.should_abandon()
-                });
+            if self.pace(|pacer, room| pacer.is_last(room, progress, goal, tuning.attempts)) {
+                finish();
             } else {
                 self.pace(Pacer::start_round);
                 self.take_roots(marking, self.incremental.cause.get(), false, tuning);
@@ -182,9 +189,7 @@ impl Locked {
     fn assist(&self, marking: &Marking, target: Bytes, goal: Duration) {
         let (_undisturbed, began) = ((os::SavedErrno::new(), os::NoCancellation::new()), Instant::now());
         let goes_on = || marking.progress().scanned < target && began.elapsed() < goal / SHARE_OF_GOAL;
-        let (own, has_background) =
-            (&mut *self.incremental.own.borrow_mut(), self.incremental.has_background.get());
-        os::on_clean_stack(|| marking.assist(own, has_background, goes_on));
+        os::on_clean_stack(|| marking.assist(&mut self.incremental.own.borrow_mut(), goes_on));
         self.collector.observers.count(|totals| totals.total_assist += began.elapsed());
     }
 
@@ -197,33 +202,59 @@ impl Locked {
         };
         let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
         self.dismiss_background();
-        marking.assist(&mut self.incremental.own.borrow_mut(), false, || true);
+        marking.assist(&mut self.incremental.own.borrow_mut(), || true);
         self.incremental.cause.set(cause);
         self.pace(|pacer, room| pacer.start(room, least));
         self.collector.cells.slabs().set_marking(true);
         self.take_roots(&marking, cause, true, tuning);
-        if self.markers.borrow_mut().count() > 1 {
-            // SAFETY: the marking is dropped only after the thread has been joined, or in a child that lacks it.
-            let marking = unsafe { &*Arc::as_ptr(&marking) };
-            let thread = self.hiring(|_| os::spawn(c"gleaner-marker", || marking.serve()).ok());
-            self.incremental.has_background.set(thread.is_some());
-            self.incremental.background.set(thread);
-        }
+        self.incremental.was_refused.set(false);
+        self.ensure_background();
         self.next_step_after(STEP);
         true
     }
 
-    /// Ends the thread that marks, and says whether there was one. The program's threads do the rest of its work.
+    /// Starts the thread that marks, if there is work for it and it has ended.
+    fn ensure_background(&self) {
+        let is_wanted =
+            |marking: &Arc<Marking>| !marking.has_background() && marking.progress().settled.is_none();
+        let Some(marking) = self.marking().filter(|it| self.is_marking() && is_wanted(it)) else { return };
+        let (collector, mut markers) = (self.collector, self.markers.borrow_mut());
+        // A program without threads may rely on that, in calls that only our own definitions can make succeed.
+        let is_harmless =
+            || markers.are_standing() || collector.has_had_threads() || os::defines_namespace_calls();
+        let may_start = !self.incremental.was_refused.get()
+            && !self.guard.is_nested()
+            && is_harmless()
+            && markers.count() > 1;
+        drop(markers);
+        if may_start {
+            self.dismiss_background();
+            // SAFETY: `open_marking` dismisses the thread before it drops the marking, and `forget_marking` drops none.
+            let thread =
+                self.hiring(|_| unsafe { marking.start_background(|| !collector.host.tuning().disabled) });
+            self.incremental.was_refused.set(thread.is_none());
+            self.incremental.background.set(thread);
+        }
+    }
+
+    /// Ends the thread that marks, and says whether there was one. Another starts at the next step.
     pub fn dismiss_background(&self) -> bool {
-        self.incremental.has_background.set(false);
-        let both = self.incremental.background.take().zip(self.marking());
-        both.map(|(thread, marking)| marking.dismiss(thread)).is_some()
+        let both = self.marking().zip(self.incremental.background.take());
+        both.map(|(marking, thread)| marking.dismiss(thread)).is_some()
+    }
+
+    /// Waits until no marker reads the heap. To be called once the program has turned collection off.
+    pub fn wait_for_markers(&self) {
+        self.marking().filter(|_| self.is_marking()).inspect(|marking| drop(marking.hold()));
     }
 
     /// Does a little of the marking that is under way, about `amount` of it, or ends its round.
     pub(crate) fn mark_a_little(&self, amount: Bytes, tuning: &Tuning) {
         match self.goal_now(tuning).zip(self.marking()).filter(|_| self.is_marking()) {
-            Some((goal, marking)) => self.step(&marking, self.scanned() + amount, goal, tuning),
+            Some((goal, marking)) => {
+                self.step(&marking, self.scanned() + amount, goal, tuning);
+                self.ensure_background();
+            }
             // The program has lifted its limit on pauses, if it has not turned collection off.
             None if self.is_marking() => _ = self.finish_marking(self.incremental.cause.get(), &mut || false),
             None => {}
@@ -248,7 +279,7 @@ impl Locked {
             self.pace(|pacer, room| pacer.hurry(room, more));
             return is_marking;
         }
-        let lend = |slabs: Slabs<'_>| slabs.resize(|sizing, in_slabs| sizing.overdraw(in_slabs + size));
+        let lend = |slabs: Slabs<'_>| slabs.resize(|sizing, in_slabs| sizing.overdraw(in_slabs, size));
         if !self.collector.cells.slabs().sizing().has_been_full() {
             self.pace(Pacer::note_full);
         }
@@ -281,19 +312,15 @@ impl Locked {
         marking.inspect(|marking| marking.tidy_up());
     }
 
-    /// In a forked child, the thread does not exist and the source of writes is the parent's.
-    pub(super) fn forget_marking(&self) {
-        // It is not used again, since the thread may have held one of its locks.
-        if let Some(marking) = self.incremental.marking.take() {
-            self.incremental.inherited.set(Some(marking));
-        }
-        if self.is_marking() {
-            let slabs = self.collector.cells.slabs();
-            slabs.forget_marks();
-            slabs.set_marking(false);
-        }
+    /// Drops the marking in the child of a `fork` that ran no handlers. Its thread may have held any of its locks.
+    #[cold]
+    fn forget_marking(&self) {
+        std::mem::forget(self.incremental.marking.take());
         self.incremental.background.take();
-        self.incremental.has_background.set(false);
+        let slabs = self.collector.cells.slabs();
+        self.collector.cells.space.markers.forget_background();
+        slabs.forget_marks();
+        slabs.set_marking(false);
         self.pace(|pacer, _| pacer.end());
     }
 

@@ -37,6 +37,11 @@ impl Collector {
             return unsafe { deferred::push(Root::Marked(address)) };
         }
         let is_helper = self.is_helper();
+        if !marked && space.is_marking() && self.stage() != Stage::Idle && !space.unreached.get(object.bit) {
+            // Whatever refers to it may have been scanned already, and would not mark it again.
+            // SAFETY: the object stays marked, so it is readable until the collection ends.
+            return unsafe { deferred::push(Root::Range(object.span())) };
+        }
         let is_marked_elsewhere =
             if is_helper { !space.unreached.get(object.bit) } else { space.helped.get(object.bit) };
         if !marked && is_marked_elsewhere && self.is_tracing.load(Relaxed) {

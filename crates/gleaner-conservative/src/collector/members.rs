@@ -7,7 +7,7 @@ use gleaner_core::os::{self, ThreadId};
 use gleaner_core::sync::Ordering::Relaxed;
 
 use super::{Collector, Locked};
-use crate::cells::{Caller, set_padding};
+use crate::cells::set_padding;
 use crate::concurrent::WriteSource;
 use crate::host::Notice;
 use crate::lock::Guard;
@@ -160,13 +160,10 @@ impl Locked {
         result
     }
 
-    /// Holds every lock until [`after_fork`](Self::after_fork), so that the child finds nothing half done.
+    /// Holds both locks until [`after_fork`](Self::after_fork), so that the child finds nothing half done.
     pub fn before_fork(self) {
+        self.dismiss_background();
         std::mem::forget(self.collector.cells.slabs());
-        // The program's own call may come on top of the C library's.
-        if self.forks.replace(self.forks.get() + 1) == 0 {
-            std::mem::forget(self.collector.cells.space.markers.whole(Caller::Program));
-        }
         std::mem::forget(self);
     }
 
@@ -178,12 +175,9 @@ impl Locked {
         let Collector { cells, host, .. } = self.collector;
         // SAFETY: `before_fork` forgot a hold of each lock.
         let _locks = unsafe { (cells.lock.recover(), Guard::recover()) };
-        if self.forks.replace(self.forks.get() - 1) == 1 {
-            // SAFETY: the first call of `before_fork` forgot a turn.
-            drop(unsafe { cells.space.markers.recover() });
-        }
         if is_child {
-            self.forget_marking();
+            // The kernel follows only the parent's writes.
+            self.marking().inspect(|marking| marking.fail());
             // SAFETY: both locks were held across the fork.
             unsafe { self.threads.borrow_mut().forget_others(cells) };
             self.markers.borrow_mut().forget_helpers();

@@ -68,8 +68,6 @@ pub struct Parts {
     stage: Cell<Stage>,
     /// The C library is being asked for the calling thread's stack.
     is_finding_stack: Cell<bool>,
-    /// The calls of `before_fork` that have yet to be undone.
-    forks: Cell<usize>,
 }
 
 /// How far a collection has come, which decides what becomes of the roots that the program pushes.

@@ -50,6 +50,7 @@ impl Locked {
     pub fn hold_world(&self) {
         assert!(!self.busy.replace(true), "the world cannot be stopped during a collection, or twice");
         let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
+        self.dismiss_background();
         self.stop_world(false);
     }
 

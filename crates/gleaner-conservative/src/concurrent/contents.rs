@@ -22,9 +22,15 @@ pub(super) fn queue_part(cells: &Cells, object: Object, part: Span, queues: &mut
     }
 }
 
-fn try_to_queue(cells: &Cells, object: Object, part: Span, queues: &mut Queues) -> Option<()> {
+fn try_to_queue(cells: &Cells, object: Object, mut part: Span, queues: &mut Queues) -> Option<()> {
     let mut descriptor = cells.kinds.get(object.kind).descriptor(object.size);
     if let Form::InObject(offset) = descriptor.form() {
+        // A new descriptor may make words count that have not changed. That of a typed object comes before them.
+        if object.kind != Kind::TYPED
+            && (part.start..part.end).contains(&(object.start + offset.min(object.size)))
+        {
+            part = object.span();
+        }
         // SAFETY: the word is aligned, and in a cell that stays mapped until the collection ends.
         descriptor = Descriptor((offset < object.size).then(|| unsafe { read_word(object.start + offset) })?);
     }

@@ -39,6 +39,8 @@ use crate::cells::{Caller, Cells, Turn};
 
 /// The blocks that one slice searches for roots.
 const BLOCKS_PER_SLICE: usize = 2048;
+/// The background thread ends once it has had no work for this long. Otherwise it could outlive the program's last.
+const PATIENCE: Duration = Duration::from_millis(20);
 
 /// What the markers do once their queues are empty.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -79,6 +81,7 @@ struct Board {
     interior_pointers: bool,
     /// A thread of the program is marking too.
     has_company: bool,
+    has_background: bool,
     background_must_end: bool,
 }
 
@@ -107,7 +110,7 @@ impl Marking {
     }
 
     /// Waits until no marker is at work, and keeps it so.
-    fn hold(&self) -> Turn<'static> {
+    pub(crate) fn hold(&self) -> Turn<'static> {
         self.cells.space.markers.whole(Caller::Program)
     }
 
@@ -125,6 +128,11 @@ impl Marking {
     /// Whether writes may have been missed, so that the marks are worthless.
     pub(crate) fn has_failed(&self) -> bool {
         self.watched.has_failed()
+    }
+
+    /// Says that they may have been.
+    pub(crate) fn fail(&self) {
+        self.watched.fail();
     }
 
     /// Begins a round from these objects. The last must be over.
@@ -187,26 +195,52 @@ impl Marking {
     }
 
     /// Works on a thread of the program while `goes_on`, which is asked after each slice, and there is work.
-    pub(crate) fn assist(&self, own: &mut Queues, has_background: bool, mut goes_on: impl FnMut() -> bool) {
-        self.board.lock().has_company = has_background;
-        while self.work(own, Caller::Program) && goes_on() {}
+    pub(crate) fn assist(&self, own: &mut Queues, mut goes_on: impl FnMut() -> bool) {
+        let mut board = self.board.lock();
+        board.has_company = board.has_background;
+        drop(board);
+        while self.work(own, Caller::Program, &|| true) && goes_on() {}
         self.board.lock().has_company = false;
         os::wipe_stack();
     }
 
-    /// The life of the background thread: one collection.
-    pub(crate) fn serve(&self) {
+    pub(crate) fn has_background(&self) -> bool {
+        self.board.lock().has_background
+    }
+
+    /// Starts the background thread, which ends when it has no work, or `is_allowed` says no.
+    ///
+    /// # Safety
+    /// The thread must be [dismissed](Self::dismiss) before the marking is dropped.
+    pub(crate) unsafe fn start_background(
+        &self,
+        is_allowed: impl Fn() -> bool + Send + 'static,
+    ) -> Option<os::Spawned> {
+        // SAFETY: the caller keeps the marking for as long as the thread runs.
+        let this: &'static Self = unsafe { &*std::ptr::from_ref(self) };
+        self.cells.space.markers.expect_background();
+        self.board.lock().has_background = true;
+        let thread = os::spawn(c"gleaner-marker", move || this.serve(&is_allowed));
+        thread.inspect_err(|_| self.board.lock().has_background = false).ok()
+    }
+
+    fn serve(&self, is_allowed: &dyn Fn() -> bool) {
         let mut own = Queues::default();
         let mut board = self.board.lock();
-        while board.stage != Stage::Idle && !board.background_must_end {
-            if matches!(board.stage, Stage::Settled(_)) {
-                board = self.has_work.wait(board);
-            } else {
-                drop(board);
-                self.work(&mut own, Caller::Background);
-                board = self.board.lock();
+        while !board.background_must_end && is_allowed() {
+            match board.stage {
+                Stage::Settled(time) if time.elapsed() < PATIENCE => {
+                    board = self.has_work.wait_for(board, PATIENCE)
+                }
+                Stage::Idle | Stage::Settled(_) => break,
+                _ => {
+                    drop(board);
+                    self.work(&mut own, Caller::Background, is_allowed);
+                    board = self.board.lock();
+                }
             }
         }
+        board.has_background = false;
     }
 
     /// Waits for the background thread to end. Its work stays for others to do.
@@ -215,21 +249,23 @@ impl Marking {
         self.has_work.notify_one();
         background.join();
         self.board.lock().background_must_end = false;
+        self.cells.space.markers.forget_background();
     }
 
     /// Does a slice of work, which takes some tens of microseconds, and says whether there may be more.
-    fn work(&self, own: &mut Queues, caller: Caller) -> bool {
+    /// `is_allowed` is asked with the lock held, so whoever changes its answer can wait for the slice to end.
+    fn work(&self, own: &mut Queues, caller: Caller, is_allowed: &dyn Fn() -> bool) -> bool {
         gleaner_core::faults::delay_point();
         let lock = &self.cells.space.markers;
         if self.board.lock().has_company {
             let _turn = lock.share(caller);
-            if self.mark::<true>(own) {
+            if is_allowed() && self.mark::<true>(own) {
                 return true;
             }
         }
         // With the whole lock, empty queues mean that no other marker has work either.
         let _turn = lock.whole(caller);
-        self.mark::<false>(own) || self.go_on(own)
+        is_allowed() && (self.mark::<false>(own) || self.go_on(own))
     }
 
     /// Takes some queued work and does it. Returns false if there was none.

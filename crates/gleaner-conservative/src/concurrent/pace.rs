@@ -41,6 +41,7 @@ struct Run {
     work: Bytes,
     rounds: usize,
     was_helped: bool,
+    has_looked_again: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -104,7 +105,15 @@ impl Pacer {
         let allowance = part(room.free, self.usable).saturating_sub(room.spent).max(least);
         let work = part(room.live + part(room.spent + allowance, self.survival), self.effort);
         let (began, round_began) = (room.spent, room.spent);
-        self.run = Some(Run { began, round_began, allowance, work, rounds: 1, was_helped: false });
+        self.run = Some(Run {
+            began,
+            round_began,
+            allowance,
+            work,
+            rounds: 1,
+            was_helped: false,
+            has_looked_again: false,
+        });
     }
 
     /// Has the marking end by the time that `more` has been spent.
@@ -116,7 +125,7 @@ impl Pacer {
 
     pub(crate) fn start_round(&mut self, room: Room) {
         if let Some(run) = &mut self.run {
-            (run.rounds, run.round_began) = (run.rounds + 1, room.spent);
+            (run.rounds, run.round_began, run.has_looked_again) = (run.rounds + 1, room.spent, false);
         }
     }
 
@@ -129,6 +138,11 @@ impl Pacer {
             // The marker's thread takes a moment to start.
             used => part(run.work, (used * 9 / 8).saturating_sub(WHOLE / 8)),
         }
+    }
+
+    /// Whether a round that ended some time ago may look at the written memory again. It may do so once.
+    pub(crate) fn may_look_again(&mut self) -> bool {
+        self.run.as_mut().is_some_and(|run| !std::mem::replace(&mut run.has_looked_again, true))
     }
 
     pub(crate) fn note_help(&mut self) {

@@ -15,7 +15,7 @@ const MOST_FALSE_POINTERS: usize = 64 << 10;
 /// Every list is in mapped memory, since `malloc` may be the collector.
 #[derive(Default)]
 pub(crate) struct Queues {
-    /// Parts of marked objects. Each has a length or a bitmap, and lies in memory that stays mapped until the
+    /// Parts of marked objects. Each has a length or a bitmap, and lies in a slab that stays until the
     /// collection ends, though the program may have freed the object.
     pub(crate) tasks: Worklist<Task>,
     /// Objects to mark, which were roots at some time.

@@ -149,12 +149,16 @@ impl Watched {
         self.has_failed.load(Relaxed)
     }
 
+    pub(super) fn fail(&self) {
+        self.has_failed.store(true, Relaxed);
+    }
+
     /// Uses the source, unless it has failed or the program has since forbidden itself system calls.
     fn ask(&self, question: impl FnOnce(&dyn Source) -> io::Result<()>) {
         let _errno = os::SavedErrno::new();
         let is_forbidden = !self.source.sees_all() && os::is_newly_sandboxed();
         if self.has_failed() || is_forbidden || question(&*self.source).is_err() {
-            self.has_failed.store(true, Relaxed);
+            self.fail();
         }
         // The caller may be a thread of the program, and these frames are deeper than those that it wipes.
         os::wipe_stack();

@@ -105,6 +105,8 @@ impl Heap {
             // SAFETY: the object is new, and longer than a word.
             unsafe { object.as_ptr::<usize>().write(0) };
             head.store(object.bits(), Relaxed);
+            self.cells.note_write(Addr::new(head.as_ptr()));
+            std::hint::black_box(object);
             return Some(());
         };
         self.take_or_refill(

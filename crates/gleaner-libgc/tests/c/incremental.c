@@ -7,7 +7,7 @@
 
 #include "../../include/gleaner-libgc.h"
 
-enum { PROCEDURE = 2, UNLIMITED = 999999 };
+enum { PROCEDURE = 2, PER_OBJECT = 3, UNLIMITED = 999999 };
 
 static size_t pauses[GLEANER_PAUSE_PRECLEAN + 1];
 static atomic_bool is_stopped;
@@ -169,6 +169,77 @@ OURS(new_and_grown_objects_are_scanned) {
     check_revealed(large, by_growing);
 }
 
+/* Its first word is its descriptor, and its second holds the ballast. */
+static void *with_own_length(void) {
+    word *object = GC_generic_malloc(32 * KIB, GC_new_kind(GC_new_free_list(), PER_OBJECT, 0, 1));
+    return *object = 16, object;
+}
+
+OURS(a_longer_descriptor_uncovers_words_that_have_not_changed) {
+    enable("1", false);
+    (holder = with_own_length())[1] = ballast();
+    collect();
+    /* They are there before marking starts, so only the descriptor's page is written during it. */
+    Batch *batch = fill(holder + 2048, 48, 0);
+    wipe_stack();
+    GC_start_incremental_collection();
+    REPEAT(i, 10) CHECK(GC_collect_a_little());
+    *(word *)holder = 32 * KIB;
+    finish();
+    CHECK(cleared(batch, 0, 1) == 0 && pauses[GLEANER_PAUSE_REMARK] > 0);
+}
+
+OURS(a_list_of_cells_may_be_kept_in_an_object_that_was_scanned) {
+    enable("1", true);
+    GC_ptr_store_and_dirty(holder = normal(), ballast());
+    start();
+    Batch *batch = new_batch();
+    REPEAT(i, 10) CHECK(GC_collect_a_little());
+    REPEAT(i, BATCH) GC_generic_malloc_many(i ? 64 : 64 * KIB, 1, place_of(i)), watch(batch, i, *place_of(i));
+    finish();
+    CHECK(cleared(batch, 0, 1) == 0);
+}
+
+OURS(the_blocks_of_a_freed_object_may_be_made_unreadable) {
+    enable("1", false);
+    *(holder = GC_malloc(32 * MIB)) = ballast();
+    start();
+    REPEAT(i, 20) {
+        CHECK(GC_collect_a_little());
+        if (i != 10) continue;
+        GC_free(holder), GC_disable();
+        CHECK(!mprotect(holder = GC_malloc_atomic(32 * MIB), 32 * MIB, PROT_NONE));
+        GC_enable();
+    }
+    finish();
+}
+
+OURS(a_new_object_in_the_place_of_a_marked_one_is_scanned) {
+    enable("1", true);
+    GC_ptr_store_and_dirty(holder = normal(), ballast());
+    GC_ptr_store_and_dirty(place_of(0), GC_malloc_atomic(MIB));
+    start();
+    REPEAT(i, 10) CHECK(GC_collect_a_little());
+    GC_free(*place_of(0));
+    void **other = GC_malloc(MIB);
+    Batch *batch = fill(other, 48, 0);
+    CHECK(other == *place_of(0));
+    finish();
+    CHECK(cleared(batch, 0, 1) == 0);
+}
+
+OURS(no_marker_reads_while_collection_is_off) {
+    enable("2", false);
+    holder = large();
+    REPEAT(i, 200) {
+        GC_start_incremental_collection();
+        GC_disable();
+        CHECK(!mprotect(holder, 5 * MIB, PROT_NONE) && !usleep(100) && !mprotect(holder, 5 * MIB, PROT_READ | PROT_WRITE));
+        GC_enable();
+        GC_collect_a_little();
+    }
+}
+
 OURS(the_program_may_report_its_own_writes) {
     enable("1", true);
     check_revealed(normal, by_barrier);
@@ -217,6 +288,22 @@ OURS(a_child_and_its_parent_both_go_on) {
     reveal_and_finish();
 }
 
+static void fork_once(void) {
+    int status;
+    GC_set_start_callback(NULL);
+    if (fork()) wait(&status), CHECK(status == 0);
+}
+
+OURS(a_callback_may_fork) {
+    enable("2", false);
+    *(holder = normal()) = ballast();
+    Batch *batch = fill(holder + 1, 48, 0);
+    collect();
+    GC_set_start_callback(fork_once);
+    REPEAT(i, 3) GC_start_incremental_collection(), finish();
+    CHECK(cleared(batch, 0, 1) == 0);
+}
+
 OURS(the_program_may_close_every_descriptor) {
     enable("1", false);
     start_with_a_hidden_batch();
@@ -248,10 +335,38 @@ OURS(forks_and_namespaces_do_not_mind_the_marker) {
     *(holder = normal()) = ballast();
     REPEAT(i, 6) {
         start();
-        CHECK(thread_count() == 2 && status_of(churn_and_check) == 0);
-        CHECK(!unshare(CLONE_THREAD) == is_allowed);
+        CHECK(i % 2 ? status_of(churn_and_check) == 0 : !unshare(CLONE_THREAD) == is_allowed);
         churn_and_check();
     }
+}
+
+OURS(nor_does_a_fork_that_runs_no_handlers) {
+    enable("2", false);
+    *(holder = normal()) = ballast();
+    REPEAT(i, 6) {
+        int status;
+        void *buffer = GC_malloc_atomic(MIB);
+        start();
+        usleep(200 * i);
+        if (!syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0)) GC_free(buffer), churn_and_check(), _exit(0);
+        CHECK(wait(&status) > 0 && status == 0);
+    }
+}
+
+OURS(the_marker_does_not_outlive_the_last_thread) {
+    enable("2", false);
+    holder = ballast();
+    start();
+    pthread_exit(NULL);
+}
+
+OURS(a_time_limit_of_zero_still_gets_to_the_end) {
+    enable("1", false);
+    GC_set_time_limit(0);
+    *(holder = normal()) = ballast();
+    start();
+    finish();
+    churn_and_check();
 }
 
 static void outrun(const char *markers, size_t most) {

@@ -26,7 +26,7 @@ pub use futex::{sleep_while, wake_all, wake_one};
 pub use limits::{address_space_limit, for_each_limit};
 pub use loader::{for_each_data_segment, with_libraries_fixed};
 pub use machine::{peak_resident_memory, resident_memory};
-pub use namespaces::{Attempt, step_aside_with};
+pub use namespaces::{Attempt, defines_namespace_calls, look_up_namespace_calls, step_aside_with};
 pub(super) use output::write_to_stderr;
 pub use output::{GuardedFile, at_exit, monotonic_time, thread_name};
 pub use posix::{Lifeline, NoCancellation, SavedErrno, ThreadId, is_detached};

@@ -4,9 +4,11 @@
 //! kernel refuses it while we have threads, ends those and tries once more. The program cannot know that our threads
 //! exist, and the kernel gives no notice of these calls, so there is no other place to step aside.
 
-use std::ffi::{c_int, c_long};
+use std::ffi::{c_int, c_long, c_void};
 use std::io;
+use std::mem::MaybeUninit;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// Makes the system call, and returns its result and `errno`.
 pub type Attempt<'a> = &'a dyn Fn() -> (c_int, c_int);
@@ -18,6 +20,30 @@ static OTHER_THREADS: OnceLock<Aside> = OnceLock::new();
 /// Has `aside` deal with threads of ours that are not the shared pool's. Only the first call counts.
 pub fn step_aside_with(aside: Aside) {
     _ = OTHER_THREADS.set(aside);
+}
+
+/// Whether the program's calls come here. They do not if the loader finds the C library first, as it does when only
+/// another library needs ours. It is looked up when this one is loaded, since that takes the loader's lock.
+pub fn defines_namespace_calls() -> bool {
+    IS_FOUND_FIRST.load(Relaxed)
+}
+
+/// Relaxed: it is set before the program runs.
+static IS_FOUND_FIRST: AtomicBool = AtomicBool::new(false);
+
+/// Finds out what [`defines_namespace_calls`] says.
+pub fn look_up_namespace_calls() {
+    let object_of = |address: *const c_void| {
+        let mut found = MaybeUninit::<libc::Dl_info>::zeroed();
+        // SAFETY: `dladdr` only looks the address up, and zeros are valid if it finds nothing.
+        unsafe {
+            libc::dladdr(address, found.as_mut_ptr());
+            found.assume_init().dli_fbase
+        }
+    };
+    // SAFETY: the name is a C string. In a static program nothing is found, here or for our own address.
+    let first = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"unshare".as_ptr()) };
+    IS_FOUND_FIRST.store(object_of(first) == object_of(std::ptr::from_ref(&IS_FOUND_FIRST).cast()), Relaxed);
 }
 
 #[unsafe(no_mangle)]
