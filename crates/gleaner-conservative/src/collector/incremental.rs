@@ -172,7 +172,6 @@ impl Locked {
             self.assist(marking, ALL, goal);
             progress = marking.progress();
         } else if progress.settled.is_none() && progress.scanned < target {
-            self.pace(|pacer, _| pacer.note_help());
             return self.assist(marking, target, goal);
         }
         if progress.settled.is_some() {

@@ -40,7 +40,6 @@ struct Run {
     allowance: Bytes,
     work: Bytes,
     rounds: usize,
-    was_helped: bool,
     has_looked_again: bool,
 }
 
@@ -105,15 +104,7 @@ impl Pacer {
         let allowance = part(room.free, self.usable).saturating_sub(room.spent).max(least);
         let work = part(room.live + part(room.spent + allowance, self.survival), self.effort);
         let (began, round_began) = (room.spent, room.spent);
-        self.run = Some(Run {
-            began,
-            round_began,
-            allowance,
-            work,
-            rounds: 1,
-            was_helped: false,
-            has_looked_again: false,
-        });
+        self.run = Some(Run { began, round_began, allowance, work, rounds: 1, has_looked_again: false });
     }
 
     /// Has the marking end by the time that `more` has been spent.
@@ -145,10 +136,6 @@ impl Pacer {
         self.run.as_mut().is_some_and(|run| !std::mem::replace(&mut run.has_looked_again, true))
     }
 
-    pub(crate) fn note_help(&mut self) {
-        self.run.iter_mut().for_each(|run| run.was_helped = true);
-    }
-
     /// Whether to finish, after a round. The last pause has less to do than that round had, but for what has
     /// been allocated since its roots were taken.
     pub(crate) fn is_last(&self, room: Room, progress: Progress, goal: Duration, attempts: usize) -> bool {
@@ -170,9 +157,8 @@ impl Pacer {
     pub(crate) fn note_finish(&mut self, room: Room, scanned: Bytes, live: Bytes) {
         let Some(run) = self.run else { return };
         let needed = fraction(room.spent.saturating_sub(run.began), part(room.free, self.usable));
-        let lead =
-            if run.was_helped { self.lead + WHOLE / 8 } else { self.lead.midpoint(needed + needed / 4) };
-        self.lead = lead.clamp(WHOLE / 16, WHOLE * 3 / 4);
+        // If the program has had to help, marking has used up its lead, and the next gets more.
+        self.lead = self.lead.midpoint(needed + needed / 4).clamp(WHOLE / 16, WHOLE * 5 / 8);
         self.usable = (self.usable + WHOLE / 64).min(WHOLE);
         self.effort = fraction(scanned, live).clamp(WHOLE / 2, WHOLE * 2);
     }
@@ -218,15 +204,14 @@ mod tests {
     }
 
     #[test]
-    fn marking_starts_earlier_after_help_and_later_after_an_easy_one() {
-        let wait_after = |was_helped: bool| {
+    fn marking_starts_earlier_after_one_that_used_its_lead_and_later_after_an_easy_one() {
+        let wait_after = |spent_mib: usize| {
             let mut pacer = Pacer::default();
             pacer.start(room(56), Bytes::ZERO);
-            was_helped.then(|| pacer.note_help());
-            pacer.note_finish(room(60), Bytes::mib(100), Bytes::mib(100));
+            pacer.note_finish(room(spent_mib), Bytes::mib(100), Bytes::mib(100));
             pacer.until_start(room(0))
         };
         let usual = Pacer::default().until_start(room(0));
-        assert!(wait_after(true) < usual && usual < wait_after(false));
+        assert!(wait_after(112) < usual && usual < wait_after(60));
     }
 }

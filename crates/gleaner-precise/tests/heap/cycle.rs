@@ -112,6 +112,18 @@ fn candidates_that_are_given_up_keep_their_destructors_and_their_size() {
 }
 
 #[test]
+fn a_slot_of_a_dead_object_in_a_candidate_keeps_nothing_alive() {
+    let (mut m, log) = start::<u64>(options("heap=8m,workers=1"), 2);
+    (0..2).for_each(|root| m.set_root(root, Some(m.make(Shape::Node, 0, 0))));
+    m.collect(Request::Full);
+    m.hold_cycle_at(CyclePoint::BeforeMixed);
+    m.set(m.root(0).unwrap(), 0, Some(m.make(Shape::Owner, 0, 7)));
+    m.set_root(0, None);
+    m.hold_cycle_at(CyclePoint::Finished);
+    assert_eq!((count(&log, Kind::Mixed), &m.heap().runtime().destroyed.lock().unwrap()[..]), (1, &[7][..]));
+}
+
+#[test]
 fn marking_a_plain_ring_ends() {
     in_every_way::<u64>(1, |m, way| {
         m.push(Shape::Node, 0, 0);
