@@ -109,8 +109,7 @@ impl<K> Heap<K> {
     /// another. To attach again, do it inside [`Mutator::blocking`].
     pub fn attach<R>(&self, work: impl FnOnce(&mut Mutator<K>) -> R) -> Result<R, AlreadyAttached> {
         let SafeRuntime { roots, hasher, is_shared } = self.raw.runtime();
-        let name =
-            || foldhash::quality::FixedState::default().hash_one(std::thread::current().id()) | 1 << 63;
+        let name = || foldhash::quality::FixedState::default().hash_one(std::thread::current().id()) | 1;
         let thread = if *is_shared { name() } else { 0 };
         // These are dropped in reverse: the mutator detaches before its handles' slab is let go.
         let _running = Running::begin(&self.raw, thread)?;

@@ -28,7 +28,7 @@ pub(crate) struct Attachment {
     pub(crate) handles: NonNull<Slab>,
     pub(crate) roots: Arc<Registry>,
     pub(crate) hasher: RandomState,
-    /// A random number that stands for the thread in a `Lock`. It is zero exactly if the heap is not shared.
+    /// A random odd number that stands for the thread in a `Lock`, or zero if the heap is not shared.
     pub(crate) thread: u64,
 }
 

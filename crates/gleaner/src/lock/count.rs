@@ -1,8 +1,9 @@
 //! Keeping count of what the contents of a lock own, as they change.
 //!
-//! The contents are measured after a write. That takes constant time unless they have many items that own
-//! something themselves, such as a `Vec<String>`. Such contents are measured after every write while the thread has
-//! credit, and otherwise after one in so many. So a write costs about the same at any size.
+//! The contents are measured after a write. That takes constant time unless they have items that own something
+//! themselves, as a `Vec<String>` does. Looking at those after every write would make a loop quadratic, so a thread
+//! has credit for it, which writes earn, and growth earns more. Without credit, or if the last few writes have
+//! changed nothing, contents of `n` items are measured after one write in about `n`.
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -14,12 +15,29 @@ use crate::{Meter, Trace};
 
 pub(super) type RawMutator = gleaner_precise::Mutator<SafeRuntime>;
 
-/// The items that are looked at after any write.
-const FEW_ITEMS: usize = 2;
-const RESOURCE_BITS: u32 = 23;
+const RESOURCE_BITS: u32 = 22;
+const SIZE_BITS: u32 = 38;
 const MOST_RESOURCES: usize = (1 << RESOURCE_BITS) - 1;
-const MOST_BYTES: usize = (1 << (63 - RESOURCE_BITS)) - 1;
-const IS_COUNTED: u64 = 1 << 63;
+const MOST_BYTES: usize = (1 << SIZE_BITS) - 1;
+const IS_COUNTED: u64 = 1 << (RESOURCE_BITS + SIZE_BITS);
+/// The top three bits count the measurements in a row that found no change.
+const UNCHANGED: u64 = IS_COUNTED << 1;
+const STEADY: u64 = 7 * UNCHANGED;
+
+/// The items that a thread may look at for each write, and the bytes of growth that earn it one more.
+const ITEMS_PER_WRITE: usize = 4;
+const BYTES_PER_ITEM: usize = 16;
+/// Growth earns no more credit than this, beyond what it took to find.
+const MOST_EARNED: usize = 1 << 20;
+/// Steady contents with fewer items than this are measured as seldom as if they had so many.
+const FEWEST_SAMPLED: usize = 32;
+
+// These are the thread's and not the attachment's, so that attaching for each small job earns nothing.
+thread_local! {
+    /// How many items the thread may look at.
+    static CREDIT: Cell<usize> = const { Cell::new(1 << 16) };
+    static PHASE: Cell<u64> = const { Cell::new(0) };
+}
 
 /// What the heap was last told that the contents own. Zero for a lock that is not counted by itself: one in a
 /// [`Leaf`](crate::Leaf), or in another lock. Relaxed: only the lock's writer uses it.
@@ -33,7 +51,8 @@ impl Count {
 
     #[inline(always)]
     pub(super) fn get(&self) -> Owned {
-        decode(self.0.load(Relaxed))
+        let word = self.0.load(Relaxed) as usize;
+        Owned { size: Bytes::new(word >> RESOURCE_BITS & MOST_BYTES), resources: word & MOST_RESOURCES }
     }
 
     /// Returns as much of `owned` as fits.
@@ -50,11 +69,34 @@ impl Count {
     /// Tells the heap what `contents` own after a write.
     #[inline(always)]
     pub(super) fn update<'m, T: Trace<'m>>(&self, m: &RawMutator, contents: &T) {
-        let measured = Meter::within(contents, FEW_ITEMS).map(|(owned, _)| owned);
-        if let Some(owned) = measured.or_else(|| sample(contents))
-            && encode(owned) != self.0.load(Relaxed)
-        {
+        let word = self.0.load(Relaxed);
+        match Meter::within(contents, 0) {
+            Some((owned, _)) if encode(owned) == word => {}
+            Some((owned, _)) => self.report(m, owned),
+            None => {
+                let sample = next_sample();
+                if word < STEADY || sample >= FEWEST_SAMPLED {
+                    self.update_items(m, contents, sample);
+                }
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn update_items<'m, T: Trace<'m>>(&self, m: &RawMutator, contents: &T, sample: usize) {
+        let (word, credit) = (self.0.load(Relaxed), CREDIT.get() + ITEMS_PER_WRITE);
+        let budget = if word < STEADY { credit.max(sample) } else { sample };
+        let Some((owned, left)) = Meter::within(contents, budget) else {
+            // It may have looked at any share of its budget.
+            return CREDIT.set(credit.saturating_sub(budget / 2));
+        };
+        let (spent, growth) = (budget - left, owned.size.saturating_sub(self.get().size));
+        CREDIT.set(credit.saturating_sub(spent) + (growth.get() / BYTES_PER_ITEM).min(MOST_EARNED + spent));
+        // A script that is under a limit must not be able to hide growth behind idle writes.
+        if encode(owned) != word % UNCHANGED || m.heap().memory_limit().is_some() {
             self.report(m, owned);
+        } else if word < STEADY {
+            self.0.store(word + UNCHANGED, Relaxed);
         }
     }
 
@@ -71,36 +113,10 @@ fn encode(Owned { size, resources }: Owned) -> u64 {
     IS_COUNTED | (size.get().min(MOST_BYTES) << RESOURCE_BITS | resources.min(MOST_RESOURCES)) as u64
 }
 
+/// A number of items, which is at least `n` in about one call out of `n`. Multiples of the golden ratio spread
+/// those calls evenly, even over every second or third one.
 #[inline(always)]
-fn decode(word: u64) -> Owned {
-    let word = (word & !IS_COUNTED) as usize;
-    Owned { size: Bytes::new(word >> RESOURCE_BITS), resources: word & MOST_RESOURCES }
-}
-
-/// Decides how many items a thread may look at after a write.
-#[derive(Clone, Copy)]
-struct Allowance {
-    credit: usize,
-    phase: u64,
-}
-
-thread_local! {
-    /// It is the thread's and not the attachment's, so that attaching for each small job earns nothing.
-    static ALLOWANCE: Cell<Allowance> = const { Cell::new(Allowance { credit: 1 << 16, phase: 0 }) };
-}
-
-/// What `contents` own, unless this write is to be passed over.
-#[inline(never)]
-fn sample<'m, T: Trace<'m>>(contents: &T) -> Option<Owned> {
-    let Allowance { credit, phase } = ALLOWANCE.get();
-    // Multiples of the golden ratio are spread evenly, even among every second or third write. They give a
-    // budget of at least `n` about three times in `n` writes.
-    let phase = phase.wrapping_add(0x9E37_79B9_7F4A_7C15);
-    let drawn = 4 << phase.leading_zeros().min(48);
-    let (credit, budget) = (credit + 1, credit.max(drawn));
-    let measured = Meter::within(contents, budget);
-    // A failure may have looked at any share of its budget.
-    let spent = measured.map_or(budget / 2, |(_, left)| budget - left);
-    ALLOWANCE.set(Allowance { credit: credit.saturating_sub(spent), phase });
-    Some(measured?.0)
+fn next_sample() -> usize {
+    PHASE.set(PHASE.get().wrapping_add(0x9E37_79B9_7F4A_7C15));
+    1 << (PHASE.get() | 1 << 16).leading_zeros()
 }

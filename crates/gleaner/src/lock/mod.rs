@@ -50,16 +50,13 @@ impl<T> fmt::Debug for Lock<T> {
 
 #[inline(always)]
 fn ticket<K: Sharing>(m: &Mutator<K>) -> Ticket {
-    if K::IS_SHARED { Ticket::shared(m.attachment().thread) } else { Ticket::ALONE }
+    if K::IS_SHARED { Ticket::of(m.attachment().thread) } else { Ticket::ALONE }
 }
 
 /// The ticket of the running mutator.
 #[inline(always)]
 fn own_ticket() -> Ticket {
-    match running::thread() {
-        0 => Ticket::ALONE,
-        thread => Ticket::shared(thread),
-    }
+    Ticket::of(running::thread())
 }
 
 impl<'m, T: Trace<'m>> Interior<'m, Lock<T>> {

@@ -32,21 +32,24 @@ thread_local! {
 #[derive(Default)]
 pub(super) struct State(AtomicU64);
 
-/// Stands for a thread.
+/// Stands for a thread. It is what that adds to the state when it takes the lock.
 #[derive(Clone, Copy)]
-pub(super) struct Ticket {
-    bits: u64,
-    /// Whether other threads may want the lock, so that changes must be atomic.
-    is_contended: bool,
-}
+pub(super) struct Ticket(u64);
 
 impl Ticket {
     /// For a heap that one thread has to itself.
-    pub(super) const ALONE: Self = Self { bits: HOLDER, is_contended: false };
+    pub(super) const ALONE: Self = Self(HOLDER);
 
+    /// For a thread of a shared heap, whose number is odd, or with zero the same as `ALONE`.
     #[inline(always)]
-    pub(super) fn shared(thread: u64) -> Self {
-        Self { bits: thread << THREAD_SHIFT | HOLDER, is_contended: true }
+    pub(super) fn of(thread: u64) -> Self {
+        Self(thread << THREAD_SHIFT | HOLDER)
+    }
+
+    /// Whether other threads may want the lock, so that changes must be atomic.
+    #[inline(always)]
+    fn is_contended(self) -> bool {
+        self.0 != HOLDER
     }
 }
 
@@ -75,17 +78,27 @@ impl State {
 
     #[inline(always)]
     pub(super) fn end_read(&self, ticket: Ticket) {
-        if ticket.is_contended {
-            self.count_guard(-1);
-            self.0.fetch_sub(ticket.bits, Release);
-        } else {
-            self.0.store(self.0.load(Relaxed) - ticket.bits, Relaxed);
+        if ticket.is_contended() {
+            return self.end_shared_read(ticket);
         }
+        // SAFETY: the ticket is not contended.
+        unsafe { *self.alone() -= HOLDER };
+    }
+
+    #[inline(never)]
+    fn end_shared_read(&self, ticket: Ticket) {
+        self.count_guard(-1);
+        self.0.fetch_sub(ticket.0, Release);
     }
 
     #[inline(always)]
     pub(super) fn try_write(&self, ticket: Ticket) -> bool {
-        self.acquire(ticket, |state| (state & !WRITER_WAITS == 0).then_some(ticket.bits | WRITER))
+        if ticket.is_contended() {
+            return self.acquire(|state| (state & !WRITER_WAITS == 0).then_some(ticket.0 | WRITER));
+        }
+        // SAFETY: the ticket is not contended.
+        let state = unsafe { self.alone() };
+        (*state == 0).then(|| *state = HOLDER | WRITER).is_some()
     }
 
     #[inline(always)]
@@ -99,32 +112,46 @@ impl State {
     /// Any other writer that is waiting says so again.
     #[inline(always)]
     pub(super) fn end_write(&self, ticket: Ticket) {
-        if ticket.is_contended {
+        if ticket.is_contended() {
             self.count_guard(-1);
+            return self.0.store(0, Release);
         }
-        self.0.store(0, Release);
+        // SAFETY: the ticket is not contended.
+        unsafe { *self.alone() = 0 };
     }
 
     #[inline(always)]
     fn try_read_unless(&self, obstacles: u64, ticket: Ticket) -> bool {
-        self.acquire(ticket, |state| {
-            assert!(
-                holders(state) < MOST_HOLDERS,
-                "a `Lock` has too many readers: are guards being forgotten?"
-            );
-            (state & obstacles == 0).then(|| state.wrapping_add(ticket.bits))
-        })
+        if ticket.is_contended() {
+            return self.acquire(|state| {
+                assert!(
+                    holders(state) < MOST_HOLDERS,
+                    "a `Lock` has too many readers: are guards being forgotten?"
+                );
+                (state & obstacles == 0).then(|| state.wrapping_add(ticket.0))
+            });
+        }
+        // SAFETY: the ticket is not contended. With no thread's number in the state, the count cannot overflow.
+        let state = unsafe { self.alone() };
+        (*state & WRITER == 0).then(|| *state += HOLDER).is_some()
     }
 
-    /// Changes the state if `admit` agrees.
+    /// The state as a plain number, so that the compiler can fold a short borrow away.
+    ///
+    /// # Safety
+    /// The lock is in a heap that this thread has to itself, and the result is dropped before the next call.
     #[inline(always)]
-    fn acquire(&self, ticket: Ticket, admit: impl Fn(u64) -> Option<u64>) -> bool {
-        if ticket.is_contended {
-            // Acquire pairs with the Release of the guard that was last dropped.
-            self.0.fetch_update(Acquire, Relaxed, admit).inspect(|_| self.count_guard(1)).is_ok()
-        } else {
-            admit(self.0.load(Relaxed)).map(|next| self.0.store(next, Relaxed)).is_some()
-        }
+    #[expect(clippy::mut_from_ref, reason = "the caller's promise makes the access exclusive")]
+    unsafe fn alone(&self) -> &mut u64 {
+        // SAFETY: only the mutator of such a heap uses the state. The collector's threads never read it.
+        unsafe { &mut *self.0.as_ptr() }
+    }
+
+    /// Changes the state of a contended lock if `admit` agrees.
+    #[inline(never)]
+    fn acquire(&self, admit: impl Fn(u64) -> Option<u64>) -> bool {
+        // Acquire pairs with the Release of the guard that was last dropped.
+        self.0.fetch_update(Acquire, Relaxed, admit).inspect(|_| self.count_guard(1)).is_ok()
     }
 
     /// Waits without a safepoint: a holder cannot reach one before it lets go.
@@ -179,7 +206,7 @@ impl State {
 }
 
 fn is_held_only_by(state: u64, ticket: Ticket) -> bool {
-    holders(state) > 0 && state & !(WRITER | WRITER_WAITS) == ticket.bits.wrapping_mul(holders(state))
+    holders(state) > 0 && state & !(WRITER | WRITER_WAITS) == ticket.0.wrapping_mul(holders(state))
 }
 
 #[track_caller]
