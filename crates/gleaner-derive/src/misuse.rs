@@ -1,38 +1,41 @@
 //! The constants that make a misused field fail in `cargo check`. `gleaner`'s module of the same name has the
 //! messages. A type's spelling says only which questions to ask: the answers come from the type itself.
 
-use proc_macro2::{Group, Ident, TokenStream, TokenTree};
+use proc_macro2::{Group, Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
-use syn::{DeriveInput, Error, GenericArgument, PathArguments, Type};
+use syn::{DeriveInput, Error, GenericArgument, PathArguments, TraitBoundModifier, Type, TypeParamBound};
 
 /// Spells the types in a declaration so that an item outside it can name them.
 pub(crate) struct Outside<'a>(pub(crate) &'a DeriveInput);
 
 impl Outside<'_> {
-    /// `tokens` with `'static` for the brand, unless they depend on another parameter.
+    /// `tokens` with `'static` for the brand and `()` for each type parameter, unless that might not fit one.
     pub(crate) fn spell(&self, tokens: &impl ToTokens) -> Option<TokenStream> {
-        let mut is_lifetime = false;
-        let spell_one = |token: TokenTree| {
-            let is_quote = matches!(&token, TokenTree::Punct(mark) if mark.as_char() == '\'');
-            let follows_quote = std::mem::replace(&mut is_lifetime, is_quote);
+        let tokens: Vec<_> = tokens.to_token_stream().into_iter().collect();
+        let is_mark = |at: usize, wanted| matches!(tokens.get(at), Some(TokenTree::Punct(mark)) if mark.as_char() == wanted);
+        let spell_one = |(at, token): (usize, &TokenTree)| {
+            let follows = |mark| is_mark(at.wrapping_sub(1), mark);
             Some(match token {
                 TokenTree::Group(group) => {
                     let mut spelled = Group::new(group.delimiter(), self.spell(&group.stream())?);
                     spelled.set_span(group.span());
                     spelled.into_token_stream()
                 }
-                TokenTree::Ident(name) if follows_quote && self.is_brand(&name) => {
+                TokenTree::Ident(name) if follows('\'') && self.is_brand(name) => {
                     Ident::new("static", name.span()).into_token_stream()
                 }
                 TokenTree::Ident(name) if name == "Self" => self.own_type()?,
-                TokenTree::Ident(name) if !follows_quote && self.is_parameter(&name) => return None,
+                TokenTree::Ident(name) if !follows('\'') && self.is_parameter(name) => {
+                    let is_in_path = follows(':') || is_mark(at + 1, ':');
+                    (self.takes_any_type(name) && !is_in_path).then(|| quote_spanned!(name.span()=> ()))?
+                }
                 other => other.into_token_stream(),
             })
         };
-        tokens.to_token_stream().into_iter().map(spell_one).collect()
+        tokens.iter().enumerate().map(spell_one).collect()
     }
 
-    pub(crate) fn own_type(&self) -> Option<TokenStream> {
+    fn own_type(&self) -> Option<TokenStream> {
         let (name, (_, arguments, _)) = (&self.0.ident, self.0.generics.split_for_impl());
         self.spell(&quote!(#name #arguments))
     }
@@ -43,6 +46,7 @@ impl Outside<'_> {
             (TokenTree::Punct(mark), Some(TokenTree::Ident(name))) => {
                 mark.as_char() == '\'' && self.is_brand(name)
             }
+            (TokenTree::Ident(name), _) => name == "Self" && self.0.generics.lifetimes().next().is_some(),
             (TokenTree::Group(group), _) => self.mentions_brand(&group.stream()),
             _ => false,
         })
@@ -56,6 +60,13 @@ impl Outside<'_> {
         let generics = &self.0.generics;
         generics.type_params().any(|param| param.ident == *name)
             || generics.const_params().any(|param| param.ident == *name)
+    }
+
+    fn takes_any_type(&self, name: &Ident) -> bool {
+        let is_demand = |bound: &TypeParamBound| matches!(bound, TypeParamBound::Trait(bound) if matches!(bound.modifier, TraitBoundModifier::None));
+        let generics = &self.0.generics;
+        generics.where_clause.is_none()
+            && generics.type_params().any(|param| param.ident == *name && !param.bounds.iter().any(is_demand))
     }
 
     /// A constant expression that says why a field of type `ty` would hide references, if it might.
@@ -90,7 +101,8 @@ impl Outside<'_> {
     }
 
     fn probe(&self, ty: &Type) -> Option<TokenStream> {
-        self.spell(ty).map(|ty| quote!(<::gleaner::__private::Probe<#ty>>))
+        let probe = self.spell(ty).map(|spelled| applied(ty, "Probe", spelled))?;
+        Some(quote!(<#probe>))
     }
 }
 
@@ -111,13 +123,25 @@ fn parts(ty: &Type) -> Vec<&Type> {
     }
 }
 
+/// The spans of the ends of `ty`. On stable Rust, only its own first and last tokens can give a piece of code a span
+/// of several.
+pub(crate) fn ends(ty: &Type) -> (Span, Span) {
+    let first = Error::new_spanned(ty, "").span();
+    (first, ty.to_token_stream().into_iter().last().map_or(first, |token| token.span()))
+}
+
+/// The private type `name` with `arguments`, whose errors point at `ty`.
+pub(crate) fn applied(ty: &Type, name: &str, arguments: TokenStream) -> TokenStream {
+    let (first, last) = ends(ty);
+    let (name, close) = (Ident::new(name, first), quote_spanned!(last=> >));
+    quote_spanned!(first=> ::gleaner::__private::#name<#arguments #close)
+}
+
 /// An item that fails to compile, pointing at `ty`, if the constant `answer` is a message.
 pub(crate) fn refusal(ty: &Type, answer: &impl ToTokens) -> TokenStream {
-    // On stable Rust, only an expression's own first and last tokens can give it a span of several.
-    let last = ty.to_token_stream().into_iter().last().map(|token| token.span());
-    let first = Error::new_spanned(ty, "").span();
+    let (first, last) = ends(ty);
     let panic = quote_spanned!(first=> ::core::panic!);
-    let arguments = quote_spanned!(last.unwrap_or(first)=> ("{}", __message));
-    let message = Ident::new("__message", last.unwrap_or(first));
+    let arguments = quote_spanned!(last=> ("{}", __message));
+    let message = Ident::new("__message", last);
     quote!(const _: () = if let ::core::option::Option::Some(#message) = #answer { #panic #arguments };)
 }

@@ -1,10 +1,10 @@
 //! `#[derive(Pack)]`.
 
-use proc_macro2::TokenStream;
-use quote::quote;
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{quote, quote_spanned};
 use syn::{Data, DataEnum, DeriveInput, Error, Fields, Member, Result, Type, parse_quote};
 
-use crate::misuse::Outside;
+use crate::misuse::{Outside, ends};
 
 pub(crate) fn derive(input: &DeriveInput) -> Result<TokenStream> {
     let unpackable = || {
@@ -33,14 +33,31 @@ pub(crate) fn derive(input: &DeriveInput) -> Result<TokenStream> {
     }
     let name = &input.ident;
     let (impl_generics, type_generics, where_clause) = generics.split_for_impl();
-    // A type that cannot be encoded then fails in `cargo check`, and not only where it is used.
-    let check =
-        Outside(input).own_type().map(|ty| quote!(const _: () = _ = <#ty as ::gleaner::Pack>::ENCODING;));
+    let check = check(input);
     Ok(quote! {
         #check
         #[automatically_derived]
         unsafe impl #impl_generics ::gleaner::Pack for #name #type_generics #where_clause { #items }
     })
+}
+
+/// An item that makes a type that cannot be encoded fail in `cargo check`, at the first payload that does not fit.
+fn check(input: &DeriveInput) -> Option<TokenStream> {
+    if input.generics.type_params().next().is_some() {
+        return None;
+    }
+    let types = payload_types(&input.data);
+    let spelled: Vec<_> = types.iter().map(|ty| Outside(input).spell(ty)).collect::<Option<_>>()?;
+    let payloads = Ident::new("__payloads", Span::mixed_site());
+    let steps = types.iter().enumerate().filter(|_| matches!(input.data, Data::Enum(_))).map(|(at, ty)| {
+        let (first, last) = ends(ty);
+        let arguments = quote_spanned!(last=> (#payloads.split_at(#at + 1).0));
+        quote_spanned!(first=> ::gleaner::__private::Encoding::of_enum #arguments;)
+    });
+    Some(quote!(const _: () = {
+        let #payloads: &[::gleaner::__private::Encoding] = &[#(<#spelled as ::gleaner::Pack>::ENCODING),*];
+        #(#steps)*
+    };))
 }
 
 fn payload_types(data: &Data) -> Vec<&Type> {
@@ -102,15 +119,15 @@ fn for_enum(data: &DataEnum) -> Result<TokenStream> {
 
     let (mut pack_arms, mut unpack_arms) = (Vec::new(), Vec::new());
     for (index, (name, ty, pattern)) in variants.iter().enumerate() {
-        let tag = quote!(const { #private::Tag::of_variant(#encodings, #index) });
+        let variant = quote!(const { #private::Variant::at(#encodings, #index) });
         let (value, payload) = match pattern {
             Some(pattern) => (pattern.clone(), quote!(__payload)),
             None => (quote!(Self::#name {}), quote!(())),
         };
-        pack_arms.push(quote!(#value => #tag.attach::<#ty>(#payload),));
-        let guard = (index + 1 < variants.len()).then(|| quote!(if __tag.is(#tag)));
+        pack_arms.push(quote!(#value => #variant.attach::<#ty>(#payload),));
+        let guard = (index + 1 < variants.len()).then(|| quote!(if #variant.has::<#ty>(__tag)));
         unpack_arms.push(quote!(() #guard => {
-            let __payload = unsafe { #tag.detach::<#ty>(__packed) };
+            let __payload = unsafe { #variant.detach::<#ty>(__packed) };
             #value
         }));
     }

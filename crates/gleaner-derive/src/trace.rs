@@ -1,15 +1,14 @@
 //! `#[derive(Trace)]`.
 
 use proc_macro2::{Span, TokenStream};
-use quote::{format_ident, quote, quote_spanned};
-use syn::spanned::Spanned;
+use quote::{format_ident, quote};
 use syn::{
     Attribute, Data, DeriveInput, Error, Field, Fields, Lifetime, Meta, Result, Token, parse_quote,
     punctuated::Punctuated,
 };
 
 use crate::brand::Brand;
-use crate::misuse::{Outside, refusal};
+use crate::misuse::{Outside, applied, refusal};
 
 /// A struct, or one variant of an enum.
 struct Variant<'a> {
@@ -82,7 +81,7 @@ pub(crate) fn derive(input: &DeriveInput) -> Result<TokenStream> {
             }
 
             #[automatically_derived]
-            impl #own_generics ::gleaner::__private::TracedTypesCannotImplementDrop
+            impl #own_generics ::gleaner::__private::TracedTypesMustLeaveDropToALeafField
                 for #name #type_generics #own_where {}
         };
     })
@@ -117,7 +116,7 @@ fn walks(
                            `#[trace(leaf)]`, and derive `Trace` for the field's type";
             return Err(Error::new_spanned(ty, message));
         }
-        quote_spanned!(ty.span()=> ::gleaner::__private::LeafMember<#ty>)
+        applied(ty, "LeafMember", quote!(#ty))
     } else {
         checks.extend(outside.misuse(ty).map(|answer| refusal(ty, &answer)));
         let is_refused = outside.why_hidden(ty).map_or(quote!(false), |question| {
@@ -126,7 +125,7 @@ fn walks(
             checks.push(quote!(const #answer: ::gleaner::__private::Misuse = #question; #refusal));
             quote!({ #answer.is_some() })
         });
-        quote_spanned!(ty.span()=> ::gleaner::__private::Member<#ty, #is_refused>)
+        applied(ty, "Member", quote!(#ty, #is_refused))
     };
     Ok(quote!(<#member as ::gleaner::__private::Walks<#brand, #ty>>))
 }

@@ -98,9 +98,9 @@ pub mod __private {
     pub use gleaner_precise::CyclePoint;
 
     pub use crate::object::{Pointee, locate_dyn};
-    pub use crate::pack::{Encoding, OneWord, Packed, Tag, Width};
+    pub use crate::pack::{Encoding, OneWord, Packed, Tag, Variant, Width};
     pub use crate::trace::misuse::{
         Innocent, LeafMember, Member, Misuse, Probe, Walks, first as first_misuse,
     };
-    pub use crate::trace::{Shape, TracedTypesCannotImplementDrop};
+    pub use crate::trace::{Shape, TracedTypesMustLeaveDropToALeafField};
 }

@@ -12,7 +12,7 @@ const WIDE: u64 = IMMEDIATE << 1;
 /// Says of such a payload that it was stored under a lock. See `Field`.
 const GUARDED: u64 = IMMEDIATE << 2;
 const NARROW_BITS: u32 = 32;
-const MOST_VARIANTS: usize = 60_000;
+const MOST_VARIANTS: u64 = 60_000;
 
 /// A value as it is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,23 +67,53 @@ pub struct Encoding {
     pub(crate) refers: bool,
     /// Whether the zero word is a value.
     pub(crate) has_zero: bool,
+    /// How many tags it takes as an enum's payload.
+    tags: Tags,
+}
+
+/// A number of tags for variants that hold a reference, and of tags for the others.
+#[derive(Clone, Copy, Debug)]
+struct Tags {
+    references: u64,
+    immediates: u64,
+}
+
+impl Tags {
+    const REFERENCE: Self = Self { references: 1, immediates: 0 };
+    const IMMEDIATE: Self = Self { references: 0, immediates: 1 };
+
+    const fn sum(mut payloads: &[Encoding]) -> Self {
+        let mut sum = Self { references: 0, immediates: 0 };
+        while let [payload, rest @ ..] = payloads {
+            assert!(
+                payload.is_scalar() || !payload.has_zero && !matches!(payload.form, Form::Boxed),
+                "a variant of a packed enum cannot hold an `Option` or a `NanBox`: give each case its own variant"
+            );
+            sum.references += payload.tags.references;
+            sum.immediates += payload.tags.immediates;
+            payloads = rest;
+        }
+        sum
+    }
 }
 
 impl Encoding {
-    pub(crate) const REFERENCE: Self = Self { form: Form::Reference, refers: true, has_zero: false };
-    pub(super) const NARROW: Self = Self { form: Form::Narrow, refers: false, has_zero: true };
-    pub(super) const WIDE: Self = Self { form: Form::Wide, refers: false, has_zero: true };
+    pub(crate) const REFERENCE: Self =
+        Self { form: Form::Reference, refers: true, has_zero: false, tags: Tags::REFERENCE };
+    pub(super) const NARROW: Self =
+        Self { form: Form::Narrow, refers: false, has_zero: true, tags: Tags::IMMEDIATE };
+    pub(super) const WIDE: Self = Self { form: Form::Wide, ..Self::NARROW };
 
     /// The encoding of an enum with these payloads.
     pub const fn of_enum(payloads: &[Self]) -> Self {
-        assert!(payloads.len() <= MOST_VARIANTS, "a packed enum has at most 60,000 variants");
-        let references = count_references(payloads);
+        let tags = Tags::sum(payloads);
+        assert!(tags.immediates <= MOST_VARIANTS, "a packed enum has at most 60,000 variants");
         assert!(
-            references <= REFERENCE_TAGS,
-            "at most 8 variants of a packed enum hold a `Gc`: let the rarer ones share a variant that \
-             points to an enum, a trait object or `Erased`"
+            tags.references <= REFERENCE_TAGS,
+            "at most 8 variants of a packed enum hold a `Gc`, counting those of the enums in it: let the rarer ones \
+             share a variant that points to an enum, a trait object or `Erased`"
         );
-        Self { form: Form::Tagged, refers: references > 0, has_zero: false }
+        Self { form: Form::Tagged, refers: tags.references > 0, has_zero: false, tags }
     }
 
     pub(super) const fn optional(self) -> Self {
@@ -94,7 +124,7 @@ impl Encoding {
                 self.form
             }
         };
-        Self { form, refers: self.refers, has_zero: true }
+        Self { form, has_zero: true, ..self }
     }
 
     /// Whether this option must tag its payload to tell it from `None`.
@@ -115,33 +145,11 @@ impl Encoding {
     }
 }
 
-const fn count_references(mut payloads: &[Encoding]) -> u64 {
-    let mut count = 0;
-    while let [payload, rest @ ..] = payloads {
-        assert!(
-            payload.is_scalar() || matches!(payload.form, Form::Reference),
-            "a variant of a packed enum holds nothing, one `Gc` or one scalar, not an option or another enum"
-        );
-        count += payload.refers as u64;
-        payloads = rest;
-    }
-    count
-}
-
-/// Which variant a word is. Those that hold a reference are numbered from 0, and the others from 8.
+/// The tag in a packed enum's word. Those of references are numbered from 0, and the others from 8.
 #[derive(Clone, Copy, Debug)]
 pub struct Tag(u64);
 
 impl Tag {
-    pub(super) const SOME: Self = Self(REFERENCE_TAGS);
-
-    /// The tag of variant `index` of an enum with these payloads.
-    pub const fn of_variant(payloads: &[Encoding], index: usize) -> Self {
-        Encoding::of_enum(payloads);
-        let references = count_references(payloads.split_at(index).0);
-        Self(if payloads[index].refers { references } else { REFERENCE_TAGS + index as u64 - references })
-    }
-
     /// The tag of a packed enum.
     #[inline(always)]
     pub fn of(Packed { word, .. }: Packed) -> Self {
@@ -151,38 +159,61 @@ impl Tag {
             REFERENCE_TAGS + u64::from((word >> NARROW_BITS) as u16)
         })
     }
+}
 
-    /// Whether the tags are equal.
-    #[inline(always)]
-    pub fn is(self, other: Self) -> bool {
-        self.0 == other.0
+/// One variant of a packed enum, as the tags that those before it take. A variant that holds another enum has a tag
+/// for each variant of that.
+#[derive(Clone, Copy, Debug)]
+pub struct Variant(Tags);
+
+impl Variant {
+    pub(super) const SOME: Self = Self(Tags::sum(&[]));
+
+    /// Variant `index` of an enum with these payloads.
+    pub const fn at(payloads: &[Encoding], index: usize) -> Self {
+        Encoding::of_enum(payloads);
+        Self(Tags::sum(payloads.split_at(index).0))
     }
 
-    /// Packs a variant with this tag.
+    /// Whether `tag` is one of this variant's, given that it holds a `P`.
+    #[inline(always)]
+    pub fn has<P: Pack>(self, Tag(tag): Tag) -> bool {
+        tag.wrapping_sub(self.0.references) < P::ENCODING.tags.references
+            || tag.wrapping_sub(REFERENCE_TAGS + self.0.immediates) < P::ENCODING.tags.immediates
+    }
+
+    /// Packs this variant.
     #[inline(always)]
     pub fn attach<P: Pack>(self, payload: P) -> Packed {
-        let bits = payload.pack().word;
-        let immediate = || IMMEDIATE | (self.0 - REFERENCE_TAGS) << NARROW_BITS;
+        let Packed { word, plain } = payload.pack();
+        let immediate = IMMEDIATE | self.0.immediates << NARROW_BITS;
         match P::ENCODING.form {
-            Form::Narrow => Packed::one(immediate() | bits),
-            Form::Wide => Packed { word: immediate() | WIDE, plain: bits },
-            _ => Packed::one(bits + self.0),
+            Form::Narrow => Packed::one(immediate | word),
+            Form::Wide => Packed { word: immediate | WIDE, plain: word },
+            _ => Packed { word: word + self.shift::<P>(word), plain },
         }
     }
 
-    /// The payload of a variant with this tag.
+    /// The payload of this variant.
     ///
     /// # Safety
-    /// The first word came from `attach` with the same tag and type.
+    /// The first word came from `attach` with the same variant and type.
     #[inline(always)]
-    pub unsafe fn detach<P: Pack>(self, packed: Packed) -> P {
-        let bits = match P::ENCODING.form {
-            Form::Narrow => u64::from(packed.word as u32),
-            Form::Wide => packed.plain,
+    pub unsafe fn detach<P: Pack>(self, Packed { word, plain }: Packed) -> P {
+        let payload = match P::ENCODING.form {
+            Form::Narrow => Packed::one(u64::from(word as u32)),
+            Form::Wide => Packed::one(plain),
             // A subtraction, unlike a mask, folds into the offsets of the loads that follow.
-            _ => packed.word - self.0,
+            _ => Packed { word: word - self.shift::<P>(word), plain },
         };
         // SAFETY: these are the bits that `attach` was given or, for a wide payload, some other number.
-        unsafe { P::unpack(Packed::one(bits)) }
+        unsafe { P::unpack(payload) }
+    }
+
+    /// What turns the tag of a reference or an inner enum into the outer enum's. `word` may have either.
+    #[inline(always)]
+    fn shift<P: Pack>(self, word: u64) -> u64 {
+        let is_reference = P::ENCODING.tags.immediates == 0 || word < IMMEDIATE;
+        if is_reference { self.0.references } else { self.0.immediates << NARROW_BITS }
     }
 }

@@ -17,7 +17,7 @@ mod nan_box;
 mod width;
 
 pub(crate) use encoding::TAG_MASK;
-pub use encoding::{Encoding, Packed, Tag};
+pub use encoding::{Encoding, Packed, Tag, Variant};
 pub use nan_box::{NanBox, Unboxed};
 pub use width::{OneWord, TwoWords, Width};
 
@@ -25,8 +25,8 @@ pub use width::{OneWord, TwoWords, Width};
 ///
 /// It is implemented for `Gc`, numbers, `bool`, `char`, [`NanBox`] and an `Option` of any of these. It can
 /// be derived for a struct of one packed field, and for an enum each of whose variants holds nothing, one
-/// `Gc` or one scalar. At most eight variants hold a `Gc`. An enum packs into one word, or into two if a
-/// variant holds a 64-bit number.
+/// `Gc`, one scalar or another such enum. At most eight variants in all hold a `Gc`. An enum packs into one word, or
+/// into two if a variant holds a 64-bit number.
 ///
 /// ```
 /// use gleaner::{Field, Gc, Pack, Trace};
@@ -122,7 +122,7 @@ unsafe impl<V: Pack> Pack for Option<V> {
     fn pack(self) -> Packed {
         match self {
             None => Packed::one(0),
-            Some(value) if const { Self::ENCODING.tags_some(V::ENCODING) } => Tag::SOME.attach(value),
+            Some(value) if const { Self::ENCODING.tags_some(V::ENCODING) } => Variant::SOME.attach(value),
             Some(value) => value.pack(),
         }
     }
@@ -132,7 +132,7 @@ unsafe impl<V: Pack> Pack for Option<V> {
         // SAFETY: a word other than zero came from the matching arm of `pack`.
         (packed.word != 0).then(|| unsafe {
             if const { Self::ENCODING.tags_some(V::ENCODING) } {
-                Tag::SOME.detach(packed)
+                Variant::SOME.detach(packed)
             } else {
                 V::unpack(packed)
             }

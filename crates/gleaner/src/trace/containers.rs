@@ -1,6 +1,6 @@
 //! `Trace` for the standard library's sequences, options and tuples.
 
-use std::collections::{LinkedList, VecDeque};
+use std::collections::{BinaryHeap, LinkedList, VecDeque};
 use std::marker::PhantomData;
 use std::mem::offset_of;
 use std::ops::Range;
@@ -67,6 +67,16 @@ container!([] Vec<T> => Vec<T::At<'a>>, |it| it.iter(), size_of::<T>() * it.capa
 container!([] VecDeque<T> => VecDeque<T::At<'a>>, |it| it.iter(), it.iter_mut(), size_of::<T>() * it.capacity());
 container!([] LinkedList<T> => LinkedList<T::At<'a>>,
     |it| it.iter(), it.iter_mut(), size_of::<(T, [usize; 2])>() * it.len());
+container!([] BinaryHeap<T> => BinaryHeap<T::At<'a>>, |it| it.iter(), size_of::<T>() * it.capacity(), update: update_queue::<T>);
+
+/// A priority queue lends out none of its items uniquely, as a set does not.
+#[inline(always)]
+fn update_queue<'m, T: Trace<'m>>(queue: &mut BinaryHeap<T>, tracer: &mut Tracer<'_, '_>) {
+    // SAFETY: the queue owns its items, and is borrowed uniquely.
+    tracer.for_each::<T, _>(queue.iter().map(std::ptr::from_ref), |item, tracer| unsafe {
+        tracer.visit_key(item)
+    });
+}
 
 /// A type that keeps items of type `T` inline.
 macro_rules! inline {
@@ -188,3 +198,7 @@ tuple!(0 A, 1 B, 2 C, 3 D, 4 E);
 tuple!(0 A, 1 B, 2 C, 3 D, 4 E, 5 F);
 tuple!(0 A, 1 B, 2 C, 3 D, 4 E, 5 F, 6 G);
 tuple!(0 A, 1 B, 2 C, 3 D, 4 E, 5 F, 6 G, 7 H);
+tuple!(0 A, 1 B, 2 C, 3 D, 4 E, 5 F, 6 G, 7 H, 8 I);
+tuple!(0 A, 1 B, 2 C, 3 D, 4 E, 5 F, 6 G, 7 H, 8 I, 9 J);
+tuple!(0 A, 1 B, 2 C, 3 D, 4 E, 5 F, 6 G, 7 H, 8 I, 9 J, 10 K);
+tuple!(0 A, 1 B, 2 C, 3 D, 4 E, 5 F, 6 G, 7 H, 8 I, 9 J, 10 K, 11 L);

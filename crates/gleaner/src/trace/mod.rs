@@ -136,8 +136,8 @@ pub unsafe trait Trace<'m>: Sized + 'm {
 /// The stored type `S`, such as `Node<'static>`, as code under the brand `'m` sees it.
 pub type At<'m, S> = <S as Trace<'static>>::At<'m>;
 
-/// The derive implements this, which conflicts with an implementation of `Drop`.
-pub trait TracedTypesCannotImplementDrop {}
+/// The derive implements this, which conflicts with an implementation of `Drop`. The error quotes its name.
+pub trait TracedTypesMustLeaveDropToALeafField {}
 
 #[expect(drop_bounds, reason = "it is the explicit implementation that is meant, not drop glue")]
-impl<T: Drop + ?Sized> TracedTypesCannotImplementDrop for T {}
+impl<T: Drop + ?Sized> TracedTypesMustLeaveDropToALeafField for T {}

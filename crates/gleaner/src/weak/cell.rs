@@ -115,6 +115,12 @@ impl<'m, T: ?Sized> Weak<'m, T> {
         self.0.key(m)
     }
 
+    /// Whether this leads to `object`. Asking keeps no other target alive.
+    #[inline]
+    pub fn refers_to<U: ?Sized>(self, object: Gc<'_, U>) -> bool {
+        self.0.peek() == object.pack().word
+    }
+
     /// Whether the target has been found dead. Unlike [`upgrade`](Self::upgrade), asking does not keep
     /// it alive through a marking that is under way.
     #[inline]

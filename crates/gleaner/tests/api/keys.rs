@@ -1,6 +1,6 @@
 //! Objects as keys of ordinary maps, and their identities.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap, HashSet};
 use std::hash::RandomState;
 
 use gleaner::{ByIdentity, Lock, ObjectId, TraceKeys};
@@ -135,5 +135,17 @@ fn an_identity_is_that_of_the_running_heap_after_a_nested_attachment() {
         let id = Gc::id(*kept.get(m));
         m.blocking(|| other.attach(|m| _ = Gc::id(node(m, 1)))).unwrap();
         assert_eq!(Gc::id(*kept.get(m)), id);
+    });
+}
+
+#[test]
+fn a_priority_queue_keeps_its_order_when_its_items_move() {
+    stressed(|m| {
+        let queue = m.root(m.alloc(Lock::new(BinaryHeap::<Ranked>::new())));
+        for number in 0..100 {
+            queue.get(m).write(m).push(Ranked(node(m, number * 37 % 100)));
+            m.safepoint().unwrap();
+        }
+        assert!(std::iter::from_fn(|| queue.get(m).write(m).pop()).map(|it| it.0.value).eq((0..100).rev()));
     });
 }

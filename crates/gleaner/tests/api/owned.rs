@@ -94,7 +94,8 @@ fn a_long_list_of_owners_is_followed_at_a_small_cost_for_each_write() {
         with(checked(), |m| {
             let (list, measured) = (m.alloc(Lock::new(Vec::new())), Rc::new(Cell::new(0)));
             (0..len).for_each(|_| list.write(m).push(Item(measured.clone())));
-            assert!(measured.get() < 8 * len, "{} items were measured", measured.get());
+            // A write earns a look at 4 items, and a kibibyte of growth at 64 more.
+            assert!(measured.get() < 68 * len, "{} items were measured", measured.get());
             assert!(m.memory_used().get() > 1024 * len / 2, "{} is counted", m.memory_used());
         });
     }
@@ -103,7 +104,8 @@ fn a_long_list_of_owners_is_followed_at_a_small_cost_for_each_write() {
 /// The most that was in use, while `step` made 2,000 MiB of garbage.
 fn peak(mut step: impl FnMut(&mut Mutator, usize)) -> usize {
     let mut most = 0;
-    with(Options::new().ignore_env().workers(1), |m| {
+    // Left to itself, eden would grow with the time that pauses take.
+    with(Options::new().ignore_env().workers(1).eden(4 * MIB), |m| {
         for round in 0..2000 {
             step(m, round);
             most = most.max(m.memory_used().get());

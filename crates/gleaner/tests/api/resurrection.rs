@@ -1,7 +1,7 @@
 //! What a finalizer sees of weak references and weak tables, by Lua's rules.
 
 use gleaner::__private::CyclePoint;
-use gleaner::{FinalizationQueue, Weak, WeakMap};
+use gleaner::{Ephemeron, FinalizationQueue, Weak, WeakMap};
 
 use crate::*;
 
@@ -104,8 +104,25 @@ fn an_object_can_be_made_with_a_weak_reference_to_itself() {
         let own = m.root(own.unwrap());
         move_everything(m);
         assert!(Gc::ptr_eq(own.get(m).0.upgrade(m).unwrap(), *own.get(m)));
+        assert!(own.get(m).0.refers_to(*own.get(m)) && !own.get(m).0.refers_to(m.alloc(0)));
         let weak = m.root(own.into_inner(m).0);
         m.collect(Request::Full);
         assert!(weak.get(m).is_cleared());
+    });
+}
+
+/// JavaScript's `FinalizationRegistry` hands back a token, and never the object itself.
+#[test]
+fn a_token_that_is_tied_to_an_object_arrives_when_that_dies() {
+    stressed(|m| {
+        let (queue, target, token) = (FinalizationQueue::<Node>::new(m), node(m, 1), node(m, 2));
+        queue.register(m, token);
+        let (tie, target) = (m.root(Ephemeron::new(m, target, token).unwrap()), m.root(target));
+        move_everything(m);
+        assert!(queue.is_empty());
+        drop(target);
+        m.collect(Request::Full);
+        assert!(tie.get(m).is_cleared());
+        assert_eq!(queue.pop(m).unwrap().value, 2);
     });
 }

@@ -151,3 +151,67 @@ fn identity_hashes_survive_moves_and_tell_objects_apart() {
         assert!(before.len() > 990);
     });
 }
+
+#[derive(Clone, Copy, Trace, Pack)]
+enum Entry<'m> {
+    Vacant,
+    Link(Gc<'m, u64>),
+    Live(Value<'m>),
+    Removed(u64),
+    Moved(Place<'m>),
+}
+
+#[derive(Clone, Copy, Trace, Pack)]
+enum Place<'m> {
+    Before(Gc<'m, u64>),
+    After(Gc<'m, u64>),
+}
+
+#[test]
+fn an_enum_inside_a_packed_enum_keeps_its_variant() {
+    #[derive(Clone, Copy, Trace, Pack)]
+    enum Outer<'m> {
+        _Other(Gc<'m, u64>),
+        _Nothing,
+        Inner(Entry<'m>),
+    }
+    fn describe(entry: Option<Outer<'_>>) -> String {
+        let Some(Outer::Inner(entry)) = entry else { return "not inner".into() };
+        match entry {
+            Entry::Vacant => "vacant".into(),
+            Entry::Link(to) => format!("link {to}"),
+            Entry::Live(Value::Nil) => "nil".into(),
+            Entry::Live(Value::Int(number)) => format!("int {number}"),
+            Entry::Live(Value::Float(number)) => format!("float {number}"),
+            Entry::Live(Value::Char(letter)) => format!("char {letter}"),
+            Entry::Live(Value::Text(text)) => format!("text {text}"),
+            Entry::Live(Value::Number(number)) => format!("number {number}"),
+            Entry::Removed(hash) => format!("removed {hash}"),
+            Entry::Moved(Place::Before(place)) => format!("before {place}"),
+            Entry::Moved(Place::After(place)) => format!("after {place}"),
+        }
+    }
+    // A shared heap marks the first word of a wide value as it stores it.
+    let heap = Heap::new_shared(checked()).unwrap();
+    heap.attach(|m| {
+        let text = Value::Text(m.alloc_str("a").unwrap());
+        let values = [
+            Value::Nil,
+            Value::Int(-1),
+            Value::Float(0.5),
+            Value::Char('é'),
+            text,
+            Value::Number(m.alloc(1)),
+        ];
+        let places = [Place::Before(m.alloc(2)), Place::After(m.alloc(3))];
+        let others = [Entry::Vacant, Entry::Link(m.alloc(4)), Entry::Removed(u64::MAX)];
+        let entries = values.map(Entry::Live).into_iter().chain(places.map(Entry::Moved)).chain(others);
+        let entries: Vec<_> = entries.map(|entry| Some(Outer::Inner(entry))).collect();
+        let fields = m.alloc_slice(entries.len(), |_| Field::new(None)).unwrap();
+        fields.iter().zip(&entries).for_each(|(field, &entry)| field.set(m, entry));
+        let (expected, fields) = (Vec::from_iter(entries.into_iter().map(describe)), m.root(fields));
+        move_everything(m);
+        assert_eq!(Vec::from_iter(fields.get(m).iter().map(Field::get).map(describe)), expected);
+    })
+    .unwrap();
+}

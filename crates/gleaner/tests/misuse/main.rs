@@ -4,6 +4,7 @@
 //! without them it must build, which shows that those parts are the cause.
 
 mod escapes;
+mod messages;
 mod stale;
 mod threads;
 mod tricks;
@@ -47,11 +48,16 @@ fn check(name: &str, error: &str, code: &str) {
 }
 
 fn compile(name: &str, source: &str, cfg: &str) -> Result<(), String> {
+    // Some misuses are refused by constants, which are evaluated only when code is generated.
+    rustc(name, source, &["--emit=llvm-bc", "--cfg", cfg])
+}
+
+fn rustc(name: &str, source: &str, arguments: &[&str]) -> Result<(), String> {
     let library = library();
     let output = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("misuse").join(name);
-    // Some misuses are refused by constants, which are evaluated only when code is generated.
     let mut rustc = Command::new(env::var_os("RUSTC").unwrap_or("rustc".into()))
-        .args(["-", "--edition=2024", "--crate-type=lib", "--emit=llvm-bc", "--cfg", cfg, "--out-dir"])
+        .args(arguments)
+        .args(["-", "--edition=2024", "--crate-type=lib", "--out-dir"])
         .arg(output)
         .arg(format!("--extern=gleaner={}", library.display()))
         .arg(format!("-Ldependency={}", library.parent().unwrap().display()))
