@@ -6,9 +6,10 @@
 //! Objects without a destructor are in no list and cost nothing.
 
 use std::collections::{HashSet, VecDeque};
+use std::time::Duration;
 
 use gleaner_core::memory::{Addr, Bytes, Span};
-use gleaner_core::sync::{AtomicBool, Mutex, Ordering::Relaxed};
+use gleaner_core::sync::{AtomicBool, AtomicUsize, Mutex, Ordering::Relaxed, Ordering::SeqCst};
 
 use crate::alloc::Space;
 use crate::external::OwnedChange;
@@ -117,7 +118,7 @@ impl<'a, R: Runtime> Destroyer<'a, R> {
 
 impl<R: Runtime> Drop for Destroyer<'_, R> {
     fn drop(&mut self) {
-        self.heap.external.apply(self.released);
+        self.heap.external.release(self.released);
     }
 }
 
@@ -128,15 +129,50 @@ pub(crate) struct DestructorQueue {
     waiting: AtomicBool,
     /// Whether destructors run only when the program asks. Relaxed: the program orders its own calls.
     is_manual: AtomicBool,
+    /// The calls that are holding destructors off, and the threads that are running some. SeqCst: each side counts
+    /// itself and then reads the other, so at least one of them sees that the other is there.
+    holds: AtomicUsize,
+    runners: AtomicUsize,
+}
+
+/// Counts one holder or runner while it lives.
+pub(crate) struct Counted<'a>(&'a AtomicUsize);
+
+impl<'a> Counted<'a> {
+    fn new(count: &'a AtomicUsize) -> Self {
+        count.fetch_add(1, SeqCst);
+        Self(count)
+    }
+}
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, SeqCst);
+    }
 }
 
 impl DestructorQueue {
+    /// Holds automatic destructors off until the result is dropped.
+    pub(crate) fn hold(&self) -> Counted<'_> {
+        let hold = Counted::new(&self.holds);
+        self.wait_for_runners();
+        hold
+    }
+
+    /// Waits for the threads that are running destructors. They need no pause to finish, and none can begin.
+    pub(crate) fn wait_for_runners(&self) {
+        while self.runners.load(SeqCst) > 0 {
+            std::thread::sleep(Duration::from_micros(20));
+        }
+    }
+
     pub(crate) fn set_manual(&self, is_manual: bool) {
         self.is_manual.store(is_manual, Relaxed);
     }
 
-    pub(crate) fn is_manual(&self) -> bool {
-        self.is_manual.load(Relaxed)
+    /// Whether safepoints and collections may run destructors now.
+    pub(crate) fn are_automatic(&self) -> bool {
+        !self.is_manual.load(Relaxed) && self.holds.load(SeqCst) == 0
     }
 
     pub(crate) fn push(&self, remains: RemainsList) {
@@ -166,7 +202,7 @@ impl DestructorQueue {
         regions
     }
 
-    /// Runs waiting destructors for as long as `goes_on`, which is asked after each, and returns true if
+    /// Runs waiting destructors for as long as `goes_on`, which is asked before each, and returns true if
     /// none is left. If one panics, the others stay queued.
     pub(crate) fn run<R: Runtime>(&self, heap: &Shared<R>, mut goes_on: impl FnMut() -> bool) -> bool {
         struct Requeue<'a>(&'a DestructorQueue, Batch);
@@ -185,6 +221,11 @@ impl DestructorQueue {
                 // SAFETY: the object is dead, off the list and destroyed.
                 unsafe { self.0.lock().free_large(self.1) }
             }
+        }
+        // It is dropped last, so whoever waits for it finds the queue and the counts up to date.
+        let _runner = Counted::new(&self.runners);
+        if !goes_on() {
+            return false;
         }
         let (space, mut destroyer) = (&*heap.space, Destroyer::new(heap));
         for doomed in std::iter::from_fn(|| space.lock().doomed.pop()).map(|run| Free(space, run)) {

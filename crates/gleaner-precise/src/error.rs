@@ -131,6 +131,9 @@ impl fmt::Display for OutOfMemory {
                 None => write!(f, "out of memory: ")?,
             }
             match size {
+                _ if self.live.is_some_and(|live| live + size <= limit) => {
+                    write!(f, "which has stayed too near the memory limit of {limit}")?
+                }
                 Bytes::ZERO => write!(f, "which is above the memory limit of {limit}")?,
                 _ if self.live.is_some() => {
                     write!(f, "and the memory limit of {limit} has no room for {size} more")?

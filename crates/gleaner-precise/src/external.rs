@@ -33,9 +33,8 @@ pub(crate) struct OwnedChange {
 }
 
 impl OwnedChange {
-    /// Changes are passed on in lumps of these sizes, to spare the lock.
+    /// Changes are passed on in lumps of this size, to spare the lock.
     const BYTES_LUMP: usize = 64 << 10;
-    const RESOURCES_LUMP: usize = 8;
 
     #[inline(always)]
     pub(crate) fn add(&mut self, before: Owned, after: Owned) {
@@ -44,8 +43,8 @@ impl OwnedChange {
     }
 
     #[inline(always)]
-    pub(crate) fn is_lump(self) -> bool {
-        self.bytes.unsigned_abs() >= Self::BYTES_LUMP || self.resources.unsigned_abs() >= Self::RESOURCES_LUMP
+    pub(crate) fn is_lump(self, resources: usize) -> bool {
+        self.bytes.unsigned_abs() >= Self::BYTES_LUMP || self.resources.unsigned_abs() >= resources
     }
 
     /// How many more resources there are.
@@ -82,6 +81,8 @@ pub(crate) struct ExternalTotal {
     resources: Tally,
     /// The memory that the resources are thought to hold.
     in_resources: AtomicUsize,
+    /// The bytes that destroyed objects have owned, ever.
+    released: Tally,
 }
 
 impl ExternalTotal {
@@ -98,6 +99,16 @@ impl ExternalTotal {
     pub(crate) fn apply(&self, change: OwnedChange) {
         self.bytes.add(change.bytes);
         self.resources.add(change.resources);
+    }
+
+    /// Stops counting what destroyed objects owned.
+    pub(crate) fn release(&self, change: OwnedChange) {
+        self.apply(change);
+        self.released.add(-change.bytes);
+    }
+
+    pub(crate) fn released(&self) -> Bytes {
+        Bytes::new(self.released.get())
     }
 
     /// Changes the estimate of the memory in resources. One thread at a time calls it.

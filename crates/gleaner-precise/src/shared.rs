@@ -56,6 +56,8 @@ pub(crate) struct Shared<R: Runtime> {
     pub(crate) resources: ResourceWatch,
     /// In bytes, or `usize::MAX` for none. Relaxed: a thread that misses a change sees it at its next refill.
     pub(crate) memory_limit: AtomicUsize,
+    /// The full collections in a row that have left little room under it. Relaxed: it is only a count.
+    pub(crate) tight_collections: AtomicUsize,
     pub(crate) observers: Arc<Observers>,
     /// Whether a mutator has run since marking last started. If not, marking again would find the same.
     /// Relaxed, like the three below: they only steer decisions.
@@ -99,6 +101,7 @@ impl<R: Runtime> Shared<R> {
             external: Arc::default(),
             resources: ResourceWatch::default(),
             memory_limit: AtomicUsize::new(usize::MAX),
+            tight_collections: AtomicUsize::new(0),
             observers: Arc::new(observers),
             has_run: AtomicBool::new(false),
             assisted: AtomicU64::new(0),

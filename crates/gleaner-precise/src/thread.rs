@@ -70,8 +70,8 @@ pub(crate) struct Local {
     pub(crate) owned: OwnedChange,
     /// What it has taken of its headroom since a safepoint last found all of that free.
     pub(crate) headroom_used: Bytes,
-    /// The calls of `without_destructors` that it is in.
-    pub(crate) destructor_holds: usize,
+    /// How many opaque resources the thread may make before it tells the heap.
+    pub(crate) resources_lump: usize,
     /// The allocations since the last collection for `stress`.
     pub(crate) allocations: usize,
     pub(crate) debt: Debt,
@@ -107,8 +107,8 @@ impl Local {
             greyed: 0,
             external: Bytes::ZERO,
             owned: OwnedChange::default(),
+            resources_lump: 1,
             headroom_used: Bytes::ZERO,
-            destructor_holds: 0,
             allocations: 0,
             stack: None,
             debt: Debt {

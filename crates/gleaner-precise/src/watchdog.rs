@@ -49,7 +49,8 @@ impl Watchdog {
     pub(crate) fn watch<R: Runtime>(&self, pool: &ThreadPool) -> Watch<'_> {
         let (progress, mut state) = (Arc::<Progress>::default(), self.state.lock());
         state.threads.push(Watched { progress: Arc::clone(&progress), seen: (0, None) });
-        let was_scheduled = std::mem::replace(&mut state.is_scheduled, true);
+        // The child of a `fork` has the task, but no thread to run it.
+        let was_scheduled = std::mem::replace(&mut state.is_scheduled, true) && pool.is_attending(&self.task);
         drop(state);
         if let Some(patience) = self.patience.filter(|_| !was_scheduled) {
             let (state, first_look) = (Arc::clone(&self.state), Instant::now() + patience / 2);
@@ -87,7 +88,7 @@ impl State {
                 let Some(info) = (unsafe { info.as_ref() }) else { continue };
                 os::write_line(format_args!(
                     "gleaner: the destructor of `{}` has not returned in {patience:?}. If it waits for a lock that \
-                     its thread holds across a safepoint, hold destructors off meanwhile with `without_destructors`.",
+                     a thread holds across a safepoint, take that lock inside `without_destructors`.",
                     R::type_name(info)
                 ));
             }

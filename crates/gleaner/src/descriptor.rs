@@ -22,6 +22,8 @@ pub(crate) struct Descriptor {
     /// What a dead object was counted as owning.
     pub(crate) owned: unsafe fn(RawObject) -> Owned,
     pub(crate) destroy: unsafe fn(RawObject),
+    /// Whether no trace looks at the value.
+    pub(crate) is_leaf: bool,
     /// Of the type under the brand `'static`.
     concrete: TypeId,
     /// The trait object that it was allocated as, or `concrete` again.
@@ -60,6 +62,7 @@ impl Descriptor {
             trace: trace::<B>,
             owned: owned::<B>,
             destroy: destroy::<B>,
+            is_leaf: B::IS_LEAF,
             concrete: id,
             declared: id,
             locate: ptr::null(),
@@ -160,6 +163,7 @@ const fn finish(info: TypeInfo, descriptor: &'static Descriptor, needs_drop: boo
 trait Body {
     type Stored: ?Sized + Pointee;
     const LAYOUT: Layout;
+    const IS_LEAF: bool;
 
     /// # Safety
     /// `stored` is the value of the object that `visit` is of.
@@ -173,6 +177,7 @@ struct Value<'m, T>(PhantomData<&'m T>);
 impl<'m, T: Trace<'m>> Body for Value<'m, T> {
     type Stored = T;
     const LAYOUT: Layout = Layout::value::<T>();
+    const IS_LEAF: bool = T::SHAPE.is_leaf();
 
     #[inline(always)]
     unsafe fn walk(value: *mut T, visit: Visit, tracer: &mut Tracer<'_, '_>) {
@@ -194,6 +199,7 @@ struct Array<'m, H, E>(PhantomData<&'m (H, E)>);
 impl<'m, H: Trace<'m>, E: Trace<'m>> Body for Array<'m, H, E> {
     type Stored = WithTail<H, [E]>;
     const LAYOUT: Layout = Self::Stored::LAYOUT;
+    const IS_LEAF: bool = H::SHAPE.is_leaf() && E::SHAPE.is_leaf();
 
     #[inline(always)]
     unsafe fn walk(array: *mut Self::Stored, visit: Visit, tracer: &mut Tracer<'_, '_>) {

@@ -1,8 +1,8 @@
 //! A mutable part of an object.
 //!
-//! Most values are one word, which changes in one step. A 64-bit payload is a second word. In a shared heap, a
-//! thread stores those two under one of a few sequence locks, and says so in the first word, which it stores first.
-//! So a reader that finds no such mark, before or after it reads the second word, needs no lock.
+//! Most values are one word, which changes in one step. A 64-bit payload is a second word. If another thread may be
+//! using the field, a writer stores those two under one of a few sequence locks, and says so in the first word, which
+//! it stores first. So a reader that finds no such mark, before or after it reads the second word, needs no lock.
 
 use std::cell::UnsafeCell;
 use std::fmt;
@@ -15,10 +15,25 @@ use crate::pack::{OneWord, Pack, Packed, Width};
 use crate::seqlock::SeqLock;
 use crate::trace::{Shape, Trace, Tracer};
 
+#[repr(align(64))]
+struct CacheLine(SeqLock);
+
+static LOCKS: [CacheLine; 61] = [const { CacheLine(SeqLock::new()) }; 61];
+
+/// Has the child of a `fork` start with every lock free. Another heap's thread may have been holding one.
+#[cfg(unix)]
+pub(crate) fn prepare_for_forks() {
+    extern "C" fn nothing() {}
+    extern "C" fn in_child() {
+        LOCKS.iter().for_each(|line| line.0.reset());
+    }
+    static ONCE: std::sync::Once = std::sync::Once::new();
+    ONCE.call_once(|| gleaner_core::os::on_fork(nothing, nothing, in_child));
+}
+
 /// A [packed](trait@Pack) value that can be changed through a shared reference.
 ///
-/// Stores release and loads acquire. The threads of a shared heap may race on a field: each read gives a value
-/// that was stored.
+/// Stores release and loads acquire. Threads may race on a field: each read gives a value that was stored.
 ///
 /// A field that can hold a `Gc` sits inline in its object: behind a `Box`, a `Vec` or a
 /// [`Lock`](crate::Lock) it is refused.
@@ -107,7 +122,8 @@ impl<V: Pack> Field<V> {
     #[inline(always)]
     fn store<K>(&self, m: &Mutator<K>, Packed { word, plain }: Packed) {
         if Self::is_wide(word) {
-            if m.attachment().is_shared() {
+            // A field that can hold no `Gc` can be lent to another thread whatever its heap.
+            if !V::ENCODING.refers || m.attachment().is_shared() {
                 return self.store_guarded(m, word, plain);
             }
             self.plain.store(plain);
@@ -124,9 +140,6 @@ impl<V: Pack> Field<V> {
 
     /// The lock for this field, until it next moves.
     fn guard(&self) -> &'static SeqLock {
-        #[repr(align(64))]
-        struct CacheLine(SeqLock);
-        static LOCKS: [CacheLine; 61] = [const { CacheLine(SeqLock::new()) }; 61];
         &LOCKS[std::ptr::from_ref(self).addr() / size_of::<Self>() % LOCKS.len()].0
     }
 
@@ -262,5 +275,27 @@ where
     #[inline(always)]
     fn update(this: &mut Self, tracer: &mut Tracer<'_, '_>) {
         this.report(tracer);
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use crate::{Field, Heap, Options};
+
+    #[test]
+    fn a_lock_that_is_held_at_a_fork_is_free_in_the_child() {
+        let (heap, field, mut status) = (Heap::new(Options::new()).unwrap(), Field::new(None), 0);
+        heap.attach(|m| field.set(m, Some(7_u64))).unwrap();
+        let _turn = field.guard().write();
+        // SAFETY: the child uses only atomics, and never returns. The alarm turns a hang into a failure.
+        unsafe {
+            let child = libc::fork();
+            if child == 0 {
+                libc::alarm(60);
+                libc::_exit((field.get() != Some(7)).into());
+            }
+            assert_eq!(libc::waitpid(child, &mut status, 0), child);
+        }
+        assert_eq!(status, 0);
     }
 }

@@ -7,11 +7,11 @@ use std::ops::Deref;
 
 use gleaner_precise::Object as RawObject;
 
-use crate::Mutator;
 use crate::descriptor::Descriptor;
 use crate::object::{Object, Pointee};
 use crate::pack::{Encoding, OneWord, Pack, Packed};
 use crate::trace::{Shape, Trace, Tracer};
+use crate::{Admits, Mutator};
 
 /// A reference to an object in the heap: one word, even to a string, a slice or a trait object.
 ///
@@ -105,7 +105,7 @@ impl<'m, T> Gc<'m, T> {
     /// struct Circle(Shape, f64);
     ///
     /// Heap::new(Options::new())?.attach(|m| {
-    ///     let shape = Gc::upcast(m.alloc(Circle(Shape(1), 0.5)), |circle| &circle.0);
+    ///     let shape = Gc::upcast(m.alloc(Circle(Shape(1), 0.5)), m, |circle| &circle.0);
     ///     assert_eq!((shape.0, Gc::downcast::<Circle>(shape).unwrap().1), (1, 0.5));
     /// })?;
     /// # Ok::<(), Box<dyn std::error::Error>>(())
@@ -115,7 +115,11 @@ impl<'m, T> Gc<'m, T> {
     /// If the field is not at the start, or if the object is aligned to more than 8 bytes.
     #[inline(always)]
     #[track_caller]
-    pub fn upcast<U: Trace<'m>>(this: Self, first: fn(&T) -> &U) -> Gc<'m, U> {
+    pub fn upcast<U: Trace<'m>, K>(this: Self, _: &Mutator<K>, first: fn(&T) -> &U) -> Gc<'m, U>
+    where
+        // A type may be `Sync` though its first field is not, and the result can reach any thread of the heap.
+        K: Admits<U::At<'static>>,
+    {
         assert!(
             align_of::<(T, U)>() <= align_of::<u64>(),
             "an object that is aligned to more than 8 bytes cannot be upcast: put what needs that in a `Box`"

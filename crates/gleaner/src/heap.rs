@@ -92,6 +92,8 @@ impl<K> Heap<K> {
     where
         K: Sharing,
     {
+        #[cfg(unix)]
+        crate::field::prepare_for_forks();
         let runtime = SafeRuntime { is_shared: K::IS_SHARED, ..SafeRuntime::default() };
         Ok(Self { raw: gleaner_precise::Heap::new(runtime, options)?, sharing: PhantomData })
     }
@@ -145,10 +147,14 @@ impl<K> Heap<K> {
     }
 
     /// Limits [`memory_used`](Self::memory_used), or with `None` ends that. Above the limit a safepoint collects,
-    /// and returns [`OutOfMemory`](crate::OutOfMemory) if that frees too little.
+    /// and returns [`OutOfMemory`](crate::OutOfMemory) if that frees too little: not enough to get under the limit or,
+    /// three times in a row, not enough to leave a sixteenth of it free.
     ///
     /// Until that safepoint a thread can still allocate its headroom, and a `Vec` can grow by any amount. So call
     /// [`reserve`](Mutator::reserve) before growing one by an amount that a script chooses.
+    ///
+    /// The limit does not see into a cell, a `Mutex`, an `Rc` or a leaf other than a string or a byte vector. Keep
+    /// what a script can grow in a [`Lock`](crate::Lock), or count it with [`Mutator::track_external`].
     pub fn set_memory_limit(&self, limit: Option<Bytes>) {
         self.raw.set_memory_limit(limit);
     }

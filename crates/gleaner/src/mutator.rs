@@ -108,8 +108,10 @@ impl<K> Mutator<K> {
         self.raw.collect_unless(abandon)
     }
 
-    /// Runs `work`, during which this thread's safepoints and collections run no destructor. Use it while holding
-    /// a lock that a destructor takes.
+    /// Runs `work`, during which no thread's safepoints and collections run a destructor of this heap. It first waits
+    /// for any that is running. Inside it, a lock that destructors take can be held across a safepoint.
+    ///
+    /// If the calls of several threads always overlap, destructors wait for [`run_destructors`](Self::run_destructors).
     pub fn without_destructors<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> R {
         // SAFETY: `Self` is a transparent wrapper, and this is the mutator that `self` wraps.
         self.raw.without_destructors(|raw| work(unsafe { &mut *std::ptr::from_mut(raw).cast() }))

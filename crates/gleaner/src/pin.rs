@@ -6,6 +6,7 @@ use std::ops::{Deref, DerefMut};
 
 use gleaner_precise::Pin;
 
+use crate::descriptor::Descriptor;
 use crate::{Full, Gc, Mutator, Object};
 
 /// Keeps an object that holds no `Gc` alive and in place, and lends it out with no mutator: inside
@@ -36,7 +37,7 @@ impl<K> Mutator<K> {
     /// Pins an object, such as a `str` or a `[u8]`. One that needs dropping is refused at build time.
     ///
     /// # Panics
-    /// If the reference is from [`Gc::upcast`].
+    /// If the reference is from [`Gc::upcast`], or the type has a hand-written `Trace` in it.
     #[track_caller]
     pub fn pin<'m, T: ?Sized + Object<'m> + Sync + 'static>(&'m self, object: Gc<'m, T>) -> Pinned<T> {
         const {
@@ -46,11 +47,19 @@ impl<K> Mutator<K> {
                  it through an `Arc`"
             );
         }
-        // The rest of such an object may have slots, or a destructor.
-        assert!(
-            size_of_val::<T>(&object) == 0 || Gc::downcast::<T>(object).is_some(),
-            "a part of an object cannot be pinned: pin the type that was allocated"
-        );
+        if size_of_val::<T>(&object) != 0 {
+            // The rest of such an object may have slots, or a destructor.
+            assert!(
+                Gc::downcast::<T>(object).is_some(),
+                "a part of an object cannot be pinned: pin the type that was allocated"
+            );
+            // SAFETY: the object is live, and every object of this heap has a descriptor.
+            let descriptor = unsafe { Descriptor::of(Gc::raw(object).type_info()) };
+            assert!(
+                descriptor.is_leaf,
+                "a value with a hand-written `Trace` cannot be pinned, since pauses borrow it: wrap it in a `Leaf`"
+            );
+        }
         // SAFETY: a `Gc` is not stale, and its object is complete.
         Pinned { pin: unsafe { self.raw.pin(Gc::raw(object)) }, target: PhantomData }
     }

@@ -22,6 +22,12 @@ impl SeqLock {
         Self(AtomicU64::new(0))
     }
 
+    /// Frees it, in a process that does not have the thread that may hold it.
+    #[cfg(unix)]
+    pub(crate) fn reset(&self) {
+        self.0.store(0, Relaxed);
+    }
+
     /// What `read`, which uses only atomics, gives at a time when nothing is being written.
     #[inline(always)]
     pub(crate) fn read<T>(&self, read: impl Fn() -> T) -> T {

@@ -5,13 +5,15 @@
 pub struct Descriptors {
     /// The most that may be open.
     pub limit: usize,
-    /// How many are, or `None` if that seems to be under half of the limit.
+    /// How many are, or `None` if they were not counted.
     pub open: Option<usize>,
 }
 
 /// Looks at the descriptors, without needing a free one. `None` if the system sets no limit.
+///
+/// If few were open at the last look, `were_few` spares the count until the lower half of the numbers is taken.
 #[cfg(unix)]
-pub fn descriptors() -> Option<Descriptors> {
+pub fn descriptors(were_few: bool) -> Option<Descriptors> {
     let mut limits = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
     // SAFETY: `limits` is a valid place for the result.
     unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limits) };
@@ -21,12 +23,12 @@ pub fn descriptors() -> Option<Descriptors> {
     // SAFETY: the question takes no pointer and changes nothing, whether or not the number is in use.
     let is_open = |number: &libc::c_int| unsafe { libc::fcntl(*number, libc::F_GETFD) } != -1;
     // A new file gets the lowest free number, so the middle one is taken only after all below it.
-    let open = is_open(&(limit / 2)).then(|| (0..limit).filter(is_open).count());
+    let open = (!were_few || is_open(&(limit / 2))).then(|| (0..limit).filter(is_open).count());
     Some(Descriptors { limit: limit as usize, open })
 }
 
 /// Windows has no limit that a program is likely to reach.
 #[cfg(not(unix))]
-pub fn descriptors() -> Option<Descriptors> {
+pub fn descriptors(_were_few: bool) -> Option<Descriptors> {
     None
 }

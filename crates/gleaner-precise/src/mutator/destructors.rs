@@ -24,28 +24,34 @@ impl<R: Runtime> Mutator<R> {
         self.run_destructors_while(|| true);
     }
 
-    /// Runs `work`, during which this thread's safepoints and collections run no destructor.
+    /// Runs `work`, during which no thread's safepoints and collections run a destructor. It first waits for any
+    /// that is running.
     pub fn without_destructors<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
-        struct Release<'a, R: Runtime>(&'a mut Mutator<R>);
-        impl<R: Runtime> Drop for Release<'_, R> {
+        struct PollAfter<'a, R: Runtime>(&'a mut Mutator<R>);
+        impl<R: Runtime> Drop for PollAfter<'_, R> {
             fn drop(&mut self) {
-                // `work` may have swapped the mutator for another.
-                self.0.with_local(|local| local.destructor_holds = local.destructor_holds.saturating_sub(1));
                 self.0.poll_if_needed();
             }
         }
-        self.with_local(|local| local.destructor_holds += 1);
-        work(Release(self).0)
+        let (heap, this) = (self.shared().clone(), PollAfter(self));
+        let _hold = heap.destructors.hold();
+        work(this.0)
     }
 
     pub(super) fn may_destroy(&self) -> bool {
-        self.with_local(|local| local.destructor_holds == 0) && !self.shared().destructors.is_manual()
+        self.shared().destructors.are_automatic()
     }
 
-    /// Runs every destructor that is waiting, unless they are being held off.
+    /// Returns when every waiting destructor has run, on this thread or another, unless they are being held off.
     pub(super) fn destroy_all(&mut self) {
-        if self.may_destroy() {
-            self.run_destructors();
+        let heap = self.shared();
+        while self.may_destroy() {
+            self.run_destructors_while(|| self.may_destroy());
+            heap.destructors.wait_for_runners();
+            // Another thread's slice may have ended in the middle of a batch.
+            if !heap.destructors.is_waiting(&heap.space.lock()) {
+                break;
+            }
         }
     }
 
@@ -65,7 +71,8 @@ impl<R: Runtime> Mutator<R> {
         let mut count = 0_usize;
         self.run_destructors_while(|| {
             count += 1;
-            count < 2 * made || is_time && (!count.is_multiple_of(BETWEEN_LOOKS) || start.elapsed() < slice)
+            let has_time = || is_time && (!count.is_multiple_of(BETWEEN_LOOKS) || start.elapsed() < slice);
+            self.may_destroy() && (count <= 2 * made || has_time())
         });
         if count >= MANY {
             os::merge_free_blocks();
@@ -75,7 +82,7 @@ impl<R: Runtime> Mutator<R> {
         }
     }
 
-    fn run_destructors_while(&mut self, goes_on: impl FnMut() -> bool) {
+    fn run_destructors_while(&self, goes_on: impl FnMut() -> bool) {
         /// Has the next safepoint go on with the rest, also after a panic in one.
         struct PollAgain<'a, R: Runtime>(&'a Mutator<R>);
         impl<R: Runtime> Drop for PollAgain<'_, R> {

@@ -41,6 +41,12 @@ impl<R: Runtime> Mutator<R> {
         self.map.target::<R, _>(word).filter(|&target| self.shared().memory.is_in_use(target)).map(Object::at)
     }
 
+    /// [`referent`](Self::referent) for a word that is zero or a current reference.
+    #[inline(always)]
+    pub(crate) fn target(&self, word: R::Slot) -> Option<Object> {
+        self.map.target::<R, _>(word).map(Object::at)
+    }
+
     /// Has `object` put on `queue` once nothing else refers to it. Each registration is delivered once,
     /// in no particular order, and the members of a dead cycle all together.
     ///

@@ -2,14 +2,21 @@
 
 use gleaner_core::memory::Bytes;
 use gleaner_core::observe::Cause;
+use gleaner_core::sync::Ordering::Relaxed;
 
 use super::Mutator;
+use crate::alloc::Space;
 use crate::control::Order;
 use crate::thread::Local;
 use crate::{External, Full, OutOfMemory, Owned, Runtime};
 
 /// External growth is charged in lumps of this size, to spare the lock.
 const EXTERNAL_LUMP: Bytes = Bytes::kib(64);
+const RESOURCES_LUMP: usize = 8;
+/// A program that has less than one part in this many of its memory limit free spends its time collecting.
+const SPARE_SHARE: usize = 16;
+/// It is out of memory once this many full collections in a row have left it so.
+const MOST_TIGHT_COLLECTIONS: usize = 3;
 
 impl<R: Runtime> Mutator<R> {
     /// Starts counting `size` of memory that an object owns outside the heap.
@@ -30,7 +37,7 @@ impl<R: Runtime> Mutator<R> {
     pub fn count_owned(&self, before: Owned, after: Owned) {
         let is_lump = self.with_local(|local| {
             local.owned.add(before, after);
-            local.owned.is_lump()
+            local.owned.is_lump(local.resources_lump)
         });
         if is_lump {
             self.report_owned(EXTERNAL_LUMP);
@@ -50,7 +57,11 @@ impl<R: Runtime> Mutator<R> {
         self.with_local(|local| {
             let change = std::mem::take(&mut local.owned);
             heap.external.apply(change);
-            heap.resources.add(change.new_resources());
+            if change.new_resources() > 0 {
+                // Resources that come slowly may each be huge.
+                let are_slow = heap.resources.add(change.new_resources());
+                local.resources_lump = if are_slow { 1 } else { RESOURCES_LUMP };
+            }
             self.charge_external(local, change.growth(), lump);
         });
         if heap.resources.is_look_due() {
@@ -86,22 +97,42 @@ impl<R: Runtime> Mutator<R> {
     pub(super) fn keep_within_memory_limit(&mut self, request: Option<Bytes>) -> Result<(), OutOfMemory> {
         let Some(limit) = self.heap.memory_limit() else { return Ok(()) };
         let request = Full { size: Some(request.unwrap_or(Bytes::ZERO)), limit };
-        let fits = |this: &Self, spare| this.memory_used() + request.requested() + spare <= limit;
         if request.is_too_large() {
             return Err(OutOfMemory::over_memory_limit(request, None));
         }
-        if fits(self, Bytes::ZERO) {
+        let fits = |used, spare| used + request.requested() + spare <= limit;
+        if fits(self.memory_used(), Bytes::ZERO) {
             return Ok(());
         }
         // Young pauses that win only a little would come ever more often.
-        for (order, spare) in [(Order::Ordinary, limit / 16), (Order::Full, Bytes::ZERO)] {
-            self.pause(order, Cause::External);
-            self.poll_if_needed();
-            self.destroy_all();
-            if fits(self, spare) {
-                return Ok(());
-            }
+        let spare = limit / SPARE_SHARE;
+        let mut live = self.used_after(Order::Ordinary);
+        if !fits(live, spare) {
+            live = self.used_after(Order::Full);
         }
-        Err(OutOfMemory::over_memory_limit(request, Some(self.memory_used())))
+        let tight = &self.shared().tight_collections;
+        let is_stuck = if live + spare <= limit {
+            tight.store(0, Relaxed);
+            false
+        } else {
+            tight.fetch_add(1, Relaxed) + 1 >= MOST_TIGHT_COLLECTIONS
+        };
+        if fits(live, Bytes::ZERO) && !is_stuck {
+            return Ok(());
+        }
+        Err(OutOfMemory::over_memory_limit(request, Some(live)))
+    }
+
+    /// The memory in use after a pause and its destructors, without what other threads have allocated since.
+    fn used_after(&mut self, order: Order) -> Bytes {
+        let count = |this: &Self, space: &mut Space| {
+            this.shared().memory_used(space) + this.shared().external.released()
+        };
+        let attempts =
+            std::iter::repeat_with(|| self.try_pause(order, Cause::External, &mut || false, count));
+        let (_, ever_used) = attempts.flatten().next().expect("it never ends");
+        self.poll_if_needed();
+        self.destroy_all();
+        ever_used.saturating_sub(self.shared().external.released()).min(self.memory_used())
     }
 }

@@ -74,7 +74,9 @@ impl<R: Runtime> Mutator<R> {
         let load = heap.load(&space);
         let is_short = space.is_short() || heap.exceeds_memory_limit(&space, Bytes::ZERO);
         let has_chores = heap.destructors.is_waiting(&space) || heap.resources.is_look_due();
-        if load.wants_safepoint() || is_short || has_chores {
+        // Only a safepoint that is not skipped gives the thread its headroom again.
+        let has_used_headroom = self.with_local(|local| local.headroom_used > Bytes::ZERO);
+        if load.wants_safepoint() || is_short || has_chores || has_used_headroom {
             self.raise_flag();
         }
         drop(space);

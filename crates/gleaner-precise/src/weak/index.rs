@@ -61,15 +61,14 @@ impl<'m, R: Runtime> WeakIndex<'m, R> {
     }
 
     /// What `matches` first makes of an entry with this hash.
-    #[inline]
-    pub fn find<T>(&self, hash: u64, mut matches: impl FnMut(Object) -> Option<T>) -> Option<T> {
-        self.with_hash(hash).find_map(|(_, entry)| matches(entry))
+    #[inline(always)]
+    pub fn find<T>(&self, hash: u64, matches: impl FnMut(Object) -> Option<T>) -> Option<T> {
+        Some(self.search(hash, matches)?.1)
     }
 
     /// Takes out the entry that [`find`](Self::find) would stop at.
-    pub fn remove<T>(&self, hash: u64, mut matches: impl FnMut(Object) -> Option<T>) -> Option<T> {
-        let (bucket, found) =
-            self.with_hash(hash).find_map(|(bucket, entry)| Some((bucket, matches(entry)?)))?;
+    pub fn remove<T>(&self, hash: u64, matches: impl FnMut(Object) -> Option<T>) -> Option<T> {
+        let (bucket, found) = self.search(hash, matches)?;
         // SAFETY: it is a slot of a current leaf.
         unsafe { self.mutator.store(bucket.entry.get(), R::Slot::default()) };
         Some(found)
@@ -94,11 +93,11 @@ impl<'m, R: Runtime> WeakIndex<'m, R> {
                 self.fill(bucket, (hash, entry));
                 return Ok(());
             }
-            let all = buckets.iter().map(|bucket| (bucket.hash.load(Acquire), self.load(bucket.entry.get())));
-            let mut kept: Vec<_> = all.filter(|&(hash, _)| hash != NEVER_USED).collect();
-            // SAFETY: a bucket refers to an entry, whose body starts with its key.
-            let has_key = |entry: Object| self.load(unsafe { entry.body() }.cast()) != R::Slot::default();
-            kept.retain(|&(_, entry)| self.mutator.referent(entry).is_some_and(has_key));
+            let mut kept = Vec::with_capacity(buckets.len());
+            kept.extend(
+                buckets.iter().map(|bucket| (bucket.hash.load(Acquire), self.load(bucket.entry.get()))),
+            );
+            kept.retain(|&(hash, entry)| hash != NEVER_USED && self.has_key(entry));
             let node = self.build(level, &kept, entry)?;
             // SAFETY: it is the root or a slot of a current branch, and the node is complete.
             unsafe { self.mutator.store(slot, node) };
@@ -128,13 +127,24 @@ impl<'m, R: Runtime> WeakIndex<'m, R> {
     }
 
     #[inline(always)]
-    fn with_hash(&self, hash: u64) -> impl Iterator<Item = (&'m Bucket<R::Slot>, Object)> {
+    fn search<T>(
+        &self,
+        hash: u64,
+        mut matches: impl FnMut(Object) -> Option<T>,
+    ) -> Option<(&'m Bucket<R::Slot>, T)> {
         let hash = shorten(hash);
-        probe(self.place(hash).buckets, hash)
-            .map(|bucket| (bucket, bucket.hash.load(Acquire)))
-            .take_while(|&(_, stored)| stored != NEVER_USED)
-            .filter(move |&(_, stored)| stored == hash)
-            .filter_map(|(bucket, _)| Some((bucket, self.follow(bucket.entry.get())?)))
+        for bucket in probe(self.place(hash).buckets, hash) {
+            let stored = bucket.hash.load(Acquire);
+            if stored == hash
+                && let Some(found) = self.follow(bucket.entry.get()).and_then(&mut matches)
+            {
+                return Some((bucket, found));
+            }
+            if stored == NEVER_USED {
+                break;
+            }
+        }
+        None
     }
 
     #[inline(always)]
@@ -184,7 +194,19 @@ impl<'m, R: Runtime> WeakIndex<'m, R> {
     }
 
     fn first_free(&self, buckets: &'m [Bucket<R::Slot>], hash: u32) -> Option<&'m Bucket<R::Slot>> {
-        probe(buckets, hash).find(|bucket| self.load(bucket.entry.get()) == R::Slot::default())
+        // A key that dies and is added again takes its own bucket, so that searches do not pass its earlier entries.
+        probe(buckets, hash).find(|bucket| {
+            let entry = self.load(bucket.entry.get());
+            entry == R::Slot::default() || bucket.hash.load(Relaxed) == hash && !self.has_key(entry)
+        })
+    }
+
+    #[inline(always)]
+    fn has_key(&self, entry: R::Slot) -> bool {
+        // SAFETY: a bucket refers to an entry, whose body starts with its key.
+        self.mutator
+            .target(entry)
+            .is_some_and(|entry| self.load(unsafe { entry.body() }.cast()) != R::Slot::default())
     }
 
     fn fill(&self, bucket: &Bucket<R::Slot>, (hash, entry): (u32, R::Slot)) {
@@ -217,7 +239,7 @@ impl<'m, R: Runtime> WeakIndex<'m, R> {
 
     #[inline(always)]
     fn follow(&self, slot: *mut R::Slot) -> Option<Object> {
-        self.mutator.referent(self.load(slot))
+        self.mutator.target(self.load(slot))
     }
 
     #[inline(always)]

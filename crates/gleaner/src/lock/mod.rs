@@ -181,7 +181,7 @@ unsafe impl<'m, T: Trace<'m>> Trace<'m> for Lock<T> {
         let contents = || unsafe { &*this.value.get() };
         match meter.occasion {
             Occasion::Birth => {
-                meter.add(this.count.set(Meter::total(Occasion::Change, |meter| meter.visit(contents()))));
+                meter.add(this.count.begin(Meter::total(Occasion::Change, |meter| meter.visit(contents()))));
             }
             Occasion::Change => {
                 this.count.forget();

@@ -8,7 +8,8 @@ use super::{Meter, Shape, Trace, Tracer};
 use crate::{Object, Unsize};
 
 /// A `Box<dyn Trait>` that can be traced, for a trait that is declared with [`gc_dyn!`](crate::gc_dyn). Unlike a
-/// `Gc<dyn Trait>` it has one owner, who can call the methods that take `&mut self`.
+/// `Gc<dyn Trait>` it has one owner, who can call the methods that take `&mut self`. It is neither `Send`
+/// nor `Sync` unless the trait is.
 ///
 /// ```
 /// use gleaner::{DynBox, Gc, Heap, Options, Request, Trace, gc_dyn};

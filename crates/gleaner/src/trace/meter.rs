@@ -26,8 +26,10 @@ pub(crate) enum Occasion {
 pub struct Meter {
     owned: Owned,
     pub(crate) occasion: Occasion,
-    /// How many more items it may look at. `None` once that has been too few.
-    budget: Option<usize>,
+    /// Whether it looks at the items of containers, or only counts them.
+    enters_items: bool,
+    /// The items so far that may own something.
+    items: usize,
     depth: u32,
     /// Empty whenever the depth is zero.
     deferred: Vec<Deferred>,
@@ -37,22 +39,22 @@ impl Meter {
     /// What `measure` reports.
     #[inline(always)]
     pub(crate) fn total(occasion: Occasion, measure: impl FnOnce(&mut Self)) -> Owned {
-        let mut meter = Self::new(occasion, usize::MAX);
+        let mut meter = Self::new(occasion, true);
         measure(&mut meter);
         meter.owned
     }
 
-    /// What the contents of a lock own, and what is left of `budget`, unless they have more items than that.
+    /// What the contents of a lock own, with or without what their items own, and the number of those items.
     #[inline(always)]
-    pub(crate) fn within<'m, T: Trace<'m>>(contents: &T, budget: usize) -> Option<(Owned, usize)> {
-        let mut meter = Self::new(Occasion::Change, budget);
+    pub(crate) fn contents<'m, T: Trace<'m>>(contents: &T, enters_items: bool) -> (Owned, usize) {
+        let mut meter = Self::new(Occasion::Change, enters_items);
         T::measure(contents, &mut meter);
-        Some((meter.owned, meter.budget?))
+        (meter.owned, meter.items)
     }
 
     #[inline(always)]
-    fn new(occasion: Occasion, budget: usize) -> Self {
-        Self { owned: Owned::default(), occasion, budget: Some(budget), depth: 0, deferred: Vec::new() }
+    fn new(occasion: Occasion, enters_items: bool) -> Self {
+        Self { owned: Owned::default(), occasion, enters_items, items: 0, depth: 0, deferred: Vec::new() }
     }
 
     /// Counts memory that the value has allocated.
@@ -88,7 +90,7 @@ impl Meter {
             // SAFETY: this is a reference that `visit_all` was given, which rule 2 of `Trace` keeps valid.
             T::measure(unsafe { &*item.cast() }, meter);
         }
-        if !needs_drop::<T>() || !self.spend(items.len()) {
+        if !needs_drop::<T>() || !self.enters(items.len()) {
             return;
         }
         if self.depth >= MOST_DEPTH {
@@ -118,15 +120,15 @@ impl Meter {
     /// [`visit_leaf`](Self::visit_leaf) for the keys of a map.
     #[inline]
     pub(crate) fn visit_leaves<'a, T: 'static>(&mut self, values: impl ExactSizeIterator<Item = &'a T>) {
-        if needs_drop::<T>() && self.spend(values.len()) {
+        if needs_drop::<T>() && self.enters(values.len()) {
             values.for_each(|value| self.visit_leaf(value));
         }
     }
 
     #[inline(always)]
-    fn spend(&mut self, items: usize) -> bool {
-        self.budget = self.budget.and_then(|budget| budget.checked_sub(items));
-        self.budget.is_some()
+    fn enters(&mut self, items: usize) -> bool {
+        self.items += items;
+        self.enters_items
     }
 
     #[cold]

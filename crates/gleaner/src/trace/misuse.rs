@@ -1,8 +1,8 @@
 //! Telling the user, at the field, what is wrong with its type and what to write instead.
 //!
 //! The type system refuses each of these misuses anyway, but late or in words that name no remedy. So the derive
-//! asks a [`Probe`] about each part of a field's type, in a constant that `cargo check` evaluates. Nothing here is
-//! needed for safety.
+//! asks a [`Probe`] about each part of a field's type, in a constant that `cargo check` evaluates. A field that is
+//! refused in this way is not walked, which is sound because the same constant stops the build.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -16,7 +16,7 @@ use super::{Leaf, Meter, Shape, Trace, TraceKeys, Tracer};
 pub type Misuse = Option<&'static str>;
 
 pub(crate) const FIELD_OFF_HEAP: &str = "a `Field`, `GcVec`, `GcMap` or weak table must sit inline in its object, \
-    not behind a `Box`, `Vec` or map: hold a `Gc` to it instead, or hold plain values in a `Lock`";
+    not behind a `Box`, `Vec`, map or hand-written `Trace`: hold a `Gc` to it instead, or hold plain values in a `Lock`";
 pub(crate) const FIELD_IN_LOCK: &str = "a `Field`, `GcVec`, `GcMap` or weak table cannot sit inside a `Lock`, \
     whose writer could move it: hold the plain value, or a `Gc` to it";
 const IN_CELL: &str = "the collector cannot see a `Gc` change in a `Cell` or `OnceCell`: use a `Field`, or a `Lock` \
@@ -105,15 +105,19 @@ hides! {
 pub struct Member<T, const IS_REFUSED: bool>(PhantomData<T>);
 
 /// The items of [`Trace`] that a field contributes to.
+///
+/// # Safety
+/// As for `Trace`.
 #[expect(missing_docs, reason = "they are those of `Trace`")]
-pub trait Walks<'m, T> {
+pub unsafe trait Walks<'m, T> {
     const SHAPE: Shape;
     fn trace(field: &T, tracer: &mut Tracer<'_, '_>);
     fn update(field: &mut T, tracer: &mut Tracer<'_, '_>);
     fn measure(field: &T, meter: &mut Meter);
 }
 
-impl<'m, T: Trace<'m>> Walks<'m, T> for Member<T, false> {
+// SAFETY: these are the type's own walks.
+unsafe impl<'m, T: Trace<'m>> Walks<'m, T> for Member<T, false> {
     const SHAPE: Shape = T::SHAPE;
 
     #[inline(always)]
@@ -132,7 +136,8 @@ impl<'m, T: Trace<'m>> Walks<'m, T> for Member<T, false> {
     }
 }
 
-impl<T> Walks<'_, T> for Member<T, true> {
+// SAFETY: the derive names this only in a program that it makes fail to compile.
+unsafe impl<T> Walks<'_, T> for Member<T, true> {
     const SHAPE: Shape = Shape::LEAF;
     fn trace(_: &T, _: &mut Tracer<'_, '_>) {}
     fn update(_: &mut T, _: &mut Tracer<'_, '_>) {}
@@ -142,7 +147,8 @@ impl<T> Walks<'_, T> for Member<T, true> {
 /// The same for a field that is marked `#[trace(leaf)]`.
 pub struct LeafMember<T>(PhantomData<T>);
 
-impl<T: 'static> Walks<'_, T> for LeafMember<T> {
+// SAFETY: a `'static` type holds no reference.
+unsafe impl<T: 'static> Walks<'_, T> for LeafMember<T> {
     const SHAPE: Shape = Shape::LEAF;
 
     #[inline(always)]

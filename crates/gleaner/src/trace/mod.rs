@@ -27,7 +27,8 @@ const MOST_DEPTH: u32 = 32;
 /// `'m` is the *brand*: the lifetime of every [`Gc`](crate::Gc) in the type, and the only lifetime that
 /// it may have. Every field must be `Trace` too, which covers numbers, strings, tuples, arrays and the
 /// standard containers. A type parameter must be `Trace` unless it is declared `'static`. A derived type cannot
-/// implement `Drop`, which could see dead objects.
+/// implement `Drop`, which could see dead objects. So one that nests through a `Box` or a `Vec` is dropped by
+/// recursion, on a mutator's stack: if a script chooses the depth, nest through a `Gc` instead.
 ///
 /// For what holds no `Gc`, wrap its type in a [`Leaf`] or mark the field `#[trace(leaf)]`. On a whole type, that
 /// attribute asks nothing of the fields and allows `Drop`.
@@ -52,12 +53,16 @@ const MOST_DEPTH: u32 = 32;
 ///    [`Tracer::visit_mut`], each once. `measure` does likewise with the [`Meter`]. Pass a part where it lies, and
 ///    never a copy: it may be used after the call.
 /// 3. The value alone owns those parts. None is behind an `Rc`, or any other shared pointer.
-/// 4. Those parts change or move only through `&mut Self`: none is in a `Cell` or the like. So `trace` changes
-///    nothing, and reads nothing that `&Self` can change.
-/// 5. The three functions follow no `Gc`, and so neither hash nor compare one. They use no mutator, wait for
-///    nothing and do not panic. `trace` and `update` run on any thread, even if the type is not `Send`.
-/// 6. The type's `Drop`, if it has one, follows no `Gc`. Their targets may be gone.
-/// 7. `measure` gives the same result for as long as the value is not borrowed uniquely.
+/// 4. Those parts change or move only through `&mut Self`: none is in a `Cell` or the like. `trace` reads nothing
+///    that `&Self` can change. Neither it nor `update` changes or moves anything by itself.
+/// 5. The three functions do not touch the object of any `Gc` or `Weak`: they do not follow, hash or compare one,
+///    or ask for its identity. They use no mutator, wait for nothing and do not panic. `trace` and `update` run on
+///    any thread, even if the type is not `Send`.
+/// 6. Nor does the type's `Drop`, if it has one, touch such an object. It may be gone.
+/// 7. `measure` gives the same result until the program next borrows the value uniquely.
+///
+/// A part cannot have a [`Field`](crate::Field) or one of this crate's collections inline, and the build fails if it
+/// does. Keep those beside your container, in a type that derives `Trace`.
 ///
 /// ```
 /// use std::mem::MaybeUninit;

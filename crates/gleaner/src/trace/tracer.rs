@@ -80,8 +80,9 @@ impl<'a, 'b> Tracer<'a, 'b> {
     #[inline(always)]
     pub unsafe fn visit_key<'m, T: Trace<'m>>(&mut self, key: *const T) {
         if !T::SHAPE.is_leaf() {
-            // SAFETY: nothing else is using the key. The pointer's own provenance allows no write, so this takes
-            // that of the whole block, which was exposed when it came from the allocator.
+            // SAFETY: nothing else is using the key. The pointer came from a shared borrow and allows no write, so
+            // this goes by its address alone. The compiler must assume that the allocator exposed that block. Miri
+            // does not, and the standard maps offer no other way to change a key in place.
             self.visit_mut(unsafe { &mut *std::ptr::with_exposed_provenance_mut::<T>(key.addr()) });
         }
     }

@@ -209,3 +209,38 @@ fn destructors_run_only_where_the_program_asks() {
         m.reserve(5 * MIB).unwrap();
     });
 }
+
+#[test]
+fn destructors_are_held_off_on_every_thread() {
+    static TABLE: Mutex<u32> = Mutex::new(0);
+    struct Entry;
+    impl Drop for Entry {
+        fn drop(&mut self) {
+            *TABLE.try_lock().expect("the mutex is free whenever a destructor runs") += 1;
+        }
+    }
+    let heap = Heap::new_shared(checked().eden(MIB / 16)).unwrap();
+    std::thread::scope(|scope| {
+        let holder = scope.spawn(|| {
+            for _ in 0..20 {
+                let hold = |m: &mut Mutator<_>| {
+                    let _table = TABLE.lock();
+                    for _ in 0..5 {
+                        (0..100).for_each(|_| _ = m.alloc(Leaf(Entry)));
+                        m.collect(Request::Young);
+                    }
+                };
+                heap.attach(|m| m.without_destructors(hold)).unwrap();
+                std::thread::yield_now();
+            }
+        });
+        heap.attach(|m| {
+            while !holder.is_finished() {
+                m.safepoint().unwrap();
+            }
+            m.collect(Request::Full);
+        })
+        .unwrap();
+    });
+    assert_eq!(*TABLE.lock().unwrap(), 20 * 5 * 100);
+}

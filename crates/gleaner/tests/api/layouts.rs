@@ -163,14 +163,31 @@ struct Derived<'m>(Node<'m>, Link<'m>);
 fn a_reference_to_a_base_keeps_the_whole_object() {
     stressed(|m| {
         let whole = m.alloc(Derived(Node { value: 1, next: Field::new(None) }, Some(node(m, 2))));
-        assert_panics("needs the field that the object starts with", || _ = Gc::upcast(whole, |it| &it.1));
-        assert_panics("cannot be upcast", || _ = Gc::upcast(m.alloc([1_u128]), |it| &it[0]));
-        assert_panics("cannot be pinned", || m.pin(Gc::upcast(m.alloc([1_u64, 2]), |it| &it[0])));
-        let base = m.root(Gc::upcast(whole, |it| &it.0));
+        assert_panics("needs the field that the object starts with", || _ = Gc::upcast(whole, m, |it| &it.1));
+        assert_panics("cannot be upcast", || _ = Gc::upcast(m.alloc([1_u128]), m, |it| &it[0]));
+        assert_panics("cannot be pinned", || m.pin(Gc::upcast(m.alloc([1_u64, 2]), m, |it| &it[0])));
+        let base = m.root(Gc::upcast(whole, m, |it| &it.0));
         move_everything(m);
         base.get(m).next.set(m, Some(node(m, 3)));
         move_everything(m);
         let Derived(base, rest) = Gc::get(Gc::downcast(*base.get(m)).unwrap());
         assert_eq!([base.value, rest.unwrap().value, base.next.get().unwrap().value], [1, 2, 3]);
+    });
+}
+
+#[test]
+fn a_type_that_pauses_borrow_uniquely_cannot_be_pinned() {
+    struct ByHand(#[expect(dead_code, reason = "it gives the type a size")] u8);
+    // SAFETY: it holds no reference.
+    unsafe impl Trace<'_> for ByHand {
+        type At<'a> = Self;
+        fn trace(_: &Self, _: &mut gleaner::Tracer<'_, '_>) {}
+        fn update(_: &mut Self, _: &mut gleaner::Tracer<'_, '_>) {}
+    }
+    stressed(|m| {
+        assert_panics("hand-written `Trace` cannot be pinned", || m.pin(m.alloc(ByHand(1))));
+        assert_panics("hand-written `Trace` cannot be pinned", || {
+            m.pin(m.alloc_slice(2, |_| ByHand(1)).unwrap())
+        });
     });
 }

@@ -94,11 +94,40 @@ fn a_long_list_of_owners_is_followed_at_a_small_cost_for_each_write() {
         with(checked(), |m| {
             let (list, measured) = (m.alloc(Lock::new(Vec::new())), Rc::new(Cell::new(0)));
             (0..len).for_each(|_| list.write(m).push(Item(measured.clone())));
-            // A write earns a look at 4 items, and a kibibyte of growth at 64 more.
-            assert!(measured.get() < 68 * len, "{} items were measured", measured.get());
+            // Each kibibyte pays for a look at 16 items, and the period swings by a factor of two around that.
+            assert!(measured.get() < 48 * len, "{} items were measured", measured.get());
             assert!(m.memory_used().get() > 1024 * len / 2, "{} is counted", m.memory_used());
         });
     }
+}
+
+#[test]
+fn one_big_write_is_counted_at_once_whatever_came_before() {
+    with(checked(), |m| {
+        for idle_writes in [0, 1000] {
+            let lines = m.alloc(Lock::new(vec![text(1)]));
+            (0..idle_writes).for_each(|_| lines.write(m).swap(0, 0));
+            let before = m.memory_used().get();
+            lines.write(m).extend((0..100_000).map(|_| text(100)));
+            assert!(m.memory_used().get() - before >= 100_000 * 124);
+        }
+        let (blank, before) = (m.alloc(Lock::new(vec![String::new(); 100_000])), m.memory_used().get());
+        blank.write(m).fill(text(100));
+        assert_eq!(m.memory_used().get() - before, 100_000 * 100);
+    });
+}
+
+#[test]
+fn writes_that_add_nothing_measure_few_items_and_none_if_the_lock_is_not_counted() {
+    with(checked(), |m| {
+        let measured = Rc::new(Cell::new(0));
+        let items = || Lock::new(Vec::from_iter((0..1000).map(|_| Item(measured.clone()))));
+        let (counted, hidden) = (m.alloc(items()), Gc::project(m.alloc(Leaf(items())), |leaf| &leaf.0));
+        (0..100_000).for_each(|_| counted.write(m).swap(0, 1));
+        assert!(measured.take() < 10 * 100_000);
+        (0..100_000).for_each(|_| hidden.write(m).swap(0, 1));
+        assert_eq!(measured.get(), 0);
+    });
 }
 
 /// The most that was in use, while `step` made 2,000 MiB of garbage.
@@ -155,12 +184,10 @@ fn a_memory_limit_stops_a_leak_but_not_garbage() {
             }
             assert!(m.memory_used().get() < 3 * MIB + 200_000);
         };
-        assert!(
-            error.contains("above the memory limit of 3") && error.contains("set_memory_limit"),
-            "{error}"
-        );
-        assert!((300..330).contains(&kept.get(m).len()), "it stopped at {}", kept.get(m).len());
-        assert!(m.safepoint().is_err());
+        assert!(error.contains("the memory limit of 3") && error.contains("set_memory_limit"), "{error}");
+        assert!((290..330).contains(&kept.get(m).len()), "it stopped at {}", kept.get(m).len());
+        kept.get_mut(m).push(m.alloc(text(MIB)));
+        assert!(m.safepoint().unwrap_err().to_string().contains("above the memory limit of 3"));
         kept.get_mut(m).truncate(100);
         m.safepoint().unwrap();
         assert!(m.reserve(5 * MIB / 2).unwrap_err().to_string().contains("has no room for"));
@@ -180,5 +207,44 @@ fn a_memory_limit_stops_allocation_between_safepoints_too() {
         assert!(m.memory_used().get() < 12 * MIB, "{} is in use", m.memory_used());
         assert!(error.to_string().contains("memory limit of 8"), "{error}");
         assert_usable(m);
+    });
+}
+
+#[test]
+fn a_script_that_lives_just_under_the_memory_limit_fails_instead_of_collecting_for_ever() {
+    with(checked(), |m| {
+        m.heap().set_memory_limit(Some(Bytes::mib(8)));
+        let _kept = m.root(m.alloc(text(8 * MIB - 100_000)));
+        let error = (0..10_000).find_map(|_| {
+            m.alloc(text(10_000));
+            m.safepoint().err()
+        });
+        assert!(error.unwrap().to_string().contains("too near the memory limit of 8"));
+        assert_eq!(m.heap().statistics().full_collections, 3);
+    });
+}
+
+#[test]
+fn threads_that_make_only_garbage_never_exceed_a_memory_limit() {
+    let heap = Heap::new_shared(checked()).unwrap();
+    heap.set_memory_limit(Some(Bytes::mib(1)));
+    crate::threads::on_threads(&heap, &heap.attach(|m| m.root(())).unwrap(), |m, _, _| {
+        for _ in 0..2000 {
+            (0..10).for_each(|_| _ = m.alloc(text(10_000)));
+            m.safepoint().unwrap();
+        }
+    });
+}
+
+#[test]
+fn headroom_that_was_used_above_the_limit_comes_back_after_a_collection() {
+    with(checked().headroom(MIB), |m| {
+        m.heap().set_memory_limit(Some(Bytes::mib(8)));
+        let _kept = m.root(m.alloc_slice_fill(15 * MIB / 2, 0_u8).unwrap());
+        for _ in 0..3 {
+            m.safepoint().unwrap();
+            assert!((0..960).all(|_| m.try_alloc([0_u8; 1016]).is_ok()));
+            m.collect(Request::Full);
+        }
     });
 }

@@ -157,3 +157,24 @@ fn a_callback_may_use_the_collection_that_calls_it() {
         })
         .unwrap();
 }
+
+#[test]
+fn a_field_that_is_lent_out_of_a_single_heap_never_tears() {
+    #[derive(Clone, Copy, Debug, PartialEq, Trace, Pack)]
+    enum Number {
+        Int(i64),
+        Float(f64),
+    }
+    let stored = [Number::Int(1), Number::Float(0.5)];
+    with(checked(), |m| {
+        let field = Gc::get(m.alloc(Field::new(stored[0])));
+        std::thread::scope(|scope| {
+            let reader =
+                scope.spawn(|| (0..200 * EACH).map(|_| field.get()).find(|read| !stored.contains(read)));
+            while !reader.is_finished() {
+                stored.iter().for_each(|&number| field.set(m, number));
+            }
+            assert_eq!(reader.join().unwrap(), None);
+        });
+    });
+}

@@ -49,6 +49,14 @@ fn memory_that_no_trace_can_see_does_not_pile_up() {
     });
 }
 
+#[test]
+fn huge_values_that_no_trace_can_see_do_not_pile_up() {
+    alone(|| {
+        let most = peak_mib(fixed_eden(), 40, |m, _| _ = m.alloc(Leaf(vec![1_f32; 10 << 20])));
+        assert!(most < 600, "{most} MiB");
+    });
+}
+
 fn open() -> File {
     File::open("/dev/null").expect("a descriptor is free")
 }

@@ -10,6 +10,15 @@ use crate::*;
 /// Waits, as it is dropped, for a line on the pipe that standard error now leads to.
 struct Stuck(BufReader<std::io::PipeReader>);
 
+impl Stuck {
+    fn on_standard_error() -> Self {
+        let (reader, writer) = std::io::pipe().unwrap();
+        // SAFETY: both descriptors are open, and this process is the test's own.
+        assert_ne!(unsafe { libc::dup2(writer.as_raw_fd(), libc::STDERR_FILENO) }, -1);
+        Self(BufReader::new(reader))
+    }
+}
+
 impl Drop for Stuck {
     fn drop(&mut self) {
         let mut line = String::new();
@@ -23,16 +32,28 @@ impl Drop for Stuck {
 fn a_stuck_destructor_is_reported_by_its_type() {
     alone(|| {
         for is_at_the_end in [false, true] {
-            let (reader, writer) = std::io::pipe().unwrap();
-            // SAFETY: both descriptors are open, and this process is the test's own.
-            assert_ne!(unsafe { libc::dup2(writer.as_raw_fd(), libc::STDERR_FILENO) }, -1);
             with(options().safepoint_timeout(Duration::from_millis(200)), |m| {
-                m.alloc(Leaf(Stuck(BufReader::new(reader))));
+                m.alloc(Leaf(Stuck::on_standard_error()));
                 if !is_at_the_end {
                     m.collect(Request::Young);
                 }
             });
         }
+    });
+}
+
+#[test]
+fn a_stuck_destructor_is_reported_in_the_child_of_a_fork() {
+    alone(|| {
+        with(options().safepoint_timeout(Duration::from_secs(1)), |m| {
+            m.alloc(String::new());
+            m.collect(Request::Young);
+            let status = forked(|| {
+                m.alloc(Leaf(Stuck::on_standard_error()));
+                m.collect(Request::Young);
+            });
+            assert!(status.success(), "{status}");
+        });
     });
 }
 

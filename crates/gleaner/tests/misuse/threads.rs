@@ -54,6 +54,11 @@ crate::misuses! {
         let heap = Heap::new_movable(Options::new()).unwrap();
         #[cfg(misuse)] heap.clone();
     }
+    cell_by_upcast_in_a_shared_heap fails with "E0277" {
+        fn lend(_: &u8) -> &Cell<u8> { todo!() }
+        Gc::upcast(m.alloc(1), m, lend);
+        #[cfg(misuse)] Gc::upcast(shared.alloc(1), shared, lend);
+    }
     cell_pinned fails with "E0277" {
         let cell = m.alloc(Cell::new(1));
         #[cfg(misuse)] m.pin(cell);

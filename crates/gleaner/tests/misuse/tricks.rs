@@ -26,6 +26,17 @@ crate::misuses! {
         #[derive(Trace)]
         struct Hidden(String);
     }
+    walk_supplied_for_a_type_that_is_not_traced fails with "E0200" {
+        use gleaner::__private::*;
+        struct Hidden<'m>(Gc<'m, u8>);
+        #[cfg(misuse)]
+        impl<'m> Walks<'m, Hidden<'m>> for Member<Hidden<'m>, false> {
+            const SHAPE: Shape = Shape::LEAF;
+            fn trace(_: &Hidden<'m>, _: &mut Tracer<'_, '_>) {}
+            fn update(_: &mut Hidden<'m>, _: &mut Tracer<'_, '_>) {}
+            fn measure(_: &Hidden<'m>, _: &mut Meter) {}
+        }
+    }
     single_heap_in_a_listener fails with "E0277" {
         let heap = m.heap().clone();
         Options::new().listener(move |_: &observe::Event<'_>| { #[cfg(misuse)] keep(&heap); });
