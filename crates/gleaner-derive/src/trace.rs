@@ -76,7 +76,7 @@ pub(crate) fn derive(input: &DeriveInput) -> Result<TokenStream> {
                 fn trace(__this: &Self, __visitor: &mut ::gleaner::Tracer<'_, '_>) { #trace }
                 #[inline]
                 fn update(__this: &mut Self, __visitor: &mut ::gleaner::Tracer<'_, '_>) { #update }
-                #[inline]
+                #[inline(always)]
                 fn measure(__this: &Self, __visitor: &mut ::gleaner::Meter) { #measure }
             }
 

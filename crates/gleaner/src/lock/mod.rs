@@ -56,7 +56,15 @@ fn ticket<K: Sharing>(m: &Mutator<K>) -> Ticket {
 /// The ticket of the running mutator.
 #[inline(always)]
 fn own_ticket() -> Ticket {
-    Ticket::of(running::thread())
+    // The hint keeps the atomic paths out of the way in a heap of one thread, where a borrow is a few instructions.
+    #[cold]
+    fn shared(thread: u64) -> Ticket {
+        Ticket::of(thread)
+    }
+    match running::thread() {
+        0 => Ticket::ALONE,
+        thread => shared(thread),
+    }
 }
 
 impl<'m, T: Trace<'m>> Interior<'m, Lock<T>> {

@@ -32,7 +32,7 @@ macro_rules! container {
                 }
             }
 
-            #[inline]
+            #[inline(always)]
             fn measure($this: &Self, meter: &mut $crate::Meter) {
                 meter.add_bytes($bytes);
                 meter.visit_all($shared);
@@ -102,7 +102,7 @@ macro_rules! inline {
                 }
             }
 
-            #[inline]
+            #[inline(always)]
             fn measure(this: &Self, meter: &mut Meter) {
                 match this.iter() {
                     few if few.len() <= 1 => few.for_each(|item| meter.visit(item)),
@@ -182,7 +182,7 @@ macro_rules! tuple {
                 $($item::update(&mut this.$index, tracer);)*
             }
 
-            #[inline]
+            #[inline(always)]
             fn measure(this: &Self, meter: &mut Meter) {
                 $(meter.visit(&this.$index);)*
             }

@@ -46,7 +46,7 @@ macro_rules! leaves {
             fn trace(_: &Self, _: &mut Tracer<'_, '_>) {}
             #[inline(always)]
             fn update(_: &mut Self, _: &mut Tracer<'_, '_>) {}
-            $(#[inline]
+            $(#[inline(always)]
             fn measure($this: &Self, $meter: &mut Meter) {
                 $measure
             })?

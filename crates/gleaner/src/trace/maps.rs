@@ -70,7 +70,7 @@ macro_rules! keyed {
                 }
             }
 
-            #[inline]
+            #[inline(always)]
             fn measure($this: &Self, meter: &mut $crate::Meter) {
                 meter.add_bytes($bytes);
                 keyed!(@measure $this, meter $(, $value)?);

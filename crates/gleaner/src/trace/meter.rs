@@ -86,12 +86,16 @@ impl Meter {
     /// no dropping.
     #[inline(always)]
     pub fn visit_all<'m: 'a, 'a, T: Trace<'m>>(&mut self, items: impl ExactSizeIterator<Item = &'a T>) {
+        if needs_drop::<T>() && self.enters(items.len()) {
+            self.measure_items(items);
+        }
+    }
+
+    /// All else is always inlined, so that measuring without items comes down to a few loads.
+    fn measure_items<'m: 'a, 'a, T: Trace<'m>>(&mut self, items: impl Iterator<Item = &'a T>) {
         unsafe fn measure<'m, T: Trace<'m>>(item: *const (), meter: &mut Meter) {
             // SAFETY: this is a reference that `visit_all` was given, which rule 2 of `Trace` keeps valid.
             T::measure(unsafe { &*item.cast() }, meter);
-        }
-        if !needs_drop::<T>() || !self.enters(items.len()) {
-            return;
         }
         if self.depth >= MOST_DEPTH {
             return self
@@ -128,7 +132,7 @@ impl Meter {
     #[inline(always)]
     fn enters(&mut self, items: usize) -> bool {
         self.items += items;
-        self.enters_items
+        self.enters_items && items > 0
     }
 
     #[cold]
