@@ -133,6 +133,8 @@ pub(crate) struct DestructorQueue {
     /// itself and then reads the other, so at least one of them sees that the other is there.
     holds: AtomicUsize,
     runners: AtomicUsize,
+    /// How often a thread has begun to run some. SeqCst, to be in one order with `runners`.
+    runs: AtomicUsize,
 }
 
 /// Counts one holder or runner while it lives.
@@ -160,10 +162,18 @@ impl DestructorQueue {
     }
 
     /// Waits for the threads that are running destructors. They need no pause to finish, and none can begin.
-    pub(crate) fn wait_for_runners(&self) {
+    fn wait_for_runners(&self) {
         while self.runners.load(SeqCst) > 0 {
             std::thread::sleep(Duration::from_micros(20));
         }
+    }
+
+    /// Waits for other threads' destructors, and returns whether none is left to run.
+    pub(crate) fn wait_until_done(&self, space: &Mutex<Space>) -> bool {
+        let runs = self.runs.load(SeqCst);
+        self.wait_for_runners();
+        // A thread that has begun since may have taken a batch off the queue.
+        !self.is_waiting(&space.lock()) && self.runs.load(SeqCst) == runs
     }
 
     pub(crate) fn set_manual(&self, is_manual: bool) {
@@ -224,6 +234,7 @@ impl DestructorQueue {
         }
         // It is dropped last, so whoever waits for it finds the queue and the counts up to date.
         let _runner = Counted::new(&self.runners);
+        self.runs.fetch_add(1, SeqCst);
         if !goes_on() {
             return false;
         }

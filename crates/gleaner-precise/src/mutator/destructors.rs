@@ -45,12 +45,10 @@ impl<R: Runtime> Mutator<R> {
     /// Returns when every waiting destructor has run, on this thread or another, unless they are being held off.
     pub(super) fn destroy_all(&mut self) {
         let heap = self.shared();
-        while self.may_destroy() {
-            self.run_destructors_while(|| self.may_destroy());
-            heap.destructors.wait_for_runners();
-            // Another thread's slice may have ended in the middle of a batch.
-            if !heap.destructors.is_waiting(&heap.space.lock()) {
-                break;
+        while self.may_destroy() && !heap.destructors.wait_until_done(&heap.space) {
+            // A run that finds nothing would make another thread that is waiting here start again.
+            if heap.destructors.is_waiting(&heap.space.lock()) {
+                self.run_destructors_while(|| self.may_destroy());
             }
         }
     }
