@@ -9,7 +9,8 @@ use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
 
 use gleaner_core::memory::{Addr, Bytes, Span};
-use gleaner_core::sync::{AtomicBool, AtomicUsize, Mutex, Ordering::Relaxed, Ordering::SeqCst};
+use gleaner_core::sync::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use gleaner_core::sync::{AtomicBool, AtomicUsize, Mutex};
 
 use crate::alloc::Space;
 use crate::external::OwnedChange;
@@ -125,7 +126,7 @@ impl<R: Runtime> Drop for Destroyer<'_, R> {
 #[derive(Default)]
 pub(crate) struct DestructorQueue {
     batches: Mutex<VecDeque<Batch>>,
-    /// Written under the lock. Relaxed: it only spares taking it.
+    /// Written under the lock. It spares taking that.
     waiting: AtomicBool,
     /// Whether destructors run only when the program asks. Relaxed: the program orders its own calls.
     is_manual: AtomicBool,
@@ -135,6 +136,8 @@ pub(crate) struct DestructorQueue {
     runners: AtomicUsize,
     /// How often a thread has begun to run some. SeqCst, to be in one order with `runners`.
     runs: AtomicUsize,
+    /// The threads that must have destructors run, for which new holds wait.
+    demands: AtomicUsize,
 }
 
 /// Counts one holder or runner while it lives.
@@ -154,15 +157,33 @@ impl Drop for Counted<'_> {
 }
 
 impl DestructorQueue {
-    /// Holds automatic destructors off until the result is dropped.
+    /// Holds destructors off until the result is dropped. Some may still be running.
     pub(crate) fn hold(&self) -> Counted<'_> {
-        let hold = Counted::new(&self.holds);
-        self.wait_for_runners();
-        hold
+        Counted::new(&self.holds)
+    }
+
+    pub(crate) fn holds(&self) -> usize {
+        self.holds.load(SeqCst)
+    }
+
+    /// Keeps new holds waiting until the result is dropped.
+    pub(crate) fn demand(&self) -> Counted<'_> {
+        Counted::new(&self.demands)
+    }
+
+    pub(crate) fn is_demanded(&self) -> bool {
+        self.demands.load(SeqCst) > 0
+    }
+
+    /// In the child of a `fork`, whose only thread has `holds`.
+    #[cfg(unix)]
+    pub(crate) fn forget_other_threads(&self, holds: usize) {
+        self.holds.store(holds, SeqCst);
+        self.demands.store(0, SeqCst);
     }
 
     /// Waits for the threads that are running destructors. They need no pause to finish, and none can begin.
-    fn wait_for_runners(&self) {
+    pub(crate) fn wait_for_runners(&self) {
         while self.runners.load(SeqCst) > 0 {
             std::thread::sleep(Duration::from_micros(20));
         }
@@ -180,9 +201,8 @@ impl DestructorQueue {
         self.is_manual.store(is_manual, Relaxed);
     }
 
-    /// Whether safepoints and collections may run destructors now.
-    pub(crate) fn are_automatic(&self) -> bool {
-        !self.is_manual.load(Relaxed) && self.holds.load(SeqCst) == 0
+    pub(crate) fn is_manual(&self) -> bool {
+        self.is_manual.load(Relaxed)
     }
 
     pub(crate) fn push(&self, remains: RemainsList) {
@@ -195,7 +215,8 @@ impl DestructorQueue {
     }
 
     pub(crate) fn is_waiting(&self, space: &Space) -> bool {
-        self.waiting.load(Relaxed) || !space.doomed.is_empty()
+        // Acquire pairs with the Release in `run`, to show the count of runs that came before it.
+        self.waiting.load(Acquire) || !space.doomed.is_empty()
     }
 
     /// Whether running the destructors would let go of memory in the heap.
@@ -249,7 +270,7 @@ impl DestructorQueue {
         while self.waiting.load(Relaxed) {
             let mut batches = self.batches.lock();
             let mut batch = Requeue(self, batches.pop_front().unwrap_or_default());
-            self.waiting.store(!batches.is_empty(), Relaxed);
+            self.waiting.store(!batches.is_empty(), Release);
             drop(batches);
             while let Some(object) = batch.1.pop() {
                 // SAFETY: it is whole, and popping it first means that it is destroyed once. No pause comes

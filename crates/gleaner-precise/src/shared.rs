@@ -50,6 +50,8 @@ pub(crate) struct Shared<R: Runtime> {
     pub(crate) crew: Arc<Crew>,
     pub(crate) destructors: DestructorQueue,
     pub(crate) watchdog: Watchdog,
+    /// The `safepoint-timeout` option.
+    pub(crate) patience: Duration,
     pub(crate) finalization: Arc<QueueList>,
     pub(crate) pins: Arc<Pins>,
     pub(crate) external: Arc<ExternalTotal>,
@@ -88,6 +90,7 @@ impl<R: Runtime> Shared<R> {
             runtime,
             world: World::new(patience, Arc::clone(&crew)),
             watchdog: Watchdog::new((settings.worker_count() > 1).then_some(patience)),
+            patience,
             pause_goal: pause_goal(&settings),
             settings,
             cycle: Cycle::new(&memory, &finalization),

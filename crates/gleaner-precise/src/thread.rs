@@ -70,6 +70,8 @@ pub(crate) struct Local {
     pub(crate) owned: OwnedChange,
     /// What it has taken of its headroom since a safepoint last found all of that free.
     pub(crate) headroom_used: Bytes,
+    /// Its share of the calls that are holding destructors off.
+    pub(crate) destructor_holds: usize,
     /// How many opaque resources the thread may make before it tells the heap.
     pub(crate) resources_lump: usize,
     /// The allocations since the last collection for `stress`.
@@ -107,6 +109,7 @@ impl Local {
             greyed: 0,
             external: Bytes::ZERO,
             owned: OwnedChange::default(),
+            destructor_holds: 0,
             resources_lump: 1,
             headroom_used: Bytes::ZERO,
             allocations: 0,

@@ -151,7 +151,8 @@ impl<K> Heap<K> {
     /// three times in a row, not enough to leave a sixteenth of it free.
     ///
     /// Until that safepoint a thread can still allocate its headroom, and a `Vec` can grow by any amount. So call
-    /// [`reserve`](Mutator::reserve) before growing one by an amount that a script chooses.
+    /// [`reserve`](Mutator::reserve) before growing one by an amount that a script chooses. That also has
+    /// the next write measure the items of a container, as in a `Lock<Vec<String>>`, which only some writes do.
     ///
     /// The limit does not see into a cell, a `Mutex`, an `Rc` or a leaf other than a string or a byte vector. Keep
     /// what a script can grow in a [`Lock`](crate::Lock), or count it with [`Mutator::track_external`].

@@ -60,7 +60,8 @@ impl<K> Mutator<K> {
     /// At once if `size` is above the limit, and otherwise when a full collection cannot free it.
     #[inline]
     pub fn reserve(&mut self, size: impl Into<Bytes>) -> Result<(), OutOfMemory> {
-        self.raw.reserve(size.into())
+        let size = size.into();
+        self.raw.reserve(size).inspect(|()| crate::lock::expect_growth(size))
     }
 
     /// [`reserve`](Self::reserve) for a slice of `len` values of type `T`. For a string, `T` is `u8`.
@@ -111,13 +112,15 @@ impl<K> Mutator<K> {
     /// Runs `work`, during which no thread's safepoints and collections run a destructor of this heap. It first waits
     /// for any that is running. Inside it, a lock that destructors take can be held across a safepoint.
     ///
-    /// If the calls of several threads always overlap, destructors wait for [`run_destructors`](Self::run_destructors).
+    /// If the calls of several threads always overlap, destructors wait until a thread outside one reaches the memory
+    /// limit, runs short of files or calls [`run_destructors`](Self::run_destructors).
     pub fn without_destructors<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> R {
         // SAFETY: `Self` is a transparent wrapper, and this is the mutator that `self` wraps.
         self.raw.without_destructors(|raw| work(unsafe { &mut *std::ptr::from_mut(raw).cast() }))
     }
 
-    /// Runs every destructor that is waiting, even if they are being held off.
+    /// Runs every destructor that is waiting, even if this thread is holding them off. It runs none while another thread
+    /// is, and waits for that for up to the `safepoint-timeout` option.
     pub fn run_destructors(&mut self) {
         self.raw.run_destructors();
     }

@@ -4,7 +4,7 @@
 //! program gets as long again before the next. A thread that makes such objects also runs two destructors for
 //! each, however long they take, so the queue cannot grow without end.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use gleaner_core::os;
 
@@ -19,27 +19,77 @@ const BETWEEN_LOOKS: usize = 32;
 const MANY: usize = 1024;
 
 impl<R: Runtime> Mutator<R> {
-    /// Runs every destructor that is waiting, even if they are being held off. If one panics, the rest wait on.
+    /// Runs every destructor that is waiting, even if this thread is holding them off. It runs none while another thread
+    /// is, and waits for that for up to the `safepoint-timeout` option. If one panics, the rest wait on.
     pub fn run_destructors(&mut self) {
-        self.run_destructors_while(|| true);
+        let (heap, own) = (self.shared().clone(), self.own_holds());
+        let _demand = heap.destructors.demand();
+        self.wait_for_other_holds();
+        self.run_destructors_while(|| heap.destructors.holds() <= own);
     }
 
     /// Runs `work`, during which no thread's safepoints and collections run a destructor. It first waits for any
     /// that is running.
     pub fn without_destructors<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
-        struct PollAfter<'a, R: Runtime>(&'a mut Mutator<R>);
-        impl<R: Runtime> Drop for PollAfter<'_, R> {
+        struct Release<'a, R: Runtime>(&'a mut Mutator<R>);
+        impl<R: Runtime> Drop for Release<'_, R> {
             fn drop(&mut self) {
+                // `work` may have swapped the mutator for another.
+                self.0.with_local(|local| local.destructor_holds = local.destructor_holds.saturating_sub(1));
                 self.0.poll_if_needed();
             }
         }
-        let (heap, this) = (self.shared().clone(), PollAfter(self));
-        let _hold = heap.destructors.hold();
+        let (heap, is_outermost) = (self.shared().clone(), self.own_holds() == 0);
+        if is_outermost {
+            self.wait_while(|| heap.destructors.is_demanded());
+        }
+        self.with_local(|local| local.destructor_holds += 1);
+        let (this, _hold) = (Release(self), heap.destructors.hold());
+        if is_outermost {
+            heap.destructors.wait_for_runners();
+        }
         work(this.0)
     }
 
+    pub(super) fn own_holds(&self) -> usize {
+        self.with_local(|local| local.destructor_holds)
+    }
+
     pub(super) fn may_destroy(&self) -> bool {
-        self.shared().destructors.are_automatic()
+        let destructors = &self.shared().destructors;
+        !destructors.is_manual() && destructors.holds() == 0
+    }
+
+    /// [`destroy_all`](Self::destroy_all) for a thread that may fail without it, and so waits for others' holds.
+    pub(super) fn demand_destructors(&mut self) {
+        let heap = self.shared().clone();
+        if heap.destructors.is_manual() || self.own_holds() > 0 {
+            return;
+        }
+        let (_demand, start) = (heap.destructors.demand(), Instant::now());
+        loop {
+            self.wait_for_other_holds();
+            self.destroy_all();
+            // A hold that had just passed its own wait may have begun.
+            if heap.destructors.wait_until_done(&heap.space) || start.elapsed() >= heap.patience {
+                break;
+            }
+        }
+    }
+
+    fn wait_for_other_holds(&mut self) {
+        let (heap, own) = (self.shared().clone(), self.own_holds());
+        self.wait_while(|| heap.destructors.holds() > own && heap.destructors.is_waiting(&heap.space.lock()));
+    }
+
+    /// Lets pauses go on meanwhile. It gives up in the end, since the other thread may be waiting for this one.
+    fn wait_while(&mut self, must_wait: impl Fn() -> bool) {
+        if must_wait() {
+            let (start, patience) = (Instant::now(), self.shared().patience);
+            while must_wait() && start.elapsed() < patience {
+                self.blocking(|| std::thread::sleep(Duration::from_micros(100)));
+            }
+        }
     }
 
     /// Returns when every waiting destructor has run, on this thread or another, unless they are being held off.

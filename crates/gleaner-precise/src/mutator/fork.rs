@@ -18,6 +18,7 @@ impl<R: Runtime> Mutator<R> {
     /// As for `fork(2)` in a program with threads: the child must not use anything, outside this heap,
     /// that another thread may have been changing.
     pub unsafe fn fork(&mut self) -> io::Result<u32> {
+        let holds = self.own_holds();
         let child = self.away(|mutator| {
             let heap = mutator.shared();
             let mut stopped = std::iter::repeat_with(|| heap.world.stop(&mutator.thread))
@@ -38,6 +39,7 @@ impl<R: Runtime> Mutator<R> {
             let fork = || heap.finalization.around_fork(fork);
             let child = heap.runtime.around_fork(|| stopped.around_fork(fork))?;
             if child == 0 {
+                heap.destructors.forget_other_threads(holds);
                 stopped.forget_all_but(&mutator.thread);
                 heap.gather(&stopped, &mut heap.queues.lock(), &mut heap.space.lock());
             }

@@ -89,7 +89,7 @@ impl<R: Runtime> Mutator<R> {
         heap.resources.look_at_files(|order| {
             self.pause(order, Cause::External);
             self.poll_if_needed();
-            self.destroy_all();
+            self.demand_destructors();
         });
     }
 
@@ -101,11 +101,14 @@ impl<R: Runtime> Mutator<R> {
             return Err(OutOfMemory::over_memory_limit(request, None));
         }
         let fits = |used, spare| used + request.requested() + spare <= limit;
-        if fits(self.memory_used(), Bytes::ZERO) {
+        let (used, spare) = (self.memory_used(), limit / SPARE_SHARE);
+        if used + spare <= limit {
+            self.shared().tight_collections.store(0, Relaxed);
+        }
+        if fits(used, Bytes::ZERO) {
             return Ok(());
         }
         // Young pauses that win only a little would come ever more often.
-        let spare = limit / SPARE_SHARE;
         let mut live = self.used_after(Order::Ordinary);
         if !fits(live, spare) {
             live = self.used_after(Order::Full);
@@ -132,7 +135,7 @@ impl<R: Runtime> Mutator<R> {
             std::iter::repeat_with(|| self.try_pause(order, Cause::External, &mut || false, count));
         let (_, ever_used) = attempts.flatten().next().expect("it never ends");
         self.poll_if_needed();
-        self.destroy_all();
+        self.demand_destructors();
         ever_used.saturating_sub(self.shared().external.released()).min(self.memory_used())
     }
 }

@@ -4,7 +4,8 @@
 //! themselves, as a `Vec<String>` does. Looking at those after every write would make a loop quadratic, so each lock
 //! has a *period*, and its items are measured after about one write in that many. The period starts at one. It
 //! doubles when a measurement finds little growth, up to a share of the number of items, and halves when it finds
-//! much. The items are also measured whenever their containers alone outgrow the count.
+//! much. The items are also measured when their containers alone outgrow the count by an eighth, and when the
+//! thread has reserved enough memory since to pay for it.
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -33,6 +34,21 @@ const ITEMS_PER_WRITE_UNDER_LIMIT: usize = 16;
 const SHORT_PERIOD: usize = 32;
 /// Growth of this much for each item has cost the program more than measuring it does.
 const BYTES_PER_ITEM: usize = 64;
+/// Reserving this much for each write of a period pays for a measurement.
+const RESERVED_PER_WRITE: usize = BYTES_PER_ITEM * ITEMS_PER_WRITE;
+
+thread_local! {
+    /// What the thread has reserved, less what measurements have found or cost since.
+    static RESERVED: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Has the thread's next writes look for growth of `size`.
+#[inline]
+pub(crate) fn expect_growth(size: Bytes) {
+    // Memory that went into objects is never found, and must not pay for measurements without end.
+    const MOST: usize = 1 << 30;
+    RESERVED.set(RESERVED.get().saturating_add(size.get()).min(MOST));
+}
 
 /// What the heap was last told that the contents own, and the period. Zero for a lock that is not counted by
 /// itself: one in a [`Leaf`](crate::Leaf), or in another lock. Relaxed: only the lock's writer uses it.
@@ -74,7 +90,9 @@ impl Count {
             if encode(outer) != self.0.load(Relaxed) {
                 self.report(m, outer, 1);
             }
-        } else if next_sample() >= self.period() || outer.size > self.get().size {
+        } else if next_sample().max(RESERVED.get() / RESERVED_PER_WRITE) >= self.period()
+            || outer.size > self.get().size + self.get().size / 8
+        {
             self.measure_items(m, contents);
         }
     }
@@ -85,7 +103,9 @@ impl Count {
             return;
         }
         let (owned, items) = Meter::contents(contents, true);
-        let has_grown = owned.size.saturating_sub(self.get().size).get() >= items * BYTES_PER_ITEM;
+        let growth = owned.size.saturating_sub(self.get().size).get();
+        RESERVED.set(RESERVED.get().saturating_sub(growth.max(self.period() * RESERVED_PER_WRITE)));
+        let has_grown = growth >= items * BYTES_PER_ITEM;
         let period = if has_grown { self.period() / 2 } else { self.period() * 2 };
         let longest = match m.heap().memory_limit() {
             Some(_) => items / ITEMS_PER_WRITE_UNDER_LIMIT,

@@ -159,6 +159,9 @@ impl State {
     #[inline(never)]
     #[track_caller]
     fn wait_to_read(&self, ticket: Ticket) {
+        if !ticket.is_contended() {
+            already_held();
+        }
         let (may_hold_this, holds_any) = GUARDS
             .with(|guards| (guards[self.bucket()].get() > 0, guards.iter().any(|count| count.get() > 0)));
         let (start, mut backoff) = (Instant::now(), Backoff::default());
@@ -179,6 +182,9 @@ impl State {
     #[inline(never)]
     #[track_caller]
     fn wait_to_write(&self, ticket: Ticket) {
+        if !ticket.is_contended() {
+            already_held();
+        }
         let mut backoff = Backoff::default();
         while !self.try_write(ticket) {
             // Relaxed: the bit only decides who goes first.

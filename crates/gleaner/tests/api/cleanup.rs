@@ -237,6 +237,7 @@ fn destructors_are_held_off_on_every_thread() {
         heap.attach(|m| {
             while !holder.is_finished() {
                 m.safepoint().unwrap();
+                m.run_destructors();
             }
             m.collect(Request::Full);
         })

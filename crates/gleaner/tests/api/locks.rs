@@ -135,3 +135,12 @@ fn readers_that_hold_locks_do_not_wait_for_ever_behind_writers() {
     });
     assert_eq!(heap.attach(|m| locks.get(m).map(|lock| *lock.read(m))), Ok([1, 1]));
 }
+
+#[test]
+fn a_write_after_millions_of_forgotten_guards_is_refused() {
+    with(checked(), |m| {
+        let lock = m.alloc(Lock::new(0));
+        (0..1 << 23).for_each(|_| std::mem::forget(lock.read(m)));
+        assert_panics("already holds", || lock.write(m));
+    });
+}

@@ -216,13 +216,18 @@ fn a_memory_limit_stops_allocation_between_safepoints_too() {
 fn a_script_that_lives_just_under_the_memory_limit_fails_instead_of_collecting_for_ever() {
     with(checked(), |m| {
         m.heap().set_memory_limit(Some(Bytes::mib(8)));
-        let _kept = m.root(m.alloc(text(8 * MIB - 100_000)));
-        let error = (0..10_000).find_map(|_| {
-            m.alloc(text(10_000));
-            m.safepoint().err()
-        });
-        assert!(error.unwrap().to_string().contains("too near the memory limit of 8"));
-        assert_eq!(m.heap().statistics().full_collections, 3);
+        for _script in 0..2 {
+            m.collect(Request::Full);
+            m.reserve(MIB).unwrap();
+            let before = m.heap().statistics().full_collections;
+            let _kept = m.root(m.alloc(text(8 * MIB - 100_000)));
+            let error = (0..10_000).find_map(|_| {
+                m.alloc(text(10_000));
+                m.safepoint().err()
+            });
+            assert!(error.unwrap().to_string().contains("too near the memory limit of 8"));
+            assert_eq!(m.heap().statistics().full_collections - before, 3);
+        }
     });
 }
 
@@ -248,5 +253,67 @@ fn headroom_that_was_used_above_the_limit_comes_back_after_a_collection() {
             assert!((0..960).all(|_| m.try_alloc([0_u8; 1016]).is_ok()));
             m.collect(Request::Full);
         }
+    });
+}
+
+#[test]
+fn filling_a_tree_whose_items_own_nothing_measures_few_of_them() {
+    struct Blank(Rc<Cell<usize>>);
+    // SAFETY: it holds no reference, and always measures the same.
+    unsafe impl Trace<'_> for Blank {
+        type At<'a> = Self;
+        fn trace(_: &Self, _: &mut Tracer<'_, '_>) {}
+        fn update(_: &mut Self, _: &mut Tracer<'_, '_>) {}
+        fn measure(this: &Self, _: &mut Meter) {
+            this.0.update(|count| count + 1);
+        }
+    }
+    with(checked(), |m| {
+        let (tree, measured) = (m.alloc(Lock::new(BTreeMap::new())), Rc::new(Cell::new(0)));
+        (0..20_000_u32).for_each(|key| _ = tree.write(m).insert(key, Blank(measured.clone())));
+        assert!(measured.get() < 24 * 20_000, "{} items were measured", measured.get());
+    });
+}
+
+#[test]
+fn growth_that_was_reserved_cannot_hide_behind_idle_writes() {
+    with(checked(), |m| {
+        m.heap().set_memory_limit(Some(Bytes::mib(8)));
+        let mut kept = Vec::new();
+        while kept.len() < 100 {
+            let lines = m.root(m.alloc(Lock::new(vec![String::new(); 1024])));
+            (0..300).for_each(|_| lines.get(m).write(m).swap(0, 1));
+            if m.reserve(MIB).is_err() {
+                break;
+            }
+            lines.get(m).write(m)[0] = text(MIB);
+            kept.push(lines);
+        }
+        assert_eq!(kept.len(), 7);
+    });
+}
+
+#[test]
+fn a_thread_at_the_memory_limit_waits_for_the_holds_of_others_instead_of_failing() {
+    let heap = Heap::new_shared(checked()).unwrap();
+    heap.set_memory_limit(Some(Bytes::mib(1)));
+    std::thread::scope(|scope| {
+        let maker = scope.spawn(|| {
+            heap.attach(|m| {
+                (0..100).try_for_each(|_| {
+                    m.alloc(text(100_000));
+                    m.safepoint()
+                })
+            })
+        });
+        heap.attach(|m| {
+            while !maker.is_finished() {
+                m.without_destructors(|m| {
+                    m.blocking(|| std::thread::sleep(std::time::Duration::from_millis(2)))
+                });
+            }
+        })
+        .unwrap();
+        maker.join().unwrap().unwrap().unwrap();
     });
 }

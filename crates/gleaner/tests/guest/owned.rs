@@ -100,3 +100,30 @@ fn resources_that_are_not_files_bring_no_collection_for_the_files_of_others() {
         });
     });
 }
+
+#[test]
+fn the_child_of_a_fork_forgets_that_another_thread_was_holding_destructors_off() {
+    alone(|| {
+        let (heap, step) = (Heap::new_shared(options()).unwrap(), std::sync::Barrier::new(2));
+        let (witness, mut status) = (std::sync::Arc::new(()), 0);
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                heap.attach(|m| m.without_destructors(|m| m.blocking(|| [step.wait(), step.wait()])))
+            });
+            step.wait();
+            // SAFETY: the child uses only the heap, and never returns.
+            heap.attach(|m| unsafe {
+                let child = m.fork().unwrap();
+                if child == 0 {
+                    m.alloc(witness.clone());
+                    m.collect(gleaner::Request::Young);
+                    libc::_exit((std::sync::Arc::strong_count(&witness) != 1).into());
+                }
+                libc::waitpid(child.cast_signed(), &mut status, 0);
+            })
+            .unwrap();
+            step.wait();
+        });
+        assert_eq!(status, 0);
+    });
+}
