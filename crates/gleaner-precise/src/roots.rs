@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 
 use gleaner_core::observe::{RootKind, RootsByKind};
 use gleaner_core::trace::{
-    Batch, BatchStorage, Filter, FindPart, Job, RootTimes, ShareParts, Tracer, buffer_roots, buffer_slots,
+    Batch, BatchStorage, Filter, FindPart, Job, RootTimes, RunParts, ShareParts, Tracer, buffer_roots,
+    buffer_slots,
 };
 use gleaner_core::world::Stopped;
 
@@ -125,7 +126,7 @@ impl<'a, R: Runtime> Roots<'a, R> {
     fn walk<T>(
         &self,
         filter: Filter,
-        share: Option<&dyn Fn(usize, FindPart<'_>) -> usize>,
+        share: Option<RunParts<'_>>,
         state: &RefCell<T>,
         add: impl Fn(&mut T, LooseSlot),
         finish: impl Fn(&mut T),

@@ -19,7 +19,7 @@ pub use crew::Crew;
 pub use filter::Filter;
 pub use parallel::ParallelTracer;
 pub use root_buffer::{
-    Batch, BatchStorage, FindPart, RootTimes, ShareParts, Slots, buffer_roots, buffer_slots,
+    Batch, BatchStorage, FindPart, RootTimes, RunParts, ShareParts, Slots, buffer_roots, buffer_slots,
 };
 pub use serial::SerialTracer;
 pub use worklist::Worklist;

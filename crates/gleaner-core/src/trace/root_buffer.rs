@@ -54,13 +54,16 @@ pub struct Batch<'a> {
 /// Reports the slots of the part with this number.
 pub type FindPart<'a> = &'a (dyn Fn(usize, &mut Slots<'_>) + Sync);
 
+/// Finds and processes so many parts, and returns how many slots they had.
+pub type RunParts<'a> = &'a dyn Fn(usize, FindPart<'_>) -> usize;
+
 /// How a walk shares what is reported in parts.
 #[derive(Clone, Copy)]
 pub struct ShareParts<'a> {
     /// The items that one worker takes at a time.
     pub part_size: usize,
-    /// Finds and processes so many parts, and returns how many slots they had.
-    pub run: &'a dyn Fn(usize, FindPart<'_>) -> usize,
+    /// What does the work.
+    pub run: RunParts<'a>,
 }
 
 /// Takes the addresses of slots that may hold references.

@@ -33,9 +33,11 @@ pub(super) unsafe fn is_blank<R: Runtime>(chunk: Chunk, info: &TypeInfo, map: Re
         return false;
     }
     let first = chunk.array.addr() + info.fixed_size() + info.element_size() * elements.start;
-    // SAFETY: each index below `count` is that of a slot of the chunk. Relaxed: it is not followed.
-    let bits =
-        |index: usize| -> u64 { unsafe { R::Slot::load(first + R::Slot::SIZE * index, Relaxed) }.into() };
+    let bits = |index: usize| -> u64 {
+        // SAFETY: each index below `count` is that of a slot of the chunk. Relaxed: it is not followed.
+        let word = unsafe { R::Slot::load(first + R::Slot::SIZE * index, Relaxed) };
+        word.into()
+    };
     let count = size.get() / R::Slot::SIZE.get();
     let is_zero =
         |stride: usize| (0..STRIDE).fold(0_u64, |all, index| all | bits(stride * STRIDE + index)) == 0;

@@ -112,7 +112,7 @@ impl<R: Runtime> Mutator<R> {
         let (start, slice) = (Instant::now(), heap.pause_goal / SHARE_OF_GOAL);
         let (made, is_time) = self
             .with_local(|local| (local.debt.owners - local.debt.owners_paid, start >= local.debt.destroy_at));
-        if !is_time && made < BETWEEN_LOOKS {
+        if !is_time && made == 0 {
             return self.raise_flag();
         }
         self.with_local(|local| local.debt.owners_paid = local.debt.owners);

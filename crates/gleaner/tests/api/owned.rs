@@ -147,10 +147,9 @@ fn peak(mut step: impl FnMut(&mut Mutator, usize)) -> usize {
 #[test]
 fn owned_memory_brings_collections_on_whether_it_dies_young_or_old() {
     let buffer = || Vec::<u8>::with_capacity(MIB);
-    // Beside an eden's worth, 32 more can be made while the dead wait for the next slice of destructors.
     let direct = peak(|m, _| _ = m.alloc(buffer()));
     let locked = peak(|m, _| m.alloc(Lock::new(Vec::<u8>::new())).write(m).reserve(MIB));
-    assert!(direct.max(locked) <= 2 * 4 + 32, "{direct} and {locked} MiB were in use");
+    assert!(direct.max(locked) <= 16, "{direct} and {locked} MiB were in use");
     let mut recent = None;
     let most = peak(|m, round| {
         let recent = recent.get_or_insert_with(|| m.root([None::<Gc<Vec<u8>>>; 100]));
