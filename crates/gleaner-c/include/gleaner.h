@@ -499,6 +499,18 @@ gleaner_thread_listener gleaner_get_thread_listener(gleaner_heap *heap);
 /* SAFEPOINT. Writes every reachable object to a .heapsnapshot file, for `gleaner report` or Chrome. */
 gleaner_status gleaner_write_snapshot(gleaner_thread *thread, const char *path);
 
+/* SAFEPOINT. Writes the heap profile so far, for `gleaner report` or pprof. Objects count as alive as of the
+ * last collection that examined them. It fails with GLEANER_BAD_OPTION unless the heap has the option `profile`
+ * or `sample-every`. docs/profiling.md is the manual. */
+gleaner_status gleaner_write_profile(gleaner_thread *thread, const char *path);
+
+/* Has `walker` supply the stacks of this thread's samples, so that profiles name a script's functions. */
+gleaner_status gleaner_set_stack_walker(gleaner_thread *thread, gleaner_stack_walker walker);
+
+/* For a walker: adds the caller of the frames so far. The strings are copied, and `file` may be null. Returns
+ * false, and adds nothing, once the stack has its 64 frames. */
+bool gleaner_add_script_frame(gleaner_call_stack *stack, const char *function, const char *file, uint32_t line);
+
 typedef struct gleaner_statistics {
     uint64_t collections, full_collections, mixed_collections, marking_cycles;
     uint64_t max_pause_ns, total_pause_ns;

@@ -11,6 +11,7 @@ mod growable;
 mod heap;
 mod lifetimes;
 mod observe;
+mod profile;
 mod roots;
 mod runtime;
 mod table;

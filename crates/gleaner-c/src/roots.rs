@@ -4,6 +4,7 @@ use std::collections::btree_map::Entry;
 use std::ffi::c_void;
 use std::ptr::{self, NonNull};
 
+use gleaner_core::observe::c::CStackWalker;
 use gleaner_precise::{AmbiguousRoots, Slots};
 
 use crate::error::{Status, required, status};
@@ -44,6 +45,7 @@ pub(crate) struct ThreadRoots {
     pub(crate) frames: *const *const Frame,
     pub(crate) trace: Option<Callback<TraceRoots>>,
     pub(crate) trace_ambiguous: Option<Callback<TraceAmbiguous>>,
+    pub(crate) stack_walker: CStackWalker,
 }
 
 // SAFETY: another thread reads the frames only while their owner is stopped.

@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
+use gleaner_precise::observe::CallStack;
 use gleaner_precise::{AmbiguousRoots, Object, Runtime, Slot, Slots, Tags, Visit};
 
 use crate::heap::Common;
@@ -87,6 +88,10 @@ unsafe impl<S: Slot, const TAGGED: bool> Runtime for Door<S, TAGGED> {
 
     fn trace_ambiguous_roots(&self, roots: &mut ThreadRoots, words: &mut AmbiguousRoots<'_>) {
         roots.trace_ambiguous(words);
+    }
+
+    fn walk_stack(&self, roots: &ThreadRoots, stack: &mut CallStack) {
+        roots.stack_walker.walk(stack);
     }
 
     fn around_fork<T>(&self, fork: impl FnOnce() -> T) -> T {

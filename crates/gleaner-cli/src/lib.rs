@@ -6,6 +6,7 @@ pub mod bench;
 mod failure;
 pub mod help;
 mod outputs;
+pub mod profile;
 pub mod report;
 pub mod run;
 pub mod torture;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use gleaner_cli::{Failure, bench, help, report, run, torture};
+use gleaner_cli::{Failure, bench, help, profile, report, run, torture};
 
 /// Instruments for the Gleaner garbage collector. With no command, shows a short run.
 #[derive(Parser)]
@@ -22,8 +22,10 @@ enum Command {
     Bench(bench::Arguments),
     /// Runs a program that was built for libgc on Gleaner
     Run(run::Arguments),
-    /// Explains a recording or a heap snapshot, in the terminal or as a web page
+    /// Explains a recording, a heap snapshot or a heap profile, in the terminal or as a web page
     Report(report::Arguments),
+    /// Puts the names of native functions into heap profiles, for pprof or for another machine
+    Symbolize(profile::Arguments),
     /// Checks both heaps with seeded random programs
     Torture(torture::Arguments),
     /// Prints the script that completes this command in a shell
@@ -38,6 +40,7 @@ fn main() -> ExitCode {
         Some(Command::Bench(arguments)) => bench::run(&arguments),
         Some(Command::Run(arguments)) => run::run(&arguments),
         Some(Command::Report(arguments)) => report::run(&arguments),
+        Some(Command::Symbolize(arguments)) => profile::run(&arguments),
         Some(Command::Torture(arguments)) => torture::run(&arguments),
         Some(Command::Completions { shell }) => help::print_completions(Arguments::command(), shell),
         Some(Command::Manual { folder }) => help::write_manual(Arguments::command(), &folder),

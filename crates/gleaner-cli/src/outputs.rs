@@ -17,14 +17,32 @@ pub struct OutputFlags {
     /// Write the reachable objects when memory runs out, or else at exit, for `gleaner report` or DevTools
     #[arg(long, value_name = "FILE")]
     snapshot: Option<String>,
+
+    /// Write which lines allocate and which hold memory, for `gleaner report` or pprof
+    #[arg(long, value_name = "FILE")]
+    profile: Option<String>,
+
+    /// Also replace the profile at this interval, such as 30s
+    #[arg(long, value_name = "TIME", allow_negative_numbers = true)]
+    profile_every: Option<String>,
+
+    /// The mean distance between the profile's samples [default: 512k]
+    #[arg(long, value_name = "SIZE", allow_negative_numbers = true)]
+    sample_every: Option<String>,
 }
 
 impl OutputFlags {
     /// The name and value of each flag that was given.
     pub(crate) fn given(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        [("log", &self.log), ("record", &self.record), ("snapshot", &self.snapshot)]
-            .into_iter()
-            .filter_map(|(name, value)| Some((name, value.as_deref()?)))
+        [
+            ("log", &self.log),
+            ("record", &self.record),
+            ("snapshot", &self.snapshot),
+            ("profile", &self.profile),
+        ]
+        .into_iter()
+        .chain([("profile-every", &self.profile_every), ("sample-every", &self.sample_every)])
+        .filter_map(|(name, value)| Some((name, value.as_deref()?)))
     }
 }
 
@@ -32,7 +50,9 @@ impl OutputFlags {
 /// whatever their working directories.
 pub(crate) fn share_among_processes(settings: &Settings) -> Vec<String> {
     let (mut items, mut earlier_run) = (Vec::new(), None);
-    for (name, path) in [("record", &settings.record), ("snapshot", &settings.snapshot)] {
+    for (name, path) in
+        [("record", &settings.record), ("snapshot", &settings.snapshot), ("profile", &settings.profile)]
+    {
         let Some(path) = path else { continue };
         earlier_run = earlier_run.max(path.metadata().and_then(|metadata| metadata.modified()).ok());
         let absolute = std::path::absolute(path).ok();

@@ -5,6 +5,7 @@
 use std::ffi::{CStr, c_int};
 
 use gleaner_core::memory::{Addr, Bytes, Shortage, Span};
+use gleaner_core::observe::profile::CallStack;
 use gleaner_core::os::ThreadId;
 use gleaner_core::sync::AtomicUsize;
 
@@ -36,6 +37,9 @@ pub trait Host: Sync {
 
     /// Whether this data segment of that library holds roots.
     fn wants_segment(&self, library: &CStr, segment: Span) -> bool;
+
+    /// Adds the frames of the script that the calling thread is running, if the program says which they are.
+    fn walk_stack(&self, stack: &mut CallStack);
 
     /// Whether to abandon a collection that allocation started. Asked often.
     fn should_abandon(&self) -> bool;

@@ -8,7 +8,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `heap` | Allocating and freeing for the program: when to collect or grow, and running finalizers. |
-//! | `collector` | The phases of a collection, stopping the world, and snapshots. |
+//! | `collector` | The phases of a collection, stopping the world, snapshots and samples. |
 //! | `concurrent` | Marking beside the program, and knowing what it has written meanwhile. |
 //! | `weak` | The tables of finalizers and links. |
 //! | `roots` | Static data, added ranges, stacks and thread-local variables. |

@@ -47,6 +47,14 @@ impl Lock {
         Held(self, PhantomData)
     }
 
+    /// The lock, unless another thread has it.
+    fn try_acquire(&self) -> Option<Held<'_>> {
+        (self.is_held_here() || self.try_to_take()).then(|| {
+            self.owner.store(os::thread_pointer().bits(), Relaxed);
+            self.acquire()
+        })
+    }
+
     /// Acquire, here and in `wait`, pairs with the Release in `drop`.
     #[inline]
     fn try_to_take(&self) -> bool {
@@ -114,6 +122,11 @@ pub fn lock() -> Guard {
 }
 
 impl Guard {
+    /// The collector's lock, unless another thread has it.
+    pub(crate) fn if_free() -> Option<Self> {
+        COLLECTOR.try_acquire().map(Self)
+    }
+
     /// Takes back a guard that was forgotten. Aborts if the calling thread does not hold the lock.
     ///
     /// # Safety

@@ -120,4 +120,15 @@ typedef struct gleaner_thread_listener {
     void *data;
 } gleaner_thread_listener;
 
+/* The call stack of a sample in a heap profile. docs/profiling.md is the manual. */
+typedef struct gleaner_call_stack gleaner_call_stack;
+
+/* Adds a script's frames to `stack`, the innermost first. It is called inside each allocation that is sampled,
+ * on the thread that allocates. It may read objects, but must not otherwise use the heap, wait for another
+ * thread, throw or longjmp. If it adds no frame, or the function is null, the native stack is taken. */
+typedef struct gleaner_stack_walker {
+    void (*function)(gleaner_call_stack *stack, void *data);
+    void *data;
+} gleaner_stack_walker;
+
 #endif

@@ -24,6 +24,18 @@ __attribute__((weak)) gleaner_pause_totals gleaner_libgc_get_pause_totals(void);
  * ENOMEM, or EBUSY if called from inside a collection. */
 __attribute__((weak)) int gleaner_libgc_write_snapshot(const char *path);
 
+/* Writes the heap profile so far, which docs/profiling.md describes. It returns the same, or ENOTSUP unless the
+ * heap has the option `profile` or `sample-every`. */
+__attribute__((weak)) int gleaner_libgc_write_profile(const char *path);
+
+/* Has `walker` supply the stacks of every thread's samples. It runs with the collector's lock held. */
+__attribute__((weak)) void gleaner_libgc_set_stack_walker(gleaner_stack_walker walker);
+
+/* For a walker: adds the caller of the frames so far. The strings are copied, and `file` may be null. Returns
+ * false, and adds nothing, once the stack has its 64 frames. */
+__attribute__((weak)) bool gleaner_libgc_add_script_frame(gleaner_call_stack *stack, const char *function,
+                                                          const char *file, uint32_t line);
+
 #ifdef __cplusplus
 }
 #endif

@@ -5,6 +5,7 @@ use std::fmt;
 
 use gleaner_conservative::{Host, Notice, Setup, Tuning};
 use gleaner_core::memory::{Addr, Span};
+use gleaner_core::observe::profile::CallStack;
 use gleaner_core::os::ThreadId;
 use gleaner_core::sync::{AtomicUsize, Ordering::Relaxed};
 
@@ -72,6 +73,10 @@ impl Host for Program {
         callbacks::WANTS_SEGMENT
             .get()
             .is_none_or(|wants| wants(library.as_ptr(), segment.start, segment.size()) != 0)
+    }
+
+    fn walk_stack(&self, stack: &mut CallStack) {
+        crate::profile::stack_walker().walk(stack);
     }
 
     fn should_abandon(&self) -> bool {

@@ -21,6 +21,7 @@ mod kinds;
 mod malloc;
 mod messages;
 mod observe;
+mod profile;
 mod roots;
 mod settings;
 mod start;

@@ -4,8 +4,9 @@
 //! `malloc`, and a listener can call it while the world is stopped.
 
 use std::ffi::{CStr, OsStr, c_char, c_int};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::Arc;
 
 use gleaner_conservative::lock;
@@ -89,13 +90,23 @@ extern "C" fn gleaner_libgc_get_pause_totals() -> CPauseTotals {
 unsafe extern "C" fn gleaner_libgc_write_snapshot(path: *const c_char) -> c_int {
     // As before a collection, or stale words would show up as roots.
     gleaner_core::os::wipe_stack();
+    // SAFETY: our header asks for a string.
+    unsafe { write_file(path, |path| joined_heap().write_snapshot(path)) }
+}
+
+/// Has `write` write a file, and returns 0 or a value of `errno`.
+///
+/// # Safety
+/// `path` must be null or a string.
+pub(crate) unsafe fn write_file(path: *const c_char, write: impl FnOnce(&Path) -> io::Result<()>) -> c_int {
     if path.is_null() {
         return libc::EINVAL;
     }
-    // SAFETY: our header asks for a string.
+    // SAFETY: the caller's promise.
     let path = OsStr::from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes());
-    let Err(error) = joined_heap().write_snapshot(path.as_ref()) else { return 0 };
+    let Err(error) = write(path.as_ref()) else { return 0 };
     error.raw_os_error().unwrap_or(match error.kind() {
+        ErrorKind::Unsupported => libc::ENOTSUP,
         ErrorKind::OutOfMemory => libc::ENOMEM,
         ErrorKind::ResourceBusy => libc::EBUSY,
         _ => libc::EIO,

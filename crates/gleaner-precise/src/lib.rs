@@ -27,7 +27,6 @@ mod evacuate;
 mod external;
 pub mod fast_path;
 mod heap;
-#[cfg(feature = "layout-stats")]
 mod layouts;
 mod mark;
 #[cfg(all(test, loom))]
@@ -43,6 +42,7 @@ mod remember;
 mod resources;
 mod roots;
 mod runtime;
+mod samples;
 mod schedule;
 mod segments;
 mod shared;
@@ -73,6 +73,7 @@ pub use weak::{FinalizationQueue, WeakTable, is_weak_cleared};
 
 /// Events and statistics.
 pub mod observe {
+    pub use gleaner_core::observe::profile::CallStack;
     pub use gleaner_core::observe::{
         Cause, Collection, Destination, Evacuation, Event, Kind, Listener, Listeners, Overrun, Phase,
         PhaseTimes, RootKind, RootsByKind, Statistics, StoppedThread, ThreadEvent, ThreadListener,

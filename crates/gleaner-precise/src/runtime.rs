@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use gleaner_core::memory::{Addr, Bytes};
+use gleaner_core::observe::profile::CallStack;
 use gleaner_core::sync::{AtomicU32, AtomicU64, Ordering};
 use gleaner_core::trace::Slots;
 
@@ -67,6 +68,11 @@ pub unsafe trait Runtime: Send + Sync + Sized + 'static {
     /// Reports words of one thread that may or may not be references, such as those of a foreign stack.
     /// For the thread's own stack, use [`scan_native_stack`](crate::Mutator::scan_native_stack).
     fn trace_ambiguous_roots(&self, _roots: &mut Self::ThreadRoots, _words: &mut AmbiguousRoots<'_>) {}
+
+    /// Adds the frames of the script that a thread is running, for a heap profile. It is called on that thread,
+    /// inside each allocation that is sampled, and unlike the other callbacks may read objects. If it adds no frame,
+    /// the native stack is taken.
+    fn walk_stack(&self, _roots: &Self::ThreadRoots, _stack: &mut CallStack) {}
 
     /// Runs `fork` while holding any lock that the root callbacks take, so that it is free in the child.
     fn around_fork<T>(&self, fork: impl FnOnce() -> T) -> T {

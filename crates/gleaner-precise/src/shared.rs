@@ -21,6 +21,7 @@ use crate::region::Memory;
 use crate::remember::Queues;
 use crate::resources::ResourceWatch;
 use crate::runtime::Word;
+use crate::samples::Samples;
 use crate::thread::Thread;
 use crate::watchdog::Watchdog;
 use crate::weak::QueueList;
@@ -61,6 +62,7 @@ pub(crate) struct Shared<R: Runtime> {
     /// The full collections in a row that have left little room under it. Relaxed: it is only a count.
     pub(crate) tight_collections: AtomicUsize,
     pub(crate) observers: Arc<Observers>,
+    pub(crate) samples: Samples,
     /// Whether a mutator has run since marking last started. If not, marking again would find the same.
     /// Relaxed, like the three below: they only steer decisions.
     pub(crate) has_run: AtomicBool,
@@ -80,10 +82,8 @@ impl<R: Runtime> Shared<R> {
         crew: Arc<Crew>,
     ) -> Self {
         let (settings, finalization) = (options.settings().clone(), Arc::default());
-        #[cfg(feature = "layout-stats")]
-        let observers = Observers::with_layouts(options, Some(memory.layouts.clone()));
-        #[cfg(not(feature = "layout-stats"))]
-        let observers = Observers::new(options);
+        let samples = Samples::new(&settings);
+        let observers = Observers::with_layouts(options, samples.layouts.clone());
         let patience = settings.safepoint_timeout.unwrap_or(DEFAULT_SAFEPOINT_TIMEOUT);
         Self {
             neighbours: Neighbours::join(memory.map.addresses()),
@@ -106,6 +106,7 @@ impl<R: Runtime> Shared<R> {
             memory_limit: AtomicUsize::new(usize::MAX),
             tight_collections: AtomicUsize::new(0),
             observers: Arc::new(observers),
+            samples,
             has_run: AtomicBool::new(false),
             assisted: AtomicU64::new(0),
             is_held: AtomicBool::new(false),

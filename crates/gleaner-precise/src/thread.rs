@@ -9,6 +9,7 @@ use crate::Runtime;
 use crate::alloc::{Buffer, Reservation, Space};
 use crate::external::OwnedChange;
 use crate::mark::Cycle;
+use crate::mutator::Sampler;
 use crate::policy::Lag;
 use crate::region::Memory;
 use crate::remember::Queues;
@@ -77,6 +78,8 @@ pub(crate) struct Local {
     /// The allocations since the last collection for `stress`.
     pub(crate) allocations: usize,
     pub(crate) debt: Debt,
+    /// `None` unless the heap takes samples.
+    pub(crate) sampler: Option<Sampler>,
     /// The native stack, if it is scanned. While the thread is parked, it starts at the last frame in use.
     pub(crate) stack: Option<Span>,
 }
@@ -113,6 +116,7 @@ impl Local {
             resources_lump: 1,
             headroom_used: Bytes::ZERO,
             allocations: 0,
+            sampler: None,
             stack: None,
             debt: Debt {
                 lag: Lag::None,
@@ -125,6 +129,12 @@ impl Local {
                 destroy_at: now,
             },
         }
+    }
+
+    /// Counts an allocation that the fast path did not make, and says whether to sample it.
+    #[inline(always)]
+    pub(crate) fn is_sampled(&mut self, size: Bytes) -> bool {
+        self.sampler.as_mut().is_some_and(|sampler| sampler.countdown.advance(size))
     }
 
     /// Retires the buffer and hands over the queues, for a pause.

@@ -61,6 +61,7 @@ mod mutator;
 mod object;
 mod pack;
 mod pin;
+mod profile;
 mod root;
 mod running;
 mod runtime;

@@ -50,6 +50,7 @@ fn run() -> Result<(), Error> {
 fn run_file(m: &mut Mutator, path: &Path) -> Result<(), Error> {
     let source = source::read(path)?;
     let mut vm = Vm::new(m);
+    vm.host.file = path.display().to_string();
     let script = compiler::compile(&source, &mut vm.host.symbols)?;
     vm.run(m, &script)
 }

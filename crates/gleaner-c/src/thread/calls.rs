@@ -5,6 +5,8 @@ use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 
+use gleaner_core::observe::c::CStackWalker;
+
 use super::{Activity, Thread, current_id, own_attachments, set_newest, with_mutator};
 use crate::error::{Status, check_flags, pointer, required, status};
 use crate::growable::Growable;
@@ -49,6 +51,7 @@ unsafe extern "C" fn gleaner_attach_sized(
             frames: thread.frames.as_ptr(),
             trace: Callback::new(options.trace_roots, options.data),
             trace_ambiguous: Callback::new(options.trace_ambiguous, options.data),
+            stack_walker: CStackWalker::NONE,
         };
         with_door!(common.encoding, R => {
             let mut mutator = heap.precise::<R>().attach(roots);

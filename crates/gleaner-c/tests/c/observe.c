@@ -82,3 +82,32 @@ TEST_EACH_ENCODING(the_histogram_counts_every_pause) {
     CHECK(pauses >= 3 && pauses == statistics().collections && totals.minimum_utilisation[0] < 1);
     finish();
 }
+
+static void walk_script(gleaner_call_stack *stack, void *walks) {
+    ++*(int *)walks;
+    CHECK(gleaner_add_script_frame(stack, "script_function", "script_file", 3));
+    FAILS(gleaner_collect(self, GLEANER_COLLECT_YOUNG), GLEANER_IN_USE, "from a callback");
+}
+
+TEST_EACH_ENCODING(a_profile_names_types_and_the_frames_of_a_script) {
+    char path[] = "/tmp/gleaner-XXXXXX", command[64], text[8192];
+    int walks = 0;
+    start("heap=4m,sample-every=1");
+    OK(gleaner_set_stack_walker(self, (gleaner_stack_walker){walk_script, &walks}));
+    for (int i = 0; i < 5; i++) new_box(1);
+    close(mkstemp(path));
+    OK(gleaner_write_profile(self, path));
+    snprintf(command, sizeof command, "gzip -dc < %s", path);
+    FILE *unpacked = popen(command, "r");
+    size_t size = fread(text, 1, sizeof text, unpacked);
+    CHECK(!pclose(unpacked) && !unlink(path) && walks == 5);
+    CHECK(memmem(text, size, "script_function", 15) && memmem(text, size, "box", 3));
+    FAILS(gleaner_write_profile(self, "/no/such/folder"), GLEANER_SYSTEM_ERROR, "/no/such/folder");
+    finish();
+}
+
+TEST(a_heap_that_takes_no_samples_has_no_profile) {
+    start("heap=4m");
+    FAILS(gleaner_write_profile(self, "/no/such/folder"), GLEANER_BAD_OPTION, "sample-every");
+    finish();
+}

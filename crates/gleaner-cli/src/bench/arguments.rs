@@ -45,7 +45,7 @@ pub struct Arguments {
     #[command(flatten)]
     pub(super) outputs: OutputFlags,
 
-    /// Count the layouts of scanned objects. It needs a build with `--features layout-stats`
+    /// Estimate how many objects of each layout are scanned
     #[arg(long, value_name = "FILE", help_heading = "Outputs")]
     pub(super) layout_stats: Option<String>,
 

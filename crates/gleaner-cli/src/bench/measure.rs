@@ -4,6 +4,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use gleaner::{Bytes, Heap, Options};
+use gleaner_core::observe::name_beside;
 use serde::{Deserialize, Serialize};
 
 use super::Arguments;
@@ -84,13 +85,12 @@ pub(super) fn in_child(
     let files = [
         ("record", &settings.record),
         ("snapshot", &settings.snapshot),
+        ("profile", &settings.profile),
         ("layout-stats", &settings.layout_stats),
     ];
     let own_files = files.iter().filter_map(|&(name, path)| {
         let path = path.as_ref()?;
-        let own = path
-            .with_extension(workload.to_string())
-            .with_added_extension(path.extension().unwrap_or_default());
+        let own = name_beside(path, &workload.to_string());
         let is_stream = path.metadata().is_ok_and(|metadata| !metadata.is_file());
         Some(format!("--{name}={}", if is_stream { path } else { &own }.display()))
     });

@@ -12,6 +12,7 @@ use gleaner::Bytes;
 use output::Output;
 
 use crate::Failure;
+use crate::profile::EarlierProfiles;
 use crate::workloads::Size;
 
 const NEXT_STEPS: &str = "
@@ -37,7 +38,12 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         output.show_progress(case.workload, index, cases.len());
         // Peak resident memory belongs to a process, so workloads cannot share one.
         let measured = match cases.len() {
-            1 => measure::here(case, options),
+            1 => {
+                let earlier = EarlierProfiles::of(options.settings());
+                let measured = measure::here(case, options);
+                earlier.symbolize_new();
+                measured
+            }
             _ => measure::in_child(case, arguments, &options),
         };
         output.hide_progress();

@@ -30,6 +30,8 @@ pub(super) struct Section {
 pub(super) enum Body {
     /// Only the page shows it.
     Chart(Chart),
+    /// A flame graph's data, as JSON. Only the page shows it.
+    Flame(String),
     Table(Table),
     /// The page folds away those with charts, all but the first.
     Entries(Vec<Entry>),

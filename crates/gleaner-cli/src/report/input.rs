@@ -1,16 +1,16 @@
 //! Telling what kind of file was given.
 
-/// A file's JSON, by the reader that it is for.
+/// A file's contents, by the reader that it is for.
 pub(super) enum Input<'a> {
     Recording(&'a [u8]),
     Snapshot(&'a [u8]),
+    Profile(&'a [u8]),
 }
 
-pub(super) const WANTED: &str = "Give a file that `--record` or `--snapshot` wrote";
+pub(super) const WANTED: &str = "Give a file that `--record`, `--snapshot` or `--profile` wrote";
 
 /// Files that are easily given by mistake, by how they start.
-const MISTAKES: [(&[u8], &str); 7] = [
-    (b"\x1f\x8b", "is compressed with gzip: unpack it first"),
+const MISTAKES: [(&[u8], &str); 6] = [
     (b"\xff\xfe", "is in UTF-16: save it as UTF-8"),
     (b"\xfe\xff", "is in UTF-16: save it as UTF-8"),
     (b"\x7fELF", "is a program: record it first, with `gleaner run --record run.json -- PROGRAM`"),
@@ -23,6 +23,9 @@ const MISTAKES: [(&[u8], &str); 7] = [
 ];
 
 pub(super) fn identify(contents: &[u8]) -> Result<Input<'_>, String> {
+    if crate::profile::may_be_profile(contents) {
+        return Ok(Input::Profile(contents));
+    }
     let text = contents.strip_prefix("\u{feff}".as_bytes()).unwrap_or(contents).trim_ascii_start();
     if let Some((_, problem)) = MISTAKES.iter().find(|(start, _)| text.starts_with(start)) {
         return Err((*problem).into());
@@ -30,7 +33,7 @@ pub(super) fn identify(contents: &[u8]) -> Result<Input<'_>, String> {
     match text.first() {
         Some(b'[') => Ok(Input::Recording(text)),
         Some(b'{') => Ok(Input::Snapshot(text)),
-        Some(_) => Err(format!("is not JSON. {WANTED}")),
+        Some(_) => Err(format!("is not JSON, nor a pprof profile. {WANTED}")),
         None => Err("is empty: the program ended before it wrote anything there".into()),
     }
 }

@@ -1,8 +1,10 @@
-//! `gleaner report`: explains a recording or a heap snapshot.
+//! `gleaner report`: explains a recording, a heap snapshot or heap profiles.
 
 mod document;
 mod input;
+mod names;
 mod page;
+mod profile;
 mod recording;
 mod snapshot;
 mod terminal;
@@ -21,8 +23,12 @@ use crate::Failure;
 /// The flags of `gleaner report`.
 #[derive(clap::Args, Debug)]
 pub struct Arguments {
-    /// A file that `--record` or `--snapshot` wrote
+    /// A file that `--record`, `--snapshot` or `--profile` wrote
     file: PathBuf,
+
+    /// A later profile, to show what has changed since the first
+    #[arg(conflicts_with = "collections")]
+    later: Option<PathBuf>,
 
     /// Write a page with charts, which works offline, in place of the summary
     #[arg(short, long, value_name = "OUT.html")]
@@ -48,6 +54,10 @@ pub fn explain(contents: Vec<u8>, collections: Option<RangeInclusive<u64>>) -> R
         Input::Snapshot(_) if collections.is_some() => {
             Err("is a snapshot, which has no collections: leave out `--collections`".into())
         }
+        Input::Profile(_) if collections.is_some() => {
+            Err("is a profile, which lists no collections: leave out `--collections`".into())
+        }
+        Input::Profile(contents) => profile::explain(contents),
         Input::Snapshot(text) => {
             let graph = snapshot::Graph::read(text)?;
             drop(contents);
@@ -56,15 +66,32 @@ pub fn explain(contents: Vec<u8>, collections: Option<RangeInclusive<u64>>) -> R
     }
 }
 
+/// Explains the change from one profile to another. An error comes with the index of the file that it is about.
+pub fn compare(contents: [&[u8]; 2]) -> Result<Document, (usize, String)> {
+    for (which, contents) in contents.iter().enumerate() {
+        if !matches!(input::identify(contents).map_err(|problem| (which, problem))?, Input::Profile(_)) {
+            return Err((which, "is not a profile, and only profiles can be compared: give it alone".into()));
+        }
+    }
+    profile::compare(contents)
+}
+
+fn refuse(file: &Path, problem: &str) -> Failure {
+    Failure::BadInput(format!("{file:?} {problem}"))
+}
+
 /// Prints the summary, or writes the page.
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
-    let Arguments { file, output, collections } = arguments;
-    let refuse = |problem: String| Failure::BadInput(format!("{file:?} {problem}"));
-    if output.as_deref().is_some_and(|output| is_same_file(file, output)) {
-        return Err(refuse("would be overwritten by its own report: give `-o` another name".into()));
-    }
-    let contents = fs::read(file).map_err(|error| refuse(format!("cannot be read: {error}")))?;
-    let document = explain(contents, collections.clone()).map_err(refuse)?;
+    let Arguments { file, later, output, collections } = arguments;
+    let read = |file: &Path| match output.as_deref().is_some_and(|output| is_same_file(file, output)) {
+        true => Err(refuse(file, "would be overwritten by its own report: give `-o` another name")),
+        false => fs::read(file).map_err(|error| refuse(file, &format!("cannot be read: {error}"))),
+    };
+    let document = match later {
+        None => explain(read(file)?, collections.clone()).map_err(|problem| refuse(file, &problem))?,
+        Some(later) => compare([&read(file)?, &read(later)?])
+            .map_err(|(which, problem)| refuse([file, later][which], &problem))?,
+    };
     let Some(output) = output else {
         return io::stdout().write_all(document.to_text().as_bytes()).map_err(Failure::Output);
     };

@@ -1,4 +1,4 @@
-//! A report as one HTML page. It has no script and loads nothing, and `maud` escapes all its text.
+//! A report as one HTML page. It loads nothing, and `maud` escapes all its text. Only a flame graph has a script.
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
@@ -7,13 +7,17 @@ use super::document::{Body, Chart, Column, Document, Section, Table};
 impl Document {
     /// The whole page.
     pub fn to_page(&self) -> String {
+        let has_script = self.sections.iter().any(|section| matches!(section.body, Body::Flame(_)));
         let page = html! {
             (DOCTYPE)
             html lang="en" {
                 head {
                     meta charset="utf-8";
                     meta name="viewport" content="width=device-width, initial-scale=1";
-                    meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'";
+                    meta http-equiv="Content-Security-Policy" content={
+                        "default-src 'none'; style-src 'unsafe-inline'"
+                        @if has_script { "; script-src 'unsafe-inline'" }
+                    };
                     title { (self.title) }
                     style { (PreEscaped(include_str!("page.css"))) }
                 }
@@ -52,7 +56,7 @@ fn section(section: &Section) -> Markup {
     let is_wide = match &section.body {
         Body::Chart(_) => false,
         Body::Table(table) => table.columns.len() > 6,
-        Body::Entries(_) => true,
+        Body::Entries(_) | Body::Flame(_) => true,
     };
     html! {
         section.wide[is_wide] {
@@ -60,6 +64,7 @@ fn section(section: &Section) -> Markup {
             p.caption { (with_code(&section.caption)) }
             @match &section.body {
                 Body::Chart(it) => (chart(it, section.title)),
+                Body::Flame(data) => (flame(data)),
                 Body::Table(it) => (table(it)),
                 Body::Entries(entries) => @for (index, entry) in entries.iter().enumerate() {
                     details open[index == 0 || entry.chart.is_none()] {
@@ -83,6 +88,21 @@ fn chart(chart: &Chart, label: &str) -> Markup {
                 @for (name, colour) in &chart.legend { span { i style={ "background:" (colour) } {} (name) } }
             }
         }
+    }
+}
+
+fn flame(data: &str) -> Markup {
+    html! {
+        div.controls {
+            label { "Width " select #flame-view {} }
+            label { "Search " input #flame-search type="search"; }
+            label { input #flame-only type="checkbox"; " Only stacks that match" }
+            span #flame-found role="status" {}
+        }
+        p #flame-status { noscript { "The flame graph needs JavaScript." } }
+        div.tall { div #flame-graph {} }
+        div #flame-data hidden { (data) }
+        script type="module" { (PreEscaped(include_str!("flame.js"))) }
     }
 }
 

@@ -36,7 +36,7 @@ impl Document {
         lines.extend(self.facts.iter().map(|(label, value)| format!("  {label:<22}{value}")));
         for section in &self.sections {
             let body = match &section.body {
-                Body::Chart(_) => continue,
+                Body::Chart(_) | Body::Flame(_) => continue,
                 Body::Table(table) => table.lines(),
                 Body::Entries(entries) => (entries.iter().take(MOST_ENTRIES))
                     .flat_map(|entry| {

@@ -13,6 +13,7 @@ use gleaner_core::os;
 
 use crate::Failure;
 use crate::outputs::{self, OutputFlags};
+use crate::profile::EarlierProfiles;
 
 const OPTIONS: &str = "GLEANER_OPTIONS";
 const SEARCH_PATH: &str = "LD_LIBRARY_PATH";
@@ -59,8 +60,8 @@ impl Arguments {
             .chain(self.outputs.given())
     }
 
-    /// The program's `GLEANER_OPTIONS`, checked here so that a mistake is reported once, before it starts.
-    fn options(&self) -> Result<OsString, Failure> {
+    /// The program's options and its `GLEANER_OPTIONS`, checked here so that a mistake is reported once, before it starts.
+    fn options(&self) -> Result<(Options, OsString), Failure> {
         let (mut options, mut list) =
             (Options::new().apply_env()?, std::env::var_os(OPTIONS).unwrap_or_default());
         for (name, value) in self.heap_flags() {
@@ -71,13 +72,13 @@ impl Arguments {
         for item in outputs::share_among_processes(options.settings()) {
             list.push(format!(",{item}"));
         }
-        Ok(list)
+        Ok((options, list))
     }
 }
 
 /// Runs the program and ends as it did. Returns only if it could not be set up.
 pub fn run(arguments: &Arguments) -> Result<(), Failure> {
-    let options = arguments.options()?;
+    let (options, list) = arguments.options()?;
     let library = arguments.library.clone().map_or_else(library::find, Ok)?;
     let mut search_path = library::directory_for(&library)?.into_os_string();
     // An empty entry would have the loader search the working directory.
@@ -93,11 +94,15 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let (program, name) = (&arguments.command[0], arguments.command[0].display());
     let mut command = Command::new(program);
     command.args(&arguments.command[1..]).env(SEARCH_PATH, search_path).env(WITNESS, &witness);
-    command.envs((!options.is_empty()).then_some((OPTIONS, options)));
+    command.envs((!list.is_empty()).then_some((OPTIONS, list)));
     // If standard error is gone, the status is still worth passing on.
     let tell = |message: std::fmt::Arguments<'_>| _ = writeln!(io::stderr(), "gleaner: {message}");
-    let status = match os::run_in_foreground(command) {
-        Ok(status) if witness.exists() => status,
+    let earlier = EarlierProfiles::of(options.settings());
+    let outcome = os::run_in_foreground(command);
+    // A program that embeds the precise heap loads no libgc, but its profile shows that it ran on Gleaner.
+    let has_profile = earlier.symbolize_new();
+    let status = match outcome {
+        Ok(status) if witness.exists() || has_profile => status,
         Ok(status) => {
             tell(format_args!(
                 "warning: `{name}` never loaded {}, so it did not run on Gleaner. It may not use libgc, or may \

@@ -4,6 +4,7 @@ mod checksums;
 mod input;
 mod memory;
 mod output;
+mod profile;
 mod report;
 mod run;
 mod shapes;

@@ -8,6 +8,7 @@ use gleaner_core::sync::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use super::class::TINY_CLASSES;
 use super::recent::Recent;
+use super::sampling::Sampler;
 use super::{CLASSES, Cells, Class, Run, Usage, in_order, run};
 use crate::kind::Kind;
 
@@ -30,6 +31,7 @@ pub(crate) struct Cache {
     freed: AtomicUsize,
     /// Whether `recent` has been used. Relaxed: as for those.
     has_recent: AtomicBool,
+    pub(crate) sampler: Sampler,
     /// Only the pages for kinds in use are ever touched.
     runs: [[Run; CLASSES]; CACHED_KINDS],
     recent: [[Recent; TINY_CLASSES]; PLAIN_KINDS],
@@ -59,14 +61,29 @@ impl Cache {
         run.bump(cell, kind == Kind::NORMAL || kind != Kind::LEAF && run.is_cleared())
     }
 
+    /// Whether taking a cell or a list of this class is sure to come to no sample. If so, it can be done without
+    /// `MAY_SAMPLE`, by the same code whether or not the heap takes samples. That code does not serve `stress` either.
+    #[inline(always)]
+    pub(crate) fn is_far_from_sample(&self, kind: Kind, class: Class) -> bool {
+        // A list renews runs until it is long enough, and a cell at most twice.
+        let most = LONGEST_LIST + LONGEST_RUN + class.cell() * 2;
+        self.run(kind, class).is_some_and(|run| self.sampler.is_far(run, most))
+    }
+
     /// A cell of the slab that the thread owns, if it has any left.
     #[inline(always)]
-    pub(crate) fn take(&self, cells: &Cells, kind: Kind, class: Class) -> Option<Addr> {
+    pub(crate) fn take<const MAY_SAMPLE: bool>(
+        &self,
+        cells: &Cells,
+        kind: Kind,
+        class: Class,
+    ) -> Option<Addr> {
         let run = self.run(kind, class)?;
         // Not `or_else`, which is not always inlined.
         match self.take_recent(cells, run, kind, class) {
-            None => self.take_from(cells, run, class),
-            recent => recent,
+            None => self.take_from::<MAY_SAMPLE>(cells, run, class),
+            recent if MAY_SAMPLE => recent.inspect(|_| self.sampler.count_object(class.cell())),
+            recent => recent.inspect(|_| self.sampler.skip(class.cell())),
         }
     }
 
@@ -108,7 +125,12 @@ impl Cache {
     }
 
     #[inline(always)]
-    pub(super) fn take_from(&self, cells: &Cells, run: &Run, class: Class) -> Option<Addr> {
+    pub(super) fn take_from<const MAY_SAMPLE: bool>(
+        &self,
+        cells: &Cells,
+        run: &Run,
+        class: Class,
+    ) -> Option<Addr> {
         run.while_busy(
             #[inline(always)]
             || {
@@ -116,7 +138,8 @@ impl Cache {
                     if let Some(object) = run.bump(class.cell(), run.is_cleared()) {
                         return Some(object);
                     }
-                    let (last, is_renewed) = (run.last_cell(class.cell()), self.renew(cells, run, class));
+                    let (last, is_renewed) =
+                        (run.last_cell(class.cell()), self.renew::<MAY_SAMPLE>(cells, run, class));
                     if !is_renewed {
                         run.empty();
                     }
@@ -131,32 +154,33 @@ impl Cache {
     /// Stores in `head` a list of cells of the slab that the thread owns, linked through their first words,
     /// if it has any left.
     #[inline]
-    pub(crate) fn take_list(
+    pub(crate) fn take_list<const MAY_SAMPLE: bool>(
         &self,
         cells: &Cells,
         kind: Kind,
         class: Class,
         head: &AtomicUsize,
     ) -> Option<()> {
-        self.take_list_from(cells, self.run(kind, class)?, class, head)
+        self.take_list_from::<MAY_SAMPLE>(cells, self.run(kind, class)?, class, head)
     }
 
     #[inline(always)]
-    pub(super) fn take_list_from(
+    pub(super) fn take_list_from<const MAY_SAMPLE: bool>(
         &self,
         cells: &Cells,
         run: &Run,
         class: Class,
         head: &AtomicUsize,
     ) -> Option<()> {
-        run.while_busy(|| self.link(cells, run, class, head)).then_some(())
+        run.while_busy(|| self.link::<MAY_SAMPLE>(cells, run, class, head)).then_some(())
     }
 
     #[inline]
-    fn link(&self, all: &Cells, run: &Run, class: Class, head: &AtomicUsize) -> bool {
+    fn link<const MAY_SAMPLE: bool>(&self, all: &Cells, run: &Run, class: Class, head: &AtomicUsize) -> bool {
         let cell = class.cell();
         let (mut list, mut listed, cleared) = (Addr::NULL, Bytes::ZERO, run.is_cleared());
-        while listed < LONGEST_LIST && (!run.unused().is_empty() || self.renew(all, run, class)) {
+        while listed < LONGEST_LIST && (!run.unused().is_empty() || self.renew::<MAY_SAMPLE>(all, run, class))
+        {
             let cells = run.unused();
             let (mut at, last) = (cells.start, cells.end - cell);
             // SAFETY: the cells are this thread's. They are linked while still in the run, which keeps them all.
@@ -185,9 +209,12 @@ impl Cache {
             // Until then nothing that is scanned led to the older cells.
             black_box(list);
             (list, listed) = (cells.start, listed + cells.size());
-            if all.checks.single_cells {
+            if MAY_SAMPLE && (run.ends_at_sample() || all.checks.single_cells) {
                 break;
             }
+        }
+        if MAY_SAMPLE && list != Addr::NULL {
+            self.sampler.count_list(run);
         }
         black_box(list) != Addr::NULL
     }
@@ -199,9 +226,13 @@ impl Cache {
 
     /// Moves a run that is used up on within its slab, and says whether there was anywhere to go.
     #[inline(always)]
-    fn renew(&self, cells: &Cells, run: &Run, class: Class) -> bool {
-        let most = if cells.checks.single_cells { 1 } else { class.cells_in(LONGEST_RUN).max(1) };
-        let renewed = run.renew(&cells.space, class, most);
+    fn renew<const MAY_SAMPLE: bool>(&self, cells: &Cells, run: &Run, class: Class) -> bool {
+        let most =
+            if MAY_SAMPLE && cells.checks.single_cells { 1 } else { class.cells_in(LONGEST_RUN).max(1) };
+        let renewed = match MAY_SAMPLE && cells.checks.samples {
+            true => self.sampler.renew(run, &cells.space, class, most),
+            false => run.renew(&cells.space, class, most).inspect(|span| self.sampler.skip(span.size())),
+        };
         renewed.inspect(|span| self.count(cells, &self.allocated, span.size())).is_some()
     }
 

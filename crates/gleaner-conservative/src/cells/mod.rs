@@ -24,6 +24,7 @@ mod pool;
 mod recent;
 mod refill;
 mod run;
+mod sampling;
 mod sizing;
 mod slabs;
 mod space;
@@ -69,7 +70,7 @@ pub(crate) const BITS_PER_BLOCK: usize = BLOCK.get() / GRANULE.get();
 /// What freed memory is filled with, if it is.
 const POISON: u8 = 0xdb;
 
-/// Ways to make mistakes show sooner.
+/// Ways to watch the program more closely.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Checks {
     /// Freed memory is overwritten.
@@ -78,6 +79,8 @@ pub(crate) struct Checks {
     pub(crate) single_cells: bool,
     /// Each marking is checked.
     pub(crate) verify: bool,
+    /// Allocations are sampled for a profile.
+    pub(crate) samples: bool,
 }
 
 /// The cells of a heap.

@@ -38,7 +38,9 @@ impl Slabs<'_> {
         class: Class,
         lenient: bool,
     ) -> Option<Refilled<Addr>> {
-        self.serve(cache, (kind, class), lenient, class.cell(), |run| cache.take_from(self.cells, run, class))
+        self.serve(cache, (kind, class), lenient, class.cell(), |run| {
+            cache.take_from::<true>(self.cells, run, class)
+        })
     }
 
     /// The same for one that wants a list in `head`.
@@ -50,7 +52,7 @@ impl Slabs<'_> {
         lenient: bool,
         head: &AtomicUsize,
     ) -> Option<Refilled<()>> {
-        let take = |run: &Run| cache.take_list_from(self.cells, run, class, head);
+        let take = |run: &Run| cache.take_list_from::<true>(self.cells, run, class, head);
         self.serve(cache, (kind, class), lenient, LONGEST_LIST.max(class.cell()), take)
     }
 

@@ -26,7 +26,7 @@ use std::sync::atomic::{AtomicU16, compiler_fence};
 use gleaner_core::memory::{Addr, Bytes, Span, Zeroable};
 use gleaner_core::os;
 use gleaner_core::sync::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use gleaner_core::sync::{AtomicBool, AtomicU32, AtomicUsize, fence};
+use gleaner_core::sync::{AtomicBool, AtomicU8, AtomicU32, AtomicUsize, fence};
 
 use super::{Class, GRANULE, SlabId, Space, Status};
 
@@ -51,6 +51,8 @@ pub(crate) struct Run {
     is_busy: AtomicBool,
     lenient: AtomicBool,
     cleared: AtomicBool,
+    /// The flags of `sampling`.
+    pub(super) sample: AtomicU8,
 }
 
 // SAFETY: it holds only atomic integers and flags.
@@ -283,6 +285,7 @@ impl Run {
         let id = Some(SlabId(self.slab.load(Relaxed))).filter(|id| id.0 != 0)?;
         space.allocated.clear_range::<true>(self.unused_bits(space));
         self.empty();
+        self.drop_sample();
         self.slab.store(0, Relaxed);
         space.slab(id).owner.store(0, Relaxed);
         space.slab(id).freed.store(0, Relaxed);

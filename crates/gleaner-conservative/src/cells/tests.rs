@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use gleaner_core::memory::{Addr, Bytes};
+use gleaner_core::observe::profile::Countdown;
 use gleaner_core::os::Mapping;
 
 use super::*;
@@ -18,7 +19,9 @@ fn cells_with(capacity: Bytes) -> Cells {
 fn new_cache() -> &'static Cache {
     let mapping = Box::leak(Box::new(Mapping::new(Bytes::new(size_of::<Cache>())).unwrap()));
     // SAFETY: the mapping is large enough and never unmapped, and all zeros is an empty cache.
-    unsafe { &*mapping.start().as_ptr() }
+    let cache: &Cache = unsafe { &*mapping.start().as_ptr() };
+    cache.sampler.start(Countdown::NEVER);
+    cache
 }
 
 fn allocate(cells: &Cells, cache: &'static Cache, kind: Kind, size: Bytes) -> Option<Addr> {
@@ -28,7 +31,7 @@ fn allocate(cells: &Cells, cache: &'static Cache, kind: Kind, size: Bytes) -> Op
         return Some(cells.add_large(&large, cells.slabs().reserve(&large)?));
     };
     loop {
-        if let Some(object) = cache.take(cells, kind, class) {
+        if let Some(object) = cache.take::<true>(cells, kind, class) {
             return Some(object);
         }
         if let Refilled::Shared(object) = cells.slabs().refill(cache, kind, class, true)? {
@@ -116,7 +119,7 @@ fn many_caches_share_slabs_until_one_has_asked_for_a_slabs_worth() {
     let caches = [(); 100].map(|()| new_cache());
     caches.iter().for_each(|cache| _ = allocate(&cells, cache, Kind::NORMAL, size).unwrap());
     assert_eq!(cells.usage(None).in_slabs, BLOCK * 3);
-    let has_own_run = || caches[99].take(&cells, Kind::NORMAL, Class::of(size).unwrap()).is_some();
+    let has_own_run = || caches[99].take::<true>(&cells, Kind::NORMAL, Class::of(size).unwrap()).is_some();
     assert!(!has_own_run());
     (0..BLOCK.get() / size.get()).for_each(|_| _ = allocate(&cells, caches[99], Kind::NORMAL, size).unwrap());
     assert!(has_own_run());

@@ -297,6 +297,7 @@ impl<'a> Cycle<'a> {
         slabs.disclaim();
         parts.links().clear_dead(Strength::Long, &cells.space);
         parts.links().remove_in_dead(&cells.space);
+        parts.sweep_samples();
     }
 
     fn reclaim(&mut self, slabs: &Slabs<'_>) {

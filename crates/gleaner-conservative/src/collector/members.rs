@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 
 use gleaner_core::memory::{Addr, Bytes, Span};
+use gleaner_core::observe::profile::{Countdown, Profiler};
 use gleaner_core::os::{self, ThreadId};
 use gleaner_core::sync::Ordering::Relaxed;
 
@@ -80,6 +81,8 @@ impl Locked {
         let thread = admitted.unwrap_or_else(|error| {
             host.abort(format_args!("cannot add a thread: {error}. Raise the address-space limit."))
         });
+        let profiler = self.collector.observers.profiler();
+        thread.cache.sampler.start(profiler.map_or(Countdown::NEVER, Profiler::countdown));
         os::unblock_signal(signal);
         thread
     }

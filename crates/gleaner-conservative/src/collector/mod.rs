@@ -5,6 +5,7 @@ mod incremental;
 mod marks;
 mod members;
 mod rounds;
+mod samples;
 mod snapshot;
 mod world;
 
@@ -18,6 +19,7 @@ use gleaner_core::options::Options;
 use gleaner_core::os;
 use gleaner_core::sync::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed, Padded};
 
+use self::samples::{Filter, Samples};
 use crate::cells::{Cells, Object};
 use crate::host::{Host, Notice};
 use crate::lock::{COLLECTOR, Guard, UnderLock, lock};
@@ -32,6 +34,8 @@ pub(crate) struct Collector {
     pub(crate) host: &'static dyn Host,
     pub(crate) options: Options,
     observers: Observers,
+    /// `None` unless the heap takes samples.
+    sample_filter: Option<Filter>,
     /// Relaxed, these six: they are hints outside the lock.
     collections: AtomicUsize,
     finalizers_due: AtomicBool,
@@ -60,6 +64,7 @@ pub struct Parts {
     finalizers: RefCell<Finalizers>,
     links: RefCell<Links>,
     incremental: incremental::Incremental,
+    samples: Samples,
     /// The signal that stops threads, once the first has joined.
     signal: Cell<Option<c_int>>,
     thread_locals: RefCell<ThreadLocals>,
@@ -104,6 +109,7 @@ impl Collector {
             cells,
             host,
             observers: Observers::new(&options),
+            sample_filter: options.settings().is_profiled().then(Filter::new),
             options,
             collections: AtomicUsize::new(0),
             finalizers_due: AtomicBool::new(false),

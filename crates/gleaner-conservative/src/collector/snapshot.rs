@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::sync::OnceLock;
 
-use gleaner_core::observe::{Graph, Occasion, write_snapshot, write_snapshot_to};
+use gleaner_core::observe::{Graph, Occasion, write_snapshot, write_whole};
 use gleaner_core::os;
 
 use super::marks::OTHER_ROOTS;
@@ -28,7 +28,7 @@ impl Collector {
         if self.lock().busy.get() {
             return Err(busy());
         }
-        write_snapshot_to(file, |out| self.snapshot_into(out))
+        write_whole(file, |out| self.snapshot_into(out))
     }
 
     pub(crate) fn arrange_snapshot_at_exit(&'static self) {

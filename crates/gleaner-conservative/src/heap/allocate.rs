@@ -61,16 +61,33 @@ impl Heap {
     pub fn allocate_exactly(&'static self, kind: Kind, size: Bytes, interior: Interior) -> Option<Addr> {
         self.take_own_cell(kind, size).or_else(|| {
             let request = Request::new(kind, interior);
-            os::on_clean_stack(move || match Class::of(size) {
-                Some(class) => self.allocate_cell(request.kind(), class),
-                None => self.allocate_large(request.kind(), size, Bytes::ZERO, GRANULE, request.interior()),
-            })
+            match self.collector.is_profiled() {
+                true => self.allocate_and_sample(request, size),
+                false => self.allocate_under_lock(request, size),
+            }
+        })
+    }
+
+    #[inline(always)]
+    fn allocate_under_lock(&'static self, request: Request, size: Bytes) -> Option<Addr> {
+        os::on_clean_stack(move || match Class::of(size) {
+            Some(class) => self.allocate_cell(request.kind(), class),
+            None => self.allocate_large(request.kind(), size, Bytes::ZERO, GRANULE, request.interior()),
         })
     }
 
     #[inline(never)]
+    fn allocate_and_sample(&'static self, request: Request, size: Bytes) -> Option<Addr> {
+        let own =
+            || self.unstressed_thread()?.cache.take::<true>(self.cells, request.kind(), Class::of(size)?);
+        let object = own().or_else(|| self.allocate_under_lock(request, size))?;
+        Some(self.sample_if_picked(object))
+    }
+
+    #[inline(never)]
     fn take_own_cell(&self, kind: Kind, size: Bytes) -> Option<Addr> {
-        self.unstressed_thread()?.cache.take(self.cells, kind, Class::of(size)?)
+        let class = Class::of(size)?;
+        self.unwatched_cache(kind, class)?.take::<false>(self.cells, kind, class)
     }
 
     /// Like [`allocate`](Self::allocate), at a multiple of `alignment`, which is a power of two.
@@ -96,7 +113,8 @@ impl Heap {
 
     #[inline(never)]
     fn take_own_list(&self, kind: Kind, cell: Bytes, head: &AtomicUsize) -> Option<()> {
-        self.unstressed_thread()?.cache.take_list(self.cells, kind, Class::of(cell)?, head)
+        let class = Class::of(cell)?;
+        self.unwatched_cache(kind, class)?.take_list::<false>(self.cells, kind, class, head)
     }
 
     fn allocate_list_slowly(&'static self, kind: Kind, cell: Bytes, head: &AtomicUsize) -> Option<()> {
@@ -112,9 +130,11 @@ impl Heap {
         self.take_or_refill(
             kind,
             class,
-            |cache| cache.take_list(self.cells, kind, class, head),
+            |cache| cache.take_list::<true>(self.cells, kind, class, head),
             |slabs, cache, lenient| slabs.refill_list(cache, kind, class, lenient, head),
-        )
+        )?;
+        self.sample_if_picked(Addr::exposed(head.load(Relaxed)));
+        Some(())
     }
 
     /// The size of the cell for a request, unless it is a large object.
@@ -131,7 +151,7 @@ impl Heap {
         self.take_or_refill(
             kind,
             class,
-            |cache| cache.take(self.cells, kind, class),
+            |cache| cache.take::<true>(self.cells, kind, class),
             |slabs, cache, lenient| slabs.refill(cache, kind, class, lenient),
         )
     }
@@ -187,7 +207,14 @@ impl Heap {
         let room = if ample > least && allows(ample) { ample } else { least };
         let large = Large { kind, size, room, alignment, interior };
         let reserved = self.obtain(room, |slabs, _| slabs.reserve(&large))?;
-        Some(self.cells.add_large(&large, reserved))
+        let object = self.cells.add_large(&large, reserved);
+        Some(if self.collector.is_profiled() { self.count_large(object, Bytes::ZERO, size) } else { object })
+    }
+
+    /// The calling thread's cache, if it may allocate this with no regard to `stress` or to samples.
+    #[inline(always)]
+    fn unwatched_cache(&self, kind: Kind, class: Class) -> Option<&'static Cache> {
+        Some(&self.unstressed_thread()?.cache).filter(|cache| cache.is_far_from_sample(kind, class))
     }
 
     /// The calling thread's record, if it has one and may allocate without being counted.

@@ -2,6 +2,7 @@
 
 mod allocate;
 mod finalize;
+mod profile;
 mod resize;
 mod room;
 mod typed;
@@ -72,6 +73,7 @@ impl Heap {
             poison: settings.poison,
             single_cells: settings.stress.is_some(),
             verify: settings.verify,
+            samples: settings.is_profiled(),
         };
         let memory = os::machine_memory().max(settings.heap.unwrap_or_default());
         let ample = (memory * SPARE_ADDRESSES).max(LEAST_RESERVATION);

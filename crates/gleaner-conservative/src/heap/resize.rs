@@ -18,6 +18,9 @@ impl Heap {
         if self.cells.may_be_annotated(object) {
             self.lock().forget(object);
         }
+        if self.collector.may_be_sampled(object.start) {
+            self.drop_samples(object.start);
+        }
         // SAFETY: the caller gives up the object, and the cache is this thread's.
         if unsafe { self.cells.free(object, Thread::current().map(|thread| &thread.cache)) } {
             self.lock().announce_size();
@@ -51,6 +54,9 @@ impl Heap {
             if needed > object.size && self.cells.space.is_marking() {
                 let end = object.start + needed.round_up(GRANULE);
                 self.lock().note_growth(Span { start: object.span().end, end });
+            }
+            if room > LARGEST_CELL && self.collector.is_profiled() {
+                self.count_resize(object, needed.round_up(GRANULE));
             }
             return Some(object.start);
         }

@@ -1,6 +1,7 @@
 //! Making room when the heap has none: collecting or growing.
 
 use gleaner_core::memory::Bytes;
+use gleaner_core::observe::profile::Reason;
 use gleaner_core::observe::{Cause, Occasion};
 use gleaner_core::os;
 use gleaner_core::sync::Ordering::Relaxed;
@@ -116,6 +117,7 @@ impl Heap {
     #[cold]
     fn report_exhaustion(&'static self) {
         let _errno = os::SavedErrno::new();
+        self.collector.save_profile(Reason::OutOfMemory);
         self.collector.snapshot_on(Occasion::OutOfMemory);
         let (_collector, _uncancelled) = (self.lock(), os::NoCancellation::new());
         let shortage = self.cells.slabs().sizing().shortage();

@@ -1,10 +1,11 @@
 //! Listeners as `include/gleaner-events.h` declares them, for the C interfaces of both heaps.
 
 use std::any::Any;
-use std::ffi::c_void;
+use std::ffi::{CStr, c_char, c_void};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::profile::CallStack;
 use super::{
     Collection, Event, Listener, Listeners, Phase, RootKind, Statistics, ThreadEvent, ThreadListener,
     WorkerReport,
@@ -263,4 +264,41 @@ mod tests {
         check("GLEANER_PHASE_", Phase::ALL);
         check("GLEANER_ROOTS_", RootKind::ALL);
     }
+}
+
+/// `gleaner_stack_walker`.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct CStackWalker {
+    function: Option<unsafe extern "C" fn(&mut CallStack, *mut c_void)>,
+    data: *mut c_void,
+}
+
+// SAFETY: the header says on which threads the function is called with its data.
+unsafe impl Send for CStackWalker {}
+
+impl CStackWalker {
+    /// One that adds no frame.
+    pub const NONE: Self = Self { function: None, data: std::ptr::null_mut() };
+
+    /// Has the program add its script's frames.
+    pub fn walk(self, stack: &mut CallStack) {
+        // SAFETY: the program gave the two together, and by the header they are valid until they are replaced.
+        self.function.inspect(|function| unsafe { function(stack, self.data) });
+    }
+}
+
+/// [`CallStack::push`] with C strings.
+///
+/// # Safety
+/// Each must be null or a string.
+pub unsafe fn push_c_frame(
+    stack: &mut CallStack,
+    function: *const c_char,
+    file: *const c_char,
+    line: u32,
+) -> bool {
+    // SAFETY: the caller's promise.
+    let text = |text: *const c_char| if text.is_null() { c"" } else { unsafe { CStr::from_ptr(text) } };
+    stack.push(&text(function).to_string_lossy(), &text(file).to_string_lossy(), line)
 }

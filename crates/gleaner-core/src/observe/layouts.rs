@@ -15,19 +15,14 @@ pub enum Layout {
     StructArray,
 }
 
-/// How many objects of each layout were scanned.
+/// An estimate of how many objects of each layout were scanned.
 #[derive(Clone, Debug, Default)]
-pub struct LayoutCounts(BTreeMap<Layout, u64>);
+pub struct LayoutCounts(BTreeMap<Layout, f64>);
 
 impl LayoutCounts {
-    /// Counts one object.
-    pub fn add(&mut self, layout: Layout) {
-        *self.0.entry(layout).or_default() += 1;
-    }
-
-    /// Adds another worker's counts.
-    pub fn merge(&mut self, other: &Self) {
-        other.0.iter().for_each(|(&layout, count)| *self.0.entry(layout).or_default() += count);
+    /// Counts a sample that stands for `objects`.
+    pub fn add(&mut self, layout: Layout, objects: f64) {
+        *self.0.entry(layout).or_default() += objects;
     }
 
     /// Each bitmap that was seen, in decimal and in order, and then the other three layouts by name.
@@ -42,6 +37,9 @@ impl LayoutCounts {
             ("vtype-array", Layout::StructArray),
         ];
         bitmaps
-            .chain(others.map(|(name, layout)| (name.to_owned(), self.0.get(&layout).copied().unwrap_or(0))))
+            .chain(
+                others.map(|(name, layout)| (name.to_owned(), self.0.get(&layout).copied().unwrap_or(0.0))),
+            )
+            .map(|(name, count)| (name, (count + 0.5) as u64))
     }
 }

@@ -9,6 +9,7 @@ mod layouts;
 mod listeners;
 mod observers;
 mod output;
+pub mod profile;
 mod statistics;
 mod utilisation;
 
@@ -21,6 +22,6 @@ pub use graph::{Graph, Via};
 pub use layouts::{Layout, LayoutCounts};
 pub use listeners::Listeners;
 pub use observers::{Delivery, Observers};
-pub use output::{Occasion, RECORDING_FORMAT, SNAPSHOT_FORMAT, write_snapshot, write_snapshot_to};
+pub use output::{Occasion, RECORDING_FORMAT, SNAPSHOT_FORMAT, name_beside, write_snapshot, write_whole};
 pub use statistics::Statistics;
 pub use utilisation::Utilisation;

@@ -10,6 +10,7 @@ use std::time::Instant;
 use super::held::HeldEvents;
 use super::listeners::listening;
 use super::output::Outputs;
+use super::profile::Profiler;
 use super::{
     Cause, Collection, Destination, Event, Kind, LayoutCounts, Listener, Listeners, Occasion, Phase,
     Statistics, StoppedThread, ThreadEvent, Utilisation,
@@ -61,7 +62,7 @@ impl Observers {
         Self::with_layouts(options, None)
     }
 
-    /// The same, in a heap whose workers add the layouts that they scan to `layouts`.
+    /// The same, in a heap that adds the layouts of its surviving samples to `layouts`.
     pub fn with_layouts(options: &Options, layouts: Option<Arc<Mutex<LayoutCounts>>>) -> Self {
         let (settings, born) = (options.settings(), Instant::now());
         Self {
@@ -229,6 +230,12 @@ impl Observers {
         os::with_default_floats(|| self.outputs.snapshot(occasion, write));
     }
 
+    /// The heap profile, if an option calls for samples.
+    #[inline]
+    pub fn profiler(&self) -> Option<&Profiler> {
+        self.outputs.profiler.as_ref()
+    }
+
     /// Changes the totals, for work that is not part of a collection.
     pub fn count(&self, change: impl FnOnce(&mut Statistics)) {
         change(&mut self.totals.lock().0);
@@ -237,7 +244,10 @@ impl Observers {
     /// Runs `fork` while no other thread holds a lock of ours. The rest are taken only by running threads.
     pub fn around_fork<T>(&self, fork: impl FnOnce() -> T) -> T {
         let _totals = self.totals.lock();
-        self.listeners.around_fork(fork)
+        self.listeners.around_fork(|| match self.profiler() {
+            Some(profiler) => profiler.around_fork(fork),
+            None => fork(),
+        })
     }
 
     /// The totals so far.

@@ -38,6 +38,10 @@ pub struct Settings {
     pub log_details: bool,
     pub record: Option<PathBuf>,
     pub snapshot: Option<PathBuf>,
+    pub profile: Option<PathBuf>,
+    pub profile_every: Option<Duration>,
+    pub sample_every: Option<Bytes>,
+    pub sample_seed: Option<usize>,
     pub layout_stats: Option<PathBuf>,
     pub keep_files: bool,
     pub keep_files_after: Option<SystemTime>,
@@ -105,8 +109,8 @@ impl Options {
 
     /// Records every collection in a file for `gleaner report` or Perfetto.
     ///
-    /// If a running process or an earlier heap of this one has the name, as here and in the next two
-    /// options, the process id is added to it. A file that cannot be written costs one warning.
+    /// If a running process or an earlier heap of this one has the name, as here and in the other options
+    /// that name files, the process id is added to it. A file that cannot be written costs one warning.
     pub fn record(mut self, file: impl Into<PathBuf>) -> Self {
         self.0.record = Some(file.into());
         self
@@ -119,7 +123,33 @@ impl Options {
         self
     }
 
-    /// Writes the counts of scanned objects' layouts at exit. It needs the Cargo feature `layout-stats`.
+    /// Samples allocations with their stacks, and writes a heap profile for `gleaner report` or pprof: when
+    /// memory first runs out, or else at the end.
+    pub fn profile(mut self, file: impl Into<PathBuf>) -> Self {
+        self.0.profile = Some(file.into());
+        self
+    }
+
+    /// Also replaces the [`profile`](Self::profile) at this interval, for as long as the program allocates.
+    pub fn profile_every(mut self, interval: Duration) -> Self {
+        self.0.profile_every = Some(interval);
+        self
+    }
+
+    /// The mean distance between samples, from 1 byte, which takes every object, to 64 MiB. The default is
+    /// 512 KiB. Without [`profile`](Self::profile), the heap samples and writes only when it is asked to.
+    pub fn sample_every(mut self, mean: impl Into<Bytes>) -> Self {
+        self.0.sample_every = Some(mean.into());
+        self
+    }
+
+    /// Fixes the random distances between samples, so that a deterministic program repeats its samples.
+    pub fn sample_seed(mut self, seed: usize) -> Self {
+        self.0.sample_seed = Some(seed);
+        self
+    }
+
+    /// Writes at exit how many objects of each layout were scanned, as estimated from samples.
     pub fn layout_stats(mut self, file: impl Into<PathBuf>) -> Self {
         self.0.layout_stats = Some(file.into());
         self
@@ -206,6 +236,12 @@ impl Options {
 }
 
 impl Settings {
+    /// Whether the heap takes samples with stacks.
+    #[doc(hidden)]
+    pub fn is_profiled(&self) -> bool {
+        self.profile.is_some() || self.sample_every.is_some()
+    }
+
     /// The `workers` option or its default.
     #[doc(hidden)]
     pub fn worker_count(&self) -> usize {

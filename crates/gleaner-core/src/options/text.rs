@@ -13,11 +13,13 @@ pub(super) const MOST_WORKERS: usize = 1024;
 const HEAP_SIZES: RangeInclusive<Bytes> = Bytes::mib(1)..=Bytes::gib(1024);
 const REGION_SIZES: RangeInclusive<Bytes> = Bytes::kib(4)..=Bytes::mib(1);
 const TIMES: RangeInclusive<Duration> = Duration::from_micros(10)..=Duration::from_secs(3600);
+const PROFILE_INTERVALS: RangeInclusive<Duration> =
+    Duration::from_millis(10)..=Duration::from_secs(7 * 86_400);
 
 type Setter = fn(&mut Settings, &str) -> Result<(), String>;
 
 /// The options whose values keep their case.
-const FILE_OPTIONS: [&str; 3] = ["record", "snapshot", "layout-stats"];
+const FILE_OPTIONS: [&str; 4] = ["record", "snapshot", "profile", "layout-stats"];
 
 const OPTIONS: &[(&str, Setter)] = &[
     ("heap", |settings, text| set(&mut settings.heap, unless(text, "auto", str::parse))),
@@ -34,6 +36,15 @@ const OPTIONS: &[(&str, Setter)] = &[
     }),
     ("record", |settings, text| set(&mut settings.record, file(text))),
     ("snapshot", |settings, text| set(&mut settings.snapshot, file(text))),
+    ("profile", |settings, text| set(&mut settings.profile, file(text))),
+    ("profile-every", |settings, text| {
+        set(
+            &mut settings.profile_every,
+            if text == "off" { Ok(None) } else { unless(text, "auto", duration) },
+        )
+    }),
+    ("sample-every", |settings, text| set(&mut settings.sample_every, unless(text, "auto", str::parse))),
+    ("sample-seed", |settings, text| set(&mut settings.sample_seed, unless(text, "off", count))),
     ("layout-stats", |settings, text| set(&mut settings.layout_stats, file(text))),
     ("keep-files", |settings, text| {
         settings.keep_files_after = humantime::parse_rfc3339_weak(&text.to_ascii_uppercase()).ok();
@@ -152,6 +163,8 @@ impl Settings {
         within("pause-goal", self.pause_goal, TIMES, |time| format!("{time:?}"))?;
         within("safepoint-timeout", self.safepoint_timeout, TIMES, |time| format!("{time:?}"))?;
         within("headroom", self.headroom, Bytes::kib(4)..=*HEAP_SIZES.end(), Bytes::to_string)?;
+        within("profile-every", self.profile_every, PROFILE_INTERVALS, |time| format!("{time:?}"))?;
+        within("sample-every", self.sample_every, Bytes::new(1)..=Bytes::mib(64), Bytes::to_string)?;
         within("stress", self.stress, 1..=u32::MAX as usize, usize::to_string)?;
         within("fail-evacuation", self.fail_evacuation, 1..=u32::MAX as usize, usize::to_string)?;
         within("region", self.region, REGION_SIZES, Bytes::to_string)?;

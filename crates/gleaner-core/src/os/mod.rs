@@ -40,5 +40,16 @@ pub use unix::{fork, on_fork, variable};
 #[cfg(loom)]
 pub use crate::sync::model::{Spawned, spawn};
 
+/// A part of the program or of a library that holds machine code.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct CodeSegment {
+    pub(crate) addresses: std::ops::Range<usize>,
+    /// Where in the file the first address is.
+    pub(crate) file_offset: u64,
+    pub(crate) file: String,
+    /// In hexadecimal, or empty if the file has none.
+    pub(crate) build_id: String,
+}
+
 /// Nothing in a collector recurses, but an embedder's trace functions run on its threads too.
 const STACK_BYTES: usize = 2 << 20;

@@ -58,6 +58,8 @@ fn each_bad_item_is_named_with_its_cause() {
         ("pause-goal=soon", "such as 10ms"),
         ("pause-goal=0", "it must be from"),
         ("region=48k", "power of two"),
+        ("sample-every=0", "from 1 B to 64.0 MiB"),
+        ("profile-every=1us", "it must be from 10ms"),
     ] {
         let message = error_of(&format!("log,{item}"));
         assert!(message.contains(&format!("`{item}`")) && message.contains(cause), "{message}");

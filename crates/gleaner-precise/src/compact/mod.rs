@@ -24,11 +24,15 @@ const REGIONS_PER_CHAIN: usize = 32;
 
 /// Calls its argument with every root.
 type RootWalk<'a> = &'a mut dyn FnMut(&mut dyn FnMut(LooseSlot));
+/// Gives the new address of a marked object.
+pub(crate) type Relocation<'a> = &'a dyn Fn(Addr) -> Addr;
 
 /// What refers to objects from outside them.
 pub(crate) struct Outside<'a> {
     pub(crate) roots: RootWalk<'a>,
     pub(crate) watched: &'a mut Watched,
+    /// Is told where each marked object will be.
+    pub(crate) samples: &'a dyn Fn(Relocation<'_>),
     pub(crate) pinned: &'a [Object],
     /// The regions in which dead objects wait for their destructors.
     pub(crate) remains: &'a HashSet<RegionId>,
@@ -90,6 +94,7 @@ pub(crate) unsafe fn compact<R: Runtime>(
             }
         }
     });
+    (outside.samples)(&|object| forwarding.place_of(object));
     let Watched { destructibles, finalizable } = outside.watched;
     let watched = destructibles.iter_mut().chain(finalizable.iter_mut().map(|each| &mut each.object));
     watched.for_each(|object| *object = Object::at(forwarding.place_of(object.addr())));

@@ -14,8 +14,6 @@ use gleaner_core::trace::{BatchStorage, Job, Worklist};
 use super::blank::is_blank;
 use super::copy::Copier;
 use crate::alloc::Space;
-#[cfg(feature = "layout-stats")]
-use crate::layouts::LayoutTally;
 use crate::object::{Edge, Header, LooseSlot, for_each_edge, for_each_slot_in};
 use crate::policy::OwnerScans;
 use crate::region::{Attributes, Memory, RegionMap};
@@ -70,8 +68,6 @@ pub(crate) struct Worker {
     owner_scans: OwnerScans,
     /// When this round of tasks came to its first logged object, or finished with a big one.
     scans_began: Option<Instant>,
-    #[cfg(feature = "layout-stats")]
-    layouts: LayoutTally,
 }
 
 impl<R: Runtime> Evacuator<R> {
@@ -174,11 +170,6 @@ impl<R: Runtime> Evacuator<R> {
     /// Queues the slots of an object that this worker has just copied or kept.
     #[inline(always)]
     fn scan(&self, object: Object, info: &TypeInfo, worker: &mut Worker, tasks: &mut Worklist<Task>) {
-        #[cfg(feature = "layout-stats")]
-        // SAFETY: this worker has claimed the object.
-        unsafe {
-            worker.layouts.count::<R>(object)
-        };
         if info.is_simple() {
             for_each_slot_in::<R>(object.addr() + info.body_offset(), info.references(), |slot| {
                 self.scan_slot(slot, &mut worker.copier, tasks);
@@ -390,8 +381,6 @@ impl<R: Runtime> Job for Evacuator<R> {
             ))),
             owner_scans: OwnerScans::default(),
             scans_began: None,
-            #[cfg(feature = "layout-stats")]
-            layouts: LayoutTally::new(&self.memory),
         }
     }
 

@@ -12,8 +12,6 @@ use gleaner_core::sync::{Arc, AtomicU64, Mutex, Ordering::Relaxed};
 use gleaner_core::trace::{BatchStorage, Job, Worklist};
 
 use super::grey_set::{GreyBitmap, GreySet};
-#[cfg(feature = "layout-stats")]
-use crate::layouts::LayoutTally;
 use crate::object::{Edge, Header, LooseSlot, for_each_edge, for_each_slot_in};
 use crate::region::{Attributes, Memory, RegionId, RegionMap};
 use crate::runtime::Word;
@@ -46,8 +44,6 @@ pub(crate) struct Worker {
     marked: Bytes,
     discovered: Discovered,
     batch: BatchStorage,
-    #[cfg(feature = "layout-stats")]
-    layouts: LayoutTally,
 }
 
 /// Marks that are yet to be written to one word of the bitmap. Neighbours are often reached in a row, and
@@ -273,11 +269,6 @@ impl<R: Runtime, const FULL: bool> Marker<R, FULL> {
     }
 
     fn scan_claimed(&self, object: Object, worker: &mut Worker, tasks: &mut Worklist<Task>) {
-        #[cfg(feature = "layout-stats")]
-        // SAFETY: this worker has claimed the object.
-        unsafe {
-            worker.layouts.count::<R>(object)
-        };
         // SAFETY: the object is valid, and the bitmap names slots of it.
         unsafe {
             let info = object.type_info();
@@ -344,8 +335,6 @@ pub(crate) unsafe fn claim_owner<R: Runtime>(
     unsafe {
         let (info, size) = (header.type_info(), owner.size(header));
         memory.marks().claim_range::<true>(memory.map.bits(Span::new(owner.addr(), size))).then(|| {
-            #[cfg(feature = "layout-stats")]
-            LayoutTally::new(memory).count::<R>(owner);
             let whole = Visit { elements: 0..owner.element_count(info), in_pause: false };
             for_each_edge::<R>(owner, info, whole, batch, visit);
             size
@@ -364,8 +353,6 @@ impl<R: Runtime, const FULL: bool> Job for Marker<R, FULL> {
             marked: Bytes::ZERO,
             discovered: Discovered::default(),
             batch: BatchStorage::default(),
-            #[cfg(feature = "layout-stats")]
-            layouts: LayoutTally::new(&self.memory),
         }
     }
 
@@ -422,8 +409,7 @@ impl<R: Runtime, const FULL: bool> Job for Marker<R, FULL> {
             // SAFETY: as above.
             let (info, size) = unsafe { (header.type_info(), object.size(header)) };
             let is_plain = info.is_simple() && !header.has(Header::AWAITED) && size.words() <= 64;
-            // Layouts are counted where each object is claimed exactly once.
-            if !is_plain || cfg!(feature = "layout-stats") {
+            if !is_plain {
                 self.visit_complex(object, size, worker, tasks);
                 continue;
             }

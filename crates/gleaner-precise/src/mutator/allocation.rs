@@ -93,10 +93,17 @@ impl<R: Runtime> Mutator<R> {
             && !self.shared().space.lock().pool.ceiling().counts_resident;
         // SAFETY: the run is ours alone, and is in none of the lists that pauses go by.
         self.blocking(|| unsafe { memory.zero(Span::new(run.start, size), is_lazy) });
-        self.with_local(|local| {
+        let is_sampled = self.with_local(|local| {
             local.zeroing = None;
             self.with_space(&mut local.debt, |space| space.adopt_large(run, size));
+            self.close_window(local);
+            let is_sampled = local.is_sampled(size);
+            self.open_window(local);
+            is_sampled
         });
+        if is_sampled {
+            self.sample(Object::at(run.start), info, size, os::stack_pointer());
+        }
         // SAFETY: the run has `size`, and no pause can come before the header is set.
         Ok(unsafe { self.begin_object(Object::at(run.start), info, length) })
     }
@@ -121,7 +128,7 @@ impl<R: Runtime> Mutator<R> {
                 self.cursor.set(window.start);
                 Object::at(start)
             }
-            None => self.refill_and_allocate(size).ok_or_else(|| self.full(Some(size)))?,
+            None => self.refill_and_allocate(size, info).ok_or_else(|| self.full(Some(size)))?,
         };
         // SAFETY: the memory was just allocated.
         Ok(unsafe { self.begin_object(object, info, length) })
@@ -196,36 +203,44 @@ impl<R: Runtime> Mutator<R> {
 
     #[cold]
     #[inline(never)]
-    fn refill_and_allocate(&self, size: Bytes) -> Option<Object> {
-        let heap = self.shared();
-        let geometry = heap.memory.geometry;
-        self.with_local(|local| {
-            if let Some(period) = heap.settings.stress {
+    fn refill_and_allocate(&self, size: Bytes, info: &'static TypeInfo) -> Option<Object> {
+        let (start, is_sampled) = self.with_local(|local| {
+            if let Some(period) = self.shared().settings.stress {
                 local.allocations += 1;
                 if local.allocations >= period {
                     self.raise_flag();
                 }
             }
-            let (mut account, buffer) = Account::of(local);
-            if size > geometry.largest_small() {
-                let large = |space: &mut Space| Some((space.take_large(size)?, size));
-                return (size <= geometry.limit)
-                    .then(|| self.take(&mut account, size, large))
-                    .flatten()
-                    .map(|run| run.start);
-            }
-            buffer.free.start = self.cursor.get();
-            let start: Option<Addr> = buffer.free.bump(size).or_else(|| {
-                buffer.refill_and_allocate(&heap.memory, size, |want| {
-                    self.take(&mut account, size, |space| {
-                        space.take(want).inspect(|&(_, free)| space.budget.charge_small(free))
-                    })
-                })
-            });
+            self.close_window(local);
+            let outcome = (self.find_room(local, size), local.is_sampled(size));
             self.open_window(local);
-            start
+            outcome
+        });
+        let object = Object::at(start?);
+        if is_sampled {
+            self.sample(object, info, size, os::stack_pointer());
+        }
+        Some(object)
+    }
+
+    #[inline(always)]
+    fn find_room(&self, local: &mut Local, size: Bytes) -> Option<Addr> {
+        let memory = &self.shared().memory;
+        let (mut account, buffer) = Account::of(local);
+        if size > memory.geometry.largest_small() {
+            let large = |space: &mut Space| Some((space.take_large(size)?, size));
+            return (size <= memory.geometry.limit)
+                .then(|| self.take(&mut account, size, large))
+                .flatten()
+                .map(|run| run.start);
+        }
+        buffer.free.bump(size).or_else(|| {
+            buffer.refill_and_allocate(memory, size, |want| {
+                self.take(&mut account, size, |space| {
+                    space.take(want).inspect(|&(_, free)| space.budget.charge_small(free))
+                })
+            })
         })
-        .map(Object::at)
     }
 
     /// Lets `take` get memory for an object of `size`, unless that would come out of other threads' headroom or

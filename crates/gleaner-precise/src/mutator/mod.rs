@@ -11,6 +11,7 @@ mod destructors;
 mod fork;
 mod lifetimes;
 mod owned;
+mod profile;
 mod requests;
 mod retry;
 mod safepoint;
@@ -26,6 +27,7 @@ use gleaner_core::observe::Occasion;
 use gleaner_core::sync::{Arc, AtomicBool, Ordering::Relaxed};
 use gleaner_core::world::Member;
 use gleaner_core::{fatal, os};
+pub(crate) use profile::Sampler;
 pub use requests::Request;
 
 use crate::alloc::Buffer;
@@ -85,6 +87,7 @@ impl<R: Runtime> Mutator<R> {
             thread,
             heap,
         };
+        mutator.start_sampling();
         mutator.resume();
         mutator.shared().observers.catch_up();
         mutator.poll_if_needed();
@@ -136,7 +139,8 @@ impl<R: Runtime> Mutator<R> {
 
     /// Makes the thread's data whole.
     fn suspend(&mut self) {
-        self.with_local(|local| local.buffer.free.start = self.cursor.get());
+        self.give_stack(|_| ());
+        self.with_local(|local| self.close_window(local));
     }
 
     /// Runs `away`, during which pauses may use the thread's data and scan its stack, and which must leave
@@ -191,12 +195,27 @@ impl<R: Runtime> Mutator<R> {
         self.map = if is_direct && !is_marking { map.without_barrier() } else { map };
     }
 
-    /// Under `stress` the fast path gets nothing, so that every allocation is counted.
+    /// The fast path stops short of the next sample. Under `stress` it gets nothing, so that every allocation is
+    /// counted.
     #[inline(always)]
     fn open_window(&self, local: &Local) {
         let free = local.buffer.free;
+        let room = match &local.sampler {
+            _ if self.shared().settings.stress.is_some() => Bytes::ZERO,
+            Some(sampler) => sampler.countdown.left().min(free.size()),
+            None => free.size(),
+        };
         self.cursor.set(free.start);
-        self.limit.set(if self.shared().settings.stress.is_some() { free.start } else { free.end });
+        self.limit.set(free.start + room);
+    }
+
+    /// Takes note of what the fast path has allocated since the window was opened.
+    #[inline(always)]
+    fn close_window(&self, local: &mut Local) {
+        let opened_at = std::mem::replace(&mut local.buffer.free.start, self.cursor.get());
+        if let Some(sampler) = &mut local.sampler {
+            sampler.countdown.skip(self.cursor.get() - opened_at);
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use gleaner_core::memory::Bytes;
+use gleaner_core::observe::profile::Reason;
 use gleaner_core::observe::{Cause, Delivery, Kind, Occasion};
 use gleaner_core::os;
 use gleaner_core::sync::{Ordering::Relaxed, yield_now};
@@ -92,6 +93,7 @@ impl<R: Runtime> Mutator<R> {
             return Err(self.full(request).into());
         }
         if self.should_yield() {
+            self.save_profile(Reason::Interval);
             self.sit_out_pause();
             self.shared().observers.catch_up();
             os::with_default_floats(|| self.help());
@@ -109,6 +111,7 @@ impl<R: Runtime> Mutator<R> {
         if room.is_ok() {
             self.with_local(|local| local.headroom_used = Bytes::ZERO);
         } else {
+            self.save_profile(Reason::OutOfMemory);
             self.snapshot_on(Occasion::OutOfMemory);
             self.raise_flag();
         }

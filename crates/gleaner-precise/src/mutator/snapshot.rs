@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use gleaner_core::observe::{Occasion, write_snapshot_to};
+use gleaner_core::observe::{Occasion, write_whole};
 use gleaner_core::os;
 
 use super::Mutator;
@@ -14,8 +14,7 @@ impl<R: Runtime> Mutator<R> {
     /// The world is stopped while the objects are listed, but not while the file is written. It appears
     /// whole or not at all.
     pub fn write_snapshot(&mut self, file: impl AsRef<Path>) -> io::Result<()> {
-        let outcome =
-            os::with_default_floats(|| write_snapshot_to(file.as_ref(), |out| self.snapshot_into(out)));
+        let outcome = os::with_default_floats(|| write_whole(file.as_ref(), |out| self.snapshot_into(out)));
         self.poll_if_needed();
         outcome
     }

@@ -50,8 +50,6 @@ pub(crate) struct Memory {
     pub(crate) geometry: Geometry,
     pub(crate) cards: Cards,
     pub(crate) plots: Plots,
-    #[cfg(feature = "layout-stats")]
-    pub(crate) layouts: std::sync::Arc<gleaner_core::sync::Mutex<gleaner_core::observe::LayoutCounts>>,
     bitmaps: [Bitmap; 2],
     /// With the `verify` option, a third for its use.
     pub(crate) scratch: Option<Bitmap>,
@@ -99,8 +97,6 @@ impl Memory {
             geometry,
             cards: Cards::new(bitmap(2), span.start, geometry.slot),
             plots: Plots::default(),
-            #[cfg(feature = "layout-stats")]
-            layouts: Default::default(),
             bitmaps: [bitmap(0), bitmap(1)],
             scratch: settings.verify.then(|| bitmap(3)),
             swapped: AtomicBool::new(false),

@@ -220,14 +220,14 @@ fn an_output_that_cannot_be_written_costs_one_warning() {
     assert_eq!((count("recording"), count("snapshot"), warnings.lines().count()), (3, 3, 6), "{warnings}");
 }
 
-#[cfg(feature = "layout-stats")]
 #[test]
 fn layouts_are_counted_once_for_each_scan() {
     use gleaner_precise::TypeInfo;
     static LAST: TypeInfo = TypeInfo::new("Last", 160).with_references(1 << 15 | 1);
     static BEYOND: TypeInfo = TypeInfo::new("Beyond", 160).with_references(1 << 16);
     let file = scratch().join("layouts.txt");
-    let (mut m, _) = start::<u64>(options("heap=64m,eden=16m,workers=2").layout_stats(&file), 8);
+    let (mut m, _) =
+        start::<u64>(options("heap=64m,eden=16m,workers=2,sample-every=1").layout_stats(&file), 8);
     let others =
         [Shape::Array, Shape::Custom, Shape::Pairs, Shape::Leaf, Shape::Owner].map(|it| m.make(it, 50, 0));
     m.set(others[4], 0, Some(others[0]));
@@ -240,4 +240,19 @@ fn layouts_are_counted_once_for_each_scan() {
     drop(m);
     let expected = "0 2\n6 131070\n32769 2\nbitmap-overflow 4\nref-array 4\nvtype-array 2\n";
     assert_eq!(fs::read_to_string(file).unwrap(), expected);
+}
+
+#[test]
+fn layouts_are_estimated_from_samples_by_default_and_concurrent_marking_counts() {
+    let file = scratch().join("layouts.txt");
+    let (mut m, _) = start::<u64>(options("heap=128m,eden=64m,sample-seed=1").layout_stats(&file), 1);
+    let tree = m.tree(18, 1);
+    m.set_root(0, Some(tree));
+    m.tree(17, 1);
+    m.hold_cycle_at(CyclePoint::AfterRemark);
+    drop(m);
+    // The tree that is kept is copied out of eden, and then marked. The standard deviation is about 3%.
+    let text = fs::read_to_string(file).unwrap();
+    let scans: f64 = text.lines().find_map(|line| line.strip_prefix("6 ")).unwrap().parse().unwrap();
+    assert!((scans / f64::from(1 << 19) - 2.0).abs() < 0.3, "{text}");
 }

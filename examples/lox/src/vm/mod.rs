@@ -5,6 +5,7 @@
 
 mod calls;
 mod interpreter;
+mod profile;
 
 use std::io::{self, BufWriter, IsTerminal, Stdout, Write};
 use std::time::Instant;
@@ -28,6 +29,8 @@ pub struct Vm {
 /// The part of the VM that has no references into the heap.
 pub struct Host {
     pub symbols: Symbols,
+    /// The name of the script's file, for heap profiles.
+    pub file: String,
     output: BufWriter<Stdout>,
     is_terminal: bool,
     started: Instant,
@@ -87,6 +90,7 @@ impl Vm {
         globals.push(Some(Object::Clock.into()));
         let host = Host {
             symbols: Symbols::new(),
+            file: String::new(),
             output: BufWriter::new(io::stdout()),
             is_terminal: io::stdout().is_terminal(),
             started: Instant::now(),
@@ -97,7 +101,9 @@ impl Vm {
     pub fn run(&mut self, m: &mut Mutator, script: &Prototype) -> Result<(), Error> {
         let loaded = m.retry(|m| self.state.get_mut(m).begin(m, script, self.host.symbols.count()));
         let mut outcome = loaded.map_err(Stop::from);
+        m.defer_stacks(true);
         let result = loop {
+            m.give_stack(|stack| self.state.get(m).walk_calls(&self.host.file, stack));
             outcome = match outcome {
                 Ok(()) => Err(Interpreter::run(m, self.state.get_mut(m), &mut self.host)),
                 Err(Stop::Yield) => m.safepoint().map_err(Stop::from),
@@ -111,6 +117,7 @@ impl Vm {
                 Err(Stop::Output(error)) => break Err(Error::Output(error)),
             };
         };
+        m.defer_stacks(false);
         self.state.get_mut(m).unwind(m);
         result.and(self.host.output.flush().map_err(Error::Output))
     }

@@ -1,7 +1,6 @@
 //! The report of a snapshot.
 
 mod dominators;
-mod names;
 mod paths;
 mod read;
 mod retention;

@@ -52,6 +52,7 @@ impl<'a> Paths<'a> {
             let step = match via {
                 Via::Element(index) => format!("[{index}] → {name}"),
                 Via::Named(label) => format!("{} → {name}", graph.strings[label as usize]),
+                Via::Part => unreachable!("reading joins the parts to their objects"),
             };
             if times == 1 { format!(" {step}") } else { format!(" ({step}) × {}", number(times)) }
         };

@@ -14,6 +14,7 @@ use crate::report::input::{WANTED, check_version};
 const NODE_FIELDS: usize = 7;
 const EDGE_FIELDS: usize = 3;
 const ELEMENT: u64 = 1;
+const INTERNAL: u64 = 3;
 
 /// Node 0 is the root, and refers to the groups of roots.
 pub(in crate::report) struct Graph {
@@ -39,6 +40,8 @@ pub(super) enum Via {
     Element(u32),
     /// An index into the strings.
     Named(u32),
+    /// Leads to a part of a huge object. None is left once the graph is read.
+    Part,
 }
 
 impl TryFrom<[u64; NODE_FIELDS]> for Node {
@@ -56,7 +59,11 @@ impl TryFrom<[u64; EDGE_FIELDS]> for Edge {
     fn try_from([kind, label, place]: [u64; EDGE_FIELDS]) -> Result<Self, Self::Error> {
         match [label, place / NODE_FIELDS as u64].map(u32::try_from) {
             [Ok(label), Ok(target)] if place.is_multiple_of(NODE_FIELDS as u64) => Ok(Self {
-                via: if kind == ELEMENT { Via::Element(label) } else { Via::Named(label) },
+                via: match kind {
+                    ELEMENT => Via::Element(label),
+                    INTERNAL => Via::Part,
+                    _ => Via::Named(label),
+                },
                 target,
             }),
             _ => Err("a reference is out of range"),
@@ -147,8 +154,11 @@ impl Graph {
             serde_json::from_slice(text).map_err(|error| refusal(text, &error))?;
         snapshot.check()?;
         let mut graph = Self { nodes, edges, strings };
-        graph.link().map_err(|problem| format!("is a damaged snapshot: {problem}"))?;
-        super::names::shorten(&mut graph.strings);
+        graph
+            .link()
+            .and_then(|()| graph.join_parts())
+            .map_err(|problem| format!("is a damaged snapshot: {problem}"))?;
+        crate::report::names::shorten(&mut graph.strings);
         Ok(graph)
     }
 
@@ -173,6 +183,37 @@ impl Graph {
         } else {
             Ok(())
         }
+    }
+
+    /// Gives each huge object back the size of its parts, which are the last nodes.
+    fn join_parts(&mut self) -> Result<(), &'static str> {
+        let part_count = self.edges.iter().filter(|edge| edge.via == Via::Part).count();
+        let first_part = self.nodes.len().saturating_sub(part_count).max(1);
+        if part_count == 0 {
+            return Ok(());
+        } else if self
+            .edges
+            .iter()
+            .any(|edge| (edge.via == Via::Part) != (edge.target as usize >= first_part))
+        {
+            return Err("the parts of its huge objects are out of place");
+        }
+        let (mut parts, mut kept) = (self.nodes.split_off(first_part), 0);
+        for node in &mut self.nodes {
+            let start = kept;
+            for index in node.edges.clone() {
+                match (self.edges[index as usize].target as usize).checked_sub(first_part) {
+                    Some(part) => node.size += std::mem::take(&mut parts[part].size),
+                    None => {
+                        self.edges.swap(kept as usize, index as usize);
+                        kept += 1;
+                    }
+                }
+            }
+            node.edges = start..kept;
+        }
+        self.edges.truncate(kept as usize);
+        Ok(())
     }
 
     pub(super) fn node(&self, node: u32) -> &Node {

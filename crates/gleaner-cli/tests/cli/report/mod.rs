@@ -16,7 +16,7 @@ fn stored(name: &str) -> Vec<u8> {
 }
 
 /// An empty directory of the running test's own.
-fn scratch() -> PathBuf {
+pub(crate) fn scratch() -> PathBuf {
     let name = std::thread::current().name().unwrap().replace("::", "-");
     let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
     _ = fs::remove_dir_all(&directory);
@@ -31,17 +31,17 @@ fn report(file: &Path) -> Command {
 }
 
 /// `text` with one space between its words.
-fn words(text: &str) -> String {
+pub(crate) fn words(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 #[track_caller]
-fn summary(contents: impl Into<Vec<u8>>) -> String {
+pub(crate) fn summary(contents: impl Into<Vec<u8>>) -> String {
     words(&gleaner_cli::report::explain(contents.into(), None).unwrap().to_text())
 }
 
 #[track_caller]
-fn assert_says(text: &str, parts: &[&str]) {
+pub(crate) fn assert_says(text: &str, parts: &[&str]) {
     parts.iter().for_each(|part| assert!(text.contains(part), "no {part:?} in:\n{text}"));
 }
 
@@ -57,6 +57,7 @@ fn files_in_format_1_still_open() {
         &summary(stored("precise.json")),
         &["Collections in leak", "Collections 3", "Over the goal 0 over 10 ms"],
     );
+    assert_says(&summary(stored("lox.pb.gz")), &["script (queue.lox:41) allocates most", "Collections 57"]);
     assert_says(&summary(stored("conservative.json")), &["Collections in leak", "Collections 2", "full 2"]);
 }
 
@@ -102,4 +103,21 @@ fn any_collection_can_be_singled_out() {
     for (range, part) in [("4-9", "has 3 collections, and none"), ("3-2", "100-200"), ("-1", "100-200")] {
         assert_says(&failure(report(&file).args(["--collections", range]), 2), &[part]);
     }
+}
+
+#[test]
+fn an_object_past_4_gib_is_written_in_parts_that_fit_devtools_and_read_whole() {
+    let mut graph = gleaner_core::observe::Graph::default();
+    graph.roots(format_args!("roots"));
+    graph.root(8);
+    while let Some(address) = graph.next_object() {
+        graph.describe(address, [9 << 30, 16, 4 << 30][address / 8 - 1].into());
+        graph.refer(gleaner_core::observe::Via::Field(8), (address + 8).min(24));
+    }
+    let mut file = Vec::new();
+    gleaner_core::observe::write_snapshot(&graph, |label, _| format!("Type{label}"), &mut file).unwrap();
+    // The external checks give the stored file to DevTools.
+    assert_eq!(crate::text(&file), crate::text(&stored("huge.heapsnapshot")));
+    let rows = ["Objects 3 References 4", "Type8 1 9.0 GiB 13.0 GiB", "Type24 1 4.0 GiB 4.0 GiB"];
+    assert_says(&summary(file), &rows);
 }

@@ -19,14 +19,14 @@ pub(super) const NOTHING_NEW: &str = "this run had nothing to put in it, so it s
 
 /// Which existing files must not be replaced.
 #[derive(Clone, Copy)]
-pub(super) enum Keep {
+pub(in crate::observe) enum Keep {
     None,
     ChangedAfter(SystemTime),
     All,
 }
 
 impl Keep {
-    pub(super) fn of(settings: &Settings) -> Self {
+    pub(in crate::observe) fn of(settings: &Settings) -> Self {
         match settings.keep_files {
             true => settings.keep_files_after.map_or(Self::All, Self::ChangedAfter),
             false => Self::None,
@@ -187,7 +187,13 @@ pub(super) fn names_beside(path: &Path) -> impl Iterator<Item = PathBuf> {
     static NEXT: AtomicUsize = AtomicUsize::new(2);
     let process = std::process::id();
     let numbered = std::iter::repeat_with(move || format!("{process}-{}", NEXT.fetch_add(1, Relaxed)));
-    std::iter::once(process.to_string())
-        .chain(numbered)
-        .map(|tag| path.with_extension(tag).with_added_extension(path.extension().unwrap_or_default()))
+    std::iter::once(process.to_string()).chain(numbered).map(|tag| name_beside(path, &tag))
+}
+
+/// `run.TAG.json` for `run.json`, and `heap.TAG.pb.gz` for `heap.pb.gz`.
+pub fn name_beside(path: &Path, tag: &str) -> PathBuf {
+    match path.extension().unwrap_or_default() {
+        last if last == "gz" => name_beside(&path.with_extension(""), tag).with_added_extension(last),
+        last => path.with_extension(tag).with_added_extension(last),
+    }
 }

@@ -11,12 +11,16 @@ use std::io::{self, Write};
 use std::sync::{Arc, Mutex, MutexGuard, Once, Weak};
 use std::time::{Duration, Instant};
 
-use file::{Keep, OutputFile};
+pub(super) use file::Keep;
+use file::OutputFile;
+pub use file::name_beside;
 pub use recording::RECORDING_FORMAT;
 use recording::Recorder;
-pub use snapshot::{SNAPSHOT_FORMAT, write_snapshot, write_snapshot_to};
-use whole::SnapshotFile;
+pub use snapshot::{SNAPSHOT_FORMAT, write_snapshot};
+pub(super) use whole::WholeFile;
+pub use whole::write_whole;
 
+use super::profile::{Profiler, Reason};
 use super::{Collection, LayoutCounts};
 use crate::options::Settings;
 use crate::{os, sync};
@@ -42,12 +46,13 @@ pub(super) struct Outputs {
     log_details: bool,
     recorder: Mutex<Option<Recorder>>,
     snapshots: Mutex<Option<Snapshots>>,
+    pub(super) profiler: Option<Profiler>,
     layout_file: Mutex<Option<OutputFile>>,
     layouts: Option<Arc<sync::Mutex<LayoutCounts>>>,
 }
 
 struct Snapshots {
-    file: SnapshotFile,
+    file: WholeFile,
     /// The time spent on them.
     spent: Duration,
     /// Whether the file shows the heap as its last thread left it.
@@ -57,7 +62,7 @@ struct Snapshots {
 }
 
 /// The value, unless its holder seems gone for good: lost in a fork, or interrupted by a handler that exits.
-fn patiently<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+pub(super) fn patiently<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
     (0..1000)
         .find_map(|_| mutex.try_lock().inspect_err(|_| std::thread::sleep(Duration::from_millis(1))).ok())
 }
@@ -76,7 +81,7 @@ impl Outputs {
         let open = |what, path: &Option<_>| OutputFile::open(what, path.as_deref()?, Keep::of(settings));
         if settings.layout_stats.is_some() && layouts.is_none() {
             os::write_line(format_args!(
-                "gleaner: ignored `layout-stats`: it needs a precise heap built with the Cargo feature `layout-stats`"
+                "gleaner: ignored `layout-stats`: only the precise heap knows layouts"
             ));
         }
         let snapshots = |file| Snapshots { file, spent: Duration::ZERO, is_current: false, is_stale: false };
@@ -90,16 +95,20 @@ impl Outputs {
             snapshots: settings
                 .snapshot
                 .as_deref()
-                .and_then(|path| SnapshotFile::open(path, Keep::of(settings)))
+                .and_then(|path| WholeFile::open("snapshot", path, Keep::of(settings)))
                 .map(snapshots)
                 .into(),
+            profiler: Profiler::open(settings, born, layouts.is_some()),
             layout_file: layouts
                 .as_ref()
                 .and_then(|_| open("layout statistics", &settings.layout_stats))
                 .into(),
             layouts,
         });
-        if [&settings.record, &settings.snapshot, &settings.layout_stats].iter().any(|path| path.is_some()) {
+        if [&settings.record, &settings.snapshot, &settings.profile, &settings.layout_stats]
+            .iter()
+            .any(|path| path.is_some())
+        {
             static HANDLER: Once = Once::new();
             HANDLER.call_once(|| os::at_exit(close_all));
             if let Some(mut open) = patiently(&OPEN) {
@@ -114,6 +123,7 @@ impl Outputs {
         if self.log {
             log::write(collection, self.log_details);
         }
+        self.profiler.iter().for_each(|profiler| profiler.end_collection(collection));
         if let Some(Some(recorder)) = patiently(&self.recorder).as_deref_mut() {
             recorder.add(collection);
         }
@@ -171,6 +181,7 @@ impl Outputs {
             let text: String = counts.lines().map(|(layout, count)| format!("{layout} {count}\n")).collect();
             if text.is_empty() && file.is_stale() { file.leave() } else { file.append(text.as_bytes()) }
         }
+        self.profiler.iter().for_each(|profiler| profiler.save(Reason::Exit, || ()));
         take(&self.snapshots).into_iter().for_each(Snapshots::close);
     }
 }

@@ -1,14 +1,15 @@
 //! A [`Graph`] in V8's `.heapsnapshot` format.
 //!
 //! Node 0 is the root, which refers to each group of roots. The graph's nodes follow in their order.
+//!
+//! DevTools keeps a node's size in 32 bits, and only sums in more. So an object that is too large has *parts*: nodes
+//! that come last, each with some of its size and with an internal edge from the object.
 
 use std::collections::HashMap;
 use std::io::{self, Write};
-use std::path::Path;
 
 use serde_json::json;
 
-use super::whole::Place;
 use crate::memory::Bytes;
 use crate::observe::{Graph, Via};
 
@@ -17,7 +18,7 @@ pub const SNAPSHOT_FORMAT: u32 = 1;
 
 const NODE_FIELDS: [&str; 7] =
     ["type", "name", "id", "self_size", "edge_count", "trace_node_id", "detachedness"];
-/// Readers expect V8's own lists, although we use two of each.
+/// Readers expect V8's own lists, although we use few of each.
 const NODE_TYPES: [&str; 14] = [
     "hidden",
     "array",
@@ -39,13 +40,14 @@ const OBJECT: usize = 3;
 const SYNTHETIC: usize = 9;
 const ELEMENT: usize = 1;
 const PROPERTY: usize = 2;
+const INTERNAL: usize = 3;
+const LARGEST_NODE: usize = u32::MAX as usize;
 
-/// Has `write` fill a file, which then takes the place of any at `path`.
-pub fn write_snapshot_to(
-    path: &Path,
-    write: impl FnOnce(&mut dyn Write) -> io::Result<usize>,
-) -> io::Result<()> {
-    Place::at(path)?.write(Box::new(|out| write(out).map(|_| true))).map(drop)
+const PART: Bytes = Bytes::gib(2);
+
+/// How many parts an object has. Its own node has the rest of its size.
+fn parts(size: Bytes) -> usize {
+    if size.get() > LARGEST_NODE { (size.get() - 1) / PART.get() } else { 0 }
 }
 
 /// Writes `graph`, and returns its number of objects. `name` names a type from an object's label and size,
@@ -58,7 +60,8 @@ pub fn write_snapshot(
     let nodes = graph.nodes()?;
     let is_group = |index: &usize| nodes[*index].address == 0 && !graph.edges_of(&nodes[*index]).is_empty();
     let groups: Vec<usize> = (0..nodes.len()).filter(is_group).collect();
-    let edges = || nodes.iter().flat_map(|node| graph.edges_of(node));
+    let edge_count: usize = nodes.iter().map(|node| graph.edges_of(node).len()).sum();
+    let part_count: usize = nodes.iter().map(|node| parts(node.size)).sum();
     let header = json!({
         "gleaner_format": SNAPSHOT_FORMAT,
         "meta": {
@@ -71,8 +74,8 @@ pub fn write_snapshot(
             "sample_fields": ["timestamp_us", "last_assigned_id"],
             "location_fields": ["object_index", "script_id", "line", "column"],
         },
-        "node_count": 1 + nodes.len(),
-        "edge_count": groups.len() + edges().count(),
+        "node_count": 1 + nodes.len() + part_count,
+        "edge_count": groups.len() + edge_count + part_count,
         "trace_function_count": 0,
     });
     let mut strings = vec![String::new()];
@@ -89,10 +92,17 @@ pub fn write_snapshot(
             0 => (add_string(format!("({})", graph.name_of(node))), 0),
             _ => (
                 *types.entry(node.label).or_insert_with(|| add_string(name(node.label, node.size))),
-                node.size.get(),
+                (node.size - PART * parts(node.size)).get(),
             ),
         };
-        write!(out, "\n,{OBJECT},{string},{},{size},{},0,0", 2 * index + 3, graph.edges_of(node).len())?;
+        let edges = graph.edges_of(node).len() + parts(node.size);
+        write!(out, "\n,{OBJECT},{string},{},{size},{edges},0,0", 2 * index + 3)?;
+    }
+    let part_name =
+        if part_count > 0 { add_string("(part of an object of 4 GiB or more)".into()) } else { 0 };
+    let mut next_parts = nodes.len()..nodes.len() + part_count;
+    for index in next_parts.clone() {
+        write!(out, "\n,{OBJECT},{part_name},{},{},0,0,0", 2 * index + 3, PART.get())?;
     }
 
     out.write_all(b"],\n\"edges\":[")?;
@@ -101,17 +111,22 @@ pub fn write_snapshot(
         write!(out, "{}{ELEMENT},{},{}", if position == 0 { "" } else { "," }, position + 1, place(group))?;
     }
     let mut fields = HashMap::new();
-    for edge in edges() {
-        let mut named = |name: &dyn Fn() -> String| {
-            (PROPERTY, *fields.entry(edge.via()).or_insert_with(|| add_string(name())))
-        };
-        let (kind, label) = match edge.via() {
-            Via::Element(index) => (ELEMENT, index),
-            Via::Field(offset) => named(&|| format!("+{offset}")),
-            Via::Ephemeron => named(&|| "ephemeron value".to_owned()),
-            Via::Procedure => named(&|| "mark procedure".to_owned()),
-        };
-        write!(out, "\n,{kind},{label},{}", place(edge.target as usize))?;
+    for node in nodes {
+        for edge in graph.edges_of(node) {
+            let mut named = |name: &dyn Fn() -> String| {
+                (PROPERTY, *fields.entry(edge.via()).or_insert_with(|| add_string(name())))
+            };
+            let (kind, label) = match edge.via() {
+                Via::Element(index) => (ELEMENT, index),
+                Via::Field(offset) => named(&|| format!("+{offset}")),
+                Via::Ephemeron => named(&|| "ephemeron value".to_owned()),
+                Via::Procedure => named(&|| "mark procedure".to_owned()),
+            };
+            write!(out, "\n,{kind},{label},{}", place(edge.target as usize))?;
+        }
+        for part in next_parts.by_ref().take(parts(node.size)) {
+            write!(out, "\n,{INTERNAL},{part_name},{}", place(part))?;
+        }
     }
 
     out.write_all(

@@ -12,11 +12,14 @@ use super::file::{Keep, buffered, is_first_use, names_beside, warn};
 use crate::os::{self, GuardedFile};
 
 /// Writes the contents, and says whether they are worth replacing an earlier run's with.
-pub(super) type Contents<'a> = Box<dyn FnOnce(&mut dyn Write) -> io::Result<bool> + 'a>;
+pub(in crate::observe) type Contents<'a> = Box<dyn FnOnce(&mut dyn Write) -> io::Result<bool> + 'a>;
 
 /// The reasons for which a place may never have a draft.
 const NO_DRAFTS: [ErrorKind; 3] =
     [ErrorKind::Unsupported, ErrorKind::PermissionDenied, ErrorKind::ReadOnlyFilesystem];
+
+/// Linux refuses to open a longer chain of links.
+const MOST_LINKS: usize = 40;
 
 /// A locked file, which is removed when it is dropped unless it has been published.
 struct Draft {
@@ -80,7 +83,7 @@ impl Drop for Draft {
 }
 
 /// A name, and the file that has it now, if any.
-pub(super) struct Place {
+struct Place {
     path: PathBuf,
     current: Option<GuardedFile>,
     /// Whether `current` holds what an earlier run wrote.
@@ -89,15 +92,19 @@ pub(super) struct Place {
 }
 
 impl Place {
-    pub(super) fn at(path: &Path) -> io::Result<Self> {
+    fn at(path: &Path) -> io::Result<Self> {
         let current = match File::options().write(true).open(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
             outcome => Some(outcome?),
         };
         let is_stale = current.as_ref().is_some_and(|file| file.metadata().is_ok_and(|it| it.len() > 0));
-        // Renaming would replace a link, and not the file that it leads to.
-        let linked = || Some(path.parent()?.join(fs::read_link(path).ok()?));
-        let path = fs::canonicalize(path).ok().or_else(linked).unwrap_or_else(|| path.to_owned());
+        // Renaming would replace a link, and not the file that it leads to. `canonicalize` would call `malloc`,
+        // which may be the heap that is being made.
+        let follow = |link: &PathBuf| Some(link.parent()?.join(fs::read_link(link).ok()?));
+        let path = std::iter::successors(Some(path.to_owned()), follow)
+            .take(MOST_LINKS + 1)
+            .last()
+            .unwrap_or_default();
         Ok(Self { path, current: current.map(GuardedFile::new).transpose()?, is_stale, draft: None })
     }
 
@@ -129,7 +136,7 @@ impl Place {
     }
 
     /// Replaces the file. Returns false, and leaves it, if an earlier run's would be lost for nothing.
-    pub(super) fn write(&mut self, contents: Contents<'_>) -> io::Result<bool> {
+    fn write(&mut self, contents: Contents<'_>) -> io::Result<bool> {
         let draft = match self.draft.take() {
             _ if self.is_stream()? => Err(ErrorKind::Unsupported.into()),
             draft => draft.map_or_else(|| Draft::any(&self.path), Ok),
@@ -175,6 +182,11 @@ impl Place {
     }
 }
 
+/// Has `write` fill a file, which then takes the place of any at `path`.
+pub fn write_whole<T>(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<T>) -> io::Result<()> {
+    Place::at(path)?.write(Box::new(|out| write(out).map(|_| true))).map(drop)
+}
+
 /// Writes in place. The file is left alone if the contents fail or prove worthless within their first 256 KiB.
 fn overwrite(file: &mut GuardedFile, contents: Contents<'_>) -> io::Result<bool> {
     struct Emptying<'a>(&'a mut GuardedFile, bool);
@@ -197,21 +209,26 @@ fn overwrite(file: &mut GuardedFile, contents: Contents<'_>) -> io::Result<bool>
     outcome
 }
 
-/// The file of the `snapshot` option. It belongs to one heap of one process, and warns once if it fails.
-pub(super) struct SnapshotFile {
+/// The file of the `snapshot` or `profile` option. It belongs to one heap of one process, and warns once if it fails.
+pub(in crate::observe) struct WholeFile {
+    what: &'static str,
     /// As the option gave it, made absolute.
     path: PathBuf,
     process: u32,
     /// `None` once it has failed.
     place: Option<Place>,
+    /// Whether a write that fails, as on a full disk, leaves the place for the next to try.
+    pub(in crate::observe) retries: bool,
+    has_warned: bool,
 }
 
-impl SnapshotFile {
+impl WholeFile {
     /// Takes `path` or, if that is another's, a numbered name beside it. Warns if it cannot.
-    pub(super) fn open(path: &Path, keep: Keep) -> Option<Self> {
+    pub(in crate::observe) fn open(what: &'static str, path: &Path, keep: Keep) -> Option<Self> {
         let _errno = os::SavedErrno::new();
         let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-        let mut file = Self { path, process: std::process::id(), place: None };
+        let mut file =
+            Self { what, path, process: std::process::id(), place: None, retries: false, has_warned: false };
         let is_stream = file.path.metadata().is_ok_and(|metadata| !metadata.is_file());
         let own = (is_stream || is_first_use(&file.path)).then(|| Place::claim(&file.path, keep).transpose());
         file.adopt(own.flatten());
@@ -227,28 +244,31 @@ impl SnapshotFile {
     }
 
     /// Whether this process is a fork of the one that opened it.
-    pub(super) fn is_inherited(&self) -> bool {
+    pub(in crate::observe) fn is_inherited(&self) -> bool {
         self.process != std::process::id()
     }
 
-    /// Replaces the snapshot, or in a forked child writes one of its own. Returns false if there was
+    /// Replaces the file, or in a forked child writes one of its own. Returns false if there was
     /// nothing in it, and an earlier run's was left.
-    pub(super) fn replace(&mut self, contents: Contents<'_>) -> bool {
+    pub(in crate::observe) fn replace(&mut self, contents: Contents<'_>) -> bool {
         let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
         if self.is_inherited()
             && let Some(parents) = self.place.take()
         {
-            self.process = std::process::id();
+            (self.process, self.has_warned) = (std::process::id(), false);
             self.adopt(parents.is_stream().unwrap_or(false).then(|| Err(super::file::not_shared())));
         }
         let outcome = self.place.as_mut().map_or(Ok(true), |place| place.write(contents));
-        outcome
-            .inspect_err(|error| self.give_up(format_args!("{error}. The program goes on without it.")))
-            .unwrap_or(true)
+        match &outcome {
+            Err(error) if self.retries => self.warn(format_args!("{error}. It will be tried again.")),
+            Err(error) => self.give_up(format_args!("{error}. The program goes on without it.")),
+            Ok(_) => {}
+        }
+        outcome.unwrap_or(true)
     }
 
     /// Warns that the file is an earlier run's, unless it has gone meanwhile.
-    pub(super) fn leave(&mut self) {
+    pub(in crate::observe) fn leave(&mut self) {
         if self.path.exists() {
             self.give_up(super::file::NOTHING_NEW);
         }
@@ -256,6 +276,12 @@ impl SnapshotFile {
 
     pub(super) fn give_up(&mut self, reason: impl std::fmt::Display) {
         self.place = None;
-        warn("snapshot", &self.path, reason);
+        self.warn(reason);
+    }
+
+    pub(in crate::observe) fn warn(&mut self, reason: impl std::fmt::Display) {
+        if !std::mem::replace(&mut self.has_warned, true) {
+            warn(self.what, &self.path, reason);
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Linux with glibc.
 
+mod code;
 mod foreground;
 mod futex;
 mod limits;
@@ -18,9 +19,11 @@ mod stack;
 mod thread;
 mod thread_locals;
 mod thread_word;
+mod unwind;
 mod variadic;
 mod written_pages;
 
+pub(crate) use code::{code_segments, code_version};
 pub use foreground::{end_like, run_in_foreground};
 pub use futex::{sleep_while, wake_all, wake_one};
 pub use limits::{address_space_limit, for_each_limit};
@@ -40,6 +43,7 @@ pub use thread::identify_thread;
 pub use thread::{Spawned, spawn};
 pub use thread_locals::{DynamicThreadLocals, measure_static_thread_locals, static_thread_locals};
 pub use thread_word::{set_thread_word, thread_pointer, thread_word};
+pub(crate) use unwind::for_each_caller;
 pub use variadic::{Arguments, format_c};
 pub use written_pages::WrittenPages;
 

@@ -84,6 +84,17 @@ pub fn is_newly_sandboxed() -> bool {
     false
 }
 
+/// Native frames could not be given names there, so profiles have only types and scripts' frames.
+pub(crate) fn for_each_caller(_own: Addr, _stack: Span, _visit: &mut dyn FnMut(usize) -> bool) {}
+
+pub(crate) fn code_version() -> u64 {
+    0
+}
+
+pub(crate) fn code_segments() -> Vec<super::CodeSegment> {
+    Vec::new()
+}
+
 /// Whether the stack pointer `top` is in `stack`, which came from [`own_stack`].
 pub fn is_on_stack(top: Addr, stack: Span) -> bool {
     stack.start <= top && top <= stack.end

@@ -1,0 +1,201 @@
+//! The sampled objects, which the collector's lock guards.
+//!
+//! A stack is taken with that lock held too. So no thread is stopped, and no fork happens, while another is inside
+//! the unwinder or has the profile's lock. And if the unwinder calls a `malloc` that is the collector, nothing is
+//! collected meanwhile.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+
+use gleaner_core::memory::{Addr, Bytes, Span};
+use gleaner_core::observe::profile::{CallStack, Profiler, Reason, Sample, Update};
+use gleaner_core::os;
+use gleaner_core::sync::Ordering::{Acquire, Relaxed, Release};
+use gleaner_core::sync::{AtomicBool, AtomicU32, AtomicUsize};
+
+use super::{Collector, Locked};
+use crate::lock::Guard;
+
+const FILTER_BITS: u32 = 15;
+
+/// How many frees can wait for the lock's next holder.
+const MOST_WAITING: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Samples {
+    /// By the start of the object, and by the offset in it of the bytes that were sampled, which is zero except for
+    /// what a large object has gained in place. The start is an offset in the heap and no address, because `malloc`
+    /// may put this beside a coroutine's stack, where it would be scanned.
+    by_place: RefCell<BTreeMap<(Bytes, Bytes), Sample>>,
+    is_sampling: Cell<bool>,
+}
+
+/// What a thread that frees can use without the lock.
+///
+/// Relaxed: whoever frees an object is ordered after its allocation, and whoever samples its cell again after that.
+pub(super) struct Filter {
+    /// The samples, counted by a hash of their objects' addresses.
+    counters: Box<[AtomicU32]>,
+    /// The offsets of objects that were freed while another thread had the lock, or zeros.
+    waiting: Box<[AtomicUsize]>,
+    is_waiting: AtomicBool,
+}
+
+impl Filter {
+    pub(super) fn new() -> Self {
+        Self {
+            counters: (0..1 << FILTER_BITS).map(|_| AtomicU32::new(0)).collect(),
+            waiting: (0..MOST_WAITING).map(|_| AtomicUsize::new(0)).collect(),
+            is_waiting: AtomicBool::new(false),
+        }
+    }
+
+    #[inline(always)]
+    fn counter(&self, object: Addr) -> &AtomicU32 {
+        &self.counters[object.bits().wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (usize::BITS - FILTER_BITS)]
+    }
+
+    /// Returns false if there is no room.
+    fn postpone(&self, object: Bytes) -> bool {
+        let is_added =
+            self.waiting.iter().any(|it| it.compare_exchange(0, object.get(), Relaxed, Relaxed).is_ok());
+        // Release pairs with the Acquire in `catch_up`.
+        self.is_waiting.store(true, Release);
+        is_added
+    }
+}
+
+impl Collector {
+    #[inline(always)]
+    pub(crate) fn is_profiled(&self) -> bool {
+        self.sample_filter.is_some()
+    }
+
+    #[inline(always)]
+    pub(crate) fn may_be_sampled(&self, object: Addr) -> bool {
+        self.sample_filter.as_ref().is_some_and(|filter| filter.counter(object).load(Relaxed) != 0)
+    }
+
+    pub(crate) fn write_profile(&'static self, file: &Path) -> io::Result<()> {
+        if self.lock().is_off_limits() {
+            return Err(io::ErrorKind::ResourceBusy.into());
+        }
+        Profiler::write_to(self.observers.profiler(), file, || self.lock())
+    }
+
+    /// Writes the file of the `profile` option, if that is set and `reason` calls for it.
+    pub(crate) fn save_profile(&'static self, reason: Reason) {
+        if let Some(profiler) = self.observers.profiler().filter(|_| !self.lock().is_off_limits()) {
+            profiler.save(reason, || self.lock());
+        }
+    }
+
+    /// Ends the samples of an object that the program is freeing. It seldom waits for the lock: the caller may be
+    /// the loader, holding a lock of its own that a collection is waiting for.
+    pub(crate) fn drop_samples(&'static self, object: Addr) {
+        let postpone = |filter: &Filter| filter.postpone(self.offset_of(object));
+        match Guard::if_free() {
+            Some(guard) => Locked { collector: self, guard }.cut_samples(object, Bytes::ZERO),
+            None if self.sample_filter.as_ref().is_some_and(postpone) => {}
+            None => self.lock().cut_samples(object, Bytes::ZERO),
+        }
+    }
+
+    fn offset_of(&self, object: Addr) -> Bytes {
+        object - self.cells.bounds().start
+    }
+
+    fn end_sample(&self, profile: &mut Update<'_>, object: Addr, sample: &Sample) {
+        profile.died(sample);
+        self.sample_filter.iter().for_each(|filter| _ = filter.counter(object).fetch_sub(1, Relaxed));
+    }
+}
+
+impl Locked {
+    /// Whether this thread may have stopped the world, or is inside the profile already.
+    fn is_off_limits(&self) -> bool {
+        self.busy.get() || self.samples.is_sampling.get()
+    }
+
+    /// Samples `part` of a new object, and says whether the profile is due to be written. The native stack begins at
+    /// the caller of the function whose stack pointer is `own`.
+    pub(crate) fn add_sample(&self, object: Addr, part: Span, own: Addr) -> bool {
+        let Collector { observers, host, sample_filter, .. } = self.collector;
+        let (Some(profiler), Some(filter), false) =
+            (observers.profiler(), sample_filter, self.is_off_limits())
+        else {
+            return false;
+        };
+        let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
+        self.samples.is_sampling.set(true);
+        let sample = profiler.record("", part.size(), || {
+            let mut stack = CallStack::default();
+            host.walk_stack(&mut stack);
+            stack.or_native(own, self.collector.thread().info().own_stack.get())
+        });
+        self.samples.is_sampling.set(false);
+        if let Some(sample) = sample {
+            // This comes first, since the cell may be that of an object which was freed while it could not be told.
+            self.catch_up();
+            self.cut_samples(object, part.start - object);
+            filter.counter(object).fetch_add(1, Relaxed);
+            self.samples
+                .by_place
+                .borrow_mut()
+                .insert((self.collector.offset_of(object), part.start - object), sample);
+        }
+        profiler.is_due()
+    }
+
+    /// Ends the samples of the objects that were freed while another thread had the lock.
+    fn catch_up(&self) {
+        let Collector { sample_filter, cells, .. } = self.collector;
+        let Some(filter) = sample_filter.as_ref().filter(|it| it.is_waiting.swap(false, Acquire)) else {
+            return;
+        };
+        for offset in filter.waiting.iter().map(|slot| slot.swap(0, Relaxed)).filter(|&offset| offset != 0) {
+            self.trim(cells.bounds().start + Bytes::new(offset), Bytes::ZERO);
+        }
+    }
+
+    /// Keeps only what was sampled of an object's first `size` bytes, unless the world may be stopped.
+    pub(crate) fn cut_samples(&self, object: Addr, size: Bytes) {
+        if !self.is_off_limits() {
+            self.trim(object, size);
+        }
+    }
+
+    fn trim(&self, object: Addr, size: Bytes) {
+        let Some(profiler) = self.collector.observers.profiler() else { return };
+        let _errno = os::SavedErrno::new();
+        let (mut samples, start) = (self.samples.by_place.borrow_mut(), self.collector.offset_of(object));
+        for (_, sample) in samples.extract_if((start, size)..(start + Bytes::WORD, Bytes::ZERO), |_, _| true)
+        {
+            profiler.update(|profile| self.collector.end_sample(profile, object, &sample));
+        }
+        if let Some((&(_, offset), last)) = samples.range_mut((start, Bytes::ZERO)..(start, size)).next_back()
+        {
+            profiler.update(|profile| profile.shrunk(last, size - offset));
+        }
+    }
+
+    /// Ends the samples that a collection has not reached. The world is running again.
+    pub(super) fn sweep_samples(&self) {
+        let Collector { observers, cells, .. } = self.collector;
+        let Some(profiler) = observers.profiler() else { return };
+        self.catch_up();
+        profiler.update(|profile| {
+            self.samples.by_place.borrow_mut().retain(|&(start, _), sample| {
+                let object = cells.bounds().start + start;
+                let is_dead = cells.is_dead(object);
+                match is_dead {
+                    true => self.collector.end_sample(profile, object, sample),
+                    false => profile.survived(sample),
+                }
+                !is_dead
+            });
+        });
+    }
+}
