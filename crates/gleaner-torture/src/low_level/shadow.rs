@@ -77,12 +77,13 @@ impl<S: Width> Shadow<S> {
 
     /// Returns the ids of the owners that it made. `steps_the_cycle` is for a thread that is alone.
     pub fn play(mut self, rounds: usize, steps_the_cycle: bool) -> Vec<u64> {
-        for round in 0..rounds {
+        // A check reads every weak slot, which keeps its target while marking goes on. So every other cycle goes
+        // straight to clearing, and has dead keys.
+        let from_clearing = CyclePoint::ALL.into_iter().filter(|&point| point >= CyclePoint::Clearing);
+        for point in CyclePoint::ALL.into_iter().chain(from_clearing).cycle().take(rounds) {
             (0..STEPS_PER_ROUND).for_each(|_| self.step());
             match self.random.u8(..9) {
-                _ if steps_the_cycle => {
-                    self.mutator.hold_cycle_at(CyclePoint::ALL[round % CyclePoint::ALL.len()])
-                }
+                _ if steps_the_cycle => self.mutator.hold_cycle_at(point),
                 0 => self.mutator.collect(Request::Full),
                 1 => _ = self.mutator.collect_unless(|| self.random.bool()),
                 2..5 => self.mutator.collect(Request::Concurrent),
@@ -115,13 +116,19 @@ impl<S: Width> Shadow<S> {
         assert_eq!(id_of(black_box(leaf)), self.made, "an object on the native stack was lost");
     }
 
+    /// Reads a slot as `load_weak` asks: an ephemeron's value counts only while it has its key.
+    fn follow(mutator: &Mutator<Test<S>>, holder: Object, index: usize) -> Option<Object> {
+        let has_lost_key = shape_of(holder) == Shape::Ephemeron && mutator.get(holder, 0).is_none();
+        if has_lost_key { None } else { mutator.get(holder, index) }
+    }
+
     /// Some reachable object, found by a random walk.
     fn pick(&mut self) -> Option<Object> {
         let mut object = self.mutator.root(self.random.usize(..ROOTS))?;
         for _ in 0..self.random.u8(..12) {
             let count = self.twins[&id_of(object)].references.len();
             object = (count > 0)
-                .then(|| self.mutator.get(object, self.random.usize(..count)))
+                .then(|| Self::follow(&self.mutator, object, self.random.usize(..count)))
                 .flatten()
                 .unwrap_or(object);
         }
@@ -272,8 +279,9 @@ impl<S: Width> Shadow<S> {
         Some(object)
     }
 
-    /// Compares all that is reachable with its twin, and forgets the twins that cannot come back.
-    fn check(&mut self) {
+    /// Compares all that is reachable with its twin, and forgets the twins that cannot come back. Returns
+    /// the reachable objects by id.
+    fn check(&mut self) -> HashMap<u64, Object> {
         let mut pending: Vec<_> =
             (0..ROOTS).map(|index| (self.mutator.root(index), self.roots[index])).collect();
         pending.extend(self.pinned.iter().map(|&(id, object, _)| (Some(object), Some(id))));
@@ -295,7 +303,10 @@ impl<S: Width> Shadow<S> {
                 twin.references[..=usize::from(twin.shape == Shape::Ephemeron)].fill(None);
             }
             pending.extend(
-                twin.references.iter().enumerate().map(|(index, &id)| (self.mutator.get(object, index), id)),
+                twin.references
+                    .iter()
+                    .enumerate()
+                    .map(|(index, &id)| (Self::follow(&self.mutator, object, index), id)),
             );
         }
         let early = self.declared_dead.drain(..).find(|id| !self.resurrects && places.contains_key(id));
@@ -304,6 +315,7 @@ impl<S: Width> Shadow<S> {
         self.twins.retain(|id, _| possible.contains(id));
         let destroyed = self.mutator.heap().runtime().destroyed.lock().unwrap();
         assert!(!destroyed.iter().any(|id| places.contains_key(id)), "a live object was destroyed");
+        places
     }
 
     fn strongly_reachable(&self) -> HashSet<u64> {
@@ -330,7 +342,10 @@ impl<S: Width> Shadow<S> {
         self.check();
         let live = self.strongly_reachable();
         self.mutator.collect(Request::Full);
-        self.check();
+        for ephemeron in self.check().into_values().filter(|&object| shape_of(object) == Shape::Ephemeron) {
+            let [key, value] = [0, 1].map(|index| self.mutator.get(ephemeron, index));
+            assert!(key.is_some() || value.is_none(), "an ephemeron kept its value without its key");
+        }
         assert_eq!(HashSet::from_iter(self.twins.keys().copied()), live);
         live
     }
