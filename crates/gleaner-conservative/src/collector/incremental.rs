@@ -288,8 +288,13 @@ impl Locked {
             self.pace(|pacer, room| pacer.hurry(room, left / 2));
             return is_marking;
         }
-        let was_marking = self.is_marking();
-        while self.is_marking() && !self.collector.host.tuning().disabled {
+        self.help_to_finish(tuning)
+    }
+
+    /// Helps until the marking that is under way is over. Returns false if there is none, or this thread may not.
+    pub(crate) fn help_to_finish(&self, tuning: &Tuning) -> bool {
+        let was_marking = self.is_marking() && self.goal_now(tuning).is_some();
+        while was_marking && self.is_marking() && !self.collector.host.tuning().disabled {
             self.mark_a_little(ALL, tuning);
         }
         was_marking

@@ -170,15 +170,24 @@ impl Heap {
             collector.collect(Cause::Allocation, &mut || host.should_abandon());
         }
         // From here on no other thread can take the room that this one makes.
-        let slabs = self.cells.slabs();
-        let mut attempt_or_grow = || {
-            attempt(&slabs, cache) || {
+        let mut slabs = self.cells.slabs();
+        let mut attempt_or_grow = |slabs: &Slabs<'_>| {
+            attempt(slabs, cache) || {
                 slabs.resize(|sizing, in_slabs| sizing.grow_to(in_slabs + size));
-                attempt(&slabs, cache)
+                attempt(slabs, cache)
             }
         };
-        if attempt_or_grow() {
+        if attempt_or_grow(&slabs) {
             return true;
+        }
+        if may_collect && collector.is_marking() {
+            // The room that was lent is of no use. A stopped collection would throw the marks away.
+            drop(slabs);
+            let has_collected = collector.help_to_finish(&tuning);
+            slabs = self.cells.slabs();
+            if has_collected && attempt_or_grow(&slabs) {
+                return true;
+            }
         }
         for _ in 0..tuning.retries.max(1) {
             let has_collected = may_collect && collector.collect(Cause::Limit, &mut || false);
@@ -188,7 +197,7 @@ impl Heap {
                 os::trim_malloc();
                 self.measure_pressure(collector, &slabs);
             }
-            if (has_collected || is_squeezed) && attempt_or_grow() {
+            if (has_collected || is_squeezed) && attempt_or_grow(&slabs) {
                 return true;
             }
             if !has_collected {
