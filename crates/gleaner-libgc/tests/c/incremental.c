@@ -169,6 +169,24 @@ OURS(new_and_grown_objects_are_scanned) {
     check_revealed(large, by_growing);
 }
 
+/* The kernel gives only so many stretches of written pages at a time. */
+OURS(so_is_a_page_that_follows_many_other_written_ones) {
+    enum { TWO_PAGES = 1024, OTHERS = 400 };
+    enable("1", false);
+    *(holder = large()) = ballast();
+    collect();
+    GC_disable();
+    Batch *batch = hide();
+    GC_enable();
+    wipe_stack();
+    GC_start_incremental_collection();
+    REPEAT(i, 100) CHECK(GC_collect_a_little());
+    REPEAT(i, BATCH) holder[OTHERS * TWO_PAGES + i + 1] = (void *)~hidden[i];
+    do REPEAT(i, OTHERS) holder[i * TWO_PAGES + 1] = NULL;
+    while (GC_collect_a_little());
+    CHECK(cleared(batch, 0, 1) == 0);
+}
+
 /* Its first word is its descriptor, and its second holds the ballast. */
 static void *with_own_length(void) {
     word *object = GC_generic_malloc(32 * KIB, GC_new_kind(GC_new_free_list(), PER_OBJECT, 0, 1));
@@ -189,16 +207,19 @@ OURS(a_longer_descriptor_uncovers_words_that_have_not_changed) {
     CHECK(cleared(batch, 0, 1) == 0 && pauses[GLEANER_PAUSE_REMARK] > 0);
 }
 
-OURS(a_list_of_cells_may_be_kept_in_an_object_that_was_scanned) {
+static void keep_lists_of(size_t size) {
     enable("1", true);
     GC_ptr_store_and_dirty(holder = normal(), ballast());
     start();
     Batch *batch = new_batch();
     REPEAT(i, 10) CHECK(GC_collect_a_little());
-    REPEAT(i, BATCH) GC_generic_malloc_many(i ? 64 : 64 * KIB, 1, place_of(i)), watch(batch, i, *place_of(i));
+    REPEAT(i, BATCH) GC_generic_malloc_many(size, 1, place_of(i)), watch(batch, i, *place_of(i));
     finish();
     CHECK(cleared(batch, 0, 1) == 0);
 }
+
+OURS(a_list_of_cells_may_be_kept_in_an_object_that_was_scanned) { keep_lists_of(64); }
+OURS(so_may_a_list_of_one_large_object) { keep_lists_of(64 * KIB); }
 
 OURS(the_blocks_of_a_freed_object_may_be_made_unreadable) {
     enable("1", false);

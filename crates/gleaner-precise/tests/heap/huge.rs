@@ -55,19 +55,21 @@ fn every_word_of_a_long_ambiguous_range_pins_its_object() {
 
 fn huge_array<S: Width>() {
     let length = (40 << 20) / size_of::<S>() + 5;
-    let written = [0, 1, 257, length / 3, length / 2 - 1, length / 2, length - 33, length - 1];
     let (mut m, _) = start::<S>(options("heap=128m,workers=2,poison"), 1);
     // The later arrays take the memory of the earlier ones.
-    for round in 0..3 {
+    for (round, last) in [(0, length - 1), (1, length - 33), (2, length - 5)] {
+        let written = [0, 1, 257, length / 3, length / 2 - 1, length / 2, last];
         m.set_root(0, None);
         m.collect(Request::Full);
         // SAFETY: zeros are a valid array.
         let array = unsafe { m.allocate(Test::<S>::info(Shape::Array), length) }.unwrap();
         m.set_root(0, Some(array));
         assert!((0..length).all(|index| m.get(array, index).is_none()));
-        written
-            .iter()
-            .for_each(|&index| m.set(array, index, Some(m.make(Shape::Cell, 0, index as u64 + round))));
+        for index in written {
+            let cell = m.pack(Some(m.make(Shape::Cell, 0, index as u64 + round)));
+            // SAFETY: the array is new. With a barrier, a card would lead the pause to the slot.
+            unsafe { m.slot(array, index).write(cell) };
+        }
         let before = written.map(|index| m.get(array, index));
         m.collect(Request::Young);
         for (index, before) in written.into_iter().zip(before) {
