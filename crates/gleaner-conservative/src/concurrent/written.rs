@@ -48,11 +48,8 @@ impl Source for Kernel {
         let Self(pages, space) = self;
         pages.watch(span).or_else(|_| {
             // All at once, since each part that is registered apart becomes a mapping of its own.
-            let mut outcome = Ok(());
-            space.memory.for_each_mapping(|mapping| {
-                outcome = std::mem::replace(&mut outcome, Ok(())).and(pages.register(mapping))
-            });
-            outcome.and_then(|()| pages.watch(span))
+            pages.register(space.memory.stretch_around(span.start))?;
+            pages.watch(span)
         })
     }
 

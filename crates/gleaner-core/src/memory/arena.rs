@@ -77,6 +77,8 @@ pub struct Arena {
     small_pages: Bytes,
     has_huge_tables: bool,
     places: [Option<TablePlace>; MOST_TABLES],
+    /// The chunks that are committed. Only `state` changes it.
+    chunks: Bitmap,
     state: Mutex<State>,
 }
 
@@ -117,6 +119,8 @@ impl Arena {
             small_pages: plan.small_pages,
             has_huge_tables: plan.has_huge_tables,
             places,
+            // SAFETY: the arena keeps the reservation for as long as it has the view.
+            chunks: unsafe { objects.view_of_committed() },
             state: Mutex::new(State { objects, tables, populating: 0 }),
         })
     }
@@ -240,9 +244,14 @@ impl Arena {
         }
     }
 
-    /// Visits each stretch of committed memory for objects.
-    pub fn for_each_mapping(&self, visit: impl FnMut(Span)) {
-        self.state().objects.for_each_committed(&(Bytes::ZERO..self.span.size()), visit);
+    /// The stretch of committed memory around `address`, as it was a moment ago. This takes no lock, so a thread that
+    /// a `fork` may leave behind can call it.
+    pub fn stretch_around(&self, address: Addr) -> Span {
+        let (at, count) =
+            ((address - self.span.start).get() / CHUNK.get(), self.span.size().get() / CHUNK.get());
+        let first = (0..at).rfind(|&chunk| !self.chunks.get(chunk)).map_or(0, |gap| gap + 1);
+        let end = self.chunks.first_clear(at..count).unwrap_or(count);
+        Span::new(self.span.start + CHUNK * first, CHUNK * (end - first))
     }
 
     /// Forbids huge pages at these offsets, or allows them again. Releasing may allow them too.

@@ -44,6 +44,15 @@ impl Reservation {
         self.granule * self.count
     }
 
+    /// Another view of the bits that say which granules are committed.
+    ///
+    /// # Safety
+    /// It must not be used once the reservation is dropped.
+    pub(super) unsafe fn view_of_committed(&self) -> Bitmap {
+        // SAFETY: the bits stay mapped for as long as the reservation, and a bitmap gives only atomic access.
+        Bitmap::over(unsafe { self.committed.words().view() })
+    }
+
     /// The granules that `offsets` touch.
     fn around(&self, offsets: &Range<Bytes>) -> Range<usize> {
         let granule = self.granule.get();

@@ -45,6 +45,12 @@ impl<T: Zeroable> Table<T> {
         let len = memory.size().get() / size_of::<T>();
         Self { start: memory.start, len, _mapping: None, entries: PhantomData }
     }
+
+    /// # Safety
+    /// The view must not outlive the table, and neither may be borrowed mutably.
+    pub(super) unsafe fn view(&self) -> Self {
+        Self { _mapping: None, ..*self }
+    }
 }
 
 impl<T> Deref for Table<T> {

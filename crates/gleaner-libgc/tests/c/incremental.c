@@ -374,6 +374,29 @@ OURS(nor_does_a_fork_that_runs_no_handlers) {
     }
 }
 
+/* Takes the C library's place, so that a test can hold the marker's thread inside each of its calls. */
+static atomic_int calls_to_hold, calls_held, calls_released;
+
+int ioctl(int descriptor, unsigned long request, void *argument) {
+    if (calls_held < calls_to_hold && gettid() != getpid()) await(&calls_released, ++calls_held);
+    return syscall(SYS_ioctl, descriptor, request, argument);
+}
+
+/* Its first calls are to watch a chunk, which fails, to register the heap, and to watch the chunk again. */
+OURS(nor_one_that_comes_while_the_marker_is_in_a_system_call) {
+    enable("2", false);
+    GC_disable();
+    *(holder = normal()) = ballast();
+    GC_enable();
+    calls_to_hold = 3;
+    GC_start_incremental_collection();
+    for (int status; calls_released < calls_to_hold; calls_released++) {
+        await(&calls_held, calls_released + 1);
+        if (!syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0)) atomic_store(&calls_to_hold, 0), churn_and_check(), _exit(0);
+        CHECK(wait(&status) > 0 && status == 0);
+    }
+}
+
 OURS(the_marker_does_not_outlive_the_last_thread) {
     enable("2", false);
     holder = ballast();

@@ -6,7 +6,7 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 
-enum { MOST_TESTS = 300, SECONDS_ALLOWED = 100, WRONG_USE = 99 };
+enum { MOST_TESTS = 300, WRONG_USE = 99 };
 
 static struct {
     const char *file, *name, *on_libgc;
@@ -146,7 +146,6 @@ int main(int count, char **arguments) {
         fprintf(stderr, "not running on %s\n", arguments[1]);
         return WRONG_USE;
     }
-    alarm(SECONDS_ALLOWED);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     REPEAT(i, test_count) {
         if (strcmp(tests[i].name, arguments[2])) continue;

@@ -22,9 +22,10 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
 fn suite(arguments: &[&str]) -> Output {
     // An emulator, if the suite is built for another processor.
     let runner = std::env::var("GLEANER_TEST_RUNNER").unwrap_or_default();
-    let mut words = runner.split_whitespace().map(PathBuf::from).chain([BUILT.join("suite")]);
-    let mut command = Command::new(words.next().unwrap());
-    command.args(words).args(arguments).env_clear().env("LD_LIBRARY_PATH", &*BUILT).output().unwrap()
+    // It ends the test's children too, which would otherwise keep the pipes open.
+    let mut command = Command::new("timeout");
+    command.args(["--signal=KILL", "100"]).args(runner.split_whitespace()).arg(BUILT.join("suite"));
+    command.args(arguments).env_clear().env("LD_LIBRARY_PATH", &*BUILT).output().unwrap()
 }
 
 fn run_tests_in(file: &str) {
