@@ -1,4 +1,4 @@
-/* Gleaner's precise heap, for C11 and C++17 with GCC or Clang. docs/guide-c.md is the tutorial.
+/* Gleaner's precise heap, for C11 and C++17. docs/guide-c.md is the tutorial.
  *
  * The rules:
  * 1. Objects move, and dead ones go, only in the functions marked SAFEPOINT. Across one, keep references
@@ -28,6 +28,51 @@
 #include <string.h>
 
 #include "gleaner-events.h"
+
+/* ---- What the inline functions need of the compiler ----
+ *
+ * GCC and Clang have builtins for it. Any other compiler gets volatile accesses and fences, which
+ * GLEANER_NO_BUILTINS asks for too. */
+
+#if (defined(__GNUC__) || defined(__clang__)) && !defined(GLEANER_NO_BUILTINS)
+typedef uint64_t __attribute__((may_alias)) gleaner_any64_;
+typedef uint32_t __attribute__((may_alias)) gleaner_any32_;
+#define GLEANER_LOAD_(type, place) __atomic_load_n((const type *)(place), __ATOMIC_RELAXED)
+#define GLEANER_RELEASE_(type, place, value) __atomic_store_n((type *)(place), value, __ATOMIC_RELEASE)
+#define GLEANER_UNLIKELY_(condition) __builtin_expect(condition, 0)
+#define GLEANER_ASSUME_(condition) ((condition) ? (void)0 : __builtin_unreachable())
+/* The compiler must have the variable's value here, and may assume nothing about it afterwards. */
+#define GLEANER_OPAQUE_(type, variable) __asm__ volatile("" : "+r"(variable))
+#define GLEANER_OPAQUE_IN_MEMORY_(place) __asm__("" : "+m"(place))
+#else
+#if defined(_MSC_VER)
+#include <intrin.h>
+#define GLEANER_COMPILER_FENCE_() _ReadWriteBarrier()
+#if defined(_M_ARM64) || defined(_M_ARM64EC)
+#define GLEANER_RELEASE_FENCE_() __dmb(0xB) /* For all processors, and all accesses. */
+#else
+#define GLEANER_RELEASE_FENCE_() _ReadWriteBarrier()
+#endif
+#elif defined(__cplusplus)
+#include <atomic>
+#define GLEANER_COMPILER_FENCE_() std::atomic_signal_fence(std::memory_order_seq_cst)
+#define GLEANER_RELEASE_FENCE_() std::atomic_thread_fence(std::memory_order_release)
+#else
+#include <stdatomic.h>
+#define GLEANER_COMPILER_FENCE_() atomic_signal_fence(memory_order_seq_cst)
+#define GLEANER_RELEASE_FENCE_() atomic_thread_fence(memory_order_release)
+#endif
+typedef uint64_t gleaner_any64_;
+typedef uint32_t gleaner_any32_;
+#define GLEANER_LOAD_(type, place) (*(const volatile type *)(place))
+/* The second fence keeps a later read of the slot, as its own type, from moving above the store. */
+#define GLEANER_RELEASE_(type, place, value) \
+    do { GLEANER_RELEASE_FENCE_(); *(volatile type *)(place) = (value); GLEANER_COMPILER_FENCE_(); } while (0)
+#define GLEANER_UNLIKELY_(condition) (condition)
+#define GLEANER_ASSUME_(condition) ((void)0)
+#define GLEANER_OPAQUE_(type, variable) do { type volatile copy_ = (variable); (variable) = copy_; } while (0)
+#define GLEANER_OPAQUE_IN_MEMORY_(place) GLEANER_COMPILER_FENCE_()
+#endif
 
 #ifdef __cplusplus
 extern "C" {
@@ -191,11 +236,8 @@ static inline const gleaner_type *gleaner_define_type(gleaner_heap *heap, const 
 
 #define GLEANER_TYPE_MASK ((UINT64_C(1) << 48) - 8)
 
-typedef uint64_t __attribute__((may_alias)) gleaner_any64_;
-typedef uint32_t __attribute__((may_alias)) gleaner_any32_;
-
 static inline const gleaner_type *gleaner_type_of(const void *object) {
-    uint64_t header = __atomic_load_n((const gleaner_any64_ *)object, __ATOMIC_RELAXED);
+    uint64_t header = GLEANER_LOAD_(gleaner_any64_, object);
     return (const gleaner_type *)(uintptr_t)(header & GLEANER_TYPE_MASK) - 1;
 }
 
@@ -262,15 +304,15 @@ gleaner_status gleaner_blocking(gleaner_thread *thread, void (*wait)(void *data)
 
 /* SAFEPOINT. Forks with the heap at rest, and sets `child` to the child's id, or to 0 in the child. There
  * this is the only attached thread, and other heaps work only if no other thread was using them. A heap's
- * only thread may call fork instead. */
+ * only thread may call fork instead. On Windows it fails with GLEANER_SYSTEM_ERROR. */
 gleaner_status gleaner_fork(gleaner_thread *thread, int *child);
 
 gleaner_status gleaner_safepoint_slow(gleaner_thread *thread);
 
 /* SAFEPOINT. Lets the heap collect if it wants to. */
 static inline gleaner_status gleaner_safepoint(gleaner_thread *thread) {
-    bool is_wanted = __atomic_load_n(thread->poll, __ATOMIC_RELAXED);
-    return __builtin_expect(is_wanted, 0) ? gleaner_safepoint_slow(thread) : GLEANER_OK;
+    bool is_wanted = GLEANER_LOAD_(uint8_t, thread->poll);
+    return GLEANER_UNLIKELY_(is_wanted) ? gleaner_safepoint_slow(thread) : GLEANER_OK;
 }
 
 /* ---- Roots: 64-bit slots, which are changed without a barrier ---- */
@@ -283,7 +325,7 @@ static inline void gleaner_push_frame(gleaner_thread *thread, gleaner_frame *fra
     frame->count = size / sizeof(uint64_t);
     thread->frames = frame;
     /* Without this, GCC warns of a dangling pointer wherever it cannot see the matching pop. */
-    __asm__("" : "+m"(thread->frames));
+    GLEANER_OPAQUE_IN_MEMORY_(thread->frames);
 }
 
 /* Pops `frame` and any frames above it, such as those that a longjmp left. */
@@ -305,11 +347,11 @@ static inline size_t gleaner_round_up_(size_t size) { return (size + 7) & ~(size
 /* SAFEPOINT. Allocates a zeroed object. `size` is the layout's, repeated so that it can be a constant. */
 static inline void *gleaner_new(gleaner_thread *thread, const gleaner_type *type, size_t size) {
     uintptr_t start = thread->cursor, end = start + gleaner_round_up_(size);
-    if (__builtin_expect(size < sizeof(gleaner_header) || size != type->inline_size || end > thread->limit, 0))
+    if (GLEANER_UNLIKELY_(size < sizeof(gleaner_header) || size != type->inline_size || end > thread->limit))
         return gleaner_new_slow(thread, type, size);
     thread->cursor = end;
     gleaner_header *object = (gleaner_header *)start;
-    if (!object) __builtin_unreachable();
+    GLEANER_ASSUME_(object);
     object->bits = (uintptr_t)(type + 1);
     memset(object + 1, 0, size - sizeof *object);
     return object;
@@ -318,11 +360,11 @@ static inline void *gleaner_new(gleaner_thread *thread, const gleaner_type *type
 static inline void *gleaner_new_array_(gleaner_thread *thread, const gleaner_type *type, size_t length, bool zero) {
     size_t size = gleaner_round_up_(type->size + type->element_size * length);
     uintptr_t start = thread->cursor, end = start + size;
-    if (__builtin_expect(length >= type->inline_lengths || end > thread->limit, 0))
+    if (GLEANER_UNLIKELY_(length >= type->inline_lengths || end > thread->limit))
         return gleaner_new_array_slow(thread, type, length);
     thread->cursor = end;
     gleaner_array_header *object = (gleaner_array_header *)start;
-    if (!object) __builtin_unreachable();
+    GLEANER_ASSUME_(object);
     object->bits = (uintptr_t)(type + 1);
     object->length = length;
     if (zero) memset(object + 1, 0, size - sizeof *object);
@@ -347,23 +389,23 @@ gleaner_status gleaner_reserve(gleaner_thread *thread, size_t size);
  * Without tags, one is the object's offset from thread->base divided by 8, and reaches 32 GiB. With tags it
  * is the offset plus the tags, reaches 4 GiB, and these two functions do not apply.
  *
- * The empty asm statements keep the compiler from carrying a half-converted reference across a safepoint,
+ * The opaque steps keep the compiler from carrying a half-converted reference across a safepoint,
  * where a scan of the stack would not know it. */
 
 static inline uint32_t gleaner_compress(const gleaner_thread *thread, const void *object) {
     if (!object) return 0;
-    __asm__ volatile("" : "+r"(object));
+    GLEANER_OPAQUE_(const void *, object);
     uint32_t word = (uint32_t)(((uintptr_t)object - thread->base) >> 3);
-    __asm__ volatile("" : "+r"(word));
+    GLEANER_OPAQUE_(uint32_t, word);
     return word;
 }
 
 static inline void *gleaner_expand(const gleaner_thread *thread, uint32_t word) {
     if (!word) return NULL;
-    __asm__ volatile("" : "+r"(word));
+    GLEANER_OPAQUE_(uint32_t, word);
     void *object = (void *)(thread->base + ((uintptr_t)word << 3));
-    __asm__ volatile("" : "+r"(object));
-    if (!object) __builtin_unreachable();
+    GLEANER_OPAQUE_(void *, object);
+    GLEANER_ASSUME_(object);
     return object;
 }
 
@@ -376,7 +418,7 @@ void gleaner_store32_slow(gleaner_thread *thread, void *slot, uint32_t value);
 
 /* Any offset gives some region's attributes, and tags do not change which. */
 static inline uint8_t gleaner_attributes_(const gleaner_thread *thread, uintptr_t offset) {
-    return __atomic_load_n(&thread->attributes[(offset >> thread->shift) & thread->index_mask], __ATOMIC_RELAXED);
+    return GLEANER_LOAD_(uint8_t, &thread->attributes[(offset >> thread->shift) & thread->index_mask]);
 }
 
 static inline bool gleaner_is_plain_store_(const gleaner_thread *thread, void *slot, bool is_null, uintptr_t target) {
@@ -387,7 +429,7 @@ static inline bool gleaner_is_plain_store_(const gleaner_thread *thread, void *s
 /* Stores a tagged word, a pointer or a compressed word in a slot of an object. */
 static inline void gleaner_store_word(gleaner_thread *thread, void *slot, uint64_t value) {
     if (gleaner_is_plain_store_(thread, slot, !value, value - thread->base))
-        __atomic_store_n((gleaner_any64_ *)slot, value, __ATOMIC_RELEASE);
+        GLEANER_RELEASE_(gleaner_any64_, slot, value);
     else
         gleaner_store_slow(thread, slot, value);
 }
@@ -398,7 +440,7 @@ static inline void gleaner_store(gleaner_thread *thread, void *slot, const void 
 
 static inline void gleaner_store32(gleaner_thread *thread, uint32_t *slot, uint32_t value) {
     if (gleaner_is_plain_store_(thread, slot, !value, (uintptr_t)value << thread->compressed_shift))
-        __atomic_store_n((gleaner_any32_ *)slot, value, __ATOMIC_RELEASE);
+        GLEANER_RELEASE_(gleaner_any32_, slot, value);
     else
         gleaner_store32_slow(thread, slot, value);
 }
@@ -496,7 +538,8 @@ gleaner_listener gleaner_get_listener(gleaner_heap *heap);
 gleaner_thread_listener gleaner_set_thread_listener(gleaner_heap *heap, gleaner_thread_listener listener);
 gleaner_thread_listener gleaner_get_thread_listener(gleaner_heap *heap);
 
-/* SAFEPOINT. Writes every reachable object to a .heapsnapshot file, for `gleaner report` or Chrome. */
+/* SAFEPOINT. Writes every reachable object to a .heapsnapshot file, for `gleaner report` or Chrome.
+ * On Windows, paths are in UTF-8. */
 gleaner_status gleaner_write_snapshot(gleaner_thread *thread, const char *path);
 
 /* SAFEPOINT. Writes the heap profile so far, for `gleaner report` or pprof. Objects count as alive as of the

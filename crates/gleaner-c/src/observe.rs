@@ -1,15 +1,16 @@
 //! Listeners, snapshots and statistics.
 
-use std::ffi::{CStr, OsStr, c_char};
+use std::ffi::{CStr, c_char};
 use std::mem::MaybeUninit;
-use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::ptr::NonNull;
 use std::time::Duration;
 
 use gleaner_core::observe::Listeners;
 use gleaner_core::observe::c::{CListener, CPauseTotals, CThreadListener};
+use gleaner_core::os;
 
-use crate::error::{Status, or_abort, required, status};
+use crate::error::{Result, Status, or_abort, required, status};
 use crate::growable::Growable;
 use crate::heap::Heap;
 use crate::runtime::with_door;
@@ -40,14 +41,23 @@ extern "C" fn gleaner_get_thread_listener(heap: Option<&Heap>) -> CThreadListene
     CThreadListener::of(listeners("gleaner_get_thread_listener", heap))
 }
 
+/// # Safety
+/// `path` must be null, or a string that lasts as long as the result.
+pub(crate) unsafe fn path_argument<'a>(path: Option<NonNull<c_char>>) -> Result<&'a Path> {
+    // SAFETY: the caller vouches for the string.
+    let text = unsafe { CStr::from_ptr(required(path, "path")?.as_ptr()) };
+    os::path_from_c(text)
+        .map_err(|error| Status::BadArgument.because(format_args!("cannot use {text:?}: {error}")))
+}
+
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gleaner_write_snapshot(
     thread: Option<&Thread>,
     path: Option<NonNull<c_char>>,
 ) -> Status {
     status(|| {
-        // SAFETY: the header's contract.
-        let path = OsStr::from_bytes(unsafe { CStr::from_ptr(required(path, "path")?.as_ptr()) }.to_bytes());
+        // SAFETY: the header asks for a string.
+        let path = unsafe { path_argument(path) }?;
         with_mutator!(thread, |mutator| mutator.write_snapshot(path))
             .map_err(|error| Status::SystemError.because(format_args!("cannot write {path:?}: {error}")))
     })

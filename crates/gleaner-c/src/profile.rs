@@ -1,20 +1,20 @@
 //! Heap profiles.
 
-use std::ffi::{CStr, OsStr, c_char};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::c_char;
 use std::ptr::NonNull;
 
 use gleaner_core::observe::c::{CStackWalker, push_c_frame};
 use gleaner_precise::observe::CallStack;
 
 use crate::error::{Status, or_abort, required, status};
+use crate::observe::path_argument;
 use crate::thread::{Thread, with_mutator};
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gleaner_write_profile(thread: Option<&Thread>, path: Option<NonNull<c_char>>) -> Status {
     status(|| {
         // SAFETY: the header asks for a string.
-        let path = OsStr::from_bytes(unsafe { CStr::from_ptr(required(path, "path")?.as_ptr()) }.to_bytes());
+        let path = unsafe { path_argument(path) }?;
         with_mutator!(thread, |mutator| mutator.write_profile(path)).map_err(|error| {
             let status = if error.raw_os_error().is_none() && error.kind() == std::io::ErrorKind::Unsupported
             {

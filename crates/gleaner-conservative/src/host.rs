@@ -6,7 +6,7 @@ use std::ffi::{CStr, c_int};
 
 use gleaner_core::memory::{Addr, Bytes, Shortage, Span};
 use gleaner_core::observe::profile::CallStack;
-use gleaner_core::os::ThreadId;
+use gleaner_core::os::ThreadHandle;
 use gleaner_core::sync::AtomicUsize;
 
 use crate::tuning::Tuning;
@@ -33,7 +33,7 @@ pub trait Host: Sync {
     fn push_roots(&self);
 
     /// Where the program says that a thread's frames begin, if it was stopped with this stack pointer.
-    fn correct_stack_pointer(&self, thread: ThreadId, pointer: Addr) -> Addr;
+    fn correct_stack_pointer(&self, thread: ThreadHandle, pointer: Addr) -> Addr;
 
     /// Whether this data segment of that library holds roots.
     fn wants_segment(&self, library: &CStr, segment: Span) -> bool;
@@ -51,7 +51,7 @@ pub trait Host: Sync {
 /// The settings that are fixed when the first thread joins.
 #[derive(Clone, Copy, Debug)]
 pub struct Setup {
-    /// The signal that stops threads.
+    /// The signal that stops threads, where a signal does.
     pub signal: c_int,
     /// The threads that mark, unless the `workers` option says. The default is one for each CPU.
     pub markers: Option<usize>,
@@ -69,9 +69,9 @@ pub struct Setup {
 #[derive(Clone, Copy, Debug)]
 pub enum Notice<'a> {
     /// This thread has stopped, for a collection or at the program's request.
-    ThreadStopped(ThreadId),
+    ThreadStopped(ThreadHandle),
     /// It may run again.
-    ThreadResumed(ThreadId),
+    ThreadResumed(ThreadHandle),
     /// This object can reach itself, so its ordered finalizer will not run.
     FinalizationCycle(Addr),
     /// This object's finalizer has been queued.

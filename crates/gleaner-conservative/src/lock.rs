@@ -19,6 +19,18 @@ const SPINS: usize = 100;
 
 pub(crate) static COLLECTOR: Padded<Lock> = Padded(Lock::new());
 
+/// Whether the process is exiting, and the system has ended the thread that held the collector's lock. If so, it says
+/// that `work` is left undone.
+pub fn is_abandoned(work: &str) -> bool {
+    let is_abandoned = os::is_exiting() && Guard::if_free().is_none();
+    if is_abandoned {
+        os::write_line(format_args!(
+            "gleaner: cannot {work}: another thread was in the collector when the process exited. Join it first."
+        ));
+    }
+    is_abandoned
+}
+
 pub(crate) struct Lock {
     state: AtomicU32,
     /// Relaxed, both: only the holder writes them, and a thread finds its own id only if it wrote it.

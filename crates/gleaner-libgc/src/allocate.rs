@@ -59,7 +59,7 @@ pub(crate) fn allocate(kind: Kind, size: Bytes) -> Addr {
 /// Has the callers' calling convention, so that they can jump to it.
 #[inline(never)]
 #[expect(improper_ctypes_definitions, reason = "only Rust calls it")]
-extern "C-unwind" fn allocate_slowly(size: Bytes, kind: Kind) -> Addr {
+pub(crate) extern "C-unwind" fn allocate_slowly(size: Bytes, kind: Kind) -> Addr {
     let heap = heap();
     // With a `malloc` that is the collector's, the C library keeps a helper's tables in the heap.
     let kind = if heap.is_starting_helpers() { Kind::UNCOLLECTABLE } else { kind };
@@ -191,7 +191,7 @@ pub(crate) unsafe fn copy_string(
         };
         let copy = allocate(Bytes::new(length + 1));
         if copy == Addr::NULL {
-            *libc::__errno_location() = libc::ENOMEM;
+            gleaner_core::os::set_errno(libc::ENOMEM);
         } else {
             copy.as_ptr::<c_char>().copy_from_nonoverlapping(text, length);
             copy.as_ptr::<c_char>().add(length).write(0);

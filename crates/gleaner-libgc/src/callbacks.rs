@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicPtr;
 
 use gleaner_conservative::lock;
 use gleaner_core::memory::{Addr, Bytes};
-use gleaner_core::os::ThreadId;
+use gleaner_core::os::ThreadHandle;
 use gleaner_core::sync::Ordering::{Acquire, Release};
 
 use crate::{checks, messages, roots};
@@ -94,10 +94,10 @@ callbacks! {
     ON_COLLECTION_EVENT: fn(c_int) = None, GC_get_on_collection_event, GC_set_on_collection_event;
     ON_FINALIZER_QUEUED: fn(Addr) = None, GC_get_await_finalize_proc, GC_set_await_finalize_proc;
     ON_START: fn() = None, GC_get_start_callback, GC_set_start_callback;
-    ON_THREAD_EVENT: fn(c_int, ThreadId) = None, GC_get_on_thread_event, GC_set_on_thread_event;
+    ON_THREAD_EVENT: fn(c_int, ThreadHandle) = None, GC_get_on_thread_event, GC_set_on_thread_event;
     ON_WARNING: fn(*const c_char, usize) = Some(messages::print_warning), GC_get_warn_proc, GC_set_warn_proc;
     SHOULD_STOP: fn() -> c_int = Some(never), GC_get_stop_func, GC_set_stop_func;
-    STACK_CORRECTOR: fn(*mut Addr, ThreadId) = None, GC_get_sp_corrector, GC_set_sp_corrector;
+    STACK_CORRECTOR: fn(*mut Addr, ThreadHandle) = None, GC_get_sp_corrector, GC_set_sp_corrector;
     TOGGLE: fn(Addr) -> c_int = None, GC_get_toggleref_func, GC_set_toggleref_func;
     WANTS_SEGMENT: fn(*const c_char, Addr, Bytes) -> c_int = None;
 }

@@ -46,9 +46,9 @@ pub(crate) fn if_regular() {
 /// Prints what the environment asks for at each collection.
 pub(crate) fn after_collection() {
     if_regular();
-    match is_on(&PRINT_ADDRESS_MAP).then(|| std::fs::read("/proc/self/maps")) {
+    match is_on(&PRINT_ADDRESS_MAP).then(gleaner_core::os::address_map) {
         Some(Ok(map)) => ERRORS.write(&map),
-        Some(Err(error)) => complain(format_args!("cannot print the address map from /proc: {error}")),
+        Some(Err(error)) => complain(format_args!("cannot print the address map: {error}")),
         None => {}
     }
 }

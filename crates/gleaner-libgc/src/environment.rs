@@ -61,7 +61,8 @@ pub(crate) fn apply() {
         flag(name).inspect(|&is_on| setting.store(is_on.into(), Relaxed));
     }
     count("GC_FREE_SPACE_DIVISOR").inspect(|&divisor| GC_free_space_divisor.store(divisor, Relaxed));
-    count("GC_PAUSE_TIME_TARGET").inspect(|&milliseconds| GC_set_time_limit(milliseconds));
+    count("GC_PAUSE_TIME_TARGET")
+        .inspect(|&milliseconds| GC_set_time_limit(milliseconds.try_into().unwrap_or(TIME_UNLIMITED)));
     count("GC_FULL_FREQUENCY")
         .inspect(|&count| GC_full_freq.store(count.try_into().unwrap_or(i32::MAX), Relaxed));
     GC_dont_gc.fetch_add(is_set("GC_DONT_GC").into(), Relaxed);

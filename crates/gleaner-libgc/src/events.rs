@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use gleaner_core::observe::{Event, Kind, Phase};
-use gleaner_core::os::ThreadId;
+use gleaner_core::os::ThreadHandle;
 use gleaner_core::sync::{AtomicBool, Ordering::Relaxed};
 
 use crate::{callbacks, dump, settings, statistics, toggles};
@@ -32,7 +32,7 @@ fn raise(event: EventType) {
     callbacks::ON_COLLECTION_EVENT.tell(event as c_int);
 }
 
-pub(crate) fn raise_for_thread(event: EventType, thread: ThreadId) {
+pub(crate) fn raise_for_thread(event: EventType, thread: ThreadHandle) {
     callbacks::ON_THREAD_EVENT.get().inspect(|callback| callback(event as c_int, thread));
 }
 

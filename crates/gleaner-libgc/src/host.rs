@@ -6,7 +6,7 @@ use std::fmt;
 use gleaner_conservative::{Host, Notice, Setup, Tuning};
 use gleaner_core::memory::{Addr, Span};
 use gleaner_core::observe::profile::CallStack;
-use gleaner_core::os::ThreadId;
+use gleaner_core::os::ThreadHandle;
 use gleaner_core::sync::{AtomicUsize, Ordering::Relaxed};
 
 use crate::events::{self, EventType};
@@ -64,7 +64,7 @@ impl Host for Program {
         callbacks::GC_push_other_roots.call();
     }
 
-    fn correct_stack_pointer(&self, thread: ThreadId, mut pointer: Addr) -> Addr {
+    fn correct_stack_pointer(&self, thread: ThreadHandle, mut pointer: Addr) -> Addr {
         callbacks::STACK_CORRECTOR.get().inspect(|correct| correct(&raw mut pointer, thread));
         pointer
     }

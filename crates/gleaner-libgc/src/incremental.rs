@@ -1,6 +1,6 @@
 //! Incremental mode, in which marking runs beside the program.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_ulong};
 use std::hint::black_box;
 
 use gleaner_conservative::WriteSource;
@@ -13,7 +13,7 @@ use crate::settings::*;
 use crate::start::{existing_heap, is_started, joined_heap, started_heap};
 
 /// The time limit of a program that asks for the mode and has set none, in milliseconds.
-const DEFAULT_TIME_LIMIT: usize = 10;
+const DEFAULT_TIME_LIMIT: c_ulong = 10;
 
 /// Whether the mode has been asked for, and may be had. If so, it has a time limit from now on.
 pub(crate) fn is_wanted() -> bool {
@@ -99,6 +99,7 @@ unsafe extern "C-unwind" fn GC_debug_ptr_store_and_dirty(place: Addr, value: Add
 }
 
 /// Makes a call that Linux has refused the process for having threads again, without the thread that marks.
+#[cfg(target_os = "linux")]
 pub(crate) fn without_marker(attempt: os::Attempt<'_>) -> Option<(c_int, c_int)> {
     let collector = existing_heap().filter(|heap| heap.is_incremental())?.lock();
     collector.dismiss_background().then(attempt)

@@ -1,10 +1,12 @@
-//! `libgc.so.1`: the interface of libgc 8.2, translated to Gleaner's conservative heap.
+//! `libgc.so.1` or `gc.dll`: the interface of libgc 8.2, translated to Gleaner's conservative heap.
 //!
 //! libgc's headers specify each function and variable, and what their callers must ensure. Where a
 //! `SAFETY` comment here says "the header", it means that contract. `docs/libgc.md` lists the differences.
 //!
 //! Functions that can call back into the program are `C-unwind`, because C++ exceptions and thread
 //! cancellation pass through them. No exported function calls another, which would go through the PLT.
+//!
+//! libgc has one interface to threads for each family of systems. Those are `posix` and `win32`.
 
 mod allocate;
 mod callbacks;
@@ -18,9 +20,12 @@ mod guards;
 mod host;
 mod incremental;
 mod kinds;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod malloc;
 mod messages;
 mod observe;
+#[cfg(unix)]
+mod posix;
 mod profile;
 mod roots;
 mod settings;
@@ -29,3 +34,5 @@ mod statistics;
 mod threads;
 mod toggles;
 mod weak;
+#[cfg(windows)]
+mod win32;

@@ -4,8 +4,6 @@ use std::ffi::{CStr, c_char, c_int};
 use std::fmt;
 use std::fs::File;
 use std::io::{Cursor, Write};
-use std::mem::ManuallyDrop;
-use std::os::fd::{FromRawFd, IntoRawFd};
 use std::path::Path;
 use std::sync::atomic::AtomicI32;
 
@@ -20,9 +18,9 @@ const LONGEST_TEXT: usize = 1024;
 /// The descriptor that one sort of text goes to. Relaxed: it guards nothing.
 pub(crate) struct Stream(AtomicI32);
 
-pub(crate) static OUTPUT: Stream = Stream(AtomicI32::new(libc::STDOUT_FILENO));
-pub(crate) static ERRORS: Stream = Stream(AtomicI32::new(libc::STDERR_FILENO));
-pub(crate) static LOG: Stream = Stream(AtomicI32::new(libc::STDERR_FILENO));
+pub(crate) static OUTPUT: Stream = Stream(AtomicI32::new(1));
+pub(crate) static ERRORS: Stream = Stream(AtomicI32::new(2));
+pub(crate) static LOG: Stream = Stream(AtomicI32::new(2));
 
 impl Stream {
     /// A failure is ignored, since there is nowhere else to report it.
@@ -30,8 +28,8 @@ impl Stream {
         let (_undisturbed, descriptor) =
             ((os::SavedErrno::new(), os::NoCancellation::new()), self.0.load(Relaxed));
         if descriptor >= 0 {
-            // SAFETY: the descriptor is the program's to keep open, and is not closed here.
-            _ = ManuallyDrop::new(unsafe { File::from_raw_fd(descriptor) }).write_all(text);
+            // SAFETY: the descriptor is the program's to keep open.
+            unsafe { os::write_to_descriptor(descriptor, text) };
         }
     }
 
@@ -42,7 +40,7 @@ impl Stream {
 
 /// Appends the log to a file, and with `is_for_all` the other streams too.
 pub(crate) fn log_to(path: &Path, is_for_all: bool) {
-    match File::options().append(true).create(true).open(path).map(File::into_raw_fd) {
+    match File::options().append(true).create(true).open(path).map(os::descriptor_of) {
         Ok(file) => {
             let streams = [&LOG, &OUTPUT, &ERRORS].into_iter().take(if is_for_all { 3 } else { 1 });
             streams.for_each(|stream| stream.0.store(file, Relaxed));

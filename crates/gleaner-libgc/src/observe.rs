@@ -3,15 +3,15 @@
 //! The heap has one Rust listener of each sort for good, which passes events on. So a setter never calls
 //! `malloc`, and a listener can call it while the world is stopped.
 
-use std::ffi::{CStr, OsStr, c_char, c_int};
+use std::ffi::{CStr, c_char, c_int};
 use std::io::{self, ErrorKind};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use gleaner_conservative::lock;
 use gleaner_core::observe::c::{CListener, CPauseTotals, CThreadListener};
 use gleaner_core::observe::{Event, Listener, Listeners, ThreadEvent, ThreadListener};
+use gleaner_core::os;
 use gleaner_core::sync::Mutex;
 
 use crate::start::joined_heap;
@@ -89,7 +89,7 @@ extern "C" fn gleaner_libgc_get_pause_totals() -> CPauseTotals {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gleaner_libgc_write_snapshot(path: *const c_char) -> c_int {
     // As before a collection, or stale words would show up as roots.
-    gleaner_core::os::wipe_stack();
+    os::wipe_stack();
     // SAFETY: our header asks for a string.
     unsafe { write_file(path, |path| joined_heap().write_snapshot(path)) }
 }
@@ -103,9 +103,9 @@ pub(crate) unsafe fn write_file(path: *const c_char, write: impl FnOnce(&Path) -
         return libc::EINVAL;
     }
     // SAFETY: the caller's promise.
-    let path = OsStr::from_bytes(unsafe { CStr::from_ptr(path) }.to_bytes());
-    let Err(error) = write(path.as_ref()) else { return 0 };
-    error.raw_os_error().unwrap_or(match error.kind() {
+    let path = os::path_from_c(unsafe { CStr::from_ptr(path) });
+    let Err(error) = path.and_then(write) else { return 0 };
+    os::errno_of(&error).unwrap_or(match error.kind() {
         ErrorKind::Unsupported => libc::ENOTSUP,
         ErrorKind::OutOfMemory => libc::ENOMEM,
         ErrorKind::ResourceBusy => libc::EBUSY,

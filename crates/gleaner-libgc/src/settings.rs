@@ -10,12 +10,18 @@ use std::time::Duration;
 
 use gleaner_conservative::{Tuning, lock, set_padding};
 use gleaner_core::memory::Bytes;
+use gleaner_core::os::AtomicCUnsignedLong;
 use gleaner_core::sync::{AtomicUsize, Ordering::Relaxed};
 
 use crate::start::{heap, is_started};
 
 const DEFAULT_SIGNAL: c_int = -1;
-pub(crate) const TIME_UNLIMITED: usize = 999_999;
+/// The signals that suspend and restart threads. Without signals, libgc says -1.
+#[cfg(unix)]
+const SIGNALS: [c_int; 2] = [libc::SIGPWR, libc::SIGXCPU];
+#[cfg(windows)]
+const SIGNALS: [c_int; 2] = [-1; 2];
+pub(crate) const TIME_UNLIMITED: c_ulong = 999_999;
 
 /// Declares statics, each with an optional exported getter and setter.
 macro_rules! settings {
@@ -62,20 +68,20 @@ settings! {
     MARKERS: AtomicUsize = 0;
     ONLY_ON_REQUEST: AtomicI32 = 0, c_int, GC_get_disable_automatic_collection, GC_set_disable_automatic_collection;
     SHRINK_ON_REQUEST: AtomicI32 = 0, c_int, GC_get_force_unmap_on_gcollect, GC_set_force_unmap_on_gcollect;
-    SUSPEND_SIGNAL: AtomicI32 = libc::SIGPWR, c_int, GC_get_suspend_signal;
+    SUSPEND_SIGNAL: AtomicI32 = SIGNALS[0], c_int, GC_get_suspend_signal;
 }
 
 // Every collection is a full one, which is within any `GC_full_freq`. The last two are not needed: what Java
 // finalization promises always holds, and threads restart without a signal.
 settings! {
     #[unsafe(no_mangle)] GC_full_freq: AtomicI32 = 19, c_int, GC_get_full_freq, GC_set_full_freq;
-    #[unsafe(no_mangle)] GC_time_limit: AtomicUsize = TIME_UNLIMITED, usize, GC_get_time_limit;
+    #[unsafe(no_mangle)] GC_time_limit: AtomicCUnsignedLong = TIME_UNLIMITED, c_ulong, GC_get_time_limit;
     MANUAL_DIRTY_BITS: AtomicI32 = 0, c_int, GC_get_manual_vdb_allowed, GC_set_manual_vdb_allowed;
     PRIOR_ATTEMPTS: AtomicI32 = 1, c_int, GC_get_max_prior_attempts, GC_set_max_prior_attempts;
     RATE: AtomicI32 = 10, c_int, GC_get_rate, GC_set_rate;
     TIME_LIMIT_NANOSECONDS: AtomicUsize = 0;
     #[unsafe(no_mangle)] GC_java_finalization: AtomicI32 = 1, c_int, GC_get_java_finalization, GC_set_java_finalization;
-    RESTART_SIGNAL: AtomicI32 = libc::SIGXCPU, c_int, GC_get_thr_restart_signal;
+    RESTART_SIGNAL: AtomicI32 = SIGNALS[1], c_int, GC_get_thr_restart_signal;
 }
 
 // Switches that have no getter.
@@ -113,7 +119,7 @@ pub(crate) fn tuning() -> Tuning {
         uncollectable: Bytes::new(GC_non_gc_bytes.load(Relaxed).cast_signed().max(0).cast_unsigned()),
         retries: GC_max_retries.load(Relaxed),
         pause_goal: Some(GC_time_limit.load(Relaxed)).filter(|&limit| limit < TIME_UNLIMITED).map(|limit| {
-            Duration::from_millis(limit as u64)
+            Duration::from_millis(limit as _)
                 + Duration::from_nanos(TIME_LIMIT_NANOSECONDS.load(Relaxed) as u64)
         }),
         attempts: PRIOR_ATTEMPTS.load(Relaxed).max(0) as usize,
@@ -124,6 +130,10 @@ fn set_unless_started(setting: &AtomicI32, value: c_int) {
     if !is_started() {
         setting.store(value, Relaxed);
     }
+}
+
+fn set_signal(setting: &AtomicI32, signal: c_int, usual: c_int) {
+    set_unless_started(setting, if [signal, usual].contains(&DEFAULT_SIGNAL) { usual } else { signal });
 }
 
 #[unsafe(no_mangle)]
@@ -140,12 +150,12 @@ extern "C" fn GC_set_pages_executable(value: c_int) {
 
 #[unsafe(no_mangle)]
 extern "C" fn GC_set_suspend_signal(signal: c_int) {
-    set_unless_started(&SUSPEND_SIGNAL, if signal == DEFAULT_SIGNAL { libc::SIGPWR } else { signal });
+    set_signal(&SUSPEND_SIGNAL, signal, SIGNALS[0]);
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn GC_set_thr_restart_signal(signal: c_int) {
-    set_unless_started(&RESTART_SIGNAL, if signal == DEFAULT_SIGNAL { libc::SIGXCPU } else { signal });
+    set_signal(&RESTART_SIGNAL, signal, SIGNALS[1]);
 }
 
 #[unsafe(no_mangle)]
@@ -165,21 +175,21 @@ struct TimeLimit {
 }
 
 #[unsafe(no_mangle)]
-pub(crate) extern "C" fn GC_set_time_limit(milliseconds: usize) {
+pub(crate) extern "C" fn GC_set_time_limit(milliseconds: c_ulong) {
     HAS_TIME_LIMIT.store(1, Relaxed);
     GC_time_limit.store(milliseconds, Relaxed);
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn GC_set_time_limit_tv(limit: TimeLimit) {
-    GC_set_time_limit(limit.milliseconds as usize);
+    GC_set_time_limit(limit.milliseconds);
     TIME_LIMIT_NANOSECONDS.store(limit.nanoseconds as usize, Relaxed);
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn GC_get_time_limit_tv() -> TimeLimit {
     TimeLimit {
-        milliseconds: GC_time_limit.load(Relaxed) as c_ulong,
+        milliseconds: GC_time_limit.load(Relaxed),
         nanoseconds: TIME_LIMIT_NANOSECONDS.load(Relaxed) as c_ulong,
     }
 }

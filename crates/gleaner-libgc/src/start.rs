@@ -1,12 +1,12 @@
 //! Making the heap on first use.
 
-use std::ffi::{c_char, c_int};
+use std::ffi::c_int;
 use std::sync::OnceLock;
 
 use gleaner_conservative::{Heap, Setup, lock};
 use gleaner_core::options::Options;
-use gleaner_core::os;
 use gleaner_core::sync::{AtomicBool, Ordering::Relaxed};
+use gleaner_core::{fatal, os};
 
 use crate::host::Program;
 use crate::settings::{self, is_on};
@@ -50,7 +50,14 @@ pub(crate) fn is_started() -> bool {
 
 #[cold]
 fn make_heap() -> &'static Heap {
+    /// Relaxed: it is used under the lock.
+    static IS_BEGUN: AtomicBool = AtomicBool::new(false);
     let _lock = lock();
+    if HEAP.get().is_none() && IS_BEGUN.swap(true, Relaxed) {
+        fatal::abort(format_args!(
+            "the program's `malloc` calls the collector, which needs Linux with glibc"
+        ));
+    }
     HEAP.get_or_init(|| {
         std::panic::set_hook(Box::new(|panic| messages::abort(format_args!("{panic}"))));
         let heap = Heap::new(&Program, Options::new().listener(events::translate)).unwrap_or_else(|error| {
@@ -61,6 +68,7 @@ fn make_heap() -> &'static Heap {
         settings::GC_least_plausible_heap_addr.store(heap.cells().bounds().start.bits(), Relaxed);
         settings::GC_greatest_plausible_heap_addr.store(heap.cells().bounds().end.bits(), Relaxed);
         threads::handle_forks();
+        #[cfg(target_os = "linux")]
         os::step_aside_with(incremental::without_marker);
         crate::observe::pass_events_on(heap.lock().listeners());
         heap
@@ -73,8 +81,7 @@ pub(crate) fn set_up() -> Setup {
     // libgc counts a collection of the empty heap, which there is no need to make.
     settings::GC_gc_no.store((!is_on(&settings::GC_dont_precollect)).into(), Relaxed);
     if is_on(&settings::GC_find_leak) {
-        // SAFETY: the library is never unloaded.
-        unsafe { libc::atexit(report_leaks) };
+        os::at_exit(report_leaks);
     }
     STARTED.store(true, Relaxed);
     dump::if_regular();
@@ -93,7 +100,7 @@ pub(crate) fn set_up() -> Setup {
 }
 
 extern "C" fn report_leaks() {
-    if is_on(&settings::GC_find_leak) {
+    if is_on(&settings::GC_find_leak) && !gleaner_conservative::is_abandoned("look for leaks") {
         heap().collect(&mut || false, false);
     }
 }
@@ -113,27 +120,11 @@ extern "C" fn GC_deinit() {
     SHUT_DOWN.store(true, Relaxed);
 }
 
-#[used]
-#[unsafe(link_section = ".init_array")]
-static ON_LOAD: extern "C" fn() = on_load;
+gleaner_core::run_on_load!(on_load);
 
 extern "C" fn on_load() {
-    os::measure_static_thread_locals();
-    os::look_up_namespace_calls();
-    bear_witness();
-}
-
-/// Tells `gleaner run` that this library was loaded, by making the directory that it names.
-fn bear_witness() {
-    unsafe extern "C" {
-        fn secure_getenv(name: *const c_char) -> *const c_char;
-    }
     let _errno = os::SavedErrno::new();
-    // SAFETY: both are given C strings. If the directory exists, the witness has been borne.
-    unsafe {
-        let path = secure_getenv(c"GLEANER_RUN_WITNESS".as_ptr());
-        if !path.is_null() {
-            libc::mkdir(path, 0o700);
-        }
-    }
+    os::prepare_to_scan();
+    // This tells `gleaner run` that the library was loaded. The directory may exist already.
+    _ = os::variable("GLEANER_RUN_WITNESS").map(std::fs::create_dir);
 }

@@ -32,7 +32,7 @@ extern "C" fn GC_start_performance_measurement() {
 
 #[unsafe(no_mangle)]
 extern "C" fn GC_get_full_gc_total_time() -> c_ulong {
-    NANOSECONDS.load(Relaxed) / 1_000_000
+    (NANOSECONDS.load(Relaxed) / 1_000_000) as c_ulong
 }
 
 #[unsafe(no_mangle)]

@@ -187,6 +187,10 @@ impl<R: Runtime> fmt::Debug for Heap<R> {
 impl<R: Runtime> Drop for Owner<R> {
     fn drop(&mut self) {
         let heap = &self.0;
+        if os::is_exiting() {
+            // The system has ended the collector's threads, perhaps in the middle of a change to the heap.
+            return std::mem::forget(Arc::clone(heap));
+        }
         heap.background.dismiss();
         heap.observers.catch_up();
         heap.observers.snapshot(Occasion::Exit, |out| {

@@ -111,8 +111,11 @@ extern "C" fn gleaner_fork(thread: Option<&Thread>, child: Option<&mut MaybeUnin
         if own_attachments().filter(|own| own.heap == entry.heap).count() > 1 {
             return Err(Status::InUse.because("a thread cannot fork from inside gleaner_blocking"));
         }
+        #[cfg(unix)]
         // SAFETY: the runtime is that of the encoding; the rest is the header's contract.
         let forked = with_door!(entry.encoding, R => unsafe { (*entry.mutator::<R>()).fork() });
+        #[cfg(windows)]
+        let forked = Err::<u32, _>("Windows has no such call");
         let id = forked.map_err(|error| Status::SystemError.because(format_args!("fork failed: {error}")))?;
         if id == 0 {
             entry.common().threads.lock().forget_all_but(&entry);

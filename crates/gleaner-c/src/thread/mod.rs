@@ -13,6 +13,8 @@ use std::ptr::{self, NonNull};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use gleaner_core::memory::Addr;
+use gleaner_core::os::{ThreadId, ThreadKey};
 use gleaner_precise::{Mutator, Object, Runtime, fast_path};
 pub(crate) use roster::Threads;
 
@@ -84,8 +86,7 @@ impl Drop for Entry<'_> {
 
 #[inline(always)]
 fn current_id() -> usize {
-    // SAFETY: it has no preconditions.
-    unsafe { libc::pthread_self() as usize }
+    ThreadId::current().0
 }
 
 impl Thread {
@@ -193,28 +194,23 @@ pub(crate) fn object_in<R: Runtime>(mutator: &Mutator<R>, pointer: *const c_void
 
 /// Holds each thread's newest attachment. Unlike Rust's thread-locals, it leaves the first thread attached
 /// while `atexit` handlers run.
-static NEWEST: LazyLock<libc::pthread_key_t> = LazyLock::new(|| {
+static NEWEST: LazyLock<ThreadKey> = LazyLock::new(|| {
     extern "C" fn detach_all(newest: *mut c_void) {
         set_newest(newest.cast());
         while let Some(thread) = own_attachments().next() {
             thread.abandon();
         }
     }
-    let mut key = 0;
-    // SAFETY: `key` is a valid place for the result.
-    assert_eq!(unsafe { libc::pthread_key_create(&mut key, Some(detach_all)) }, 0, "no pthread key is left");
-    key
+    ThreadKey::new(detach_all)
 });
 
 fn set_newest(thread: *const Thread) {
-    // SAFETY: the key is valid.
-    assert_eq!(unsafe { libc::pthread_setspecific(*NEWEST, thread.cast()) }, 0, "no memory is left");
+    NEWEST.set(Addr::new(thread.cast_mut()));
 }
 
 fn own_attachments<'a>() -> impl Iterator<Item = &'a Thread> {
     // SAFETY: the list holds attached threads, whose heaps cannot be freed.
     unsafe {
-        let newest = libc::pthread_getspecific(*NEWEST).cast::<Thread>().as_ref();
-        std::iter::successors(newest, |thread| thread.older.get().as_ref())
+        std::iter::successors(NEWEST.get().as_ptr::<Thread>().as_ref(), |thread| thread.older.get().as_ref())
     }
 }

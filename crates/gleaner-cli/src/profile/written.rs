@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use gleaner_core::observe::name_beside;
 use gleaner_core::options::Settings;
+use gleaner_core::os;
 
-/// A file, with its inode and the time of its last change.
-type Version = (PathBuf, [i64; 3]);
+/// A file, with its identity and the time of its last change.
+type Version = (PathBuf, u64, Option<SystemTime>);
 
 /// The profiles that there were before a run.
 pub(crate) struct EarlierProfiles {
@@ -28,7 +29,7 @@ fn versions(path: &Path) -> BTreeSet<Version> {
     let files = others.map(|entry| entry.path()).filter(is_beside).chain([path.to_owned()]);
     let version = |file: PathBuf| {
         let metadata = file.metadata().ok().filter(|it| it.is_file() && it.len() > 0)?;
-        Some((file, [metadata.ino() as i64, metadata.mtime(), metadata.mtime_nsec()]))
+        Some((file, os::file_identity(&metadata), metadata.modified().ok()))
     };
     files.filter_map(version).collect()
 }
@@ -43,7 +44,7 @@ impl EarlierProfiles {
     pub(crate) fn symbolize_new(self) -> bool {
         let now = self.path.as_deref().map(versions).unwrap_or_default();
         let mut any = false;
-        for (file, _) in now.difference(&self.versions) {
+        for (file, ..) in now.difference(&self.versions) {
             // The program may write files of its own with such names.
             let Ok(profile) = super::read(file) else { continue };
             any = true;

@@ -1,26 +1,31 @@
 //! Finding Gleaner's libgc, and giving it the name that the loader looks for.
 
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+
+use gleaner_core::os;
 
 use crate::Failure;
 
-const SONAME: &str = "libgc.so.1";
+const SONAME: &str = if cfg!(windows) { "gc.dll" } else { "libgc.so.1" };
+/// The name that Cargo gives the library.
+const BUILT: &str = if cfg!(windows) { "gc.dll" } else { "libgc.so" };
+/// What the loader takes as a separator or a variable in its search path.
+const SPECIAL: &[u8] = if cfg!(windows) { b";" } else { b":;$" };
 /// Relative to the `gleaner` command: where Cargo builds the library, and where it is installed. It is never
 /// installed in `lib` itself, where it would replace libgc for every program.
-const PLACES: [&str; 4] = ["libgc.so", "deps/libgc.so", SONAME, "../lib/gleaner/libgc.so.1"];
+const PLACES: [(&str, &str); 4] = [("", BUILT), ("deps", BUILT), ("", SONAME), ("../lib/gleaner", SONAME)];
 
 /// The library that belongs with this command.
 pub(crate) fn find() -> Result<PathBuf, Failure> {
     let command = std::env::current_exe().map_err(|error| {
         Failure::Run(format!("cannot tell where this command is ({error}): give --library"))
     })?;
-    let places = PLACES.map(|place| command.with_file_name(place));
+    let places = PLACES.map(|(folder, name)| command.with_file_name(Path::new(folder).join(name)));
     places.iter().find(|place| place.is_file()).cloned().ok_or_else(|| {
         Failure::Run(format!(
             "Gleaner's {SONAME} is not installed as {}. In Gleaner's source, run `make install`; or run \
-             `cargo build --release -p gleaner-libgc`, and name target/release/libgc.so with --library.",
+             `cargo build --release -p gleaner-libgc`, and name target/release/{BUILT} with --library.",
             places[PLACES.len() - 1].display()
         ))
     })
@@ -37,10 +42,11 @@ pub(crate) fn directory_for(library: &Path) -> Result<PathBuf, Failure> {
     let (Some(parent), Some(name), true) = (file.parent(), file.file_name(), is_file) else {
         return Err(unusable(&"it is not a file"));
     };
-    if file.as_os_str().as_bytes().iter().any(|byte| b":;$".contains(byte)) {
-        return Err(unusable(
-            &"the loader cannot search a path with `:`, `;` or `$` in it. Copy it elsewhere.",
-        ));
+    if let Some(&special) = file.as_os_str().as_encoded_bytes().iter().find(|byte| SPECIAL.contains(byte)) {
+        return Err(unusable(&format_args!(
+            "the loader cannot search a path with `{}` in it. Copy it elsewhere.",
+            char::from(special)
+        )));
     }
     if name == SONAME {
         return Ok(parent.into());
@@ -48,8 +54,7 @@ pub(crate) fn directory_for(library: &Path) -> Result<PathBuf, Failure> {
     let (directory, target) = (file.with_added_extension("link"), Path::new("..").join(name));
     let link = directory.join(SONAME);
     // Another run may be making it at the same moment, so only the outcome counts.
-    let made: io::Result<()> =
-        std::fs::create_dir_all(&directory).and_then(|()| std::os::unix::fs::symlink(&target, &link));
+    let made: io::Result<()> = std::fs::create_dir_all(&directory).and_then(|()| os::symlink(&target, &link));
     match made {
         Err(error) if link.read_link().ok() != Some(target) => Err(unusable(&format_args!(
             "the link {} cannot be made ({error}). Copy the library to a file named {SONAME}.",

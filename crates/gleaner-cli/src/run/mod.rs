@@ -4,9 +4,8 @@ mod library;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::{Command, ExitStatus};
+use std::process::Command;
 
 use gleaner_core::options::Options;
 use gleaner_core::os;
@@ -16,7 +15,10 @@ use crate::outputs::{self, OutputFlags};
 use crate::profile::EarlierProfiles;
 
 const OPTIONS: &str = "GLEANER_OPTIONS";
-const SEARCH_PATH: &str = "LD_LIBRARY_PATH";
+const HOW_TO_TELL: &str = match cfg!(windows) {
+    true => "Windows also prefers a gc.dll that is beside the program, so replace that one",
+    false => "`ldd` on the program shows which",
+};
 /// The library makes the directory that this names when it is loaded.
 const WITNESS: &str = "GLEANER_RUN_WITNESS";
 
@@ -82,8 +84,8 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let library = arguments.library.clone().map_or_else(library::find, Ok)?;
     let mut search_path = library::directory_for(&library)?.into_os_string();
     // An empty entry would have the loader search the working directory.
-    if let Some(rest) = std::env::var_os(SEARCH_PATH).filter(|rest| !rest.is_empty()) {
-        search_path.push(":");
+    if let Some(rest) = std::env::var_os(os::LIBRARY_PATH).filter(|rest| !rest.is_empty()) {
+        search_path.push(if cfg!(windows) { ";" } else { ":" });
         search_path.push(rest);
     }
     let scratch = tempfile::Builder::new().prefix("gleaner-run-").tempdir().map_err(|error| {
@@ -93,7 +95,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
 
     let (program, name) = (&arguments.command[0], arguments.command[0].display());
     let mut command = Command::new(program);
-    command.args(&arguments.command[1..]).env(SEARCH_PATH, search_path).env(WITNESS, &witness);
+    command.args(&arguments.command[1..]).env(os::LIBRARY_PATH, search_path).env(WITNESS, &witness);
     command.envs((!list.is_empty()).then_some((OPTIONS, list)));
     // If standard error is gone, the status is still worth passing on.
     let tell = |message: std::fmt::Arguments<'_>| _ = writeln!(io::stderr(), "gleaner: {message}");
@@ -106,15 +108,16 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
         Ok(status) => {
             tell(format_args!(
                 "warning: `{name}` never loaded {}, so it did not run on Gleaner. It may not use libgc, or may \
-                 link it statically, by another name or by a fixed path: `ldd` on the program shows which.",
+                 link it statically, by another name or by a fixed path: {HOW_TO_TELL}.",
                 library.display()
             ));
             status
         }
         Err(error) => {
             tell(format_args!("cannot run `{name}`: {error}"));
+            drop(scratch);
             // A shell's codes for a command that is missing, and for one that cannot be run.
-            ExitStatus::from_raw(if error.kind() == io::ErrorKind::NotFound { 127 << 8 } else { 126 << 8 })
+            std::process::exit(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
         }
     };
     drop(scratch);

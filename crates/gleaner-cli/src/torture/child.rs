@@ -1,12 +1,12 @@
 //! One trial's process, from inside and from outside.
 
 use std::io::{self, BufRead, BufReader, Write};
-use std::os::unix::process::ExitStatusExt;
 use std::process::{self, Command, Stdio};
 use std::time::Duration;
 use std::{env, panic, thread};
 
 use gleaner_core::faults::Call;
+use gleaner_core::os;
 use gleaner_torture::{Tally, Trial};
 use wait_timeout::ChildExt;
 
@@ -18,7 +18,6 @@ const PATIENCE: Duration = Duration::from_secs(300);
 /// Every message about a refused mapping says this.
 const CLEAR_ERROR: &str = "the system refused";
 const BROKEN_PROMISE: i32 = 101;
-const SIGABRT: i32 = 6;
 
 pub(super) enum Outcome {
     Passed(Tally),
@@ -81,9 +80,7 @@ pub(super) fn supervise(trial: &Trial, refusal: Option<Refusal>) -> Result<Outco
             let tally = serde_json::from_reader(child.stdout.take().expect("it is piped"));
             return tally.map(Outcome::Passed).map_err(|error| cannot_run(error.into()));
         }
-        Some(status)
-            if has_given_up && (matches!(status.code(), Some(1 | 2)) || status.signal() == Some(SIGABRT)) =>
-        {
+        Some(status) if has_given_up && (matches!(status.code(), Some(1 | 2)) || os::has_aborted(status)) => {
             return Ok(Outcome::GaveUp);
         }
         Some(status) => format!("ended with {status}"),

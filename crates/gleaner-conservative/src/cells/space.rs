@@ -200,6 +200,7 @@ impl Space {
             small_pages: HUGE_PAGES_FROM,
             table_ratios: &[blocks, slabs, PER_CELL, PER_CELL, PER_CELL, PER_BLOCK, PER_BLOCK, PER_BLOCK],
             has_huge_tables: false,
+            is_watched: true,
         })?;
         memory.cover(Bytes::ZERO..BLOCK)?;
         // SAFETY: entries are used only below the frontier, which `commit` covers before it moves.

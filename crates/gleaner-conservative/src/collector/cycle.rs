@@ -3,7 +3,7 @@
 //! | Phase | World | Allocation lock | Does |
 //! |---|---|---|---|
 //! | `begin` | running | free | Announces the collection and starts helpers. |
-//! | `stop` | stopping | held | Stops the other threads by signal, at any instruction. |
+//! | `stop` | stopping | held | Stops the other threads, at any instruction. |
 //! | `mark_roots` | stopped | held | Makes every object unreached, and pushes the roots. |
 //! | `trace` | stopped | held | Marks. The program may abandon the collection here. |
 //! | `finish` | stopped | held | Marks what the program has pushed since, and clears short links. |
@@ -22,9 +22,9 @@ use std::time::Instant;
 
 use gleaner_core::memory::Bytes;
 use gleaner_core::observe::{Cause, Collection, Kind, Overrun, Phase, RootKind};
+use gleaner_core::os::StackTop;
 use gleaner_core::sync::{Arc, Ordering::Relaxed};
 use gleaner_core::trace::RootTimes;
-use gleaner_core::world::StackTop;
 use gleaner_core::{fatal, os};
 
 use super::{Collector, Locked, Stage};
@@ -161,11 +161,11 @@ impl<'a> Cycle<'a> {
 
     pub(super) fn stop(&mut self) -> Slabs<'static> {
         let Collector { cells, observers, .. } = self.collector;
-        self.parts.list_segments(&self.tuning);
+        let listed = self.parts.list_segments(&self.tuning);
         self.stopped_at = observers.stopping(&mut self.report);
         self.clock = self.stopped_at;
         let slabs = cells.slabs();
-        self.parts.stop_world(true);
+        self.parts.stop_world(true, Some((listed, &self.tuning)));
         observers.stopped(&mut self.report);
         self.report.phases.charge(Phase::Stop, &mut self.clock);
         slabs

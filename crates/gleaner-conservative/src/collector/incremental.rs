@@ -219,8 +219,7 @@ impl Locked {
         let Some(marking) = self.marking().filter(|it| self.is_marking() && is_wanted(it)) else { return };
         let (collector, mut markers) = (self.collector, self.markers.borrow_mut());
         // A program without threads may rely on that, in calls that only our own definitions can make succeed.
-        let is_harmless =
-            || markers.are_standing() || collector.has_had_threads() || os::defines_namespace_calls();
+        let is_harmless = || markers.are_standing() || collector.has_had_threads() || os::can_hide_threads();
         let may_start = !self.incremental.was_refused.get()
             && !self.guard.is_nested()
             && is_harmless()

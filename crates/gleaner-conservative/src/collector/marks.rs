@@ -109,12 +109,14 @@ impl Locked {
         self.stage.set(Stage::Roots);
     }
 
-    /// Lists the libraries' data. They must then stay loaded until marking ends.
-    pub(super) fn list_segments(&self, tuning: &Tuning) {
+    /// Lists the libraries' data, and returns the version of the list. They must then stay loaded until marking ends.
+    pub(super) fn list_segments(&self, tuning: &Tuning) -> u64 {
+        let version = gleaner_core::os::libraries_version();
         self.thread_locals.borrow_mut().list();
         StaticRoots::list_segments(&self.statics, |library, segment| {
             tuning.scan_libraries && self.collector.host.wants_segment(library, segment)
         });
+        version
     }
 
     pub(super) fn push_static_roots(&self) {

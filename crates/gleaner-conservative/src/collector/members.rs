@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::observe::profile::{Countdown, Profiler};
-use gleaner_core::os::{self, ThreadId};
+use gleaner_core::os::{self, Stoppable, ThreadId};
 use gleaner_core::sync::Ordering::Relaxed;
 
 use super::{Collector, Locked};
@@ -48,7 +48,7 @@ impl Locked {
         let Collector { cells, host, options, .. } = self.collector;
         let (setup, settings) = (host.start(), options.settings());
         // SAFETY: the handler uses only atomics and system calls that are safe in one.
-        if let Err(error) = unsafe { os::handle_signal(setup.signal, on_signal) } {
+        if let Err(error) = unsafe { Stoppable::handle_signal(setup.signal, on_signal) } {
             host.abort(format_args!("cannot stop threads with signal {}: {error}", setup.signal));
         }
         if setup.executable && cells.space.memory.make_executable().is_err() {
@@ -83,7 +83,7 @@ impl Locked {
         });
         let profiler = self.collector.observers.profiler();
         thread.cache.sampler.start(profiler.map_or(Countdown::NEVER, Profiler::countdown));
-        os::unblock_signal(signal);
+        Stoppable::unblock_signal(signal);
         thread
     }
 

@@ -198,7 +198,7 @@ impl Locked {
 
     /// Tells the listeners if the capacity has changed.
     pub(crate) fn announce_size(&self) {
-        let _uncancelled = os::NoCancellation::new();
+        let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
         self.collector.observers.resized(self.collector.cells.usage(None).capacity);
     }
 

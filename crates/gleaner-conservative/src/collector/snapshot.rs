@@ -19,7 +19,9 @@ use crate::mark::{Diversion, Marker};
 static AT_EXIT: OnceLock<&'static Collector> = OnceLock::new();
 
 extern "C" fn snapshot_at_exit() {
-    AT_EXIT.get().inspect(|collector| collector.snapshot_on(Occasion::Exit));
+    if !crate::lock::is_abandoned("write the last snapshot") {
+        AT_EXIT.get().inspect(|collector| collector.snapshot_on(Occasion::Exit));
+    }
 }
 
 impl Collector {
@@ -77,9 +79,9 @@ impl Locked {
         let marker = || Marker::new(cells, host, tuning.interior_pointers);
         self.exclusively("a snapshot", || {
             os::with_libraries_fixed(|| {
-                self.list_segments(&tuning);
+                let listed = self.list_segments(&tuning);
                 let slabs = cells.slabs();
-                self.stop_world(false);
+                self.stop_world(false, Some((listed, &tuning)));
                 let graph = RefCell::new(self.graph_of_roots(marker()));
                 marker().add_objects(&graph);
                 // The program's own root pusher may have cleared marks.

@@ -1,32 +1,44 @@
 //! Stopping threads, and sparing those that are blocked.
 
-use gleaner_core::os::{self, ThreadId};
+use gleaner_core::observe::StoppedThread;
+use gleaner_core::os::{self, StackTop, ThreadId};
 use gleaner_core::sync::Ordering::Relaxed;
-use gleaner_core::world::StackTop;
 
 use super::{Collector, Locked};
 use crate::host::Notice;
 use crate::lock;
 use crate::threads::Thread;
+use crate::tuning::Tuning;
 
 impl Locked {
-    /// Visits the members that a signal must stop, with nothing borrowed.
+    /// Visits the members that must be stopped, with nothing borrowed.
     fn for_each_running(&self, visit: impl FnMut(&'static Thread)) {
         let members = (0..).map_while(|index| self.threads.borrow().members().get(index).copied());
         members.filter(|thread| thread.needs_stopping()).for_each(visit);
     }
 
     /// Stops every other thread. Listeners hear of that only in a collection.
-    pub(super) fn stop_world(&self, is_collection: bool) {
+    ///
+    /// `listed` is the version of the libraries that were listed for it, and how. One that has been loaded since may
+    /// already hold roots, and listing it takes a lock, so the threads then go on until that is done.
+    pub(super) fn stop_world(&self, is_collection: bool, mut listed: Option<(u64, &Tuning)>) {
         let Collector { cells, host, observers, .. } = self.collector;
         let Some(signal) = self.signal.get() else { return };
         let asked_at = os::monotonic_time();
         self.threads.borrow_mut().stop(cells, signal);
+        while let Some((_, tuning)) = listed.filter(|&(version, _)| version != os::libraries_version()) {
+            self.for_each_running(|thread| {
+                _ = !self.is_suspended(thread.info().id.get()) && thread.stoppable.resume()
+            });
+            listed = Some((self.list_segments(tuning), tuning));
+            self.threads.borrow_mut().stop(cells, signal);
+        }
         self.for_each_running(|thread| {
             let id = thread.info().id.get();
-            host.notice(Notice::ThreadStopped(id));
+            host.notice(Notice::ThreadStopped(thread.stoppable.handle()));
             if is_collection && !self.is_suspended(id) {
-                observers.suspended(&thread.stoppable.describe(asked_at));
+                let time = thread.stoppable.stopped_at().saturating_sub(asked_at);
+                observers.suspended(&StoppedThread::new(thread.stoppable.kernel_id(), None, time));
             }
         });
     }
@@ -37,7 +49,7 @@ impl Locked {
         self.for_each_running(|thread| {
             let id = thread.info().id.get();
             if !self.is_suspended(id) && thread.stoppable.resume() {
-                host.notice(Notice::ThreadResumed(id));
+                host.notice(Notice::ThreadResumed(thread.stoppable.handle()));
                 if is_collection {
                     observers.resumed(thread.stoppable.kernel_id());
                 }
@@ -51,7 +63,7 @@ impl Locked {
         assert!(!self.busy.replace(true), "the world cannot be stopped during a collection, or twice");
         let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
         self.dismiss_background();
-        self.stop_world(false);
+        self.stop_world(false, None);
     }
 
     /// Undoes [`hold_world`](Self::hold_world).

@@ -135,12 +135,18 @@ impl Heap {
         let collector = self.lock();
         let finished = collector.collect(Cause::Request, stop);
         if finished && shrink {
-            self.cells.slabs().shrink();
-            collector.announce_size();
+            self.shrink();
         }
         drop(collector);
         self.attend_to_finalizers();
         finished
+    }
+
+    /// Gives all free memory back to the system, without collecting.
+    pub fn shrink(&'static self) {
+        let collector = self.lock();
+        self.cells.slabs().shrink();
+        collector.announce_size();
     }
 
     /// Whether marking may run beside the program.

@@ -22,6 +22,11 @@ pub(crate) struct ThreadRoots<'a> {
 
 impl ThreadRoots<'_> {
     pub(crate) fn push(&self, thread: &Thread, trace: &mut Markers) {
+        let registers = thread.stoppable.registers();
+        if !registers.is_empty() {
+            // SAFETY: they are in the thread's record, which is never unmapped.
+            unsafe { trace.push_now(registers) };
+        }
         self.push_frames(thread, trace);
         self.push_corrected_frames(thread, trace);
         self.thread_locals.push(thread.info().thread_pointer.get(), trace);
@@ -30,7 +35,7 @@ impl ThreadRoots<'_> {
     /// Scans the stack from where the program says that its frames begin, if that is somewhere else.
     fn push_corrected_frames(&self, thread: &Thread, trace: &mut Markers) {
         let (top, bottom) = (thread.stoppable.top().pointer, thread.stack_bottom());
-        let corrected = self.host.correct_stack_pointer(thread.info().id.get(), top);
+        let corrected = self.host.correct_stack_pointer(thread.stoppable.handle(), top);
         if corrected != top && corrected < bottom {
             let frames = os::mapped_tail(Span { start: corrected, end: bottom });
             // SAFETY: each part has just been probed.

@@ -5,9 +5,8 @@
 use std::cell::Cell;
 
 use gleaner_core::memory::{Addr, Bytes, Span};
-use gleaner_core::os::{self, MapError, Mapping, ThreadId};
+use gleaner_core::os::{self, MapError, Mapping, Stoppable, ThreadId};
 use gleaner_core::sync::{AtomicUsize, Ordering::Relaxed};
-use gleaner_core::world::Stoppable;
 
 use crate::cells::Cache;
 
@@ -95,7 +94,7 @@ impl Thread {
         &self.info
     }
 
-    /// Whether a signal must stop it before the calling thread may collect.
+    /// Whether it must be stopped before the calling thread may collect.
     pub(crate) fn needs_stopping(&self) -> bool {
         self.info().id.get() != ThreadId::current() && !self.info().is_blocked.get()
     }

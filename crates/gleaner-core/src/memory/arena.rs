@@ -39,6 +39,8 @@ pub struct ArenaPlan<'a> {
     pub table_ratios: &'a [usize],
     /// Whether the tables of a big heap are read so much at random that they need huge pages.
     pub has_huge_tables: bool,
+    /// Whether the system may be asked which pages of objects have been written.
+    pub is_watched: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -112,7 +114,8 @@ impl Arena {
             places[index] = Some(TablePlace { offset: end, ratio });
             end = (end + size / ratio).round_up(CHUNK);
         }
-        let objects = Reservation::new(range(Zone::Objects, size)?, CHUNK)?;
+        let zone = if plan.is_watched { Zone::WatchedObjects } else { Zone::Objects };
+        let objects = Reservation::new(range(zone, size)?, CHUNK)?;
         let tables = Reservation::new(range(Zone::Tables, end)?, TABLE_GRANULE.max(os::page_size()))?;
         Ok(Self {
             span: objects.span(),
@@ -341,5 +344,5 @@ impl Arena {
     }
 }
 
-#[cfg(all(test, target_os = "linux", not(loom)))]
+#[cfg(all(test, not(loom)))]
 mod tests;

@@ -33,8 +33,11 @@ pub enum LimitKind {
     Commit,
     /// A control group's `memory.max` and the swap space that it may use, past which the process is killed.
     Container,
-    /// Its `memory.high`, or `memory.max` alone, past which the process is slowed down or swapped out.
+    /// Its `memory.high`, or `memory.max` alone, or a job object's working set. Past it the process is slowed down or
+    /// swapped out.
     Throttle,
+    /// A job object's limit on committed memory, on Windows.
+    Job,
 }
 
 impl LimitKind {
@@ -76,16 +79,14 @@ pub enum Shortage {
 impl fmt::Display for Shortage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self::Near(kind, size) = *self else {
-            return f.write_str(
-                "the system refused more memory: keep less data, or raise its limits (`ulimit -v`, \
-                 `ulimit -l` if memory is locked, `vm.max_map_count`)",
-            );
+            return write!(f, "the system refused more memory: keep less data, or {}", os::MEMORY_REMEDY);
         };
         let (owner, setting) = match kind {
             LimitKind::Addresses => ("the process's address-space", "`ulimit -v`"),
             LimitKind::Data => ("the process's data", "`ulimit -d`"),
             LimitKind::Commit => ("the machine's commit", "`vm.overcommit_ratio`"),
             LimitKind::Container | LimitKind::Throttle => ("the container's memory", "`memory.max`"),
+            LimitKind::Job => ("the job object's memory", "`ProcessMemoryLimit` or `JobMemoryLimit`"),
         };
         write!(f, "{owner} limit of {size} is nearly used up: keep less data or raise that limit ({setting})")
     }

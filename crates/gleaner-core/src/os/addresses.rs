@@ -7,15 +7,18 @@
 
 use std::io;
 
+use super::mapping::{count_mapped, count_unmapped};
 use super::system::memory;
 use super::{MapError, page_size};
 use crate::memory::{Addr, Bytes, Span};
 
 /// The two parts of the address space in which ranges are chosen. They are kept apart because a stretch of
 /// objects that lay across another heap's tables would bar that heap from a far longer stretch.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Zone {
     Objects,
+    /// Among the objects, in a range whose written pages may be asked for.
+    WatchedObjects,
     Tables,
 }
 
@@ -31,16 +34,16 @@ impl AddressRange {
     pub(crate) fn new(zone: Zone, size: Bytes, alignment: Bytes) -> Result<Self, MapError> {
         let range = MapError::check(size, || match memory::choose(zone, size, alignment) {
             Some(start) => Ok(Self { span: Span::new(start, size), held: None }),
-            None => Self::held(size, alignment),
+            None => Self::held(zone, size, alignment),
         })?;
         // Runtimes keep references as plain integers, and turn them back into pointers.
         range.span.start.as_ptr::<u8>().expose_provenance();
         Ok(range)
     }
 
-    pub(crate) fn held(size: Bytes, alignment: Bytes) -> io::Result<Self> {
+    pub(crate) fn held(zone: Zone, size: Bytes, alignment: Bytes) -> io::Result<Self> {
         let padded = size + alignment - page_size();
-        let start: Addr = memory::hold(padded)?;
+        let start: Addr = memory::hold(zone, padded)?;
         Ok(Self { span: Span::new(start.round_up(alignment), size), held: Some(Span::new(start, padded)) })
     }
 
@@ -56,6 +59,7 @@ impl AddressRange {
             Some(_) => unsafe { memory::commit_held(pages, is_executable) },
             None => memory::map_at(pages, is_executable),
         })
+        .map(|()| count_mapped(pages.size()))
     }
 
     /// Undoes [`commit`](Self::commit). After a failure the pages are still committed.
@@ -65,6 +69,7 @@ impl AddressRange {
     pub(crate) unsafe fn decommit(&self, pages: Span) -> io::Result<()> {
         // SAFETY: committed pages are ours in either case, and the caller gives them up.
         unsafe { if self.held.is_some() { memory::decommit_held(pages) } else { memory::unmap(pages) } }
+            .map(|()| count_unmapped(pages.size()))
     }
 
     /// Whether anything is mapped at `address`, which is in the range and not committed.

@@ -1,11 +1,29 @@
 //! Private, zero-filled memory straight from the kernel, at an address of the kernel's choice.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{fmt, io};
 
 use super::page_size;
 use super::system::memory;
 use crate::faults::{self, Call};
 use crate::memory::{Addr, Bytes, Span};
+
+/// The writable memory that the collector has from the system. Relaxed: it guards nothing.
+static MAPPED: AtomicUsize = AtomicUsize::new(0);
+
+pub(super) fn count_mapped(size: Bytes) {
+    MAPPED.fetch_add(size.get(), Relaxed);
+}
+
+pub(super) fn count_unmapped(size: Bytes) {
+    MAPPED.fetch_sub(size.get(), Relaxed);
+}
+
+/// For systems on which `malloc`'s memory is known only as the rest of the process's.
+#[cfg(any(windows, target_env = "musl"))]
+pub(super) fn mapped_memory() -> Bytes {
+    Bytes::new(MAPPED.load(Relaxed))
+}
 
 /// The kernel refused memory or addresses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +73,7 @@ impl Mapping {
     pub fn new(size: Bytes) -> Result<Self, MapError> {
         let size = size.max(Bytes::new(1)).round_up(page_size());
         let start = MapError::check(size, || memory::map(size))?;
+        count_mapped(size);
         start.as_ptr::<u8>().expose_provenance();
         Ok(Self { start, size })
     }
@@ -83,5 +102,6 @@ impl Drop for Mapping {
         // SAFETY: this value owns the range, and nothing borrows from it any more. Unmapping fails if the
         // process has too many mappings to split one, and then at least the memory goes back.
         _ = unsafe { memory::unmap(pages).or_else(|_| memory::discard(pages)) };
+        count_unmapped(self.size);
     }
 }

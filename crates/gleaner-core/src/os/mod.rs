@@ -1,44 +1,87 @@
-//! Everything that depends on the operating system or the processor.
+//! Everything that depends on the operating system, the C library or the processor.
 //!
-//! `linux` serves both heaps, inside programs in any language. `portable` has what the precise heap needs,
-//! inside a Rust program, on macOS and Windows.
+//! One of `linux`, `windows` and `macos` is the `system`. The lists below are the interface that it fills in. The
+//! first serves the precise heap, and is all that `macos` has so far. The second adds what the C interface, the
+//! conservative heap and the command need. `unix` and `portable` hold what two of the systems have in common.
 
 mod addresses;
 mod descriptors;
 mod float;
 #[cfg(target_os = "linux")]
 mod linux;
+#[cfg(target_os = "macos")]
+mod macos;
 mod mapping;
 #[cfg(not(target_os = "linux"))]
 mod portable;
 mod processor;
 mod registers;
+#[cfg(conservative)]
+mod stack_top;
 mod stderr;
 #[cfg(unix)]
 mod unix;
+#[cfg(conservative)]
+mod variadic;
+#[cfg(windows)]
+mod windows;
 
+#[cfg(loom)]
+pub use crate::sync::model::{Spawned, spawn};
 pub(crate) use addresses::{AddressRange, Zone};
 pub use descriptors::{Descriptors, descriptors};
 pub use float::with_default_floats;
 #[cfg(target_os = "linux")]
 use linux as system;
+#[cfg(target_os = "macos")]
+use macos as system;
 pub use mapping::{MapError, Mapping};
-#[cfg(not(target_os = "linux"))]
-use portable as system;
 pub(crate) use processor::rewrite;
 pub use processor::{prefetch, usable_cpus};
 pub use registers::{
     in_own_frame, on_clean_stack, stack_pointer, wipe_stack, wipe_wide_registers, with_registers_on_stack,
 };
+#[cfg(conservative)]
+pub use stack_top::StackTop;
 pub use stderr::write_line;
+#[cfg(unix)]
+pub use unix::fork;
+#[cfg(conservative)]
+pub use variadic::{Arguments, format_c};
+#[cfg(windows)]
+use windows as system;
+
+// What the precise heap needs. `addresses`, `mapping` and `stderr` also use the system's `memory` and
+// `write_to_stderr`.
+#[cfg(not(loom))]
+pub(crate) use system::locks;
 pub(crate) use system::memory::{discard, use_huge_pages};
 pub use system::memory::{free_in_malloc, huge_page_size, merge_free_blocks, trim_malloc, used_in_malloc};
-pub use system::*;
-#[cfg(unix)]
-pub use unix::{fork, on_fork, variable};
+pub use system::{
+    GuardedFile, NoCancellation, SavedErrno, ThreadId, ThreadKey, address_space_limit, at_exit,
+    for_each_limit, has_aborted, identify_thread, is_exiting, is_newly_sandboxed, is_on_stack,
+    machine_memory, on_fork, own_stack, page_size, path_from_c, peak_resident_memory, resident_memory,
+    thread_name, variable,
+};
+pub(crate) use system::{MEMORY_REMEDY, code_segments, code_version, for_each_caller, try_lock};
+#[cfg(not(loom))]
+pub use system::{Spawned, spawn};
 
-#[cfg(loom)]
-pub use crate::sync::model::{Spawned, spawn};
+// What the conservative heap, its interface and the command need as well.
+#[cfg(conservative)]
+pub use system::{
+    AtomicCUnsignedLong, DynamicThreadLocals, LIBRARY_PATH, Stoppable, ThreadHandle, WrittenPages,
+    address_map, can_hide_threads, descriptor_of, end_like, errno_of, file_identity, for_each_data_segment,
+    for_each_readable, is_detached, is_mapped, is_readable, libraries_version, mapped_tail, monotonic_time,
+    prepare_to_scan, run_in_foreground, set_errno, set_thread_word, sleep_while, static_thread_locals,
+    symlink, thread_pointer, thread_word, wake_all, wake_one, with_libraries_fixed, write_to_descriptor,
+};
+
+// What only one system has.
+#[cfg(target_os = "linux")]
+pub use linux::{Attempt, step_aside_with};
+#[cfg(windows)]
+pub use windows::{committed_memory, on_thread_start};
 
 /// A part of the program or of a library that holds machine code.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,3 +96,14 @@ pub(crate) struct CodeSegment {
 
 /// Nothing in a collector recurses, but an embedder's trace functions run on its threads too.
 const STACK_BYTES: usize = 2 << 20;
+
+/// Has the loader call an `extern "C" fn()` when it loads the program or library that this is in.
+#[macro_export]
+macro_rules! run_on_load {
+    ($function:path) => {
+        #[used]
+        #[cfg_attr(target_os = "linux", unsafe(link_section = ".init_array"))]
+        #[cfg_attr(windows, unsafe(link_section = ".CRT$XCU"))]
+        static ON_LOAD: extern "C" fn() = $function;
+    };
+}

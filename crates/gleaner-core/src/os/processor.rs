@@ -8,7 +8,7 @@ pub fn usable_cpus() -> usize {
     if super::is_newly_sandboxed() {
         return 1;
     }
-    std::thread::available_parallelism().map_or(1, usize::from)
+    super::system::cpu_limit(std::thread::available_parallelism().map_or(1, usize::from))
 }
 
 /// Starts loading the cache line at `address`, which need not be mapped.

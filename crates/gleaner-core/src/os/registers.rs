@@ -91,7 +91,8 @@ pub fn on_clean_stack<T>(work: impl FnOnce() -> T) -> T {
 
 #[inline(never)]
 fn wipe_frames_and_registers() {
-    black_box(&mut [0_usize; 128]);
+    // On Windows frames are larger, and the system's functions have theirs on this stack.
+    black_box(&mut [0_usize; if cfg!(windows) { 384 } else { 128 }]);
     // SAFETY: this only zeroes registers that any call may change, and says that it does.
     unsafe {
         #[cfg(all(target_arch = "x86_64", not(windows)))]
@@ -110,7 +111,12 @@ fn wipe_frames_and_registers() {
             ".irp name, eax, ecx, edx, r8d, r9d, r10d, r11d",
             "xor \\name, \\name",
             ".endr",
-            clobber_abi("C")
+            ".irp n, 0, 1, 2, 3, 4, 5",
+            "xorps xmm\\n, xmm\\n",
+            ".endr",
+            out("rax") _, out("rcx") _, out("rdx") _, out("r8") _, out("r9") _, out("r10") _, out("r11") _,
+            out("xmm0") _, out("xmm1") _, out("xmm2") _, out("xmm3") _, out("xmm4") _, out("xmm5") _,
+            options(nomem, nostack),
         );
         #[cfg(target_arch = "aarch64")]
         asm!(

@@ -1,9 +1,20 @@
 //! What Linux and macOS have in common.
 
-use std::ffi::{OsString, c_int};
+use std::ffi::{CStr, OsStr, OsString, c_int, c_void};
+use std::fs::{File, TryLockError};
 use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::ExitStatus;
 
+use super::Zone;
 use crate::memory::{Addr, Bytes, Span};
+
+#[cfg(not(loom))]
+pub(crate) mod locks {
+    pub use std::sync::{Condvar, Mutex, MutexGuard};
+}
 
 /// The size of an ordinary page.
 pub fn page_size() -> Bytes {
@@ -57,7 +68,7 @@ pub(super) unsafe fn unmap(pages: Span) -> io::Result<()> {
 }
 
 /// Takes addresses that can be neither read nor written, and have no memory behind them.
-pub(super) fn hold(size: Bytes) -> io::Result<Addr> {
+pub(super) fn hold(_: Zone, size: Bytes) -> io::Result<Addr> {
     // SAFETY: the kernel picks an unused address.
     unsafe { map_zeros(Addr::NULL, size, libc::PROT_NONE, 0) }
 }
@@ -90,4 +101,80 @@ pub fn on_fork(before: extern "C" fn(), in_parent: extern "C" fn(), in_child: ex
     // SAFETY: the three are safe functions.
     let error = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
     assert_eq!(error, 0, "there is memory for fork handlers");
+}
+
+/// Has `handler` run when the process exits normally, before those that were registered earlier.
+pub fn at_exit(handler: extern "C" fn()) {
+    // SAFETY: it is a safe function, and the C library runs it first if this code is unloaded.
+    unsafe { libc::atexit(handler) };
+}
+
+/// Other threads run on until the last exit handler has returned.
+pub fn is_exiting() -> bool {
+    false
+}
+
+/// Whether a process that ended with `status` called `abort`.
+pub fn has_aborted(status: ExitStatus) -> bool {
+    status.signal() == Some(libc::SIGABRT)
+}
+
+/// The standard library has already counted the affinity mask and any quota.
+pub(super) fn cpu_limit(cpus: usize) -> usize {
+    cpus
+}
+
+/// Takes a lock that lasts while the file is open, and only keeps others from taking it.
+pub(crate) fn try_lock(file: &File) -> Result<(), TryLockError> {
+    file.try_lock()
+}
+
+/// The path that a C program means, which may be any bytes.
+pub fn path_from_c(text: &CStr) -> io::Result<&Path> {
+    Ok(OsStr::from_bytes(text.to_bytes()).as_ref())
+}
+
+/// A `pthread_t`. Never zero, and reused once its thread has been joined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct ThreadId(pub usize);
+
+impl ThreadId {
+    /// The calling thread's.
+    #[inline]
+    pub fn current() -> Self {
+        // SAFETY: `pthread_self` has no preconditions.
+        Self(unsafe { libc::pthread_self() } as usize)
+    }
+}
+
+/// A word for each thread, null at first. It is never freed.
+#[derive(Clone, Copy, Debug)]
+pub struct ThreadKey(libc::pthread_key_t);
+
+impl ThreadKey {
+    /// A thread that ends gives its word to `destructor`, unless the word is null or the process is exiting.
+    pub fn new(destructor: extern "C" fn(*mut c_void)) -> Self {
+        let mut key = 0;
+        // SAFETY: `key` is a valid place for the result, and the destructor is a safe function.
+        assert_eq!(
+            unsafe { libc::pthread_key_create(&mut key, Some(destructor)) },
+            0,
+            "no pthread key is left"
+        );
+        Self(key)
+    }
+
+    /// The calling thread's word.
+    #[inline]
+    pub fn get(self) -> Addr {
+        // SAFETY: the key is never freed.
+        Addr::new(unsafe { libc::pthread_getspecific(self.0) })
+    }
+
+    /// Sets the calling thread's word.
+    pub fn set(self, word: Addr) {
+        // SAFETY: the key is never freed, and the word is only stored.
+        assert_eq!(unsafe { libc::pthread_setspecific(self.0, word.as_ptr()) }, 0, "no memory is left");
+    }
 }

@@ -21,8 +21,10 @@ pub mod model;
 mod base {
     pub use std::hint::spin_loop;
     pub use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence};
-    pub use std::sync::{Condvar, Mutex, MutexGuard};
     pub use std::thread::yield_now;
+
+    pub use crate::os::locks::MutexGuard;
+    pub(super) use crate::os::locks::{Condvar, Mutex};
 }
 
 /// How often to spin before sleeping. To a model checker one turn is as good as many.

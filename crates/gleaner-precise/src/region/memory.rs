@@ -87,6 +87,7 @@ impl Memory {
             small_pages: SMALL_PAGES,
             table_ratios: &ratios[..if settings.verify { 4 } else { 3 }],
             has_huge_tables: true,
+            is_watched: false,
         })?);
         let (span, region_count) = (Span::new(arena.span().start, size), size.get() / geometry.region.get());
         let attributes = Table::new(region_count.next_power_of_two())?;

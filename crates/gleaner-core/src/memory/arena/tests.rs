@@ -1,10 +1,15 @@
 use super::*;
 
-const PLAN: ArenaPlan<'_> =
-    ArenaPlan { size: Bytes::gib(16), small_pages: CHUNK, table_ratios: &[64, 1024], has_huge_tables: true };
+const PLAN: ArenaPlan<'_> = ArenaPlan {
+    size: Bytes::gib(16),
+    small_pages: CHUNK,
+    table_ratios: &[64, 1024],
+    has_huge_tables: true,
+    is_watched: false,
+};
 
 fn both_kinds() -> [Arena; 2] {
-    let held = |_, size| MapError::check(size, || AddressRange::held(size, CHUNK));
+    let held = |zone, size| MapError::check(size, || AddressRange::held(zone, size, CHUNK));
     [Arena::reserve(PLAN).unwrap(), Arena::in_ranges(PLAN, held).unwrap()]
 }
 
@@ -17,6 +22,7 @@ fn byte(arena: &Arena, offset: Bytes) -> *mut u8 {
 }
 
 /// Maps a page of something else at `address`, and fills it.
+#[cfg(target_os = "linux")]
 fn intrude(address: Addr) -> *mut u8 {
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED_NOREPLACE;
     // SAFETY: the flag replaces no mapping, and the page is written only once it is known to be there.
@@ -36,6 +42,8 @@ fn released_memory_is_zeros_again_even_where_the_program_has_locked_it() {
         // SAFETY: every byte that is used is committed at the time.
         unsafe {
             byte(&arena, Bytes::ZERO).write_bytes(1, CHUNK.get() * 4);
+            // Only there do locked pages keep their contents.
+            #[cfg(target_os = "linux")]
             for locked in [page * 3, CHUNK * 2] {
                 assert_eq!(libc::mlock(byte(&arena, locked).cast(), 1), 0);
             }
@@ -66,6 +74,7 @@ fn table_entries_come_with_their_memory_and_stay_readable() {
 }
 
 #[test]
+#[cfg(target_os = "linux")] // Elsewhere the whole range is held.
 fn other_mappings_in_the_range_are_reported_and_left_alone() {
     let arena = Arena::reserve(PLAN).unwrap();
     let among_objects = intrude(arena.span().start + CHUNK * 5 + os::page_size());
@@ -83,6 +92,7 @@ fn other_mappings_in_the_range_are_reported_and_left_alone() {
 }
 
 #[test]
+#[cfg(not(windows))] // It commits 8 GiB, which Windows must have even if it is never touched.
 fn a_riddled_heap_keeps_its_mappings_few() {
     let arena = Arena::reserve(PLAN).unwrap();
     arena.commit(chunks(0..4001)).unwrap();

@@ -36,7 +36,7 @@ impl Keep {
     /// Locks `file`, and says whether it is free to be replaced. The lock, which lasts while the file is
     /// open, is what tells a child that its parent has the name.
     pub(super) fn may_take(self, file: &File) -> io::Result<bool> {
-        let is_free = !matches!(file.try_lock(), Err(TryLockError::WouldBlock));
+        let is_free = !matches!(os::try_lock(file), Err(TryLockError::WouldBlock));
         let metadata = file.metadata()?;
         let is_kept = match self {
             Self::None => false,

@@ -34,7 +34,7 @@ impl Draft {
     fn new(place: &Path) -> io::Result<Option<Self>> {
         let path = Self::path_for(place);
         if let Ok(leftover) = File::open(&path) {
-            if matches!(leftover.try_lock(), Err(TryLockError::WouldBlock)) {
+            if matches!(os::try_lock(&leftover), Err(TryLockError::WouldBlock)) {
                 return Ok(None);
             }
             _ = fs::remove_file(&path);
@@ -43,7 +43,7 @@ impl Draft {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(None),
             outcome => outcome?,
         };
-        if matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
+        if matches!(os::try_lock(&file), Err(TryLockError::WouldBlock)) {
             return Ok(None);
         }
         Ok(Some(Self { path: Some(path), file: GuardedFile::new(file)?, process: std::process::id() }))
@@ -61,7 +61,7 @@ impl Draft {
         const ENDING: [u8; 3] = *b"]}\n";
         let (path, mut ending) = (Self::path_for(place), [0; 3]);
         let mut draft = File::open(&path)?;
-        draft.try_lock()?;
+        os::try_lock(&draft)?;
         draft.seek(SeekFrom::End(-3))?;
         draft.read_exact(&mut ending)?;
         if ending == ENDING && place.symlink_metadata().is_err() { fs::rename(path, place) } else { Ok(()) }

@@ -2,9 +2,19 @@
 
 use std::ffi::c_int;
 use std::mem::zeroed;
+use std::os::unix::fs::MetadataExt;
+pub use std::os::unix::fs::symlink;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 use std::{io, ptr};
+
+/// The variable that lists folders for the loader to search.
+pub const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
+
+/// A number that tells a file from the one whose name it has taken.
+pub fn file_identity(metadata: &std::fs::Metadata) -> u64 {
+    metadata.ino()
+}
 
 /// Runs `command` to its end, passing on the signals that are sent to this process, which must have no
 /// other thread. They stay blocked afterwards, until [`end_like`].

@@ -13,6 +13,9 @@ use crate::memory::{Bytes, Limit, LimitKind};
 /// How long a process that was found to have no such limit is assumed still to have none.
 const ABSENCE_LASTS: Duration = Duration::from_millis(250);
 
+pub(crate) const MEMORY_REMEDY: &str =
+    "raise its limits (`ulimit -v`, `ulimit -l` if memory is locked, `vm.max_map_count`)";
+
 type Visit<'a> = &'a mut dyn FnMut(Limit);
 
 /// Visits each limit, and returns false if there is no telling what they are.
@@ -48,7 +51,7 @@ pub fn address_space_limit() -> Option<Bytes> {
     resource_limit(libc::RLIMIT_AS)
 }
 
-fn resource_limit(resource: libc::__rlimit_resource_t) -> Option<Bytes> {
+fn resource_limit(resource: super::c_library::Resource) -> Option<Bytes> {
     let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
     // SAFETY: `limit` is a valid place for the result.
     unsafe { libc::getrlimit(resource, &mut limit) };

@@ -1,4 +1,4 @@
-//! How much memory the process takes.
+//! How much memory the process takes, and where.
 
 use super::small_file;
 use crate::memory::Bytes;
@@ -12,6 +12,11 @@ pub fn resident_memory() -> Option<Bytes> {
 /// Unlike `ru_maxrss`, it does not include the peak of the program that started this one.
 pub fn peak_resident_memory() -> Bytes {
     status_size("VmHWM:").unwrap_or_default()
+}
+
+/// A line for each stretch of addresses that is in use.
+pub fn address_map() -> std::io::Result<Vec<u8>> {
+    std::fs::read("/proc/self/maps")
 }
 
 fn status_size(name: &str) -> Option<Bytes> {

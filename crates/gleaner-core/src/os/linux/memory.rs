@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+pub use super::c_library::{free_in_malloc, merge_free_blocks, trim_malloc, used_in_malloc};
 use super::{is_mapped, is_newly_sandboxed, page_size, small_file};
 use crate::memory::{Addr, Bytes, Span};
 use crate::os::Zone;
@@ -24,7 +25,7 @@ fn bounds_of(zone: Zone) -> (usize, usize) {
     let top = (unsafe { libc::getauxval(libc::AT_RANDOM) } as usize).next_power_of_two();
     let sixteenth = top.min(1 << 48) / 16;
     match zone {
-        Zone::Objects => (6 * sixteenth, 4 * sixteenth),
+        Zone::Objects | Zone::WatchedObjects => (6 * sixteenth, 4 * sixteenth),
         Zone::Tables => (3 * sixteenth, sixteenth),
     }
 }
@@ -35,7 +36,7 @@ pub(in crate::os) fn choose(zone: Zone, size: Bytes, alignment: Bytes) -> Option
     /// How far each zone has been dealt out, counted from a random place and round and round.
     /// Relaxed: it only deals out distinct numbers.
     static DEALT: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
-    let ((first, zone_size), dealt) = (bounds_of(zone), &DEALT[zone as usize]);
+    let ((first, zone_size), dealt) = (bounds_of(zone), &DEALT[usize::from(zone == Zone::Tables)]);
     let starts = zone_size.checked_sub(size.get()).filter(|&starts| starts >= size.get())?;
     if dealt.load(Relaxed) == 0 {
         _ = dealt.compare_exchange(0, RandomState::new().hash_one(first) as usize, Relaxed, Relaxed);
@@ -119,31 +120,4 @@ pub(crate) fn use_huge_pages(pages: Span, wanted: bool) {
 pub(crate) unsafe fn discard(pages: Span) -> io::Result<()> {
     // SAFETY: the caller gives up the contents. `MADV_FREE` would leave the pages resident.
     checked(unsafe { libc::madvise(pages.start.as_ptr(), pages.size().get(), libc::MADV_DONTNEED) })
-}
-
-/// Has the C library give the free parts of its own heap back to the system.
-pub fn trim_malloc() {
-    // SAFETY: it touches only memory that is free.
-    unsafe { libc::malloc_trim(0) };
-}
-
-/// Has the C library merge the small blocks that this thread has freed. It puts that off until the next request
-/// for a large block, which may come after millions, and in a pause.
-pub fn merge_free_blocks() {
-    // SAFETY: the block is freed at once, and null may be freed too.
-    unsafe { libc::free(std::hint::black_box(libc::malloc(4096))) }
-}
-
-/// The memory that the C library has mapped for `malloc` and is not using, or less if that is over 4 GiB.
-/// It takes time in proportion to the number of free blocks.
-pub fn free_in_malloc() -> Bytes {
-    // SAFETY: it has no preconditions. Its successor needs glibc 2.33.
-    Bytes::new(unsafe { libc::mallinfo() }.fordblks as u32 as usize)
-}
-
-/// The bytes that the C library's `malloc` has handed out, modulo 4 GiB. It takes as long as [`free_in_malloc`].
-pub fn used_in_malloc() -> Option<u32> {
-    // SAFETY: it has no preconditions.
-    let figures = unsafe { libc::mallinfo() };
-    Some(figures.uordblks.wrapping_add(figures.hblkhd).cast_unsigned())
 }

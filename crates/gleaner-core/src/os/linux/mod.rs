@@ -1,5 +1,8 @@
-//! Linux with glibc.
+//! Linux, with glibc or musl.
 
+#[cfg_attr(target_env = "gnu", path = "glibc.rs")]
+#[cfg_attr(target_env = "musl", path = "musl.rs")]
+mod c_library;
 mod code;
 mod foreground;
 mod futex;
@@ -15,36 +18,53 @@ mod sandbox;
 mod signal;
 mod small_file;
 mod stack;
+mod stoppable;
 #[cfg_attr(loom, allow(dead_code))]
 mod thread;
 mod thread_locals;
 mod thread_word;
 mod unwind;
-mod variadic;
 mod written_pages;
 
+pub use c_library::libraries_version;
 pub(crate) use code::{code_segments, code_version};
-pub use foreground::{end_like, run_in_foreground};
+pub use foreground::{LIBRARY_PATH, end_like, file_identity, run_in_foreground, symlink};
 pub use futex::{sleep_while, wake_all, wake_one};
+pub(crate) use limits::MEMORY_REMEDY;
 pub use limits::{address_space_limit, for_each_limit};
 pub use loader::{for_each_data_segment, with_libraries_fixed};
-pub use machine::{peak_resident_memory, resident_memory};
-pub use namespaces::{Attempt, defines_namespace_calls, look_up_namespace_calls, step_aside_with};
+pub use machine::{address_map, peak_resident_memory, resident_memory};
+pub use namespaces::{Attempt, can_hide_threads, step_aside_with};
 pub(super) use output::write_to_stderr;
-pub use output::{GuardedFile, at_exit, monotonic_time, thread_name};
-pub use posix::{Lifeline, NoCancellation, SavedErrno, ThreadId, is_detached};
+pub use output::{GuardedFile, descriptor_of, monotonic_time, thread_name, write_to_descriptor};
+pub use posix::{
+    AtomicCUnsignedLong, NoCancellation, SavedErrno, ThreadHandle, errno_of, is_detached, set_errno,
+};
 pub use probe::{for_each_readable, is_mapped, is_readable, mapped_tail};
 pub use sandbox::is_newly_sandboxed;
 pub(super) use sandbox::is_privileged;
-pub use signal::{handle_signal, signal_stack_end, unblock_signal};
+pub(super) use signal::signal_stack_end;
 pub use stack::{is_on_stack, own_stack};
+pub use stoppable::Stoppable;
 pub use thread::identify_thread;
 #[cfg(not(loom))]
 pub use thread::{Spawned, spawn};
-pub use thread_locals::{DynamicThreadLocals, measure_static_thread_locals, static_thread_locals};
+pub use thread_locals::{DynamicThreadLocals, static_thread_locals};
 pub use thread_word::{set_thread_word, thread_pointer, thread_word};
 pub(crate) use unwind::for_each_caller;
-pub use variadic::{Arguments, format_c};
 pub use written_pages::WrittenPages;
 
-pub use super::unix::{machine_memory, page_size};
+pub(super) use super::unix::cpu_limit;
+#[cfg(not(loom))]
+pub(crate) use super::unix::locks;
+pub(crate) use super::unix::try_lock;
+pub use super::unix::{
+    ThreadId, ThreadKey, at_exit, has_aborted, is_exiting, machine_memory, on_fork, page_size, path_from_c,
+    variable,
+};
+
+/// Asks the loader what the conservative heap must know. Call it from a constructor, since it takes the loader's lock.
+pub fn prepare_to_scan() {
+    thread_locals::measure_static_thread_locals();
+    namespaces::look_up_namespace_calls();
+}

@@ -22,17 +22,18 @@ pub fn step_aside_with(aside: Aside) {
     _ = OTHER_THREADS.set(aside);
 }
 
-/// Whether the program's calls come here. They do not if the loader finds the C library first, as it does when only
-/// another library needs ours. It is looked up when this one is loaded, since that takes the loader's lock.
-pub fn defines_namespace_calls() -> bool {
+/// Whether the program's calls come here, so that our threads cannot make them fail. They do not if the loader finds
+/// the C library first, as it does when only another library needs ours. It is looked up when this one is loaded, since
+/// that takes the loader's lock.
+pub fn can_hide_threads() -> bool {
     IS_FOUND_FIRST.load(Relaxed)
 }
 
 /// Relaxed: it is set before the program runs.
 static IS_FOUND_FIRST: AtomicBool = AtomicBool::new(false);
 
-/// Finds out what [`defines_namespace_calls`] says.
-pub fn look_up_namespace_calls() {
+/// Finds out what [`can_hide_threads`] says.
+pub(super) fn look_up_namespace_calls() {
     let object_of = |address: *const c_void| {
         let mut found = MaybeUninit::<libc::Dl_info>::zeroed();
         // SAFETY: `dladdr` only looks the address up, and zeros are valid if it finds nothing.
@@ -67,8 +68,7 @@ fn alone_if_need_be(call: impl Fn() -> c_long) -> c_int {
         let without_pool = || crate::pool::without_shared_threads(attempt);
         let alone = OTHER_THREADS.get().and_then(|aside| aside(&|| without_pool().unwrap_or_else(attempt)));
         (status, error) = alone.or_else(without_pool).unwrap_or((status, error));
-        // SAFETY: the location is the calling thread's own.
-        unsafe { *libc::__errno_location() = error };
+        super::set_errno(error);
     }
     status
 }

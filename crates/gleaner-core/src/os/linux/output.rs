@@ -1,8 +1,10 @@
 //! Writing files from inside a program that knows nothing of them.
 
+use std::ffi::c_int;
 use std::fs::File;
 use std::io::{self, Write};
 use std::mem::{ManuallyDrop, MaybeUninit};
+use std::os::fd::{FromRawFd, IntoRawFd};
 use std::os::unix::fs::MetadataExt;
 use std::ptr;
 
@@ -86,10 +88,18 @@ pub(in crate::os) fn write_to_stderr(bytes: &[u8]) {
     });
 }
 
-/// Has `handler` run when the process exits normally, before those that were registered earlier.
-pub fn at_exit(handler: extern "C" fn()) {
-    // SAFETY: it is a safe function, and the C library runs it first if this code is unloaded.
-    unsafe { libc::atexit(handler) };
+/// Gives a file to the C library, and returns its descriptor.
+pub fn descriptor_of(file: File) -> c_int {
+    file.into_raw_fd()
+}
+
+/// Writes with no lock. A failure is ignored.
+///
+/// # Safety
+/// The descriptor must not be negative, and must stay open meanwhile.
+pub unsafe fn write_to_descriptor(descriptor: c_int, bytes: &[u8]) {
+    // SAFETY: the descriptor stays open, and is not closed here.
+    _ = ManuallyDrop::new(unsafe { File::from_raw_fd(descriptor) }).write_all(bytes);
 }
 
 /// The name of this process's thread with this kernel id, if it still exists.

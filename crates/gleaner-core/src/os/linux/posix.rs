@@ -4,7 +4,8 @@ use std::cell::UnsafeCell;
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
 
-use crate::sync::{AtomicU32, Ordering::Relaxed};
+use super::{ThreadId, c_library};
+use crate::sync::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 unsafe extern "C" {
     fn pthread_attr_getdetachstate(attributes: *const libc::pthread_attr_t, state: *mut c_int) -> c_int;
@@ -16,17 +17,18 @@ unsafe extern "C-unwind" {
 
 const PTHREAD_CANCEL_DISABLE: c_int = 1;
 
-/// A `pthread_t`. Never zero, and reused once its thread has been joined.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(transparent)]
-pub struct ThreadId(pub usize);
+/// An atomic with the size of C's `unsigned long`.
+pub type AtomicCUnsignedLong = std::sync::atomic::AtomicU64;
 
-impl ThreadId {
-    /// The calling thread's.
-    #[inline]
-    pub fn current() -> Self {
-        // SAFETY: `pthread_self` has no preconditions.
-        Self(unsafe { libc::pthread_self() } as usize)
+/// A thread as the program names it, which is by a `pthread_t`.
+#[derive(Clone, Copy, Debug)]
+#[repr(transparent)]
+pub struct ThreadHandle(ThreadId);
+
+impl ThreadHandle {
+    /// Its thread's id.
+    pub fn id(self) -> ThreadId {
+        self.0
     }
 }
 
@@ -49,6 +51,17 @@ pub fn is_detached() -> bool {
     // SAFETY: the attributes are initialised, and `state` is a valid place for the result.
     own_attributes(|attributes| unsafe { pthread_attr_getdetachstate(attributes, &mut state) });
     state == libc::PTHREAD_CREATE_DETACHED
+}
+
+/// Sets the calling thread's `errno`.
+pub fn set_errno(code: c_int) {
+    // SAFETY: the location is the calling thread's own.
+    unsafe { libc::__errno_location().write(code) }
+}
+
+/// The value of `errno` for an error that the system reported, if there is one.
+pub fn errno_of(error: &std::io::Error) -> Option<c_int> {
+    error.raw_os_error()
 }
 
 /// Puts `errno` back when dropped.
@@ -95,10 +108,11 @@ impl Drop for NoCancellation {
 ///
 /// The thread holds a robust mutex, which the kernel releases at its death. Unlike a key destructor
 /// that comes after the last of the thread's own code. All zeros is a lifeline that nobody holds.
-pub struct Lifeline {
+pub(super) struct Lifeline {
     mutex: UnsafeCell<libc::pthread_mutex_t>,
-    /// Relaxed: written and read under the caller's lock.
+    /// Relaxed, both: written and read under the caller's lock.
     kernel_id: AtomicU32,
+    thread: AtomicUsize,
 }
 
 // SAFETY: a pthread mutex is made for sharing, and `hold` has the rule for initialising it.
@@ -119,10 +133,16 @@ impl Lifeline {
             libc::pthread_mutex_lock(self.mutex.get());
             self.kernel_id.store(libc::gettid() as u32, Relaxed);
         }
+        self.thread.store(ThreadId::current().0, Relaxed);
     }
 
-    /// Unties it, if the calling thread holds it.
+    /// Unties it from the calling thread, which may have forked since it took hold.
     pub fn let_go(&self) {
+        c_library::inherit_mutex(&self.mutex, self.kernel_id());
+        self.unlock();
+    }
+
+    fn unlock(&self) {
         // SAFETY: a robust mutex refuses to be unlocked by any thread but its owner.
         unsafe { libc::pthread_mutex_unlock(self.mutex.get()) };
     }
@@ -136,7 +156,7 @@ impl Lifeline {
                 libc::pthread_mutex_consistent(self.mutex.get());
             }
             if outcome != libc::EBUSY {
-                self.let_go();
+                self.unlock();
             }
             outcome != libc::EBUSY
         }
@@ -147,6 +167,11 @@ impl Lifeline {
         // SAFETY: the signal goes to a thread of this process only.
         let sent = unsafe { libc::syscall(libc::SYS_tgkill, libc::getpid(), self.kernel_id(), signal) };
         sent == 0 || std::io::Error::last_os_error().raw_os_error() != Some(libc::ESRCH)
+    }
+
+    /// The holder, as the program knows it.
+    pub fn handle(&self) -> ThreadHandle {
+        ThreadHandle(ThreadId(self.thread.load(Relaxed)))
     }
 
     /// The holder's number, as debuggers and `/proc` show it.

@@ -1,6 +1,5 @@
 //! Where the calling thread's stack is.
 
-use std::ffi::c_void;
 use std::ptr;
 
 use super::is_mapped;
@@ -8,19 +7,14 @@ use super::posix::own_attributes;
 use crate::memory::{Addr, Bytes, Span};
 use crate::os::stack_pointer;
 
-unsafe extern "C" {
-    static __libc_stack_end: *mut c_void;
-}
-
 /// The stack that the calling thread was born with. The first thread's can grow, so it starts at null.
 pub fn own_stack() -> Option<Span> {
-    // SAFETY: the loader writes both once, before any code of ours runs.
-    let (frames_end, random_bytes) =
-        unsafe { (Addr::new(__libc_stack_end), libc::getauxval(libc::AT_RANDOM)) };
-    // Between the two lie `argv` and the first `environ`, where programs store pointers too.
-    let first_end = frames_end.max(frames_end.with_bits(random_bytes as usize & !7));
+    // SAFETY: `getauxval` has no preconditions.
+    let random_bytes = unsafe { libc::getauxval(libc::AT_RANDOM) };
+    // The kernel puts these bytes above `argv` and the first `environ`, where programs store pointers too.
+    let first_end = Addr::exposed(random_bytes as usize & !7);
     let here = stack_pointer();
-    // The C library would parse `/proc` to answer for the first thread.
+    // The C library would parse `/proc`, or probe every page, to answer for the first thread.
     if here < first_end && is_mapped(Span { start: here, end: first_end }) {
         return Some(Span { start: Addr::NULL, end: first_end });
     }

@@ -9,7 +9,7 @@ use super::{NoCancellation, SavedErrno, is_newly_sandboxed};
 use crate::fatal;
 use crate::faults::{self, Call};
 use crate::memory::Addr;
-use crate::os::{STACK_BYTES, with_default_floats};
+use crate::os::{STACK_BYTES, ThreadId, with_default_floats};
 
 const LONGEST_LINGER: Duration = Duration::from_millis(200);
 
@@ -23,7 +23,7 @@ struct Launch<F> {
 /// One of the collector's own threads. Dropping this without joining leaks the thread.
 #[derive(Debug)]
 pub struct Spawned {
-    id: libc::pthread_t,
+    id: ThreadId,
     launch: Addr,
     free: unsafe fn(Addr),
 }
@@ -31,8 +31,7 @@ pub struct Spawned {
 impl Spawned {
     /// Whether it is the calling thread.
     pub fn is_current(&self) -> bool {
-        // SAFETY: it has no preconditions.
-        self.id == unsafe { libc::pthread_self() }
+        self.id == ThreadId::current()
     }
 
     /// Waits until it has ended, and the kernel no longer counts it as a thread of the process.
@@ -41,7 +40,7 @@ impl Spawned {
         // SAFETY: the thread is joinable, this consumes its only handle, and once it has ended nothing uses
         // its launch. Signal 0 only asks whether the thread exists.
         unsafe {
-            libc::pthread_join(self.id, &mut kernel_id);
+            libc::pthread_join(self.id.0 as libc::pthread_t, &mut kernel_id);
             (self.free)(self.launch);
             // Joining returns a moment too soon for `unshare`. Under a debugger the thread lingers until it is
             // reaped, which is not worth waiting for.
@@ -85,7 +84,7 @@ pub fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) -> io::
     }
     let (_errno, launch) = (SavedErrno::new(), Box::into_raw(Box::new(Launch { name, body: Some(body) })));
     let (mut blocked, mut previous) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    let (mut attributes, mut id) = (MaybeUninit::uninit(), 0);
+    let (mut attributes, mut id) = (MaybeUninit::uninit(), ThreadId(0));
     // SAFETY: each place is initialised by a call before any other reads it, and the box is taken back
     // only if no thread got it.
     unsafe {
@@ -96,7 +95,7 @@ pub fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) -> io::
         libc::pthread_attr_init(attributes.as_mut_ptr());
         libc::pthread_attr_setstacksize(attributes.as_mut_ptr(), STACK_BYTES);
         libc::pthread_sigmask(libc::SIG_BLOCK, blocked.as_ptr(), previous.as_mut_ptr());
-        let error = libc::pthread_create(&mut id, attributes.as_ptr(), run::<F>, launch.cast());
+        let error = libc::pthread_create((&raw mut id).cast(), attributes.as_ptr(), run::<F>, launch.cast());
         libc::pthread_sigmask(libc::SIG_SETMASK, previous.as_ptr(), ptr::null_mut());
         libc::pthread_attr_destroy(attributes.as_mut_ptr());
         if error != 0 {

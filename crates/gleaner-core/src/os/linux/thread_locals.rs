@@ -4,50 +4,20 @@
 //! pointer, with spare room for some libraries that are opened later. Other libraries get a block for each
 //! thread when it first needs one, which the thread's *dynamic thread vector* lists.
 
-use std::ffi::CStr;
 use std::ops::{ControlFlow, Range};
 use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 
 use super::loader::for_each_object;
-use super::{is_readable, thread_pointer};
+use super::{c_library, is_readable, thread_pointer};
 use crate::memory::{Addr, Bytes, Span};
 
 /// The offsets of the whole static area and the thread's descriptor, or zeros. Relaxed: each end is valid alone.
 static WHOLE_AREA: [AtomicIsize; 2] = [const { AtomicIsize::new(0) }; 2];
 
-/// Asks the loader how large the static area is with its spare room. Call it from a constructor, since it
-/// takes the loader's lock. A program that is linked statically has no answer, and needs none.
-pub fn measure_static_thread_locals() {
-    let find = |name: &CStr| {
-        // SAFETY: the name is a C string. Reading the error keeps it from the program.
-        unsafe {
-            let found = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
-            if found.is_null() {
-                libc::dlerror();
-            }
-            found.cast_const().cast::<()>()
-        }
-    };
-    // SAFETY: `getauxval` has no preconditions.
-    if unsafe { libc::getauxval(libc::AT_BASE) } == 0 {
-        return;
-    }
-    let (measure, descriptor) = (find(c"_dl_get_tls_static_info"), find(c"_thread_db_sizeof_pthread"));
-    if measure.is_null() || descriptor.is_null() {
-        return;
-    }
-    let (mut area, mut alignment) = (0, 0);
-    // SAFETY: glibc exports both for debuggers and sanitizers, with these types.
-    let descriptor = unsafe {
-        std::mem::transmute::<*const (), extern "C" fn(&mut isize, &mut isize)>(measure)(
-            &mut area,
-            &mut alignment,
-        );
-        descriptor.cast::<u32>().read() as isize
-    };
-    let ends =
-        if cfg!(target_arch = "x86_64") { [descriptor - area, descriptor] } else { [-descriptor, area] };
-    WHOLE_AREA.iter().zip(ends).for_each(|(place, end)| place.store(end, Relaxed));
+/// Asks the loader how large the static area is with its spare room, which takes the loader's lock.
+pub(super) fn measure_static_thread_locals() {
+    let Range { start, end } = c_library::static_thread_area().unwrap_or_default();
+    WHOLE_AREA.iter().zip([start, end]).for_each(|(place, end)| place.store(end, Relaxed));
 }
 
 /// Where static thread-local variables lie, as offsets from any thread's [`thread_pointer`].
@@ -108,16 +78,14 @@ impl DynamicThreadLocals {
     /// # Safety
     /// The thread must be alive.
     pub unsafe fn block_of(self, thread: Addr) -> Option<Span> {
-        const ENTRY: Bytes = Bytes::new(16);
         const UNALLOCATED: usize = usize::MAX;
         // SAFETY: the word has just been probed.
         let read = |at: Addr| is_readable(at).then(|| unsafe { at.as_ptr::<usize>().read_volatile() });
-        let place = if cfg!(target_arch = "x86_64") { thread + Bytes::WORD } else { thread };
-        // SAFETY: a live thread's control block is mapped, and the ABI puts the vector's address there.
-        let vector = unsafe { place.as_ptr::<Addr>().read_volatile() };
-        // The entry before the first has the vector's length.
-        read(vector - ENTRY).filter(|&length| self.index <= length)?;
-        let block = read(vector + ENTRY * self.index).filter(|&block| block != 0 && block != UNALLOCATED)?;
+        // SAFETY: a live thread's control block is mapped, and has the vector's address.
+        let vector = unsafe { c_library::place_of_vector(thread).as_ptr::<Addr>().read_volatile() };
+        read(c_library::place_of_length(vector)).filter(|&length| self.index <= length)?;
+        let block = read(vector + c_library::VECTOR_ENTRY * self.index)
+            .filter(|&block| block != 0 && block != UNALLOCATED)?;
         block.checked_add(self.size.get()).map(|_| Span::new(Addr::exposed(block), self.size))
     }
 }

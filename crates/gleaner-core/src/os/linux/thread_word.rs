@@ -2,6 +2,9 @@
 //!
 //! In a shared library `thread_local!` costs a call that may itself `malloc`. This word uses the
 //! initial-exec model instead, so it suits an allocation fast path and a signal handler.
+//!
+//! musl cannot open a library that uses that model. There it is reached through a *descriptor*, which is a call of two
+//! instructions that never allocates, and which the linker removes from a static program.
 
 use std::arch::{asm, global_asm};
 
@@ -32,6 +35,28 @@ pub fn thread_pointer() -> Addr {
     Addr::new(pointer)
 }
 
+#[cfg(target_env = "musl")]
+#[inline(always)]
+fn offset() -> isize {
+    let offset;
+    // SAFETY: this is the ABI's sequence for a descriptor, whose function changes no other register.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        asm!(
+            "leaq gleaner_thread_word@tlsdesc(%rip), %rax", "call *gleaner_thread_word@tlscall(%rax)",
+            out("rax") offset, options(att_syntax),
+        );
+        #[cfg(target_arch = "aarch64")]
+        asm!(
+            "adrp x0, :tlsdesc:gleaner_thread_word", "ldr x1, [x0, :tlsdesc_lo12:gleaner_thread_word]",
+            "add x0, x0, :tlsdesc_lo12:gleaner_thread_word", ".tlsdesccall gleaner_thread_word", "blr x1",
+            out("x0") offset, out("x1") _, out("x30") _,
+        );
+    }
+    offset
+}
+
+#[cfg(target_env = "gnu")]
 #[inline(always)]
 fn offset() -> isize {
     let offset;

@@ -75,11 +75,11 @@ impl WrittenPages {
         if is_newly_sandboxed() {
             return Err(io::Error::other("the program is in a sandbox that may forbid `userfaultfd`"));
         }
-        // SAFETY: the call takes no pointer, and the descriptor that it returns is new.
+        // SAFETY: the call takes no pointer.
         let faults =
             match unsafe { libc::syscall(libc::SYS_userfaultfd, libc::O_CLOEXEC | UFFD_USER_MODE_ONLY) } {
                 ..0 => Err(io::Error::last_os_error()),
-                // SAFETY: as above.
+                // SAFETY: the descriptor is new, and nothing else owns it.
                 descriptor => GuardedFile::new(unsafe { File::from_raw_fd(descriptor as c_int) }),
             };
         let faults =

@@ -2,10 +2,11 @@
 
 use std::ffi::{c_char, c_int};
 
-/// A C `va_list`, which both processors pass by its address.
+/// What a C `va_list` is passed as a pointer to.
 #[repr(C)]
 pub struct Arguments([usize; 0]);
 
+#[cfg_attr(target_env = "msvc", link(name = "legacy_stdio_definitions"))]
 unsafe extern "C" {
     fn vsnprintf(buffer: *mut c_char, size: usize, format: *const c_char, arguments: *mut Arguments)
     -> c_int;
@@ -30,7 +31,14 @@ macro_rules! export_variadic {
         #[unsafe(naked)]
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name(format: *const ::std::ffi::c_char) {
-            #[cfg(target_arch = "x86_64")]
+            // The caller has left room for the arguments in registers, just below the others.
+            #[cfg(all(target_arch = "x86_64", windows))]
+            ::std::arch::naked_asm!(
+                "mov [rsp + 16], rdx", "mov [rsp + 24], r8", "mov [rsp + 32], r9",
+                "lea rdx, [rsp + 16]", "sub rsp, 40", "call {}", "add rsp, 40", "ret",
+                sym $target,
+            );
+            #[cfg(all(target_arch = "x86_64", not(windows)))]
             ::std::arch::naked_asm!(
                 "sub rsp, 216",
                 "mov [rsp + 40], rsi", "mov [rsp + 48], rdx", "mov [rsp + 56], rcx",

@@ -15,11 +15,13 @@
 use std::ffi::c_int;
 use std::time::{Duration, Instant};
 
-use crate::memory::Addr;
-use crate::observe::StoppedThread;
-use crate::os::{self, Lifeline};
+use super::posix::Lifeline;
+use super::{ThreadHandle, signal};
+use crate::memory::Span;
+use crate::os::stack_top::RecordedTop;
+use crate::os::{self, StackTop};
 use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::{AtomicU32, AtomicU64, AtomicUsize, spin_loop};
+use crate::sync::{AtomicU32, AtomicU64, spin_loop};
 
 const RUNNING: u32 = 0;
 const REQUESTED: u32 = 1;
@@ -31,34 +33,30 @@ const SPINS: usize = 500;
 const POLL: Duration = Duration::from_micros(500);
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// Where a thread's live frames begin.
-#[derive(Clone, Copy, Debug)]
-pub struct StackTop {
-    /// Its registers and frames are at and above this address.
-    pub pointer: Addr,
-    /// The cold end of the alternate signal stack, if that is where `pointer` is.
-    pub signal_stack_end: Option<Addr>,
-}
-
-impl StackTop {
-    /// The calling thread's, given an address in its newest frame.
-    pub fn at(pointer: Addr) -> Self {
-        Self { pointer, signal_stack_end: os::signal_stack_end() }
-    }
-}
-
 /// One thread's side of the protocol. All zeros is valid, and belongs to no thread.
 pub struct Stoppable {
     state: AtomicU32,
-    /// Relaxed, both: `state` or the stopper's lock publishes them.
-    pointer: AtomicUsize,
-    signal_stack_end: AtomicUsize,
-    /// When it last stopped, in nanoseconds of [`os::monotonic_time`]. Relaxed, for the same reason.
+    top: RecordedTop,
+    /// When it last stopped, in nanoseconds of [`os::monotonic_time`]. Relaxed: `state` publishes it.
     stopped_at: AtomicU64,
     lifeline: Lifeline,
 }
 
 impl Stoppable {
+    /// Has `signal` stop threads, by way of a `handler` that calls [`obey`](Self::obey).
+    ///
+    /// # Safety
+    /// `handler` must be safe to run between any two instructions of any thread.
+    pub unsafe fn handle_signal(signal: c_int, handler: extern "C" fn(c_int)) -> std::io::Result<()> {
+        // SAFETY: the caller vouches for the handler.
+        unsafe { signal::handle_signal(signal, handler) }
+    }
+
+    /// Lets the calling thread receive `signal`.
+    pub fn unblock_signal(signal: c_int) {
+        signal::unblock_signal(signal);
+    }
+
     /// Makes this the calling thread's.
     ///
     /// # Safety
@@ -114,10 +112,19 @@ impl Stoppable {
         self.lifeline.kernel_id()
     }
 
-    /// Describes a thread that has stopped, and was asked to at this [`os::monotonic_time`].
-    pub fn describe(&self, asked_at: Duration) -> StoppedThread {
-        let time = Duration::from_nanos(self.stopped_at.load(Relaxed)).saturating_sub(asked_at);
-        StoppedThread::new(self.lifeline.kernel_id(), None, time)
+    /// Its thread, as the program knows it.
+    pub fn handle(&self) -> ThreadHandle {
+        self.lifeline.handle()
+    }
+
+    /// Nothing, since the kernel saves the thread's registers on its stack.
+    pub fn registers(&self) -> Span {
+        Span::EMPTY
+    }
+
+    /// The [`os::monotonic_time`] at which it last stopped.
+    pub fn stopped_at(&self) -> Duration {
+        Duration::from_nanos(self.stopped_at.load(Relaxed))
     }
 
     /// Lets the thread go on, and says whether it was stopped.
@@ -150,14 +157,11 @@ impl Stoppable {
 
     /// Records the top of the stack, for a thread that will be scanned without being signalled.
     pub fn set_top(&self, top: StackTop) {
-        self.pointer.store(top.pointer.as_ptr::<u8>().expose_provenance(), Relaxed);
-        self.signal_stack_end.store(top.signal_stack_end.map_or(0, Addr::bits), Relaxed);
+        self.top.set(top);
     }
 
     /// The top of the stack as last recorded.
     pub fn top(&self) -> StackTop {
-        let pointer = Addr::exposed(self.pointer.load(Relaxed));
-        let end = self.signal_stack_end.load(Relaxed);
-        StackTop { pointer, signal_stack_end: (end != 0).then(|| pointer.with_bits(end)) }
+        self.top.get()
     }
 }

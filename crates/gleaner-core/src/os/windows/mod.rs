@@ -1,0 +1,61 @@
+//! Windows 10 and later.
+//!
+//! Two rules shape all of it.
+//!
+//! 1. **No wait for the loader's lock.** Windows holds that lock while it runs `DllMain` and the destructors of
+//!    thread-local variables, and every thread takes it to start and to end. A heap may be used or dropped in any of
+//!    those. So nothing here waits for a thread to start or end, or calls the loader after the library is loaded.
+//! 2. **No lock that the program's threads share.** One of those may have been suspended while it held it.
+
+mod c_library;
+#[cfg(conservative)]
+mod foreground;
+mod futex;
+mod lifetime;
+mod limits;
+#[cfg(conservative)]
+mod loader;
+pub(crate) mod locks;
+pub(super) mod memory;
+mod output;
+#[cfg_attr(not(conservative), allow(dead_code))]
+mod probe;
+#[cfg(conservative)]
+mod stoppable;
+mod thread;
+#[cfg(conservative)]
+mod thread_locals;
+#[cfg(conservative)]
+mod written_pages;
+
+pub use c_library::{SavedErrno, path_from_c, variable};
+pub use futex::is_exiting;
+pub use lifetime::{ThreadKey, at_exit, has_aborted, on_fork, on_thread_start};
+pub(crate) use limits::MEMORY_REMEDY;
+pub(super) use limits::cpu_limit;
+pub use limits::{for_each_limit, machine_memory, peak_resident_memory, resident_memory};
+pub use memory::page_size;
+pub(crate) use output::try_lock;
+pub(super) use output::write_to_stderr;
+pub use probe::committed_memory;
+#[cfg(conservative)]
+pub(super) use stoppable::signal_stack_end;
+pub use thread::{Spawned, ThreadId, identify_thread, own_stack, spawn, thread_name};
+#[cfg(conservative)]
+pub use {
+    c_library::conservative::{AtomicCUnsignedLong, descriptor_of, errno_of, set_errno, write_to_descriptor},
+    foreground::{LIBRARY_PATH, end_like, file_identity, run_in_foreground, symlink},
+    futex::{sleep_while, wake_all, wake_one},
+    loader::{for_each_data_segment, libraries_version, prepare_to_scan, with_libraries_fixed},
+    probe::{address_map, for_each_readable, is_mapped, is_readable, mapped_tail},
+    stoppable::{Stoppable, ThreadHandle, can_hide_threads, is_detached, monotonic_time},
+    thread_locals::{
+        DynamicThreadLocals, set_thread_word, static_thread_locals, thread_pointer, thread_word,
+    },
+    written_pages::WrittenPages,
+};
+
+pub use super::portable::{
+    GuardedFile, NoGuard as NoCancellation, address_space_limit, is_newly_sandboxed, is_on_stack,
+};
+pub(crate) use super::portable::{code_segments, code_version, for_each_caller};

@@ -1,0 +1,164 @@
+//! The collector's threads, and the names and stacks of others.
+
+use std::ffi::{CStr, c_void};
+use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, PoisonError};
+use std::{io, ptr};
+
+use windows_sys::Win32::Foundation::LocalFree;
+use windows_sys::Win32::System::Threading::{
+    CreateThread, GetCurrentThreadId, GetCurrentThreadStackLimits, GetThreadDescription, OpenThread,
+    STACK_SIZE_PARAM_IS_A_RESERVATION, SetThreadDescription, THREAD_QUERY_LIMITED_INFORMATION,
+};
+
+use super::SavedErrno;
+use super::futex::{is_exiting, sleep_while, wake_all};
+use super::locks::{Mutex, MutexGuard};
+use crate::fatal;
+use crate::faults::{self, Call};
+use crate::memory::{Addr, Bytes, Span};
+use crate::os::{STACK_BYTES, with_default_floats};
+
+/// The number of a thread. Never zero, and reused once its thread has ended and has no handle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct ThreadId(pub usize);
+
+impl ThreadId {
+    /// The calling thread's.
+    #[inline]
+    pub fn current() -> Self {
+        // SAFETY: it has no preconditions.
+        Self(unsafe { GetCurrentThreadId() } as usize)
+    }
+}
+
+type Body = Box<dyn FnOnce() + Send>;
+
+/// What a new thread shares with whoever joins it.
+struct Launch {
+    /// Whichever of the two takes it runs it.
+    body: Mutex<Option<Body>>,
+    /// Becomes 1 when the new thread has run it. Release pairs with the Acquire in `join`.
+    is_done: AtomicU32,
+}
+
+impl Launch {
+    fn run_unless_taken(&self) -> bool {
+        let body = self.body.lock().unwrap_or_else(PoisonError::into_inner).take();
+        body.map(|body| with_default_floats(|| fatal::abort_on_panic("the work of a collector thread", body)))
+            .is_some()
+    }
+}
+
+/// One of the collector's own threads.
+pub struct Spawned {
+    id: ThreadId,
+    launch: Arc<Launch>,
+}
+
+impl Spawned {
+    /// Whether it is the calling thread.
+    pub fn is_current(&self) -> bool {
+        self.id == ThreadId::current()
+    }
+
+    /// Waits until its body has run, which must have been told to return.
+    ///
+    /// The caller may hold the loader's lock, without which the thread can neither start nor end. So the caller runs
+    /// the body itself if the thread has not begun it, and does not wait for the thread's end.
+    pub fn join(self) {
+        if !self.launch.run_unless_taken() {
+            while self.launch.is_done.load(Acquire) == 0 && !is_exiting() {
+                sleep_while(&self.launch.is_done, 0, None);
+            }
+        }
+    }
+}
+
+/// The threads of ours that have yet to reach their own code.
+fn starting() -> MutexGuard<'static, Vec<ThreadId>> {
+    static STARTING: Mutex<Vec<ThreadId>> = Mutex::new(Vec::new());
+    STARTING.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Whether the calling thread, which the loader is starting, is one of ours.
+pub(super) fn is_collector_starting() -> bool {
+    starting().contains(&ThreadId::current())
+}
+
+/// Starts a thread. One of the standard library's would not do, since joining it waits for its end.
+pub fn spawn(name: &'static CStr, body: impl FnOnce() + Send + 'static) -> io::Result<Spawned> {
+    extern "system" fn run(launch: *mut c_void) -> u32 {
+        // SAFETY: `spawn` gave this thread a count of its own.
+        let launch = unsafe { Arc::from_raw(launch.cast::<Launch>()) };
+        starting().retain(|&id| id != ThreadId::current());
+        launch.run_unless_taken();
+        launch.is_done.store(1, Release);
+        wake_all(&launch.is_done);
+        0
+    }
+
+    if faults::is_refused(Call::Thread) || is_exiting() {
+        return Err(io::ErrorKind::WouldBlock.into());
+    }
+    let _errno = SavedErrno::new();
+    let launch = Arc::new(Launch { body: Mutex::new(Some(Box::new(body))), is_done: AtomicU32::new(0) });
+    let name: Vec<u16> = name.to_bytes_with_nul().iter().map(|&letter| letter.into()).collect();
+    let (given, mut id, mut starting) = (Arc::into_raw(Arc::clone(&launch)), 0, starting());
+    // SAFETY: `run` expects this argument, whose count is taken back only if no thread got it. The handle is new, and
+    // the name ends in a zero.
+    unsafe {
+        let thread = CreateThread(
+            ptr::null(),
+            STACK_BYTES,
+            Some(run),
+            given.cast(),
+            STACK_SIZE_PARAM_IS_A_RESERVATION,
+            &mut id,
+        );
+        if thread.is_null() {
+            let error = io::Error::last_os_error();
+            drop(Arc::from_raw(given));
+            return Err(error);
+        }
+        let thread = OwnedHandle::from_raw_handle(thread);
+        SetThreadDescription(thread.as_raw_handle(), name.as_ptr());
+    }
+    let id = ThreadId(id as usize);
+    starting.push(id);
+    Ok(Spawned { id, launch })
+}
+
+/// The system's id for the calling thread, and its name.
+pub fn identify_thread() -> (u32, Arc<str>) {
+    let (id, thread) = (ThreadId::current().0 as u32, std::thread::current());
+    (id, thread.name().map(String::from).or_else(|| thread_name(id)).map_or("unnamed".into(), Arc::from))
+}
+
+/// The name of the thread with this id, if it still exists and has one.
+pub fn thread_name(id: u32) -> Option<String> {
+    let (_errno, mut text) = (SavedErrno::new(), ptr::null_mut());
+    // SAFETY: the handle is new if it is not null. On success the text is a string that ends in a zero, and is ours to
+    // free in this way.
+    unsafe {
+        let thread =
+            Some(OpenThread(THREAD_QUERY_LIMITED_INFORMATION, 0, id)).filter(|thread| !thread.is_null())?;
+        let thread = OwnedHandle::from_raw_handle(thread);
+        (GetThreadDescription(thread.as_raw_handle(), &mut text) >= 0).then_some(())?;
+        let length = (0..).take_while(|&index| text.add(index).read() != 0).count();
+        let name = String::from_utf16_lossy(std::slice::from_raw_parts(text, length));
+        LocalFree(text.cast());
+        Some(name).filter(|name| !name.is_empty())
+    }
+}
+
+/// The stack that the calling thread is on, with the part that it has yet to grow into.
+pub fn own_stack() -> Option<Span> {
+    let (mut start, mut end) = (0, 0);
+    // SAFETY: both are valid places for the results.
+    unsafe { GetCurrentThreadStackLimits(&mut start, &mut end) };
+    Some(Span::new(Addr::exposed(start), Bytes::new(end - start)))
+}
