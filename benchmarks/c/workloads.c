@@ -10,8 +10,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <time.h>
+#ifndef _WIN32
+#include <sys/resource.h>
+#endif
 
 typedef uint64_t u64;
 
@@ -283,8 +285,12 @@ int main(int count, char **arguments) {
     u64 checksum = (strcmp(arguments[1], "trees") ? splay : trees)(thread, !strcmp(arguments[2], "full"));
     double seconds = now() - began;
 
+#ifdef _WIN32
+    struct { long ru_maxrss; } usage = {0}; /* Memory is compared only on Linux. */
+#else
     struct rusage usage;
     getrusage(RUSAGE_SELF, &usage);
+#endif
     printf("{\"workload\":\"%s\",\"size\":\"%s\",\"checksum\":\"%016" PRIx64 "\",\"seconds\":%.6f,\"max_rss_mib\":%.1f,"
            "\"full_collections\":%" PRIu64 ",\"live_bytes\":%zu}\n",
            arguments[1], arguments[2], checksum, seconds, (double)usage.ru_maxrss / 1024, statistics().full_collections,

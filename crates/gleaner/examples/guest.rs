@@ -57,6 +57,18 @@ fn rest(m: &mut Mutator, megabytes: usize, seconds: usize) -> Result<(), Box<dyn
     Ok(())
 }
 
+#[cfg(windows)]
+fn processor_time() -> Duration {
+    use windows_sys::Win32::System::Threading::{GetCurrentProcess, GetProcessTimes};
+    let [mut created, mut exited, mut kernel, mut user] = [Default::default(); 4];
+    // SAFETY: the handle is always valid, and each result has a place of its own.
+    unsafe { GetProcessTimes(GetCurrentProcess(), &mut created, &mut exited, &mut kernel, &mut user) };
+    let ticks =
+        [kernel, user].map(|time| u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime));
+    Duration::from_nanos(100 * (ticks[0] + ticks[1]))
+}
+
+#[cfg(unix)]
 fn processor_time() -> Duration {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: the clock exists, and `time` is a valid place for the result.

@@ -10,7 +10,17 @@
  */
 #include "test.h"
 
+#ifdef _WIN32
+/* The emitted code keeps to the System V convention everywhere. */
+#define ABI __attribute__((sysv_abi))
+static void *map_code(size_t size) { return VirtualAlloc(NULL, size, MEM_RESERVE | MEM_COMMIT, PAGE_EXECUTE_READWRITE); }
+#define munmap(text, size) VirtualFree(text, 0, MEM_RELEASE)
+#define MAP_FAILED NULL
+#else
 #include <sys/mman.h>
+#define ABI
+static void *map_code(size_t size) { return mmap(NULL, size, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); }
+#endif
 
 /* The numbers in the guide. */
 enum { CURSOR = 0, LIMIT = 8, POLL = 16, IS_MARKING = 24, BASE = 32, ATTRIBUTES = 48, INDEX_MASK = 56, SHIFT = 64 };
@@ -32,17 +42,17 @@ typedef struct {
 static const gleaner_type *cell_type;
 static size_t slow_polls, slow_allocations, slow_stores;
 
-static void poll_slowly(gleaner_thread *thread) {
+static ABI void poll_slowly(gleaner_thread *thread) {
     slow_polls++;
     OK(gleaner_safepoint_slow(thread));
 }
 
-static void *allocate_slowly(gleaner_thread *thread) {
+static ABI void *allocate_slowly(gleaner_thread *thread) {
     slow_allocations++;
     return gleaner_new_slow(thread, cell_type, sizeof(cell));
 }
 
-static void store_slowly(gleaner_thread *thread, void *slot, uint64_t value) {
+static ABI void store_slowly(gleaner_thread *thread, void *slot, uint64_t value) {
     slow_stores++;
     gleaner_store_slow(thread, slot, value);
 }
@@ -249,7 +259,7 @@ static void compile(uint64_t number) {
     } else {
         set_root(0, gleaner_new(self, DEFINE(.name = "code", .size = sizeof(code), .flags = GLEANER_LOGGED,
                                              .trace = trace_code, .destroy = destroy_code), sizeof(code)));
-        ((code *)root(0))->text = mmap(NULL, PAGE, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        ((code *)root(0))->text = map_code(PAGE);
     }
     code *function = root(0);
     CHECK(function->text != MAP_FAILED);
@@ -267,7 +277,7 @@ TEST(emitted_code_allocates_stores_polls_and_holds_references) {
     for (uint64_t round = 0; round < ROUNDS; round++) {
         compile(round);
         void *first_place = embedded(0);
-        void (*push)(gleaner_thread *, uint64_t);
+        ABI void (*push)(gleaner_thread *, uint64_t);
         memcpy(&push, &((code *)root(0))->text, sizeof push);
         for (uint64_t number = 0; number < CALLS; number++) {
             if (number == CALLS / 3) OK(gleaner_collect(self, GLEANER_COLLECT_FULL));

@@ -1,8 +1,9 @@
 /* Lists the tests, or runs one: suite [NAME ENCODING] */
 #include "test.h"
 
+#ifndef _WIN32
 #include <sys/resource.h>
-#include <unistd.h>
+#endif
 
 test *tests;
 encoding current;
@@ -32,6 +33,17 @@ void fail(const char *file, int line, const char *condition) {
 const gleaner_type *defined(const gleaner_type *type) {
     CHECK(type);
     return type;
+}
+
+const char *temporary_file(void) {
+#ifdef _WIN32
+    static char folder[MAX_PATH], path[MAX_PATH];
+    CHECK(GetTempPathA(sizeof folder, folder) && GetTempFileNameA(folder, "gle", 0, path));
+#else
+    static char path[32];
+    CHECK(!close(mkstemp(strcpy(path, "/tmp/gleaner-XXXXXX"))));
+#endif
+    return path;
 }
 
 void start_with(gleaner_heap_options options, gleaner_thread_options thread) {
@@ -141,9 +153,21 @@ void collect_in_every_way(void) {
     for (int way = 0; way < 3; way++) collect_in_turn(way);
 }
 
+#ifdef _WIN32
+static DWORD WINAPI end_if_hung(void *unused) {
+    Sleep(120 * 1000);
+    return (DWORD)TerminateProcess(GetCurrentProcess(), unused == NULL);
+}
+#endif
+
 int main(int count, char **arguments) {
+#ifdef _WIN32
+    CreateThread(NULL, 0, end_if_hung, NULL, 0, NULL);
+    SetErrorMode(SEM_NOGPFAULTERRORBOX);
+#else
     alarm(120);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+#endif
     for (test *each = tests; each; each = each->next) {
         for (int index = 0; count == 1 && index < each->encodings; index++)
             printf("%s\t%s\t%d\t%s\n", strrchr(each->file, '/') + 1, each->name, index, each->last_words);

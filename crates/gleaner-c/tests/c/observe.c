@@ -1,8 +1,6 @@
 /* Listeners and snapshots. */
 #include "test.h"
 
-#include <unistd.h>
-
 typedef struct {
     uint64_t started, ended, promoted, pause_ns, suspended;
 } heard;
@@ -62,8 +60,8 @@ TEST_EACH_ENCODING(a_snapshot_names_the_types_of_what_is_reachable) {
     start("heap=4m");
     set_root(0, new_box(1));
     new_vector(1);
-    char path[] = "/tmp/gleaner-XXXXXX", text[8192] = "";
-    close(mkstemp(path));
+    const char *path = temporary_file();
+    char text[8192] = "";
     OK(gleaner_write_snapshot(self, path));
     FILE *file = fopen(path, "r");
     CHECK(file && fread(text, 1, sizeof text - 1, file) && !fclose(file) && !unlink(path));
@@ -90,18 +88,23 @@ static void walk_script(gleaner_call_stack *stack, void *walks) {
 }
 
 TEST_EACH_ENCODING(a_profile_names_types_and_the_frames_of_a_script) {
-    char path[] = "/tmp/gleaner-XXXXXX", command[64], text[8192];
+    const char *path = temporary_file();
     int walks = 0;
     start("heap=4m,sample-every=1");
     OK(gleaner_set_stack_walker(self, (gleaner_stack_walker){walk_script, &walks}));
     for (int i = 0; i < 5; i++) new_box(1);
-    close(mkstemp(path));
     OK(gleaner_write_profile(self, path));
+#ifdef _WIN32 /* It has no gzip. The command's tests read profiles there. */
+    FILE *packed = fopen(path, "rb");
+    CHECK(packed && getc(packed) == 0x1f && getc(packed) == 0x8b && !fclose(packed));
+#else
+    char command[64], text[8192];
     snprintf(command, sizeof command, "gzip -dc < %s", path);
     FILE *unpacked = popen(command, "r");
     size_t size = fread(text, 1, sizeof text, unpacked);
-    CHECK(!pclose(unpacked) && !unlink(path) && walks == 5);
-    CHECK(memmem(text, size, "script_function", 15) && memmem(text, size, "box", 3));
+    CHECK(!pclose(unpacked) && memmem(text, size, "script_function", 15) && memmem(text, size, "box", 3));
+#endif
+    CHECK(!unlink(path) && walks == 5);
     FAILS(gleaner_write_profile(self, "/no/such/folder"), GLEANER_SYSTEM_ERROR, "/no/such/folder");
     finish();
 }

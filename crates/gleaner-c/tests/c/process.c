@@ -1,9 +1,12 @@
 /* Threads, processes and the embedder's hooks. */
 #include "test.h"
 
+#ifdef _WIN32
+#include <psapi.h>
+#else
 #include <malloc.h>
 #include <sys/wait.h>
-#include <unistd.h>
+#endif
 
 static void in_another_thread(void *(*body)(void *)) {
     pthread_t other;
@@ -34,12 +37,17 @@ static void *exit_inside_a_frame(void *unused) {
     static gleaner_frame frame;
     gleaner_push_frame(self, &frame, (void *)8, 8);
     pthread_exit(unused);
+    abort(); /* MinGW does not declare that it never returns. */
 }
 
 TEST(the_last_snapshot_reads_no_root_of_a_thread_that_has_exited) {
-    CHECK((heap = gleaner_heap_new(&(gleaner_heap_options){.options = "heap=4m,snapshot=/dev/null"})));
+    const char *path = temporary_file();
+    char options[300];
+    snprintf(options, sizeof options, "heap=4m,snapshot=%s", path);
+    CHECK((heap = gleaner_heap_new(&(gleaner_heap_options){.options = options})));
     in_another_thread(exit_inside_a_frame);
     OK(gleaner_heap_free(heap));
+    CHECK(!unlink(path));
 }
 
 static void call_back_in(void *forgets_to_detach) {
@@ -61,6 +69,20 @@ TEST(a_foreign_call_may_call_back_into_the_heap) {
     finish();
 }
 
+#ifdef _WIN32
+TEST(forking_fails_and_says_why) {
+    int child;
+    start("heap=4m");
+    FAILS(gleaner_fork(self, &child), GLEANER_SYSTEM_ERROR, "Windows has no");
+    finish();
+}
+
+static size_t resident_kib(void) {
+    PROCESS_MEMORY_COUNTERS figures;
+    CHECK(GetProcessMemoryInfo(GetCurrentProcess(), &figures, sizeof figures));
+    return figures.WorkingSetSize >> 10;
+}
+#else
 static int is_churning, destroyed;
 
 static void *churn(void *unused) {
@@ -112,6 +134,9 @@ static size_t status_field(const char *format) {
     return value;
 }
 
+static size_t resident_kib(void) { return status_field("VmRSS: %zu"); }
+#endif
+
 static bool answer(void *is_abandoned) { return *(bool *)is_abandoned; }
 
 TEST(collections_can_be_abandoned_and_memory_released) {
@@ -128,13 +153,14 @@ TEST(collections_can_be_abandoned_and_memory_released) {
     CHECK(!finished && statistics().full_collections == before);
     OK(gleaner_collect_unless(self, answer, &(bool){false}, &finished));
     CHECK(finished && statistics().used > COUNT * 4000 * 8);
-    size_t resident_kib = status_field("VmRSS: %zu");
+    size_t peak_kib = resident_kib();
     set_root(0, NULL);
     OK(gleaner_release_memory(self));
-    CHECK(status_field("VmRSS: %zu") + 50000 < resident_kib);
+    CHECK(resident_kib() + 50000 < peak_kib);
     finish();
 }
 
+#ifdef __GLIBC__ /* It needs glibc's figures for `malloc`. */
 enum { AT_A_TIME = 4 };
 
 /* Returns the process's threads at the peak. */
@@ -189,3 +215,4 @@ TEST(hundreds_of_heaps_leave_no_mapping_or_thread) {
 #endif
     CHECK(mapped && mallinfo2().uordblks < allocated + (16 << 10));
 }
+#endif

@@ -4,6 +4,16 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
+
+#ifdef _WIN32
+#define WIN32_LEAN_AND_MEAN
+#include <windows.h>
+#undef far
+#undef near
+#define setenv(name, value, replace) SetEnvironmentVariableA(name, value)
+#define gettid() ((int)GetCurrentThreadId())
+#endif
 
 typedef enum { PLAIN, LOW_TAGS, NAN_BOXED, COMPRESSED, COMPRESSED_TAGS, ENCODINGS } encoding;
 
@@ -38,6 +48,8 @@ extern test *tests;
 
 _Noreturn void fail(const char *file, int line, const char *condition);
 const gleaner_type *defined(const gleaner_type *type);
+/* The name of a new, empty file. */
+const char *temporary_file(void);
 
 extern encoding current;
 extern size_t slot_size;

@@ -1,13 +1,11 @@
 //! The header by itself, and the C programs elsewhere in the repository.
 
-use std::collections::BTreeSet;
 use std::fs;
-use std::process::Command;
 
-use crate::build::{LIBRARIES, compile, compiler, repository, scratch, succeed};
+use crate::build::{compile, compiler, repository, scratch, succeed};
 
 fn read(path: &str) -> String {
-    fs::read_to_string(repository(path)).unwrap()
+    fs::read_to_string(repository(path)).unwrap().replace("\r\n", "\n")
 }
 
 /// The text of each block of C in a page.
@@ -16,11 +14,22 @@ fn c_blocks(page: &str) -> Vec<String> {
 }
 
 #[test]
+#[cfg(any(windows, not(target_feature = "crt-static")))] // An archive has the standard library's symbols too.
 fn the_header_declares_what_the_library_exports() {
-    let exports = succeed(
-        Command::new("nm").args(["--dynamic", "--defined-only"]).arg(LIBRARIES.join("libgleaner.so")),
-    );
-    let exported: BTreeSet<_> = exports.lines().filter_map(|line| line.split(' ').next_back()).collect();
+    use std::collections::BTreeSet;
+    use std::process::Command;
+
+    use crate::build::{LIBRARY, is_for_windows};
+    let listing = if is_for_windows() {
+        let headers = succeed(Command::new("objdump").arg("--private-headers").arg(&*LIBRARY));
+        headers.split_once("Name Pointer] Table").unwrap().1.split("\n\n").next().unwrap().to_owned()
+    } else {
+        succeed(Command::new("nm").args(["--dynamic", "--defined-only"]).arg(&*LIBRARY))
+    };
+    let names =
+        listing.lines().filter_map(|line| line.split_whitespace().nth(1).and(line.split(' ').next_back()));
+    // musl's start files export these two from every library.
+    let exported: BTreeSet<_> = names.filter(|name| !["_init", "_fini"].contains(name)).collect();
     let header = read("crates/gleaner-c/include/gleaner.h");
     let prototypes = header.lines().filter(|line| line.starts_with(char::is_alphabetic));
     let mut declared: BTreeSet<_> = prototypes
@@ -28,7 +37,7 @@ fn the_header_declares_what_the_library_exports() {
         .filter_map(|line| line.split_once('(')?.0.split([' ', '*']).next_back())
         .collect();
     // The C library declares these two, which the kernel would refuse a program for our threads.
-    declared.extend(["setns", "unshare"]);
+    declared.extend(["setns", "unshare"].into_iter().filter(|_| !is_for_windows()));
     assert_eq!(declared, exported);
 }
 
@@ -36,7 +45,9 @@ fn the_header_declares_what_the_library_exports() {
 fn the_header_is_strict_c11() {
     let flags =
         ["-fsyntax-only", "-Wconversion", "-Wshadow", "-Wstrict-prototypes", "-Wcast-qual", "-x", "c"];
-    succeed(compiler().args(flags).arg(repository("crates/gleaner-c/include/gleaner.h")));
+    for builtins in ["-UGLEANER_NO_BUILTINS", "-DGLEANER_NO_BUILTINS"] {
+        succeed(compiler().args(flags).arg(builtins).arg(repository("crates/gleaner-c/include/gleaner.h")));
+    }
 }
 
 #[test]
@@ -50,10 +61,13 @@ fn the_example_prints_what_it_should() {
 #[test]
 fn the_ports_give_the_specified_checksums_and_compression_saves_memory() {
     let specification = read("docs/workloads.md");
-    let ports =
-        [&[][..], &["-DSCAN_STACK"], &["-DCOMPRESSED"], &["-DCOMPRESSED", "-DSCAN_STACK"]].map(|flags| {
-            compile(&format!("port{}", flags.concat()), &repository("benchmarks/c/workloads.c"), flags)
-        });
+    let ports = [
+        &[][..],
+        &["-DSCAN_STACK"],
+        &["-DCOMPRESSED"],
+        &["-DCOMPRESSED", "-DSCAN_STACK", "-DGLEANER_NO_BUILTINS"],
+    ]
+    .map(|flags| compile(&format!("port{}", flags.concat()), &repository("benchmarks/c/workloads.c"), flags));
     for (workload, most_percent) in [("trees", 76), ("splay", 91)] {
         let row =
             specification.lines().find(|row| row.starts_with(&format!("| {workload} | small |"))).unwrap();

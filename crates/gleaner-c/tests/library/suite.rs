@@ -1,15 +1,14 @@
 //! The C tests in `tests/c`, each in a process of its own.
 
-use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::PathBuf;
+use std::process::{Command, ExitStatus};
 use std::sync::LazyLock;
 
-use crate::build::{CRATE, LIBRARIES, launch, scratch, succeed};
+use crate::build::{CRATE, LIBRARY, is_for_windows, launch, link_flags, program, succeed};
 
 static SUITE: LazyLock<PathBuf> = LazyLock::new(|| {
-    let (script, program) = (Path::new(CRATE).join("tests/c/build"), scratch("suite"));
-    succeed(Command::new(script).arg(&program).arg(LIBRARIES.join("libgleaner.so")));
+    let (script, program) = (format!("{CRATE}/tests/c/build"), program("suite"));
+    succeed(Command::new("sh").arg(script).arg(&program).arg(&*LIBRARY).args(link_flags()));
     program
 });
 
@@ -20,16 +19,23 @@ fn suite() -> Command {
     command
 }
 
+fn has_aborted(status: ExitStatus) -> bool {
+    /// Wine passes on only the low byte of the code with which Rust aborts on Windows.
+    const UNDER_WINE: i32 = 0x09;
+    if is_for_windows() && cfg!(unix) {
+        status.code() == Some(UNDER_WINE)
+    } else {
+        gleaner_core::os::has_aborted(status)
+    }
+}
+
 /// `last_words` is empty, or the parts of the message with which the test must abort, between stars.
 fn failure(name: &str, encoding: &str, last_words: &str) -> Option<String> {
     let run = suite().args([name, encoding]).output().unwrap();
     let message = String::from_utf8_lossy(&run.stderr);
     let has_passed = match last_words {
         "" => run.status.success(),
-        _ => {
-            run.status.signal() == Some(libc::SIGABRT)
-                && last_words.split('*').all(|part| message.contains(part))
-        }
+        _ => has_aborted(run.status) && last_words.split('*').all(|part| message.contains(part)),
     };
     (!has_passed).then(|| format!("{name} {encoding}: {}\n{message}", run.status))
 }

@@ -6,6 +6,7 @@ mod memory;
 mod output;
 mod profile;
 mod report;
+#[cfg(all(target_os = "linux", not(target_feature = "crt-static")))] // It needs a shell and `libgc.so`.
 mod run;
 mod shapes;
 mod torture;
@@ -21,6 +22,12 @@ fn gleaner(arguments: &str, options: &str) -> Command {
     let mut command = Command::new(BINARY);
     command.args(arguments.split_whitespace()).env("GLEANER_OPTIONS", options);
     command
+}
+
+/// The C compiler for the platform that is being tested.
+#[cfg(all(target_os = "linux", not(target_feature = "crt-static")))]
+fn c_compiler() -> Command {
+    Command::new(std::env::var_os("CC").unwrap_or("cc".into()))
 }
 
 fn text(bytes: &[u8]) -> String {

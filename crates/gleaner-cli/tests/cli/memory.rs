@@ -1,16 +1,16 @@
 //! Limits on memory: the heap's own and the process's.
 
-use std::process::Command;
-
-use crate::{BINARY, failure, gleaner, row, small_reports, success, text};
+use crate::{failure, gleaner, row, small_reports, text};
 
 #[test]
 fn resident_memory_stays_near_each_workloads_own_limit() {
     let reports = small_reports("", "");
     assert_eq!(reports.len(), 6);
+    // Wine itself takes about 20 MiB.
+    let besides = if cfg!(windows) { 36.0 } else { 16.0 };
     for (report, limit_mib) in reports.iter().zip([24.0, 48.0, 16.0, 52.0, 16.0, 36.0]) {
         let resident = report["max_rss_mib"].as_f64().unwrap();
-        assert!((4.0..=1.15 * limit_mib + 16.0).contains(&resident), "{report}");
+        assert!((4.0..=1.15 * limit_mib + besides).contains(&resident), "{report}");
     }
 }
 
@@ -34,21 +34,26 @@ fn a_workload_that_fails_does_not_stop_the_next() {
     assert_eq!(row(&text(&output.stdout), "splay")[2], "14");
 }
 
-fn with_address_space(limit_mib: usize, arguments: &str) -> Command {
-    let mut command = Command::new("sh");
+#[cfg(target_os = "linux")] // Only there is there such a limit.
+fn with_address_space(limit_mib: usize, arguments: &str) -> std::process::Command {
+    let mut command = std::process::Command::new("sh");
     let script = format!("ulimit -v {} && exec \"$0\" {arguments}", limit_mib << 10);
-    command.args(["-c", &script, BINARY]).env_remove("GLEANER_OPTIONS");
+    command.args(["-c", &script, crate::BINARY]).env_remove("GLEANER_OPTIONS");
     command
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn a_heap_that_sizes_itself_fits_a_limited_address_space() {
-    let table =
-        success(&mut with_address_space(512, "bench splay threads --size small --heap auto --workers 2"));
+    let table = crate::success(&mut with_address_space(
+        512,
+        "bench splay threads --size small --heap auto --workers 2",
+    ));
     assert_eq!([row(&table, "splay")[2], row(&table, "threads")[2]], ["auto"; 2]);
 }
 
 #[test]
+#[cfg(target_os = "linux")]
 fn too_little_address_space_is_explained() {
     let message = failure(&mut with_address_space(96, "bench list --workers 2"), 1);
     assert!(message.contains("ulimit -v"), "{message}");

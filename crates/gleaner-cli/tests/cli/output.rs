@@ -1,7 +1,5 @@
 //! What is printed, and what happens when it cannot be.
 
-use std::fs::File;
-
 use crate::{failure, gleaner, row, small_reports, success};
 
 #[test]
@@ -38,7 +36,8 @@ fn a_closed_pipe_ends_the_run_quietly() {
 }
 
 #[test]
+#[cfg(target_os = "linux")] // It needs `/dev/full`.
 fn a_full_disk_is_reported() {
-    let message = failure(gleaner("bench", "").stdout(File::create("/dev/full").unwrap()), 1);
+    let message = failure(gleaner("bench", "").stdout(std::fs::File::create("/dev/full").unwrap()), 1);
     assert!(message.contains("cannot write the output"), "{message}");
 }

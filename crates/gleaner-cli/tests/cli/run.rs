@@ -33,7 +33,7 @@ static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
         .join(format!("run {}", std::env::var("NEXTEST_TEST_GLOBAL_SLOT").unwrap_or_default()));
     fs::create_dir_all(&directory).unwrap();
     fs::write(directory.join("client.c"), CLIENT).unwrap();
-    success(Command::new("cc").args(["-o", "client", "client.c", "-ldl"]).current_dir(&directory));
+    success(crate::c_compiler().args(["-o", "client", "client.c", "-ldl"]).current_dir(&directory));
     install(Path::new(BINARY), &directory.join("gleaner"));
     install(&std::env::current_exe().unwrap().with_file_name("libgc.so"), &directory.join("libgc.so"));
     directory.canonicalize().unwrap()

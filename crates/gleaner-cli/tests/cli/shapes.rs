@@ -22,8 +22,12 @@ fn every_shape_passes_its_own_checks_under_the_verifier() {
 
 #[test]
 fn a_run_reports_its_figures_as_a_table_or_as_json() {
-    let table = success(&mut gleaner("bench --shapes fork leak --elements 2 --runs 2", ""));
-    assert!(row(&table, "fork").join(" ").contains("the child copied"), "{table}");
+    // Only Linux says what the child of a fork has copied.
+    if cfg!(target_os = "linux") {
+        let table = success(&mut gleaner("bench --shapes fork --elements 2 --runs 2", ""));
+        assert!(row(&table, "fork").join(" ").contains("the child copied"), "{table}");
+    }
+    let table = success(&mut gleaner("bench --shapes leak --elements 2 --runs 2", ""));
     assert!(row(&table, "leak").join(" ").contains("refused at"), "{table}");
 
     let line = success(&mut gleaner("bench --json --shapes map-grows --elements 100000", "eden=1m"));

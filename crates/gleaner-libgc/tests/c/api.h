@@ -1,8 +1,16 @@
 /* The part of libgc's interface that the tests use. With SYSTEM_HEADERS, libgc's own headers are
  * included first, so the compiler checks the functions below against them. */
+#include <stddef.h>
+#include <stdint.h>
+#ifdef _WIN32
+#define NOGDI
+#define WIN32_LEAN_AND_MEAN
+#include <windows.h>
+#define GC_DLL
+#else
 #include <pthread.h>
 #include <signal.h>
-#include <stddef.h>
+#endif
 
 #ifdef SYSTEM_HEADERS
 #define GC_THREADS
@@ -22,7 +30,7 @@ struct GC_prof_stats_s { size_t heapsize_full, others[5], gc_no, more[5]; };
 typedef unsigned GC_EventType, GC_ToggleRefStatus;
 #endif
 
-typedef unsigned long word;
+typedef uintptr_t word;
 typedef void finalizer(void *, void *), action(void), *routine(void *);
 typedef void finalizer_setter(void *, finalizer *, void *, finalizer **, void **);
 typedef struct GC_ms_entry *mark_proc(word *, struct GC_ms_entry *, struct GC_ms_entry *, word);
@@ -83,11 +91,21 @@ void GC_set_oom_fn(void *(*)(size_t)), GC_set_warn_proc(void (*)(char *, word)),
 collection_listener *GC_get_on_collection_event(void);
 thread_listener *GC_get_on_thread_event(void);
 
+#ifdef _WIN32
+typedef HANDLE Thread;
+HANDLE WINAPI GC_CreateThread(SECURITY_ATTRIBUTES *, uintptr_t, LPTHREAD_START_ROUTINE, void *, DWORD, DWORD *);
+uintptr_t GC_beginthreadex(void *, unsigned, unsigned(WINAPI *)(void *), void *, unsigned, unsigned *);
+void WINAPI GC_ExitThread(DWORD), GC_endthreadex(unsigned);
+action GC_use_threads_discovery, GC_win32_free_heap;
+#else
+typedef pthread_t Thread;
 int GC_pthread_create(pthread_t *, const pthread_attr_t *, routine *, void *), GC_pthread_join(pthread_t, void **),
-    GC_pthread_cancel(pthread_t), GC_pthread_sigmask(int, const sigset_t *, sigset_t *),
-    GC_register_my_thread(const struct GC_stack_base *), GC_get_stack_base(struct GC_stack_base *),
-    GC_is_thread_suspended(pthread_t);
-void GC_pthread_exit(void *), GC_suspend_thread(pthread_t), GC_resume_thread(pthread_t),
+    GC_pthread_cancel(pthread_t), GC_pthread_sigmask(int, const sigset_t *, sigset_t *);
+void GC_pthread_exit(void *);
+#endif
+int GC_register_my_thread(const struct GC_stack_base *), GC_get_stack_base(struct GC_stack_base *),
+    GC_is_thread_suspended(Thread);
+void GC_suspend_thread(Thread), GC_resume_thread(Thread),
     *GC_do_blocking(routine *, void *), *GC_call_with_gc_active(routine *, void *),
     *GC_call_with_alloc_lock(routine *, void *);
 
@@ -103,4 +121,7 @@ void GC_set_free_space_divisor(word), GC_set_max_retries(word), GC_set_allocd_by
 /* No header declares these, or only that of a later version than Debian's. */
 void GC_printf(const char *, ...), GC_err_printf(const char *, ...), GC_log_printf(const char *, ...),
     GC_incr_bytes_allocd(size_t);
-__attribute__((weak)) void GC_set_sp_corrector(void (*)(void **, void *));
+#ifndef _WIN32
+__attribute__((weak))
+#endif
+void GC_set_sp_corrector(void (*)(void **, void *));

@@ -4,18 +4,21 @@
  * after restarting, thread suspended and resumed. */
 static const char LETTERS[] = "SMmRrE([])TU";
 static char story[256];
-static pthread_t other;
+static Thread other;
 static atomic_int finish;
 
 static void record(GC_EventType event) { story[strlen(story)] = LETTERS[event]; }
 static void record_start(void) { strcat(story, "c"); }
 
 static void record_thread(GC_EventType event, void *thread) {
-    CHECK(thread == (void *)other);
+    CHECK(is_thread(thread, other));
     record(event);
 }
 
+static atomic_int has_started;
+
 static void *idle(void *unused) {
+    has_started = 1;
     await(&finish, 1);
     return unused;
 }
@@ -23,6 +26,7 @@ static void *idle(void *unused) {
 TEST(events_come_in_order) {
     GC_init();
     other = spawn(idle, NULL);
+    await(&has_started, 1);
     GC_set_on_collection_event(record);
     GC_set_on_thread_event(record_thread);
     GC_set_start_callback(record_start);
@@ -49,7 +53,7 @@ static void *keep_collecting(void *unused) {
 
 TEST(a_listener_is_not_running_once_it_has_been_replaced) {
     GC_init();
-    pthread_t collector = spawn(keep_collecting, NULL);
+    Thread collector = spawn(keep_collecting, NULL);
     REPEAT(i, 50) {
         int before = heard;
         is_installed = true;
@@ -59,7 +63,7 @@ TEST(a_listener_is_not_running_once_it_has_been_replaced) {
         is_installed = false;
     }
     finish = 1;
-    GC_pthread_join(collector, NULL);
+    join(collector);
 }
 
 static int patience;
@@ -116,6 +120,6 @@ TEST(reachable_objects_can_be_listed_and_dumped) {
     capture(1);
     GC_dump();
     GC_dump_finalization();
-    sprintf(address, "%p", object);
+    sprintf(address, "%llx", (unsigned long long)object);
     CHECK(strstr(captured(), address));
 }

@@ -2,15 +2,23 @@
 #include "test.h"
 
 #include <fenv.h>
+
+enum { PIECE = (1 << 20) - 64, MOST_PIECES = 1024 };
+static void *volatile sink, *volatile pieces[MOST_PIECES];
+
+static NOINLINE void **tree(int depth) {
+    void **node = GC_malloc(16);
+    CHECK(node);
+    if (depth) node[0] = tree(depth - 1), node[1] = tree(depth - 1);
+    return node;
+}
+
+#ifdef __linux__ /* Windows has none of these limits and calls. */
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sched.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
-
-enum { PIECE = (1 << 20) - 64, MOST_PIECES = 1024 };
-static void *volatile sink, *volatile pieces[MOST_PIECES];
 
 static void limit(int resource, size_t size) { CHECK(!setrlimit(resource, &(struct rlimit){size, size})); }
 
@@ -25,13 +33,6 @@ static size_t mib_from(void *(*allocate)(size_t), void (*release)(void *)) {
     while (count < MOST_PIECES && (pieces[count] = allocate(PIECE))) count++;
     REPEAT(i, count) release(pieces[i]), pieces[i] = NULL;
     return count;
-}
-
-static NOINLINE void **tree(int depth) {
-    void **node = GC_malloc(16);
-    CHECK(node);
-    if (depth) node[0] = tree(depth - 1), node[1] = tree(depth - 1);
-    return node;
 }
 
 TEST(a_limit_on_addresses_may_be_set_after_the_start) {
@@ -173,6 +174,7 @@ TEST(a_suspended_thread_does_not_hold_up_setgid) {
     GC_suspend_thread(spawn(rest, NULL));
     CHECK(!setgid(getgid()));
 }
+#endif
 
 static void allocate_in_every_way(void) {
     sink = tree(18);
@@ -188,6 +190,7 @@ TEST(floating_point_flags_are_left_alone) {
     CHECK(!fetestexcept(FE_ALL_EXCEPT));
 }
 
+#ifdef __GLIBC__ /* Only it can ask for traps. */
 OURS(floating_point_traps_and_rounding_are_left_alone) {
     setenv("GLEANER_OPTIONS", "log=details,record=/dev/null,heap=0.1g", 1);
     capture(STDERR_FILENO);
@@ -199,3 +202,4 @@ OURS(floating_point_traps_and_rounding_are_left_alone) {
     CHECK(fegetexcept() == traps && fegetround() == FE_UPWARD && !fetestexcept(FE_ALL_EXCEPT));
     exit(0);
 }
+#endif

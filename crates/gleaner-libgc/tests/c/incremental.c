@@ -2,8 +2,12 @@
 #include "test.h"
 
 #include <fcntl.h>
+#ifdef __linux__
 #include <sched.h>
 #include <sys/syscall.h>
+#else
+#define pipe(ends) _pipe(ends, 64, O_BINARY)
+#endif
 
 #include "../../include/gleaner-libgc.h"
 
@@ -21,11 +25,15 @@ static void listen(const gleaner_event *event, void *unused) {
 
 /* Whether the kernel is new enough to note writes, and lets us ask. */
 static bool kernel_can(void) {
+#ifdef _WIN32
+    return true;
+#else
     int faults = syscall(SYS_userfaultfd, O_CLOEXEC | 1);
     uint64_t handshake[3] = {0xaa, 1 << 15};
     bool can = faults >= 0 && !syscall(SYS_ioctl, faults, 0xc018aa3f, handshake);
     close(faults);
     return can;
+#endif
 }
 
 /* Turns the mode on. Where the kernel has no part to play in that, it checks the refusal and ends the test. */
@@ -103,8 +111,8 @@ static void check_revealed(void *(*make)(void), void (*reveal)(size_t index, voi
 static void *normal(void) { return GC_malloc(HOLDER); }
 static void *large(void) { return GC_malloc(5 * MIB); }
 static void *uncollectable(void) { return GC_malloc_uncollectable(HOLDER); }
-static void *array(void) { return GC_calloc_explicitly_typed(BATCH + 1, SPACING * 8, 1UL << 63 | 1); }
-static void *large_array(void) { return GC_calloc_explicitly_typed(100000, SPACING * 8, 1UL << 63 | 1); }
+static void *array(void) { return GC_calloc_explicitly_typed(BATCH + 1, SPACING * 8, (word)1 << 63 | 1); }
+static void *large_array(void) { return GC_calloc_explicitly_typed(100000, SPACING * 8, (word)1 << 63 | 1); }
 
 static void *long_bitmap(void) {
     word bitmap[HOLDER / 512 + 1];
@@ -229,7 +237,7 @@ OURS(the_blocks_of_a_freed_object_may_be_made_unreadable) {
         CHECK(GC_collect_a_little());
         if (i != 10) continue;
         GC_free(holder), GC_disable();
-        CHECK(!mprotect(holder = GC_malloc_atomic(32 * MIB), 32 * MIB, PROT_NONE));
+        protect(holder = GC_malloc_atomic(32 * MIB), 32 * MIB, false);
         GC_enable();
     }
     finish();
@@ -255,7 +263,9 @@ OURS(no_marker_reads_while_collection_is_off) {
     REPEAT(i, 200) {
         GC_start_incremental_collection();
         GC_disable();
-        CHECK(!mprotect(holder, 5 * MIB, PROT_NONE) && !usleep(100) && !mprotect(holder, 5 * MIB, PROT_READ | PROT_WRITE));
+        protect(holder, 5 * MIB, false);
+        CHECK(!usleep(100));
+        protect(holder, 5 * MIB, true);
         GC_enable();
         GC_collect_a_little();
     }
@@ -282,9 +292,10 @@ static void forget_to_report(void) {
 OURS(verify_finds_a_write_that_was_not_reported) {
     capture(2);
     int status = status_of(forget_to_report);
-    CHECK(strstr(captured(), "did not report a write") && WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT);
+    CHECK(strstr(captured(), "did not report a write") && status == ABORTED);
 }
 
+#ifdef __linux__ /* Windows has no `fork`, and needs no descriptor. */
 static Batch *in_flight;
 
 /* Starts marking, and hides a batch that it will not find. */
@@ -332,6 +343,7 @@ OURS(the_program_may_close_every_descriptor) {
     reveal_and_finish();
     CHECK(pauses[GLEANER_PAUSE_FULL] == 1);
 }
+#endif
 
 OURS(a_full_collection_drops_the_marks_so_far) {
     enable("1", false);
@@ -350,6 +362,7 @@ static void churn_and_check(void) {
     CHECK(length == 100000);
 }
 
+#ifdef __linux__ /* Windows has neither. */
 OURS(forks_and_namespaces_do_not_mind_the_marker) {
     bool is_allowed = !unshare(CLONE_THREAD);
     enable("2", false);
@@ -396,12 +409,17 @@ OURS(nor_one_that_comes_while_the_marker_is_in_a_system_call) {
         CHECK(wait(&status) > 0 && status == 0);
     }
 }
+#endif
 
 OURS(the_marker_does_not_outlive_the_last_thread) {
     enable("2", false);
     holder = ballast();
     start();
+#ifdef _WIN32
+    ExitThread(0);
+#else
     pthread_exit(NULL);
+#endif
 }
 
 OURS(a_time_limit_of_zero_still_gets_to_the_end) {

@@ -71,7 +71,7 @@ static int new_kind(word template) { return GC_new_kind(GC_new_free_list(), temp
 
 TEST(every_form_of_descriptor_is_obeyed) {
     GC_init_gcj_malloc(0, mark_one);
-    descriptor = 1UL << 61 | BITMAP;
+    descriptor = (word)1 << 61 | BITMAP;
     const word forms[] = {24 | LENGTH, descriptor, (2 << 6 | GC_new_proc(mark_one)) << 2 | PROCEDURE, 8 | PER_OBJECT};
     REPEAT(form, 4) {
         kind = new_kind(forms[form]);
@@ -128,7 +128,7 @@ TEST(the_environment_can_have_types_ignored) {
 BETTER(sixty_kinds) {
     words = 62;
     REPEAT(i, 60) {
-        kind = new_kind(1UL << (63 - i) | BITMAP);
+        kind = new_kind((word)1 << (63 - i) | BITMAP);
         check_layout(of_kind, i, i + 1);
     }
 }

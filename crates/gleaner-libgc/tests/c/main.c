@@ -2,9 +2,7 @@
  *        suite LIBRARY NAME    runs one, having checked that LIBRARY is the libgc in use */
 #include "test.h"
 
-#include <dlfcn.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
+#include <fcntl.h>
 
 enum { MOST_TESTS = 300, WRONG_USE = 99 };
 
@@ -16,7 +14,7 @@ static size_t test_count;
 
 void enrol(const char *file, const char *name, const char *on_libgc, action *body) {
     CHECK(test_count < MOST_TESTS);
-    tests[test_count++] = (typeof(*tests)){basename(file), name, on_libgc, body};
+    tests[test_count++] = (typeof(*tests)){strrchr(file, '/') + 1, name, on_libgc, body};
 }
 
 static int diverted = -1, original, diversion;
@@ -67,60 +65,26 @@ NOINLINE void churn(size_t bytes) {
         memset(size % 16 ? GC_malloc(size) : GC_malloc_atomic(size), 0x55, size);
 }
 
-static size_t status_figure(const char *format) {
-    char line[256];
-    size_t figure = 0;
-    FILE *status = fopen("/proc/self/status", "r");
-    while (fgets(line, sizeof line, status) && sscanf(line, format, &figure) != 1) {}
-    fclose(status);
-    CHECK(figure > 0);
-    return figure;
-}
-
-size_t resident(void) { return status_figure("VmRSS: %zu") * KIB; }
-size_t peak_resident(void) { return status_figure("VmHWM: %zu") * KIB; }
-size_t address_space(void) { return status_figure("VmSize: %zu") * KIB; }
-size_t thread_count(void) { return status_figure("Threads: %zu"); }
-
-size_t page_faults(void) {
-    struct rusage usage;
-    getrusage(RUSAGE_SELF, &usage);
-    return usage.ru_minflt;
-}
-
-int status_of(action *body) {
-    int status;
-    if (fork() == 0) body(), _exit(0);
-    wait(&status);
-    return status;
-}
-
-void *map(size_t size) {
-    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    CHECK(memory != MAP_FAILED);
-    return memory;
-}
-
-pthread_t spawn(routine *body, void *argument) {
-    pthread_t thread;
-    CHECK(GC_pthread_create(&thread, NULL, body, argument) == 0);
-    return thread;
-}
-
 void await(atomic_int *flag, int value) {
     while (*flag < value) usleep(200);
 }
 
 void capture(int descriptor) {
     original = dup(diverted = descriptor);
-    dup2(diversion = memfd_create("captured", 0), descriptor);
+    char *path = temporary_file();
+#ifdef _WIN32
+    diversion = open(path, O_RDWR | O_BINARY | O_TEMPORARY);
+#else
+    diversion = open(path, O_RDWR), unlink(path);
+#endif
+    CHECK(dup2(diversion, descriptor) >= 0);
 }
 
 const char *captured(void) {
     char *text = calloc(1, MIB);
     dup2(original, diverted);
     diverted = -1;
-    CHECK(pread(diversion, text, MIB - 1, 0) >= 0);
+    CHECK(lseek(diversion, 0, SEEK_SET) == 0 && read(diversion, text, MIB - 1) >= 0);
     return text;
 }
 
@@ -128,13 +92,6 @@ size_t occurrences(const char *text, const char *part) {
     size_t count = 0;
     for (; (text = strstr(text, part)); text++) count++;
     return count;
-}
-
-static bool is_running_on(const char *library) {
-    Dl_info found;
-    struct stat expected, actual;
-    return dladdr(dlsym(RTLD_NEXT, "GC_malloc"), &found) && !stat(found.dli_fname, &actual) &&
-           !stat(library, &expected) && actual.st_dev == expected.st_dev && actual.st_ino == expected.st_ino;
 }
 
 int main(int count, char **arguments) {
@@ -146,7 +103,7 @@ int main(int count, char **arguments) {
         fprintf(stderr, "not running on %s\n", arguments[1]);
         return WRONG_USE;
     }
-    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    start_process();
     REPEAT(i, test_count) {
         if (strcmp(tests[i].name, arguments[2])) continue;
         tests[i].body();

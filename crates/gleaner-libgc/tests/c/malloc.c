@@ -1,6 +1,7 @@
 /* A program whose `malloc` is the collector, from the moment at which a test says so. */
 #include "test.h"
 
+#ifdef __GLIBC__ /* Only glibc has other names for its allocator. */
 void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(void *, size_t), __libc_free(void *);
 
 static bool is_collected;
@@ -52,3 +53,4 @@ BETTER(it_may_be_so_from_the_start_and_in_threads_that_never_registered) {
     CHECK(!pthread_create(&threads[1], NULL, register_and_keep_texts, (void *)5));
     REPEAT(i, 2) pthread_join(threads[i], NULL);
 }
+#endif

@@ -1,7 +1,6 @@
 #include "test.h"
 
 #include <setjmp.h>
-#include <sys/resource.h>
 
 static void **chain;
 
@@ -67,7 +66,15 @@ static void *leave_by_longjmp(size_t size) {
     longjmp(escape, 1);
 }
 
-static void *leave_by_unwinding(size_t size) { pthread_exit((void *)size); }
+static void *leave_by_ending_the_thread(size_t size) {
+    refused = size;
+#ifdef _WIN32
+    ExitThread(0);
+#else
+    pthread_exit(NULL);
+#endif
+}
+
 static void *ask_too_much(void *volatile size) { return GC_malloc((size_t)size); }
 
 TEST(the_out_of_memory_function_need_not_return) {
@@ -76,10 +83,9 @@ TEST(the_out_of_memory_function_need_not_return) {
     GC_set_oom_fn(leave_by_longjmp);
     if (!setjmp(escape)) KEEP(GC_malloc(9 * MIB));
     CHECK(refused == 9 * MIB);
-    GC_set_oom_fn(leave_by_unwinding);
-    void *result;
-    GC_pthread_join(spawn(ask_too_much, (void *)(10 * MIB)), &result);
-    CHECK(result == (void *)(10 * MIB) && GC_malloc(MIB));
+    GC_set_oom_fn(leave_by_ending_the_thread);
+    join(spawn(ask_too_much, (void *)(10 * MIB)));
+    CHECK(refused == 10 * MIB && GC_malloc(MIB));
 }
 
 TEST(expanded_room_is_untouched_and_used_before_collecting) {
@@ -141,15 +147,18 @@ BETTER(tables_shrink_after_millions_of_finalizers_and_links) {
     }
     GC_enable();
     REPEAT(i, 4) GC_gcollect_and_unmap();
-    madvise(links, COUNT * sizeof *links, MADV_DONTNEED);
+    REPEAT(i, COUNT) GC_unregister_disappearing_link(&links[i]);
+    unmap(links, COUNT * sizeof *links);
     CHECK(resident() < before + 12 * MIB);
 }
 
+#ifdef __linux__ /* Windows has no such limit. */
 TEST(it_fits_in_a_small_address_space) {
     CHECK(!setrlimit(RLIMIT_AS, &(struct rlimit){256 * MIB, 256 * MIB}));
     CHECK(hoard(40 * MIB, 500) >= 40 * MIB);
     churn(100 * MIB);
 }
+#endif
 
 TEST(buffers_that_are_only_begun_are_not_resident) {
     enum { COUNT = 3000 };
@@ -159,6 +168,7 @@ TEST(buffers_that_are_only_begun_are_not_resident) {
     KEEP(buffers);
 }
 
+#ifdef __linux__ /* Wine does not count page faults. */
 TEST(a_scratch_buffer_is_reused_without_page_faults) {
     size_t before = 0;
     REPEAT(round, 20) {
@@ -169,6 +179,7 @@ TEST(a_scratch_buffer_is_reused_without_page_faults) {
     }
     CHECK(page_faults() < before + 50);
 }
+#endif
 
 OURS(parallel_marking_leaves_the_tables_of_a_huge_buffer_untouched) {
     setenv("GC_MARKERS", "2", 1);
@@ -195,6 +206,7 @@ OURS(a_failed_posix_memalign_leaves_its_result_alone) {
     CHECK(GC_posix_memalign(&result, 64, 16 * MIB) == ENOMEM && result == &result);
 }
 
+#ifdef __linux__ /* It needs a limit on addresses. */
 static size_t finalized;
 static void count(void *object, void *data) { finalized += object != data; }
 static GC_ToggleRefStatus stay_weak(void *object) { return object ? 2 : 0; }
@@ -222,3 +234,4 @@ OURS(a_table_that_cannot_grow_says_so_and_keeps_what_it_has) {
     collect();
     CHECK(finalized > set - 10 && finalized <= set && !links[linked / 2] && links[linked]);
 }
+#endif

@@ -1,7 +1,5 @@
 #include "test.h"
 
-#include <signal.h>
-
 #include "../../include/gleaner-libgc.h"
 
 static char story[256];
@@ -26,17 +24,27 @@ static void record_thread(const gleaner_thread_event *event, void *data) {
     strcat(data, event->type == GLEANER_THREAD_SUSPENDED ? "T" : "U");
 }
 
-/* Holds off the first signal that would stop it for 30 ms. */
+#ifdef _WIN32
+/* No thread can put off being suspended. */
+enum { LAG_MS = 0 };
+#else
+enum { LAG_MS = 30 };
+#endif
+
+/* Holds off the first signal that would stop it. */
 static void *lag(void *unused) {
+    other_id = gettid();
+#ifndef _WIN32
     sigset_t signals, pending;
     sigfillset(&signals);
     sigprocmask(SIG_BLOCK, &signals, NULL);
-    other_id = gettid();
     is_ready = 1;
     do sched_yield(), sigpending(&pending);
     while (!sigismember(&pending, GC_get_suspend_signal()));
-    usleep(30000);
+    usleep(LAG_MS * 1000);
     sigprocmask(SIG_UNBLOCK, &signals, NULL);
+#endif
+    is_ready = 1;
     await(&finish, 1);
     return unused;
 }
@@ -53,7 +61,7 @@ OURS(gleaner_events_come_in_order_and_time_a_slow_thread) {
     spawn(lag, NULL);
     await(&is_ready, 1);
     collect();
-    CHECK(time_to_stop >= 30000000 && time_to_stop <= last.phase_ns[GLEANER_PHASE_STOP]);
+    CHECK(time_to_stop > LAG_MS * 1000000 && time_to_stop <= last.phase_ns[GLEANER_PHASE_STOP]);
     CHECK(last.phase_ns[GLEANER_PHASE_STOP] <= last.pause_ns && last.capacity > 0 && last.goal_ns == 0);
     CHECK(last.roots[GLEANER_ROOTS_GLOBALS].slots >= sizeof story / sizeof(void *));
     CHECK(!GC_try_to_collect(give_up_once_stopped));
@@ -61,15 +69,17 @@ OURS(gleaner_events_come_in_order_and_time_a_slow_thread) {
     gleaner_libgc_set_thread_listener((gleaner_thread_listener){0});
     collect();
     CHECK(!strcmp(story, "S(T[Mm]U)RrE" "S(T[Mm!]U)E"));
+#ifndef _WIN32
     gleaner_pause_totals totals = gleaner_libgc_get_pause_totals();
     uint64_t over_16_ms = 0;
     for (int i = 15; i < 32; i++) over_16_ms += totals.histogram[i];
     CHECK(over_16_ms > 0 && totals.minimum_utilisation[1] == 0 && totals.minimum_utilisation[2] <= 0.7);
+#endif
 }
 
 static void hand_over(const gleaner_event *event, void *data) {
     if (event->type != GLEANER_EVENT_WORLD_STOPPED) return;
-    CHECK(gleaner_libgc_write_snapshot("/dev/null") == EBUSY);
+    CHECK(gleaner_libgc_write_snapshot("never-written") == EBUSY);
     gleaner_libgc_set_listener((gleaner_listener){record, data, false});
 }
 
@@ -98,14 +108,19 @@ static NOINLINE void make_described_objects(void) {
 }
 
 OURS(a_snapshot_follows_descriptors_and_changes_nothing) {
-    static char text[64 * KIB], path[] = "/tmp/gleaner-snapshot-XXXXXX";
-    close(mkstemp(path));
+    static char text[64 * KIB];
+    char *path = temporary_file();
     make_described_objects();
     Batch *kept = fill(GC_malloc_uncollectable(BATCH * sizeof(void *)), 32, 0);
     wipe_stack();
-    CHECK(gleaner_libgc_write_snapshot(path) == 0 && fread(text, 1, sizeof text - 1, fopen(path, "r")) > 0 && !unlink(path));
+    CHECK(gleaner_libgc_write_snapshot(path) == 0);
+    FILE *file = fopen(path, "r");
+    CHECK(file && fread(text, 1, sizeof text - 1, file) > 0 && !fclose(file) && !unlink(path));
     CHECK(occurrences(text, "\"pointer-free (") == 3 && !strstr(text, "pointer-free (1"));
     CHECK(strstr(text, "\"mark procedure\"") && strstr(text, "\"typed (") && strstr(text, "\"(static data)\""));
     CHECK(all_survive(kept));
-    CHECK(gleaner_libgc_write_snapshot("/dev/full") == ENOSPC && gleaner_libgc_write_snapshot("/none/x") == ENOENT);
+    CHECK(gleaner_libgc_write_snapshot("/none/x") == ENOENT);
+#ifdef __linux__
+    CHECK(gleaner_libgc_write_snapshot("/dev/full") == ENOSPC);
+#endif
 }

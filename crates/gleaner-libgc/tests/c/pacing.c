@@ -2,8 +2,8 @@
 #include "test.h"
 
 #include <fcntl.h>
-#include <sys/resource.h>
 
+#ifdef __linux__ /* Windows has no limit on handles that a program is likely to reach. */
 static void close_file(void *file, void *unused) { KEEP(unused), close(*(int *)file); }
 
 static void open_files_that_finalizers_close(size_t count) {
@@ -22,6 +22,7 @@ TEST(they_do_so_in_a_heap_that_was_once_large) {
     REPEAT(i, 2) collect();
     open_files_that_finalizers_close(20000);
 }
+#endif
 
 static void ignore(void *object, void *data) { KEEP(object == data); }
 

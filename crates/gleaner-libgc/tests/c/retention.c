@@ -93,27 +93,25 @@ static void *serve(void *unused) {
 TEST(what_ended_threads_leave_is_collected) {
     GC_init();
     REPEAT(round, 2500) {
-        pthread_t threads[4];
+        Thread threads[4];
         REPEAT(i, 4) threads[i] = spawn(serve, NULL);
-        REPEAT(i, 4) GC_pthread_join(threads[i], NULL);
+        REPEAT(i, 4) join(threads[i]);
     }
     CHECK(peak_resident() < 16 * MIB);
 }
 
-static pthread_barrier_t barrier;
+static atomic_int parked;
 
 static void *allocate_and_park(void *each) {
     REPEAT(size, 100) REPEAT(i, each) KEEP(GC_malloc(16 * size));
-    pthread_barrier_wait(&barrier);
-    pthread_barrier_wait(&barrier);
+    for (parked++;;) sleep(100);
     return NULL;
 }
 
 static void park_threads(size_t count, size_t each) {
     GC_init();
-    pthread_barrier_init(&barrier, NULL, count + 1);
     REPEAT(i, count) spawn(allocate_and_park, (void *)each);
-    pthread_barrier_wait(&barrier);
+    await(&parked, count);
 }
 
 TEST(threads_that_allocate_little_share_their_memory) {

@@ -1,6 +1,6 @@
 #include "test.h"
 
-#include <dlfcn.h>
+#include "plugin/locals.h"
 
 void **plugin_statics(void), **plugin_thread_locals(void);
 
@@ -8,16 +8,20 @@ enum { PLACES = BATCH * sizeof(void *) };
 
 TEST(every_loaded_library_is_a_root_until_it_is_unloaded) {
     CHECK(all_survive(fill(plugin_statics(), 32, 0)));
-    void *library = dlopen("libplugin-late.so", RTLD_NOW);
-    CHECK(library);
-    void **(*statics)(void) = dlsym(library, "plugin_statics");
+#ifndef STATIC /* A static program cannot open a library. */
+    void *library = open_plugin("late");
+    void **(*statics)(void) = find_symbol(library, "plugin_statics");
     CHECK(statics() != plugin_statics());
     Batch *batch = fill(statics(), 32, 0);
     CHECK(all_survive(batch));
-    dlclose(library);
+    close_plugin(library);
+#if defined(__GLIBC__) || defined(_WIN32) /* musl unloads nothing. */
     CHECK(most_die(batch));
+#endif
+#endif
 }
 
+#ifdef __linux__ /* Only there is it on the stack. */
 /* The array is above every frame of the first thread. Whether libgc sees it depends on where a page ends. */
 static NOINLINE Batch *fill_from(char **place) { return fill((void **)(*place = GC_malloc(PLACES)), 32, 0); }
 
@@ -29,6 +33,7 @@ OURS(the_first_environment_is_a_root) {
     environ[0] = variable;
     CHECK(most_die(batch));
 }
+#endif
 
 /* Naming the variables gives this program copy relocations. */
 TEST(stores_to_exported_variables_take_effect) {
@@ -54,7 +59,7 @@ TEST(added_roots_count_until_removed_and_exclusions_never) {
     GC_remove_roots(range + 8, range + PLACES);
     CHECK(all_survive(batch));
     GC_remove_roots(range, range + PLACES);
-    munmap(range, PLACES);
+    unmap(range, PLACES);
     CHECK(most_die(batch));
     GC_exclude_static_roots(excluded, excluded + BATCH);
     CHECK(most_die(fill(excluded, 32, 0)));
@@ -87,11 +92,13 @@ BETTER(thousands_of_overlapping_exclusions) {
     KEEP(words);
 }
 
+static THREAD_LOCALS(own_thread_locals)
+
 static void *keep_in_thread_locals(void *unused) {
-    static __thread void *own[BATCH];
+    void **own = own_thread_locals();
     Batch *batch = fill(own, 32, 0);
     CHECK(all_survive(batch) && all_survive(fill(plugin_thread_locals(), 32, 0)));
-    memset(own, 0, sizeof own);
+    memset(own, 0, PLACES);
     KEEP(own);
     CHECK(most_die(batch));
     return unused;
@@ -99,9 +106,10 @@ static void *keep_in_thread_locals(void *unused) {
 
 BETTER(thread_local_variables_are_roots) {
     keep_in_thread_locals(NULL);
-    GC_pthread_join(spawn(keep_in_thread_locals, NULL), NULL);
+    join(spawn(keep_in_thread_locals, NULL));
 }
 
+#ifndef STATIC /* A static program cannot open a library. */
 static void **(*late_thread_locals)(void);
 static Batch *_Atomic held_elsewhere;
 static atomic_int stage;
@@ -115,31 +123,61 @@ static void *hold_in_late_thread_locals(void *unused) {
 
 static void check_thread_locals_of(const char *name) {
     GC_init();
-    void *library = dlopen(name, RTLD_NOW);
-    CHECK(library && (late_thread_locals = dlsym(library, "plugin_thread_locals")));
+    void *library = open_plugin(name);
+    CHECK(late_thread_locals = find_symbol(library, "plugin_thread_locals"));
     Batch *batch = fill(late_thread_locals(), 32, 0);
-    pthread_t thread = spawn(hold_in_late_thread_locals, NULL);
+    Thread thread = spawn(hold_in_late_thread_locals, NULL);
     await(&stage, 1);
     CHECK(all_survive(batch) && all_survive(held_elsewhere));
     stage = 2;
-    GC_pthread_join(thread, NULL);
+    join(thread);
     memset(late_thread_locals(), 0, PLACES);
     CHECK(most_die(batch) && most_die(held_elsewhere));
-    dlclose(library);
+    close_plugin(library);
     collect();
 }
 
-BETTER(so_are_those_of_a_library_that_is_opened_later) { check_thread_locals_of("libplugin-late.so"); }
+BETTER(so_are_those_of_a_library_that_is_opened_later) { check_thread_locals_of("late"); }
 
-BETTER(even_if_it_puts_them_beside_the_static_ones) { check_thread_locals_of("libplugin-static.so"); }
+#ifdef __GLIBC__ /* Only it keeps room there. */
+BETTER(even_if_it_puts_them_beside_the_static_ones) { check_thread_locals_of("static"); }
+#endif
+#endif
 
 BETTER(an_unreadable_page_in_static_data_is_skipped) {
     enum { PAGE = 64 * 1024 };
-    static char pages[3][PAGE] __attribute__((aligned(PAGE)));
-    CHECK(!mprotect(pages[1], PAGE, PROT_NONE));
+    static char room[4 * PAGE];
+    char(*pages)[PAGE] = (void *)(((word)room + PAGE - 1) / PAGE * PAGE);
+    protect(pages[1], PAGE, false);
     Batch *below = fill((void **)(pages[1] - PLACES), 32, 0), *above = fill((void **)pages[2], 32, 0);
     CHECK(all_survive(below) && all_survive(above));
 }
+
+#if defined(__linux__) && !defined(__GLIBC__) && !defined(STATIC) /* Only musl lets one come during a collection. */
+static void *load_and_fill(void *unused) {
+    void **places = GC_malloc(PLACES);
+    held_elsewhere = fill(places, 32, 0);
+    stage = 1;
+    await(&stage, 2);
+    *((void **(*)(void))find_symbol(open_plugin("late"), "plugin_statics"))() = places;
+    return unused;
+}
+
+static Thread loader;
+
+static void let_it_load(GC_EventType event) {
+    enum { PRE_STOP_WORLD = 6 };
+    if ((int)event == PRE_STOP_WORLD && stage++ == 1) CHECK(!pthread_join(loader, NULL));
+}
+
+OURS(a_library_that_comes_just_before_the_world_stops_is_a_root) {
+    GC_init();
+    loader = spawn_foreign(load_and_fill, NULL);
+    await(&stage, 1);
+    GC_set_on_collection_event(let_it_load);
+    CHECK(all_survive(held_elsewhere));
+}
+#endif
 
 static action *previous_pusher;
 static void **pushed_later, **pushed_now, ***marked_only;
@@ -222,12 +260,18 @@ static void **deep_places;
 static size_t corrections;
 
 static void lower_stack_pointer(void **pointer, void *thread) {
-    corrections += thread == (void *)pthread_self() && *pointer > (void *)deep_places;
+    corrections += is_thread(thread, this_thread()) && *pointer > (void *)deep_places;
     *pointer = deep_places;
+}
+
+static NOINLINE void grow_stack(void) {
+    char area[80 * KIB] = {0};
+    KEEP(area);
 }
 
 OURS(a_corrector_can_say_where_a_stack_begins) {
     GC_init();
+    grow_stack();
     /* Far below every frame, like those of a coroutine that is not running. */
     deep_places = (void **)__builtin_frame_address(0) - 8 * KIB;
     GC_set_sp_corrector(lower_stack_pointer);

@@ -3,7 +3,7 @@
 TEST(defaults_and_knobs) {
     GC_init();
     CHECK(GC_get_version() >> 8 == 0x0802 && GC_get_gc_no() == 1 && GC_get_free_space_divisor() == 3);
-    CHECK(GC_get_suspend_signal() == SIGPWR && GC_get_full_freq() == 19);
+    CHECK(GC_get_suspend_signal() == SUSPEND_SIGNAL && GC_get_full_freq() == 19);
     GC_set_full_freq(5);
     GC_disable(), GC_disable(), GC_enable();
     collect();
@@ -46,11 +46,13 @@ OURS(gleaner_options_override_the_program) {
     CHECK(GC_get_gc_no() == 11 && GC_get_parallel() == 2 && GC_get_heap_size() == 16 * MIB && !GC_malloc(17 * MIB));
 }
 
+static void initialise(void) { GC_init(); }
+
 OURS(a_bad_option_ends_the_program_with_its_name) {
     setenv("GLEANER_OPTIONS", "heap=lots", 1);
     capture(2);
-    int status = status_of(GC_init);
-    CHECK(WEXITSTATUS(status) == 2 && strstr(captured(), "heap=lots"));
+    int status = status_of(initialise);
+    CHECK(status == 2 && strstr(captured(), "heap=lots"));
 }
 
 static void ***mismarked;
@@ -73,7 +75,7 @@ OURS(verify_catches_a_lost_object) {
     setenv("GLEANER_OPTIONS", "verify", 1);
     capture(2);
     int status = status_of(lose_objects);
-    CHECK(WTERMSIG(status) == SIGABRT && strstr(captured(), "which was not marked"));
+    CHECK(status == ABORTED && strstr(captured(), "which was not marked"));
 }
 
 static size_t finalized, mismatches;
@@ -117,7 +119,7 @@ TEST(the_environment_sets_the_other_knobs) {
     GC_set_suspend_signal(-1);
     GC_init();
     CHECK(GC_get_full_freq() == 7 && GC_get_time_limit() == 20 && GC_get_force_unmap_on_gcollect());
-    CHECK(GC_get_suspend_signal() == SIGPWR);
+    CHECK(GC_get_suspend_signal() == SUSPEND_SIGNAL);
 }
 
 TEST(the_printers_take_any_arguments) {
@@ -133,13 +135,13 @@ TEST(the_printers_take_any_arguments) {
 
 static const char *logged_with(const char *only_the_log) {
     static char text[64 * KIB];
-    char path[] = "/tmp/gleaner-log-XXXXXX";
-    int file = mkstemp(path);
+    char *path = temporary_file();
     setenv("GC_LOG_FILE", path, 1);
     setenv("GC_ONLY_LOG_TO_FILE", only_the_log, 1);
     GC_init();
     GC_printf("[output]"), GC_err_printf("[error]"), GC_log_printf("[log]");
-    CHECK(read(file, text, sizeof text - 1) > 0 && !unlink(path));
+    FILE *file = fopen(path, "r");
+    CHECK(file && fread(text, 1, sizeof text - 1, file) > 0 && !fclose(file) && !unlink(path));
     return text;
 }
 
@@ -151,8 +153,8 @@ TEST(a_log_file_can_take_only_the_log) {
 }
 
 OURS(dumps_and_address_maps_come_with_each_collection) {
-    setenv("GC_DUMP_REGULARLY", "", 1);
-    setenv("GC_PRINT_ADDRESS_MAP", "", 1);
+    setenv("GC_DUMP_REGULARLY", "1", 1);
+    setenv("GC_PRINT_ADDRESS_MAP", "1", 1);
     capture(2);
     dup2(2, 1);
     collect(), collect();
@@ -170,7 +172,7 @@ TEST(a_leak_can_abort_the_program) {
     setenv("GC_FIND_LEAK", "1", 1);
     setenv("GC_ABORT_ON_LEAK", "1", 1);
     capture(2);
-    CHECK(WTERMSIG(status_of(leak)) == SIGABRT && strstr(captured(), "leaky.c:9"));
+    CHECK(status_of(leak) == ABORTED && strstr(captured(), "leaky.c:9"));
 }
 
 static void leak_until_alarm(void) { alarm(1), leak(); }
@@ -180,7 +182,7 @@ TEST(an_abort_can_wait_for_a_debugger) {
     setenv("GC_ABORT_ON_LEAK", "1", 1);
     setenv("GC_LOOP_ON_ABORT", "1", 1);
     capture(2);
-    CHECK(WTERMSIG(status_of(leak_until_alarm)) == SIGALRM);
+    CHECK(status_of(leak_until_alarm) == TIMED_OUT);
 }
 
 static NOINLINE void free_and_then_write(void) {

@@ -7,11 +7,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "api.h"
+#include "system.h"
 
 #define KIB ((size_t)1024)
 #define MIB (KIB * KIB)
@@ -59,11 +58,6 @@ void wipe_stack(void);
 void collect(void);
 /* Allocates and scribbles on garbage, so that a lost object is overwritten. */
 void churn(size_t bytes);
-/* Runs `body` in a child, and returns its status. */
-int status_of(action *body);
-size_t resident(void), peak_resident(void), address_space(void), page_faults(void), thread_count(void);
-void *map(size_t size);
-pthread_t spawn(routine *, void *argument);
 void await(atomic_int *flag, int value);
 
 /* Diverts a descriptor until `captured`, which returns what was written. */

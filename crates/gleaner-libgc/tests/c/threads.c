@@ -1,9 +1,5 @@
 #include "test.h"
 
-#include <dlfcn.h>
-#include <time.h>
-#include <ucontext.h>
-
 static atomic_int stage;
 static Batch *_Atomic shared;
 
@@ -17,19 +13,17 @@ static void *hold_a_batch(void *unused) {
     return unused;
 }
 
-static void check_held_by(pthread_t thread) {
+static void check_held_by(Thread thread) {
     await(&stage, 1);
     CHECK(all_survive(shared));
     stage = 2;
-    CHECK(GC_pthread_join(thread, NULL) == 0);
+    join(thread);
 }
 
-static pthread_t spawn_foreign(routine *body) {
-    pthread_t thread;
+static Thread start_foreign(routine *body) {
     GC_init();
     GC_allow_register_threads();
-    CHECK(pthread_create(&thread, NULL, body, NULL) == 0);
-    return thread;
+    return spawn_foreign(body, NULL);
 }
 
 static void register_thread(void) {
@@ -39,9 +33,11 @@ static void register_thread(void) {
 }
 
 static void *hold_with_signals_blocked(void *unused) {
+#ifndef _WIN32
     sigset_t all;
     sigfillset(&all);
     GC_pthread_sigmask(SIG_BLOCK, &all, NULL);
+#endif
     return hold_a_batch(unused);
 }
 
@@ -58,14 +54,14 @@ static void *hold_while_registered(void *unused) {
     return unused;
 }
 
-TEST(a_foreign_thread_can_register) { check_held_by(spawn_foreign(hold_while_registered)); }
+TEST(a_foreign_thread_can_register) { check_held_by(start_foreign(hold_while_registered)); }
 
 static void *churn_and_hold(void *unused) {
     churn(10 * MIB);
     return hold_a_batch(unused);
 }
 
-BETTER(a_thread_may_allocate_without_registering) { check_held_by(spawn_foreign(churn_and_hold)); }
+BETTER(a_thread_may_allocate_without_registering) { check_held_by(start_foreign(churn_and_hold)); }
 
 static void *register_and_vanish(void *unused) {
     register_thread();
@@ -76,12 +72,13 @@ static void *register_and_vanish(void *unused) {
 BETTER(a_thread_may_end_without_unregistering) {
     alarm(10);
     REPEAT(i, 300) {
-        pthread_join(spawn_foreign(register_and_vanish), NULL);
+        join(start_foreign(register_and_vanish));
         if (i % 7 == 0) collect();
     }
     CHECK(resident() < 32 * MIB);
 }
 
+#ifndef _WIN32 /* These are about POSIX threads. win32.c has their like. */
 static pthread_key_t key;
 
 /* Puts itself back, so that it also runs in the last round of destructors. */
@@ -100,8 +97,8 @@ static void *set_key(void *unused) {
 
 BETTER(a_key_destructor_may_allocate) {
     pthread_key_create(&key, destroy);
-    pthread_join(spawn_foreign(set_key), NULL);
-    GC_pthread_join(spawn(set_key, NULL), NULL);
+    join(start_foreign(set_key));
+    join(spawn(set_key, NULL));
     collect();
     CHECK(stage >= 8);
 }
@@ -114,7 +111,7 @@ static void register_again(void *unused) {
 
 OURS(a_thread_is_not_registered_in_its_key_destructors) {
     pthread_key_create(&key, register_again);
-    GC_pthread_join(spawn(set_key, NULL), NULL);
+    join(spawn(set_key, NULL));
     CHECK(stage == 1);
 }
 
@@ -129,10 +126,10 @@ static void check_exit_value(void *by_returning) {
     GC_init();
     GC_allow_register_threads();
     size_t threads = thread_count();
-    pthread_t thread = spawn(exit_with_a_batch, by_returning);
+    Thread thread = spawn(exit_with_a_batch, by_returning);
     while (thread_count() > threads) usleep(200);
     CHECK(all_survive(shared));
-    GC_pthread_join(thread, NULL);
+    join(thread);
 }
 
 TEST(a_returned_value_lives_until_the_join) { check_exit_value(&key); }
@@ -154,17 +151,18 @@ static void *allocate_until_cancelled(void *unused) {
 BETTER(a_pending_cancel_does_not_turn_collection_off) {
     void *result;
     GC_init();
-    pthread_t thread = spawn(allocate_until_cancelled, NULL);
+    Thread thread = spawn(allocate_until_cancelled, NULL);
     GC_pthread_cancel(thread);
     stage = 1;
     GC_pthread_join(thread, &result);
     CHECK(result == PTHREAD_CANCELED && stage == 2);
     collect();
 }
+#endif
 
 static void *sleep_undisturbed(void *unused) {
     stage = 3;
-    while (stage < 4) CHECK(nanosleep(&(struct timespec){.tv_nsec = 2000000}, NULL) == 0);
+    while (stage < 4) CHECK(usleep(2000) == 0);
     return unused;
 }
 
@@ -181,16 +179,17 @@ static void *block_holding(void *outer) {
 TEST(a_blocked_thread_is_scanned_but_not_signalled) {
     Batch *outer;
     GC_init();
-    pthread_t thread = spawn(block_holding, &outer);
+    Thread thread = spawn(block_holding, &outer);
     await(&stage, 1);
     CHECK(all_survive(shared) && all_survive(outer));
     stage = 2;
     await(&stage, 3);
     REPEAT(i, 20) CHECK(all_survive(outer));
     stage = 4;
-    GC_pthread_join(thread, NULL);
+    join(thread);
 }
 
+#ifndef _WIN32 /* Windows has no signals. */
 static void hold_in_handler(int signal) { hold_a_batch(&signal); }
 
 static void *hold_on_a_signal_stack(void *outer) {
@@ -206,11 +205,12 @@ static void *hold_on_a_signal_stack(void *outer) {
 BETTER(a_thread_may_be_stopped_on_a_signal_stack) {
     Batch *outer;
     GC_init();
-    pthread_t thread = spawn(hold_on_a_signal_stack, &outer);
+    Thread thread = spawn(hold_on_a_signal_stack, &outer);
     await(&stage, 1);
     CHECK(all_survive(outer));
     check_held_by(thread);
 }
+#endif
 
 enum { COROUTINE_STACK = 256 * 1024 };
 
@@ -221,6 +221,9 @@ static void collect_on_coroutine(void) {
     stage++;
 }
 
+#ifdef __GLIBC__
+#include <ucontext.h>
+
 static void run_on(void *stack) {
     ucontext_t caller, coroutine;
     getcontext(&coroutine);
@@ -229,6 +232,18 @@ static void run_on(void *stack) {
     makecontext(&coroutine, collect_on_coroutine, 0);
     swapcontext(&caller, &coroutine);
 }
+#else
+/* The other C libraries have no `makecontext`. The list is of what either ABI lets a call change. */
+static NOINLINE void run_on(void *stack) {
+    char *top = (char *)stack + COROUTINE_STACK - 64;
+    action *body = collect_on_coroutine;
+    KEEP(this_thread());
+    __asm__ volatile("xchg %%rsp, %%rbx; call *%%rax; mov %%rbx, %%rsp"
+                     : "+b"(top), "+a"(body)
+                     :
+                     : "rcx", "rdx", "rsi", "rdi", "r8", "r9", "r10", "r11", "memory");
+}
+#endif
 
 TEST(a_fiber_can_announce_its_stack_bottom) {
     GC_init();
@@ -239,6 +254,7 @@ TEST(a_fiber_can_announce_its_stack_bottom) {
     CHECK(stage == 1);
 }
 
+#ifdef __linux__ /* Elsewhere the heap holds its whole range. */
 OURS(a_coroutine_stack_may_be_mapped_among_the_heaps_addresses) {
     GC_init();
     char *wanted = (char *)((word)GC_least_plausible_heap_addr / MIB * MIB) + 256 * MIB;
@@ -247,6 +263,7 @@ OURS(a_coroutine_stack_may_be_mapped_among_the_heaps_addresses) {
     run_on(stack);
     CHECK(stage == 1);
 }
+#endif
 
 static void *visit_coroutines(void *unused) {
     void *places[BATCH];
@@ -261,9 +278,44 @@ static void *visit_coroutines(void *unused) {
 
 BETTER(a_thread_may_collect_on_a_coroutine_stack) {
     visit_coroutines(NULL);
-    GC_pthread_join(spawn(visit_coroutines, NULL), NULL);
+    join(spawn(visit_coroutines, NULL));
     CHECK(stage == 8);
 }
+
+#ifdef __x86_64__
+static void **volatile handed_over;
+static atomic_int is_holding;
+
+/* Takes the array into one register, and spins until told to give it back. */
+#define HOLD_IN(name, take, give_back, changed)                                                        \
+    static void *name(void *unused) {                                                                  \
+        __asm__ volatile(take "; movq $0, %[array]; movl $1, %[flag]\n"                                \
+                         "1: pause; cmpl $2, %[flag]; jne 1b; " give_back                              \
+                         : [array] "+m"(handed_over), [flag] "+m"(is_holding) : : changed, "memory");  \
+        return unused;                                                                                 \
+    }
+HOLD_IN(hold_in_integer_register, "movq %[array], %%r11", "movq %%r11, %[array]", "r11")
+HOLD_IN(hold_in_vector_register, "movq %[array], %%xmm3", "movq %%xmm3, %[array]", "xmm3")
+HOLD_IN(hold_in_upper_half, "vmovq %[array], %%xmm3; vperm2f128 $8, %%ymm3, %%ymm3, %%ymm3",
+        "vextractf128 $1, %%ymm3, %%xmm3; vmovq %%xmm3, %[array]; vzeroupper", "xmm3")
+
+static NOINLINE Batch *hand_over(void) { return fill(handed_over = GC_malloc(BATCH * sizeof(void *)), 32, 0); }
+
+OURS(a_stopped_threads_registers_are_roots) {
+    routine *holders[] = {hold_in_integer_register, hold_in_vector_register, hold_in_upper_half};
+    REPEAT(i, __builtin_cpu_supports("avx") ? 3 : 2) {
+        Batch *batch = hand_over();
+        is_holding = 0;
+        Thread thread = spawn(holders[i], NULL);
+        await(&is_holding, 1);
+        CHECK(all_survive(batch));
+        is_holding = 2;
+        join(thread);
+        handed_over = NULL;
+        CHECK(most_die(batch));
+    }
+}
+#endif
 
 static atomic_long laps;
 
@@ -280,7 +332,8 @@ static bool is_running(void) {
 
 TEST(the_program_can_stop_one_thread_or_all) {
     GC_init();
-    pthread_t thread = spawn(run_laps, NULL);
+    Thread thread = spawn(run_laps, NULL);
+    while (!is_running()) {}
     GC_suspend_thread(thread);
     collect();
     CHECK(GC_is_thread_suspended(thread) && !is_running());
@@ -290,13 +343,14 @@ TEST(the_program_can_stop_one_thread_or_all) {
     CHECK(!is_running());
     GC_start_world_external();
     stage = 1;
-    GC_pthread_join(thread, NULL);
+    join(thread);
 }
 
+#ifndef _WIN32 /* Windows has no `fork`. */
 TEST(a_forked_child_can_collect_and_start_threads) {
     void *places[BATCH];
     Batch *batch = fill(places, 32, 0);
-    pthread_t thread = spawn(run_laps, NULL);
+    Thread thread = spawn(run_laps, NULL);
     REPEAT(i, 10) {
         int status;
         if (fork() == 0) {
@@ -309,9 +363,33 @@ TEST(a_forked_child_can_collect_and_start_threads) {
         CHECK(status == 0);
     }
     stage = 1;
-    GC_pthread_join(thread, NULL);
+    join(thread);
     KEEP(places);
 }
+
+static void *end_process_once_alone(void *first) {
+    join((Thread)first);
+    collect();
+    _exit(0);
+}
+
+static int *cleared_at_exit;
+
+static void end_first_thread(void) {
+    alarm(20);
+    if (cleared_at_exit) syscall(SYS_set_tid_address, cleared_at_exit);
+    spawn(end_process_once_alone, (void *)this_thread());
+    pthread_exit(NULL);
+}
+
+OURS(the_thread_that_forked_may_end_before_the_others) {
+#ifndef __GLIBC__ /* In musl 1.2.3 `fork` loses this address, so that no program could join the thread. */
+    CHECK(!prctl(PR_GET_TID_ADDRESS, &cleared_at_exit));
+#endif
+    GC_init();
+    CHECK(status_of(end_first_thread) == 0);
+}
+#endif
 
 static size_t most_threads;
 
@@ -347,6 +425,7 @@ TEST(one_marker_means_no_thread) {
     CHECK(most_threads == 1);
 }
 
+#ifndef STATIC /* A static program cannot open a library. */
 static void collect_with_markers(void) {
     collect_a_big_heap("2");
     stage = 1;
@@ -357,5 +436,6 @@ TEST(a_library_constructor_may_collect) {
     extern action *plugin_hook;
     alarm(20);
     plugin_hook = collect_with_markers;
-    CHECK(dlopen("libplugin-late.so", RTLD_NOW) && stage == 1);
+    CHECK(open_plugin("late") && stage == 1);
 }
+#endif

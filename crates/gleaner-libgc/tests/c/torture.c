@@ -107,13 +107,13 @@ static void *mutate(void *seed) {
 static void torture(size_t threads, size_t rounds, size_t steps_each) {
     const char *text = getenv("TORTURE_SEED");
     word seed = text ? strtoul(text, NULL, 10) * 1000 : 0;
-    pthread_t mutators[threads];
+    Thread mutators[threads];
     GC_init();
     steps = steps_each, child_only = GC_make_descriptor((word[]){1}, 1);
     REPEAT(round, rounds) {
         REPEAT(i, threads) mutators[i] = spawn(mutate, (void *)++seed);
         mutate((void *)++seed);
-        REPEAT(i, threads) GC_pthread_join(mutators[i], NULL);
+        REPEAT(i, threads) join(mutators[i]);
     }
     CHECK(finalized > 0 && GC_get_heap_size() < 100 * MIB);
 }

@@ -95,8 +95,7 @@ fn a_slow_thread_is_named_with_its_time_to_stop() {
     let (attached, id) = mpsc::channel();
     let laggard = thread::Builder::new().name("laggard".into()).spawn(move || {
         let mut m = heap.attach(Vec::new());
-        // SAFETY: it has no preconditions.
-        attached.send(unsafe { libc::gettid() } as u32).unwrap();
+        attached.send(gleaner_core::os::identify_thread().0).unwrap();
         while !m.should_yield() {
             thread::yield_now();
         }

@@ -5,6 +5,7 @@ mod clearing;
 mod cycle;
 mod evacuation;
 mod events;
+#[cfg(target_os = "linux")] // Elsewhere a heap holds its whole range.
 mod foreign;
 mod fragmentation;
 mod huge;
@@ -16,6 +17,7 @@ mod pinning;
 mod process;
 mod random;
 mod shared_slots;
+#[cfg(target_os = "linux")] // It counts the mappings in `/proc`.
 mod soak;
 mod threads;
 mod verifier;
@@ -34,12 +36,15 @@ fn in_child(body: impl FnOnce()) -> Option<Output> {
         return None;
     }
     let test = std::thread::current().name().expect("the harness names a thread after its test").to_owned();
-    // No core files from the children that are meant to abort.
-    let mut shell = Command::new("sh");
-    shell
-        .args(["-c", r#"ulimit -c 0; exec $GLEANER_TEST_RUNNER "$@""#, "sh"])
-        .arg(std::env::current_exe().unwrap());
-    Some(shell.args([&test, "--exact", "--nocapture"]).env(MARK, "1").output().unwrap())
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    if cfg!(unix) {
+        // No core files from the children that are meant to abort.
+        let program = std::mem::replace(&mut command, Command::new("sh"));
+        command
+            .args(["-c", r#"ulimit -c 0; exec $GLEANER_TEST_RUNNER "$@""#, "sh"])
+            .arg(program.get_program());
+    }
+    Some(command.args([&test, "--exact", "--nocapture"]).env(MARK, "1").output().unwrap())
 }
 
 fn passes_alone(body: impl FnOnce()) {
@@ -54,7 +59,7 @@ fn aborts_saying(expected: &[&str], body: impl FnOnce()) {
     if let Some(output) = in_child(body) {
         let stderr = String::from_utf8_lossy(&output.stderr);
         assert!(
-            output.status.code().is_none() && expected.iter().all(|part| stderr.contains(part)),
+            gleaner_core::os::has_aborted(output.status) && expected.iter().all(|part| stderr.contains(part)),
             "{stderr}"
         );
     }

@@ -6,12 +6,13 @@ use std::{fs, thread};
 use gleaner_precise::{CyclePoint, Request};
 use serde_json::Value;
 
+use crate::in_child;
 use crate::runtime::{Program, Shape, Width, options, start};
-use crate::{in_child, passes_alone};
 
 /// An empty directory of the running test's own.
 fn scratch() -> PathBuf {
-    let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join(thread::current().name().unwrap());
+    let directory =
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join(thread::current().name().unwrap().replace("::", "-"));
     _ = fs::remove_dir_all(&directory);
     fs::create_dir_all(&directory).unwrap();
     directory
@@ -99,8 +100,9 @@ fn the_snapshot_option_prefers_running_out_of_memory_to_the_end() {
 }
 
 #[test]
+#[cfg(unix)] // Windows has no `fork`.
 fn a_recording_has_each_collection_and_a_forked_child_makes_its_own() {
-    passes_alone(|| {
+    crate::passes_alone(|| {
         let directory = scratch();
         let (mut m, _) = start::<u64>(options("heap=32m,workers=1").record(directory.join("run.json")), 0);
         m.collect(Request::Young);
@@ -159,6 +161,26 @@ fn an_earlier_runs_files_stay_until_there_is_something_to_put_in_them() {
 }
 
 #[test]
+fn a_second_heap_gets_files_of_its_own_and_all_can_be_read_while_they_are_open() {
+    let directory = scratch();
+    let run = |pauses| {
+        let (mut m, _) = start::<u64>(options("heap=32m,workers=1").record(directory.join("run.json")), 0);
+        (0..pauses).for_each(|_| m.collect(Request::Young));
+        m
+    };
+    let pauses = || {
+        let count = |file: fs::DirEntry| fs::read_to_string(file.path()).unwrap().matches("gc.pause").count();
+        let mut counts: Vec<_> = fs::read_dir(&directory).unwrap().flatten().map(count).collect();
+        counts.sort_unstable();
+        counts
+    };
+    let heaps = [run(1), run(2)];
+    assert_eq!(pauses().len(), 2);
+    drop(heaps);
+    assert_eq!(pauses(), [1, 2]);
+}
+
+#[test]
 fn a_whole_draft_is_published_by_the_next_start_and_half_of_one_is_removed() {
     let directory = scratch();
     let (mut m, _) = start::<u64>(options("heap=32m,workers=1"), 1);
@@ -172,9 +194,10 @@ fn a_whole_draft_is_published_by_the_next_start_and_half_of_one_is_removed() {
 }
 
 #[test]
+#[cfg(unix)] // It fills the disk by a limit on the size of files.
 fn a_snapshot_appears_whole_or_not_at_all() {
     use std::os::unix::fs::{PermissionsExt, symlink};
-    passes_alone(|| {
+    crate::passes_alone(|| {
         let directory = scratch();
         let [by_option, by_call, link] = ["option", "call", "link"].map(|name| directory.join(name));
         let (mut m, _) = start::<u64>(options("heap=32m,workers=1").snapshot(&by_option), 1);
@@ -196,6 +219,7 @@ fn a_snapshot_appears_whole_or_not_at_all() {
 }
 
 #[test]
+#[cfg(target_os = "linux")] // It needs `/dev/full`, and a limit on the size of files.
 fn an_output_that_cannot_be_written_costs_one_warning() {
     let Some(output) = in_child(|| {
         let directory = scratch();

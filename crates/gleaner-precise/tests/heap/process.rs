@@ -2,17 +2,27 @@
 
 use std::time::{Duration, Instant};
 
-use gleaner_core::os::{peak_resident_memory, resident_memory};
+use gleaner_core::os;
 use gleaner_precise::{Bytes, Mutator, Request};
 
 use crate::passes_alone;
 use crate::runtime::{Program, Shape, Test, options, start};
 
+/// On Windows it is the committed memory, which is more, and is what runs out there.
 fn resident() -> Bytes {
-    resident_memory().unwrap()
+    #[cfg(windows)]
+    return os::committed_memory();
+    #[cfg(unix)]
+    os::resident_memory().unwrap()
+}
+
+/// The threads that the collector has started.
+fn threads_started() -> u64 {
+    gleaner_core::faults::count(gleaner_core::faults::Call::Thread)
 }
 
 /// The collector's threads, and the bytes of address space that are mapped.
+#[cfg(target_os = "linux")]
 fn footprint() -> (usize, Bytes) {
     let names = std::fs::read_dir("/proc/self/task")
         .unwrap()
@@ -21,7 +31,7 @@ fn footprint() -> (usize, Bytes) {
         std::fs::read_to_string("/proc/self/statm").unwrap().split(' ').next().unwrap().parse().unwrap();
     (
         names.filter(|name| name.as_ref().is_ok_and(|name| name.starts_with("gleaner"))).count(),
-        gleaner_core::os::page_size() * pages,
+        os::page_size() * pages,
     )
 }
 
@@ -47,8 +57,11 @@ fn a_new_heap_with_one_object_is_small_and_has_no_thread() {
         let before = resident();
         let (m, _) = start::<u64>(options(""), 0);
         m.make(Shape::Node, 0, 0);
-        assert!(resident() < before + Bytes::mib(4));
-        assert_eq!(footprint().0, 0);
+        // Windows counts the first chunk and the table of regions before they are touched.
+        let (taken, most) =
+            (resident().saturating_sub(before), Bytes::mib(if cfg!(windows) { 8 } else { 4 }));
+        println!("a heap with one object takes {taken}");
+        assert!(taken < most && threads_started() == 0);
     });
 }
 
@@ -56,7 +69,7 @@ fn a_new_heap_with_one_object_is_small_and_has_no_thread() {
 fn one_worker_means_no_thread() {
     passes_alone(|| {
         let m = use_every_thread(1);
-        assert_eq!((m.heap().statistics().marking_cycles, footprint().0), (1, 0));
+        assert_eq!((m.heap().statistics().marking_cycles, threads_started()), (1, 0));
     });
 }
 
@@ -70,10 +83,15 @@ fn dropped_heaps_give_back_their_threads_and_memory() {
                 });
             });
         }
-        // A joined thread can linger in /proc for a moment.
-        eventually(|| footprint().0 == 0);
-        // One leaked reservation alone would be 3 GiB.
-        assert!(footprint().1 < Bytes::gib(2) && resident() < Bytes::mib(32), "{:?}", footprint());
+        #[cfg(target_os = "linux")]
+        {
+            // A joined thread can linger in /proc for a moment.
+            eventually(|| footprint().0 == 0);
+            // One leaked reservation alone would be 3 GiB.
+            assert!(footprint().1 < Bytes::gib(2), "{:?}", footprint());
+        }
+        assert!(threads_started() > 0);
+        eventually(|| resident() < Bytes::mib(32));
     });
 }
 
@@ -86,29 +104,32 @@ fn resident_memory_stays_near_the_limit_as_small_and_large_objects_take_turns() 
             while m.try_push(Shape::Array, length, 0).is_ok() {}
         }
         assert!(
-            peak_resident_memory() < Bytes::mib(128).scale(1.15) + Bytes::mib(16),
+            os::peak_resident_memory() < Bytes::mib(128).scale(1.15) + Bytes::mib(16),
             "{}",
-            peak_resident_memory()
+            os::peak_resident_memory()
         );
     });
 }
 
-/// Leaves one object in a thousand of a 200 MiB spike alive, so that no region is empty.
+/// On Windows the stacks and the side tables stay committed, so the spike is larger there.
+const SPIKE_OBJECTS: u64 = if cfg!(windows) { 800_000 } else { 400_000 };
+const SPIKE: Bytes = Bytes::mib(if cfg!(windows) { 380 } else { 190 });
+const SHRUNK: Bytes = Bytes::mib(if cfg!(windows) { 95 } else { 48 });
+
+/// Leaves one object in a thousand of a spike alive, so that no region is empty.
 fn dropped_spike(list: &str) -> Mutator<Test<u64>> {
     let (mut m, _) = start::<u64>(options(list), 2);
-    m.set_root(1, Some(m.make(Shape::Array, 400, 0)));
-    for id in 0..400_000 {
+    m.set_root(1, Some(m.make(Shape::Array, SPIKE_OBJECTS as usize / 1000, 0)));
+    for id in 0..SPIKE_OBJECTS {
         m.try_push(Shape::Array, 61, id).unwrap();
         if id % 1000 == 0 {
             m.set(m.root(1).unwrap(), id as usize / 1000, Some(m.make(Shape::Node, 0, id)));
         }
     }
-    assert!(resident() > Bytes::mib(190));
+    assert!(resident() > SPIKE);
     m.set_root(0, None);
     m
 }
-
-const SHRUNK: Bytes = Bytes::mib(48);
 
 #[test]
 fn a_spike_goes_back_while_the_program_sleeps() {
@@ -158,8 +179,10 @@ fn a_spike_goes_back_through_the_idle_hook() {
 fn a_spike_goes_back_on_request() {
     passes_alone(|| {
         let mut m = dropped_spike("heap=1g");
+        let peak = resident();
         m.release_memory();
-        assert!(resident() < Bytes::mib(16), "{}", resident());
+        println!("a spike of {peak} leaves {}", resident());
+        assert!(resident() < if cfg!(windows) { peak / 6 } else { Bytes::mib(16) });
     });
 }
 

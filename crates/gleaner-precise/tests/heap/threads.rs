@@ -1,13 +1,12 @@
 //! Threads that misbehave, and forking.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
 use gleaner_precise::{Heap, Request, Runtime, Slots};
 
-use crate::runtime::{Program, options, start};
-use crate::{aborts_saying, in_child, passes_alone};
+use crate::runtime::{options, start};
+use crate::{aborts_saying, in_child};
 
 #[test]
 fn a_thread_that_does_not_stop_is_named_and_the_pause_goes_on() {
@@ -42,8 +41,12 @@ fn a_thread_that_does_not_stop_is_named_and_the_pause_goes_on() {
 }
 
 #[test]
+#[cfg(unix)] // Windows has no `fork`.
 fn the_child_of_a_fork_collects_in_every_way() {
-    passes_alone(|| {
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+    use crate::runtime::Program;
+    crate::passes_alone(|| {
         let (mut m, _) = start::<u64>(options("heap=32m,workers=3,verify"), 1);
         m.set_root(0, Some(m.tree(14, 1)));
         let (heap, done) = (m.heap().clone(), AtomicBool::new(false));

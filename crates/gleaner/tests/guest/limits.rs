@@ -6,7 +6,12 @@ use gleaner::{Field, Gc, Heap, Mutator, OutOfMemory, Request, Trace};
 
 use crate::{Link, MIB, alone, options, status, status_mib, with};
 
-pub(crate) fn set(resource: libc::__rlimit_resource_t, size: usize) {
+#[cfg(target_env = "gnu")]
+type Resource = libc::__rlimit_resource_t;
+#[cfg(target_env = "musl")]
+type Resource = libc::c_int;
+
+pub(crate) fn set(resource: Resource, size: usize) {
     let limit = libc::rlimit { rlim_cur: size as _, rlim_max: size as _ };
     // SAFETY: the limit is a valid one.
     assert_eq!(unsafe { libc::setrlimit(resource, &limit) }, 0);
@@ -35,7 +40,7 @@ fn fill(m: &mut Mutator, size: usize) -> (usize, OutOfMemory) {
     }
 }
 
-fn take_turns_under(resource: libc::__rlimit_resource_t, remedy: &str, size: usize) {
+fn take_turns_under(resource: Resource, remedy: &str, size: usize) {
     set(resource, 1024 * MIB);
     with(options(), |m| {
         assert!(mib_from_malloc() >= 900);

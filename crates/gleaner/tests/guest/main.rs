@@ -1,19 +1,31 @@
-//! A heap in somebody else's process. Each test runs in a process of its own, which has one thread.
+//! A heap in somebody else's process. Each test runs in a process of its own, which on Linux has one thread.
+//!
+//! Most are about what only one system has: `ulimit`, `fork`, sandboxes and `/proc`, or jobs and the loader's lock.
 
-#![cfg(target_os = "linux")]
+#![cfg(any(target_os = "linux", windows))]
 
+#[cfg(target_os = "linux")]
+mod files;
+#[cfg(target_os = "linux")]
 mod limits;
+#[cfg(target_os = "linux")]
+mod linux;
 mod owned;
+#[cfg(target_os = "linux")]
 mod reports;
+#[cfg(target_os = "linux")]
 mod rest;
+#[cfg(target_os = "linux")]
 mod threads;
+#[cfg(windows)]
+mod windows;
 
-use std::os::unix::process::ExitStatusExt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::process::{Command, ExitStatus};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use gleaner::{Gc, Heap, Mutator, Options, Root, Trace};
+#[cfg(target_os = "linux")]
+use linux::{forked, status, status_mib};
 
 const MIB: usize = 1 << 20;
 
@@ -51,17 +63,6 @@ fn with(options: Options, test: impl FnOnce(&mut Mutator)) {
     Heap::new(options).unwrap().attach(test).unwrap();
 }
 
-/// A figure of `/proc/self/status`.
-fn status(name: &str) -> usize {
-    let text = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')).unwrap();
-    line.split_whitespace().next().unwrap().parse().unwrap()
-}
-
-fn status_mib(name: &str) -> usize {
-    status(name) >> 10
-}
-
 /// Waits for what another thread brings about. The limit only turns a hang into a failure.
 fn eventually(mut is_true: impl FnMut() -> bool) {
     let start = Instant::now();
@@ -71,28 +72,18 @@ fn eventually(mut is_true: impl FnMut() -> bool) {
     }
 }
 
-/// Runs `body` in the child of a plain `fork`, which is ended if it hangs.
-fn forked(body: impl FnOnce()) -> ExitStatus {
-    let mut status = 0;
-    // SAFETY: the child uses nothing that a thread of the tests was changing, and never returns.
-    unsafe {
-        let child = libc::fork();
-        if child == 0 {
-            libc::alarm(200);
-            libc::_exit(catch_unwind(AssertUnwindSafe(body)).is_err().into());
-        }
-        assert_eq!(libc::waitpid(child, &mut status, 0), child);
-    }
-    ExitStatus::from_raw(status)
-}
-
 /// Runs `body` in a new process, without the harness's threads. Returns its standard error.
 fn alone(body: impl FnOnce()) -> Option<String> {
     const MARK: &str = "GLEANER_TEST_CHILD";
     if std::env::var_os(MARK).is_some() {
-        limits::set(libc::RLIMIT_CORE, 0);
-        let status = forked(body);
-        assert!(status.success(), "{status}");
+        #[cfg(target_os = "linux")]
+        {
+            limits::set(libc::RLIMIT_CORE, 0);
+            let status = forked(body);
+            assert!(status.success(), "{status}");
+        }
+        #[cfg(windows)]
+        body();
         return None;
     }
     let test = std::thread::current().name().expect("the harness names a thread after its test").to_owned();

@@ -59,6 +59,33 @@ fn a_plain_fork_forgets_a_thread_that_is_blocking_and_names_the_remedy_for_one_t
     assert_eq!(messages.matches("Mutator::fork").count(), 1, "{messages}");
 }
 
+#[test]
+fn the_child_of_a_fork_forgets_that_another_thread_was_holding_destructors_off() {
+    alone(|| {
+        let (heap, step) = (Heap::new_shared(options()).unwrap(), std::sync::Barrier::new(2));
+        let (witness, mut status) = (std::sync::Arc::new(()), 0);
+        std::thread::scope(|scope| {
+            scope.spawn(|| {
+                heap.attach(|m| m.without_destructors(|m| m.blocking(|| [step.wait(), step.wait()])))
+            });
+            step.wait();
+            // SAFETY: the child uses only the heap, and never returns.
+            heap.attach(|m| unsafe {
+                let child = m.fork().unwrap();
+                if child == 0 {
+                    m.alloc(witness.clone());
+                    m.collect(gleaner::Request::Young);
+                    libc::_exit((std::sync::Arc::strong_count(&witness) != 1).into());
+                }
+                libc::waitpid(child.cast_signed(), &mut status, 0);
+            })
+            .unwrap();
+            step.wait();
+        });
+        assert_eq!(status, 0);
+    });
+}
+
 /// Adds a filter that kills the process for any of these system calls.
 fn forbid(calls: &[libc::c_long]) {
     let rule = |code: u32, skip: u8, k: u32| libc::sock_filter { code: code as u16, jt: 0, jf: skip, k };
@@ -165,6 +192,7 @@ fn a_program_with_one_thread_hears_every_event_on_that_thread() {
 unsafe extern "C" {
     safe fn feclearexcept(flags: i32) -> i32;
     safe fn fetestexcept(flags: i32) -> i32;
+    #[cfg(target_env = "gnu")]
     safe fn feenableexcept(flags: i32) -> i32;
 }
 
@@ -174,6 +202,8 @@ fn floating_point_flags_and_traps_are_left_alone() {
     alone(|| {
         let file = std::env::temp_dir().join(format!("gleaner-floats-{}", std::process::id()));
         feclearexcept(ALL);
+        // musl has no way to ask for traps.
+        #[cfg(target_env = "gnu")]
         feenableexcept(ALL);
         for workers in [1, 2] {
             let options = options().workers(workers).apply("heap=0.1g,log=details,record=/dev/null").unwrap();

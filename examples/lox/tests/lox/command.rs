@@ -1,6 +1,5 @@
 //! Arguments, the environment, pipes and the prompt.
 
-use std::fs::File;
 use std::io;
 
 use crate::{Outcome, STRESS, file_of, lox, repl, run_with};
@@ -22,8 +21,9 @@ fn a_closed_pipe_ends_the_script_quietly() {
 }
 
 #[test]
+#[cfg(target_os = "linux")] // It needs `/dev/full`.
 fn output_that_is_lost_is_an_error() {
-    let full = File::create("/dev/full").unwrap();
+    let full = std::fs::File::create("/dev/full").unwrap();
     Outcome::of(lox("").arg(file_of("print 1;").path()).stdout(full)).assert_fails(74, "Could not write");
 }
 

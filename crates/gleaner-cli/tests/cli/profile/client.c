@@ -12,7 +12,6 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
-#include <ucontext.h>
 #include <unistd.h>
 
 #include "gleaner-libgc.h"
@@ -34,10 +33,12 @@ void *__libc_malloc(size_t), *__libc_calloc(size_t, size_t), *__libc_realloc(voi
     }
 
 static bool is_malloc_collected;
+#ifdef __GLIBC__ /* Only it has other names for its allocator. */
 void *malloc(size_t size) { return is_malloc_collected ? GC_malloc(size) : __libc_malloc(size); }
 void *calloc(size_t count, size_t size) { return is_malloc_collected ? GC_malloc(count * size) : __libc_calloc(count, size); }
 void *realloc(void *old, size_t size) { return is_malloc_collected ? GC_realloc(old, size) : __libc_realloc(old, size); }
 void free(void *old) { is_malloc_collected ? GC_free(GC_base(old)) : __libc_free(old); }
+#endif
 
 /* libgc adds a byte to each size. */
 SITE(one, GC_malloc(size - 1))
@@ -144,6 +145,9 @@ static void fork_during_a_write(void) {
     _exit(wait(&status) < 0 || status);
 }
 
+#ifdef __GLIBC__ /* musl has no `makecontext`. */
+#include <ucontext.h>
+
 static ucontext_t outside, inside;
 
 static void coroutine(void) {
@@ -161,6 +165,7 @@ static void sample_in_a_coroutine(void) {
     two(MIB);
     swapcontext(&outside, &inside);
 }
+#endif
 
 static void *free_object(void *object) { return GC_free(object), NULL; }
 
@@ -209,7 +214,10 @@ int main(int count, char **arguments) {
     alarm(100);
 #define CASE(name) if (count == 2 && !strcmp(arguments[1], #name)) return name(), 0;
     CASE(take_turns) CASE(free_and_resize) CASE(fork_beside_threads) CASE(run_out)
-    CASE(serve_until_killed) CASE(survive_a_failed_write) CASE(fork_during_a_write) CASE(sample_in_a_coroutine)
+    CASE(serve_until_killed) CASE(survive_a_failed_write) CASE(fork_during_a_write)
     CASE(free_while_locked) CASE(swap_plugins) CASE(name_scripts)
+#ifdef __GLIBC__
+    CASE(sample_in_a_coroutine)
+#endif
     return !one(16);
 }

@@ -15,7 +15,7 @@ fn library() -> PathBuf {
 
 fn build(program: &Path, flags: &[&str]) {
     let source = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let mut compiler = Command::new("cc");
+    let mut compiler = crate::c_compiler();
     compiler
         .args(["-O2", "-g", "-fomit-frame-pointer", "-fno-builtin", "-Wall", "-Wl,--build-id"])
         .args(flags);
@@ -84,6 +84,7 @@ fn what_is_freed_dies_at_once_and_what_grows_in_place_counts_once() {
 }
 
 #[test]
+#[cfg_attr(target_env = "musl", ignore = "only glibc lets `malloc` be the collector")]
 fn malloc_may_be_the_collector_and_a_child_that_allocates_gets_a_file_of_its_own() {
     let directory = scratch();
     // Finding an earlier run's file must not call `malloc` either.
@@ -184,6 +185,7 @@ fn a_child_that_is_forked_during_a_write_gets_its_profile() {
 }
 
 #[test]
+#[cfg(target_env = "gnu")] // musl has no `makecontext`.
 fn a_coroutine_whose_stack_ends_in_garbage_gives_its_site() {
     let profile = read(&profile("--profile-every 100ms", "sample_in_a_coroutine"));
     assert!(profile.samples.iter().any(|sample| functions(&profile, sample) == ["one"]));
@@ -196,6 +198,7 @@ fn freeing_a_sample_does_not_wait_for_the_collector_s_lock() {
 }
 
 #[test]
+#[cfg(target_env = "gnu")] // musl unloads no library.
 fn a_library_that_takes_the_place_of_another_has_its_own_names() {
     let directory = scratch();
     for name in ["first", "second"] {
@@ -204,7 +207,7 @@ fn a_library_that_takes_the_place_of_another_has_its_own_names() {
         );
         fs::write(directory.join("plugin.c"), source).unwrap();
         let flags = ["-shared", "-fPIC", "plugin.c", "-o", &format!("{name}.so")];
-        success(Command::new("cc").args(flags).current_dir(&directory));
+        success(crate::c_compiler().args(flags).current_dir(&directory));
     }
     assert_eq!(run_in(&directory, "--profile heap.pb.gz --sample-every 4k", &CLIENT, "swap_plugins").0, 0);
     let profile = read(&directory.join("heap.pb.gz"));

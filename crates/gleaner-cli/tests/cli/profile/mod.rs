@@ -1,5 +1,6 @@
 //! Heap profiles, from sampling to the report.
 
+#[cfg(all(target_os = "linux", not(target_feature = "crt-static")))] // It needs native frames and `libgc.so`.
 mod conservative;
 mod precise;
 mod report;

@@ -195,6 +195,7 @@ fn a_running_heap_replaces_its_profile_and_one_without_samples_says_so() {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "native stacks are taken only on Linux")]
 fn a_benchmark_s_native_stacks_end_in_its_own_code() {
     let directory = scratch();
     success(gleaner("bench --size small trees list --profile heap.pb.gz", "").current_dir(&directory));
