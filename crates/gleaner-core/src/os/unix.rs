@@ -157,11 +157,8 @@ impl ThreadKey {
     pub fn new(destructor: extern "C" fn(*mut c_void)) -> Self {
         let mut key = 0;
         // SAFETY: `key` is a valid place for the result, and the destructor is a safe function.
-        assert_eq!(
-            unsafe { libc::pthread_key_create(&mut key, Some(destructor)) },
-            0,
-            "no pthread key is left"
-        );
+        let error = unsafe { libc::pthread_key_create(&mut key, Some(destructor)) };
+        assert_eq!(error, 0, "no pthread key is left");
         Self(key)
     }
 
