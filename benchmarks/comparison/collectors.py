@@ -13,7 +13,8 @@ from pathlib import Path
 from .cases import ROOT, Case
 
 PORTS = ROOT / "benchmarks/peers"
-PRECISE, DROP_IN, LIBGC = "Gleaner", "Gleaner libgc.so.1", "libgc"
+PRECISE, AUTOMATIC, DROP_IN, LIBGC = "Gleaner", "Gleaner, no heap option", "Gleaner libgc.so.1", "libgc"
+OURS = PRECISE, AUTOMATIC, DROP_IN
 
 
 class Missing(Exception):
@@ -37,8 +38,9 @@ class Collector:
     version: str
     command: Callable[[Case], list[str]]
     count_full: Callable[[str], int | None] = lambda output: None
-    # The only workload that it has, for a peer with no heap size to set.
-    only: str | None = None
+    # One without is not compared at equal heap, so it is never the best peer.
+    has_heap_size: bool = True
+    can_run: Callable[[Case], bool] = lambda case: True
 
 
 def output_of(*command: str | Path) -> str:
@@ -70,6 +72,11 @@ def precise(setup: Setup) -> Collector:
         return [str(binary), "bench", case.workload, "--size", case.size, "--heap", heap, *flags]
 
     return Collector(PRECISE, version, command)
+
+
+def automatic(setup: Setup) -> Collector:
+    command = precise(setup).command
+    return Collector(AUTOMATIC, "", lambda case: command(case.at(None)), has_heap_size=False)
 
 
 @cache
@@ -115,12 +122,50 @@ def hotspot(name: str, flag: str, setup: Setup) -> Collector:
         main = ["-cp", str(setup.scratch), "Workloads", case.workload, case.size]
         return [str(java), *flags, "-Xlog:gc", *heap, *main]
 
-    return Collector(name, version, command, lambda log: log.count("Pause Full") if name != "ZGC" else None)
+    def count_full(log: str) -> int | None:
+        # The port asks for a collection between its two runs.
+        return log.rpartition("(System.gc())")[2].count("Pause Full") if name != "ZGC" else None
+
+    return Collector(name, version, command, count_full)
+
+
+def mmtk(plan: str, setup: Setup) -> Collector:
+    manifest = PORTS / "mmtk/Cargo.toml"
+    binary = cargo_build("mmtk-workloads", "--locked", "--manifest-path", str(manifest))
+    version = re.findall(r'^mmtk = .*"=([\d.]+)"', manifest.read_text(), re.MULTILINE)[0]
+
+    def command(case: Case) -> list[str]:
+        port = [str(binary), case.workload, case.size, plan, str(case.heap_mib)]
+        return ["env", f"MMTK_THREADS={setup.workers}", *port]
+
+    return Collector(
+        f"MMTk {plan}", f"MMTk {version}", command, can_run=lambda case: bool(case.heap_mib) and case.size != "large"
+    )
+
+
+def go(setup: Setup) -> Collector:
+    binary = setup.scratch / "workloads-go"
+    output_of("go", "build", "-o", binary, PORTS / "workloads.go")
+
+    def command(case: Case) -> list[str]:
+        # With no target of its own, Go collects when it reaches the limit.
+        heap = ["GOGC=off", f"GOMEMLIMIT={case.heap_mib}MiB"] if case.heap_mib else []
+        port = [str(binary), case.workload, case.size, *(["huge"] if case.heap_mib else [])]
+        return ["env", f"GOMAXPROCS={setup.workers}", *heap, *port]
+
+    version = output_of("go", "env", "GOVERSION").strip()
+    return Collector("Go", version, command, can_run=lambda case: case.size != "large")
 
 
 def rust(name: str, owner: str, _: Setup) -> Collector:
     binary = cargo_build("rust-peers", "--locked", "--manifest-path", str(PORTS / "rust/Cargo.toml"))
-    return Collector(name, "", lambda case: [str(binary), owner, case.size], only="trees")
+    return Collector(
+        name,
+        "",
+        lambda case: [str(binary), owner, case.size],
+        has_heap_size=False,
+        can_run=lambda case: case.workload == "trees",
+    )
 
 
 C_TOOLS = "apt-get install gcc libgc-dev"
@@ -129,11 +174,16 @@ CRATES = "a C compiler, and access to crates.io"
 
 # How to build each, and how to install what it needs.
 PEERS: dict[str, tuple[Callable[[Setup], Collector], str]] = {
+    "automatic": (automatic, "Rust"),
     "drop-in": (drop_in, C_TOOLS),
     "libgc": (libgc, C_TOOLS),
     "g1": (partial(hotspot, "G1", "UseG1GC"), JDK),
     "parallel": (partial(hotspot, "Parallel", "UseParallelGC"), JDK),
     "zgc": (partial(hotspot, "ZGC", "UseZGC"), JDK),
+    "immix": (partial(mmtk, "Immix"), CRATES),
+    "genimmix": (partial(mmtk, "GenImmix"), CRATES),
+    "stickyimmix": (partial(mmtk, "StickyImmix"), CRATES),
+    "go": (go, "micromamba create -p DIR -c conda-forge go-nocgo, then put DIR/bin in the PATH"),
     "box": (partial(rust, "Box on mimalloc", "box"), CRATES),
     "rc": (partial(rust, "Rc", "rc"), CRATES),
     "gc-arena": (partial(rust, "gc-arena", "gc-arena"), CRATES),

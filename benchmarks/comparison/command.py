@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 from .cases import SPECIFIED_FACTOR, Factor, specified
-from .collectors import LIBGC, PEERS, PRECISE, Collector, Missing, Setup, precise
-from .measure import measure
+from .collectors import OURS, PEERS, PRECISE, Collector, Missing, Setup, precise
+from .measure import best_peers, measure
 from .tables import tables
 
 
@@ -48,7 +48,7 @@ def parse_arguments() -> argparse.Namespace:
     add(
         "--heap-factor",
         type=factors,
-        default="3,1.5,6",
+        default="3,1.5",
         help="heaps over the live size, or auto (%(default)s)",
     )
     add("--timeout", type=count, default=60, metavar="SECONDS", help="for one run (default: 60)")
@@ -85,10 +85,10 @@ def check_writable(options: argparse.Namespace, collectors: list[Collector]) -> 
         from . import page
     except ImportError as error:
         sys.exit(f"compare: --write draws charts, and {error.name} is missing: pip install matplotlib")
-    if all(collector.name != LIBGC for collector in collectors):
-        sys.exit("compare: --write needs the peer libgc, which the charts are relative to")
+    if all(collector.name in OURS for collector in collectors):
+        sys.exit("compare: --write needs a peer, since the charts are relative to the best one")
     if not all(factor and page.has_section(factor) for factor in options.heap_factor):
-        sys.exit(f"compare: {page.PAGE} has sections only for the heap factors 3, 1.5 and 6")
+        sys.exit(f"compare: {page.PAGE} has sections only for the heap factors 3 and 1.5")
 
 
 def main() -> int:
@@ -103,8 +103,9 @@ def main() -> int:
         )
         for factor in options.heap_factor:
             cases = [case.at(factor) for case in options.cases]
-            running = [each for each in collectors if factor == SPECIFIED_FACTOR or not each.only]
+            running = [each for each in collectors if factor == SPECIFIED_FACTOR or each.has_heap_size]
             results = measure(running, cases, setup, options.runs, options.timeout)
+            best = best_peers(results, running)
             heaps = (
                 ", ".join(str(case.heap_mib) for case in cases) + " MiB"
                 if factor
@@ -112,12 +113,13 @@ def main() -> int:
             )
             text = (
                 f"{versions}; {platform.machine()}, {len(os.sched_getaffinity(0))} CPUs, {options.workers} "
-                f"workers.\nMedian and range of {options.runs} runs. Heaps: {heaps}.\n\n{tables(results)}"
+                f"workers.\nMedian and range of {options.runs} runs. Heaps: {heaps}.\n\n"
+                f"{tables(results, best)}"
             )
             print(text, end="\n\n", flush=True)
             if options.write:
                 from . import page
 
-                page.write(factor, results, text)
+                page.write(factor, results, best, text)
             status |= any(isinstance(cell, str) for cell in results[PRECISE].values())
     return status

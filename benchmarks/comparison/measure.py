@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from statistics import geometric_mean, median
 
 from .cases import Case
-from .collectors import DROP_IN, Collector, Setup
+from .collectors import DROP_IN, OURS, PRECISE, Collector, Setup
 from .memory import touch_free_memory
 
 # The exit status of `timeout`.
@@ -65,7 +65,7 @@ def measure(collectors: list[Collector], cases: list[Case], setup: Setup, runs: 
             for collector in collectors[first:] + collectors[:first]:
                 cells = results[collector.name]
                 earlier = cells.get(case.workload, [])
-                if isinstance(earlier, str) or collector.only not in (None, case.workload):
+                if isinstance(earlier, str) or not collector.can_run(case):
                     continue
                 run = run_once(collector, case, setup, timeout)
                 cells[case.workload] = run if isinstance(run, str) else [*earlier, run]
@@ -74,11 +74,41 @@ def measure(collectors: list[Collector], cases: list[Case], setup: Setup, runs: 
     return {name: cells for name, cells in results.items() if cells}
 
 
-def speed_ups(results: Results, ours: str, theirs: str) -> dict[str, float]:
+@dataclass(frozen=True)
+class Ratio:
+    """The ratio of two medians, and that of the two runs in each round."""
+
+    value: float
+    rounds: list[float]
+
+
+def median_seconds(runs: list[Run]) -> float:
+    return median(run.seconds for run in runs)
+
+
+def speed_ups(ours: dict[str, Cell], theirs: dict[str, Cell]) -> dict[str, Ratio]:
     """By workload, where both finished; and their geometric mean, if there are several."""
     ratios = {
-        workload: median(run.seconds for run in other) / median(run.seconds for run in own)
-        for workload, own in results[ours].items()
-        if isinstance(own, list) and isinstance(other := results[theirs].get(workload), list)
+        workload: Ratio(
+            median_seconds(other) / median_seconds(own),
+            [their.seconds / our.seconds for our, their in zip(own, other, strict=True)],
+        )
+        for workload, own in ours.items()
+        if isinstance(own, list) and isinstance(other := theirs.get(workload), list)
     }
-    return ratios | {"mean": geometric_mean(ratios.values())} if len(ratios) > 1 else ratios
+    if len(ratios) < 2:
+        return ratios
+    rounds = zip(*(ratio.rounds for ratio in ratios.values()), strict=True)
+    mean = geometric_mean(ratio.value for ratio in ratios.values())
+    return ratios | {"mean": Ratio(mean, [geometric_mean(each) for each in rounds])}
+
+
+def best_peers(results: Results, collectors: list[Collector]) -> dict[str, str]:
+    """For each workload that any peer finished, the name of the one with the least median time."""
+    names = [each.name for each in collectors if each.has_heap_size and each.name not in OURS]
+    best = {}
+    for workload in results[PRECISE]:
+        cells = {name: results.get(name, {}).get(workload) for name in names}
+        if times := {name: median_seconds(cell) for name, cell in cells.items() if isinstance(cell, list)}:
+            best[workload] = min(times, key=lambda name: times[name])
+    return best

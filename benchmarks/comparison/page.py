@@ -17,10 +17,10 @@ def has_section(factor: float) -> bool:
     return markers(factor)[0] in PAGE.read_text()
 
 
-def write(factor: float, results: Results, text: str) -> None:
+def write(factor: float, results: Results, best: dict[str, str], text: str) -> None:
     chart = f"images/speed-{factor:g}x.svg"
     (PAGE.parent / "images").mkdir(exist_ok=True)
-    draw(results, PAGE.parent / chart)
+    draw(results, best, PAGE.parent / chart)
     start, end = markers(factor)
     section = f"{start}\n![Speed and worst stall at {factor:g} times the live size]({chart})\n\n{text}\n{end}"
     PAGE.write_text(

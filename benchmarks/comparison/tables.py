@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from statistics import median
 
-from .collectors import DROP_IN, LIBGC, PRECISE
+from .collectors import AUTOMATIC, DROP_IN, LIBGC, OURS, PRECISE
 from .measure import Cell, Results, Run, speed_ups
 
 Figure = Callable[[Run], float | None]
@@ -17,46 +17,60 @@ def table(title: str, columns: list[str], rows: dict[str, dict[str, str]]) -> st
     return "\n".join(lines) if len(lines) > 2 else ""
 
 
-def summary(cell: Cell, figure: Figure, digits: int, spread: bool = False) -> str:
-    if isinstance(cell, str):
-        return cell if spread else ""
-    values = [value for value in map(figure, cell) if value is not None]
-    if not values:
-        return ""
-    middle = f"{median(values):.{digits}f}"
-    if spread and len(values) > 1:
-        return f"{middle} ({min(values):.{digits}f}–{max(values):.{digits}f})"
-    return middle
+def two_digits(value: float) -> str:
+    """The machine's noise makes a third meaningless."""
+    rounded = float(f"{value:.2g}")
+    return f"{rounded:.0f}" if rounded >= 10 else f"{rounded:#.2g}"
 
 
-def tables(results: Results) -> str:
+def with_range(middle: float, values: list[float]) -> str:
+    spread = f" ({two_digits(min(values))}–{two_digits(max(values))})" if len(values) > 1 else ""
+    return two_digits(middle) + spread
+
+
+def values_of(cell: Cell, figure: Figure) -> list[float]:
+    return [] if isinstance(cell, str) else [value for value in map(figure, cell) if value is not None]
+
+
+def seconds(cell: Cell) -> str:
+    values = values_of(cell, lambda run: run.seconds)
+    return cell if isinstance(cell, str) else with_range(median(values), values)
+
+
+def memory(cell: Cell) -> str:
+    resident = values_of(cell, lambda run: run.resident_mib)
+    full = values_of(cell, lambda run: run.full_collections)
+    return (f"{median(resident):.0f}" if resident else "") + (f" ({median(full):.0f})" if full else "")
+
+
+def stalls(cell: Cell) -> dict[str, str]:
+    values = values_of(cell, lambda run: run.stall_ms)
+    return {"worst run": two_digits(max(values)), "median run": two_digits(median(values))} if values else {}
+
+
+def speed_up_rows(results: Results, best: dict[str, str]) -> dict[str, dict[str, str]]:
+    def row(ours: dict[str, Cell], theirs: dict[str, Cell]) -> dict[str, str]:
+        return {column: with_range(each.value, each.rounds) for column, each in speed_ups(ours, theirs).items()}
+
+    of_best = {workload: results[name][workload] for workload, name in best.items()}
+    rows = {f"{PRECISE} over the best peer": row(results[PRECISE], of_best), "The best peer": best}
+    pairs = [(PRECISE, peer) for peer in results if peer not in OURS] + [(DROP_IN, LIBGC), (PRECISE, AUTOMATIC)]
+    for ours, theirs in pairs:
+        rows[f"{ours} over {theirs}"] = row(results.get(ours, {}), results.get(theirs, {}))
+    return rows
+
+
+def tables(results: Results, best: dict[str, str]) -> str:
     workloads = list(results[PRECISE])
 
     def rows(describe: Callable[[Cell], str]) -> dict[str, dict[str, str]]:
         return {name: {w: describe(cell) for w, cell in cells.items()} for name, cells in results.items()}
 
-    def memory(cell: Cell) -> str:
-        resident = summary(cell, lambda run: run.resident_mib, 0)
-        full = summary(cell, lambda run: run.full_collections, 0)
-        return f"{resident} ({full})" if full else resident
-
-    pairs = [(PRECISE, peer) for peer in results if peer not in (PRECISE, DROP_IN)]
-    pairs += [(DROP_IN, LIBGC)] if {DROP_IN, LIBGC} <= set(results) else []
-    ratios = {
-        f"{ours} over {theirs}": {w: f"{ratio:.2f}" for w, ratio in speed_ups(results, ours, theirs).items()}
-        for ours, theirs in pairs
-    }
-    stalls = {
-        name: summary(cells["cache"], lambda run: run.stall_ms, 1, spread=True)
-        for name, cells in results.items()
-        if "cache" in cells
-    }
+    on_cache = {name: stalls(cells["cache"]) for name, cells in results.items() if "cache" in cells}
     parts = [
-        table("Speed-up", [*workloads, "mean"], ratios),
-        table(
-            "Seconds", workloads, rows(lambda cell: summary(cell, lambda run: run.seconds, 2, spread=True))
-        ),
+        table("Speed-up", [*workloads, "mean"], speed_up_rows(results, best)),
+        table("Seconds", workloads, rows(seconds)),
         table("Peak MiB (full collections)", workloads, rows(memory)),
-        table("Worst stall", list(stalls), {"cache, ms": stalls}),
+        table("Longest stall on `cache`, ms", ["worst run", "median run"], on_cache),
     ]
     return "\n\n".join(filter(None, parts))

@@ -7,7 +7,7 @@ import java.util.concurrent.atomic.AtomicReferenceArray;
 
 /**
  * The six workloads of docs/workloads.md. Usage: Workloads WORKLOAD small|full, or Workloads cache
- * large. Prints one JSON line.
+ * large. It runs the workload twice, so that the JIT is warm, and prints one JSON line for the second run.
  *
  * <p>Escape analysis cannot remove the allocations: each object is either stored somewhere
  * long-lived or passes through a recursive call that the JIT does not flatten. README.md says how
@@ -490,12 +490,8 @@ public final class Workloads {
         return 0;
     }
 
-    public static void main(String[] args) throws Exception {
-        if (args.length != 2) usage();
-        boolean full = args[1].equals("full"), large = args[1].equals("large") && args[0].equals("cache");
-        if (!(full || large || args[1].equals("small"))) usage();
-        long start = System.nanoTime();
-        long checksum = switch (args[0]) {
+    static long run(String workload, boolean full, boolean large) throws InterruptedException {
+        return switch (workload) {
             case "trees" -> trees(full);
             case "gcbench" -> gcbench(full);
             case "splay" -> splay(full);
@@ -504,6 +500,17 @@ public final class Workloads {
             case "list" -> list(full);
             default -> usage();
         };
+    }
+
+    public static void main(String[] args) throws Exception {
+        if (args.length != 2) usage();
+        boolean full = args[1].equals("full"), large = args[1].equals("large") && args[0].equals("cache");
+        if (!(full || large || args[1].equals("small"))) usage();
+        run(args[0], full, large);
+        // The timed run starts from an empty heap, as the other collectors' runs do.
+        System.gc();
+        long start = System.nanoTime();
+        long checksum = run(args[0], full, large);
         report(args[0], args[1], checksum, System.nanoTime() - start);
     }
 }
