@@ -101,7 +101,7 @@ pub(crate) enum Order {
     Ordinary,
     /// Start marking, unless it is under way.
     StartMarking,
-    /// Take the next step of the cycle, although a test holds it.
+    /// Take the next step of the cycle with this effort, even if a test holds it.
     Advance(Effort),
     Full,
 }
@@ -163,7 +163,7 @@ fn on_idle(state: &State, may_start: bool) -> Step {
 fn on_shortage(state: &State, remedies: usize) -> Step {
     let is_mid_cycle = state.driver.allows_work() && (state.is_marking() || state.has_candidates);
     if is_mid_cycle && remedies < PARTIAL_REMEDIES {
-        Step::FinishAndPause(Order::Ordinary, Cause::Limit)
+        Step::FinishAndPause(Order::Advance(Effort::All), Cause::Limit)
     } else if remedies == 0 && state.has_young {
         Step::Pause(Order::Ordinary, Cause::Limit)
     } else {

@@ -4,7 +4,7 @@ use gleaner_core::observe::Cause;
 
 use super::{Order, Stage, State};
 
-/// How much a remark does before it leaves the rest to concurrent work.
+/// How much a remark or a mixed pause does before it leaves the rest for later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Effort {
     All,
@@ -30,8 +30,8 @@ pub(crate) enum Course {
     Evacuate {
         /// Whether the last cycle's chores and candidates are given up first.
         abandons_cycle: bool,
-        /// Whether candidates go along with the young.
-        is_mixed: bool,
+        /// If candidates go along with the young, how hard to work on them.
+        mixed: Option<Effort>,
         ending: Ending,
     },
 }
@@ -68,12 +68,11 @@ fn evacuation(
     effort: Option<Effort>,
 ) -> Course {
     if (order == Order::StartMarking || cause == Cause::Idle) && !state.is_marking() {
-        return Course::Evacuate { abandons_cycle: true, is_mixed: false, ending: Ending::StartMarking };
+        return Course::Evacuate { abandons_cycle: true, mixed: None, ending: Ending::StartMarking };
     }
     let may_advance = matches!(order, Order::Advance(_)) || state.driver.allows_work();
     let effort = match order {
         Order::Advance(effort) => effort,
-        _ if cause == Cause::Limit => Effort::All,
         _ => effort.unwrap_or(Effort::WithinGoal),
     };
     let ending = match state.stage {
@@ -87,5 +86,5 @@ fn evacuation(
         Stage::Marking | Stage::Chores => Ending::Nothing,
     };
     let is_mixed = may_advance && state.stage == Stage::Idle && state.has_candidates;
-    Course::Evacuate { abandons_cycle: false, is_mixed, ending }
+    Course::Evacuate { abandons_cycle: false, mixed: is_mixed.then_some(effort), ending }
 }

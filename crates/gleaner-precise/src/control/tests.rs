@@ -23,8 +23,10 @@ fn pause(cause: Cause) -> Step {
 #[test]
 fn each_trigger_leads_to_its_step() {
     let (idle, short) = (|may_start| Trigger::Idle { may_start }, |remedies| Trigger::Shortage { remedies });
-    let (finish, full) =
-        (Step::FinishAndPause(Order::Ordinary, Cause::Limit), Step::Pause(Order::Full, Cause::Limit));
+    let (finish, full) = (
+        Step::FinishAndPause(Order::Advance(Effort::All), Cause::Limit),
+        Step::Pause(Order::Full, Cause::Limit),
+    );
     let young = State { has_young: true, ..at(Idle) };
     for (state, trigger, step) in [
         (at(Idle), Trigger::Time, Step::Rest(None)),
@@ -59,8 +61,8 @@ fn each_trigger_leads_to_its_step() {
 
 #[test]
 fn each_pause_does_what_its_state_calls_for() {
-    let evacuate = |abandons_cycle, is_mixed, ending| Course::Evacuate { abandons_cycle, is_mixed, ending };
-    let ending = |ending| evacuate(false, false, ending);
+    let evacuate = |abandons_cycle, mixed, ending| Course::Evacuate { abandons_cycle, mixed, ending };
+    let ending = |ending| evacuate(false, None, ending);
     let (ordinary, allocation) = (Order::Ordinary, Cause::Allocation);
     let held = |stage| State { driver: HELD, ..at(stage) };
     for (state, order, cause, is_marking_due, course) in [
@@ -69,12 +71,19 @@ fn each_pause_does_what_its_state_calls_for() {
         (at(Idle), ordinary, Cause::Limit, true, ending(Ending::Nothing)),
         (at(Marking), ordinary, allocation, true, ending(Ending::Nothing)),
         (at(Marking), ordinary, Cause::Marking, false, ending(Ending::Remark(Effort::WithinGoal))),
-        (at(Marking), ordinary, Cause::Limit, false, ending(Ending::Remark(Effort::All))),
+        (at(Marking), ordinary, Cause::Limit, false, ending(Ending::Remark(Effort::WithinGoal))),
+        (at(Marking), Order::Advance(Effort::All), Cause::Limit, false, ending(Ending::Remark(Effort::All))),
         (at(Marking), Order::StartMarking, Cause::Request, false, ending(Ending::Nothing)),
         (at(Drained), ordinary, allocation, false, ending(Ending::Remark(Effort::WithinGoal))),
         (with_candidates(Chores), ordinary, allocation, true, ending(Ending::Nothing)),
-        (with_candidates(Idle), ordinary, allocation, true, evacuate(false, true, Ending::Nothing)),
-        (with_candidates(Chores), ordinary, Cause::Idle, false, evacuate(true, false, Ending::StartMarking)),
+        (
+            with_candidates(Idle),
+            ordinary,
+            allocation,
+            true,
+            evacuate(false, Some(Effort::WithinGoal), Ending::Nothing),
+        ),
+        (with_candidates(Chores), ordinary, Cause::Idle, false, evacuate(true, None, Ending::StartMarking)),
         (held(Drained), ordinary, allocation, false, ending(Ending::Nothing)),
         (
             held(Drained),

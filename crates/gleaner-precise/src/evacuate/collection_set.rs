@@ -46,6 +46,17 @@ impl CollectionSet {
         Self { young: young.regions, young_large: young.large, old }
     }
 
+    /// What survived of the last `size` bytes that were allocated, given the words that did in each young region.
+    pub(crate) fn survivors_of_newest(&self, mut size: Bytes, surviving_words: &[usize]) -> Bytes {
+        let newest_first = self.young.iter().zip(surviving_words).rev();
+        let of_region = |(used, &words): (&Span, &usize)| {
+            let part = used.size().min(size);
+            size -= part;
+            (Bytes::WORD * words).scale(part.fraction_of(used.size().max(Bytes::WORD)))
+        };
+        newest_first.map(of_region).sum()
+    }
+
     /// Lets the young regions of these pinned objects stay young. Making them old would take a region out
     /// of eden for each word on a stack, at every pause.
     ///

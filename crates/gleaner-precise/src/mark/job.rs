@@ -14,7 +14,6 @@ use gleaner_core::trace::{BatchStorage, Job, Worklist};
 use super::grey_set::{GreyBitmap, GreySet};
 use crate::object::{Edge, Header, LooseSlot, for_each_edge, for_each_slot_in};
 use crate::region::{Attributes, Memory, RegionId, RegionMap};
-use crate::runtime::Word;
 use crate::task::{Chunk, Task, Work};
 use crate::weak::{Discovered, Discoveries, WeakJob, examine};
 use crate::{Object, Runtime, Visit};
@@ -111,40 +110,6 @@ impl<R: Runtime, const FULL: bool> Marker<R, FULL> {
             return map.at(object) != Attributes::FREE;
         }
         map.at(object).has(Attributes::OLD) || self.memory.is_old(object)
-    }
-
-    /// Marks `cell`, a plain object of fixed size with one slot, and goes on while that leads to one nearby
-    /// with the same header. Only one worker can follow a list, so it must not wait behind tasks that others
-    /// could do. Returns what is left of `steps`.
-    #[inline(never)]
-    fn follow_list<const SHARED: bool>(
-        &self,
-        mut cell: Object,
-        header: Header,
-        mut steps: usize,
-        pending: &mut PendingMarks,
-        worker: &mut Worker,
-        tasks: &mut Worklist<Task>,
-    ) -> usize {
-        let (map, marks) = (self.memory.map, &**self.memory.marks().words());
-        // SAFETY: the header is the cell's.
-        let (info, size) = unsafe { (header.type_info(), cell.size(header)) };
-        let link = info.body_offset() + R::Slot::SIZE * info.references().ilog2() as usize;
-        loop {
-            self.mark::<SHARED>(pending, map.bit(cell.addr()), size, worker);
-            // SAFETY: every cell has the same type, whose bitmap names this slot.
-            let next = unsafe { Edge::Fixed(cell.addr() + link).target::<R>(map) };
-            let Some(next) = next.filter(|&next| self.traces(next, map)) else { return steps };
-            let is_near = next.bits().abs_diff(cell.addr().bits()) < READ_AHEAD.get();
-            cell = Object::at(next);
-            let is_due = steps > 0 && is_near && !pending.is_marked(marks, map.bit(next));
-            // SAFETY: an unmarked object was complete when marking began, and has not moved.
-            if !is_due || unsafe { cell.header() } != header {
-                tasks.push(Task::plain(next));
-                return steps;
-            }
-            steps -= 1;
-        }
     }
 
     /// `size` is at most 64 words.
@@ -411,10 +376,6 @@ impl<R: Runtime, const FULL: bool> Job for Marker<R, FULL> {
             let is_plain = info.is_simple() && !header.has(Header::AWAITED) && size.words() <= 64;
             if !is_plain {
                 self.visit_complex(object, size, worker, tasks);
-                continue;
-            }
-            if info.references().is_power_of_two() && !info.has_elements() {
-                steps = self.follow_list::<SHARED>(object, header, steps, &mut pending, worker, tasks);
                 continue;
             }
             self.mark::<SHARED>(&mut pending, map.bit(object.addr()), size, worker);

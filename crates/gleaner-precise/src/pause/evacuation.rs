@@ -5,6 +5,7 @@ use gleaner_core::observe::{Cause, Kind, Phase};
 
 use super::Pause;
 use crate::Runtime;
+use crate::control::Effort;
 use crate::evacuate::{CollectionSet, Settings};
 use crate::policy::{PauseSample, copying_work};
 use crate::region::Attributes;
@@ -12,11 +13,11 @@ use crate::remember::Group;
 use crate::weak::{resolve, resurrect};
 
 impl<R: Runtime> Pause<'_, R> {
-    /// Evacuates everything young and, if `mixed`, the candidates that there is time for.
-    pub(super) fn evacuate(&mut self, threshold: u8, mixed: bool) {
+    /// Evacuates everything young and, if `mixed` is given, as many candidates as that effort allows.
+    pub(super) fn evacuate(&mut self, threshold: u8, mixed: Option<Effort>) {
         let (heap, memory) = (self.heap, &*self.heap.memory);
         self.enter(Phase::Evacuate);
-        let old = if mixed { self.pick_candidates() } else { Group::default() };
+        let old = mixed.map(|effort| self.pick_candidates(effort)).unwrap_or_default();
         let (allocated, old_work) = (self.space.budget.small, copying_work(old.live, old.referrers.len()));
         self.report.predicted = Some(self.collector.policy.predict_pause(allocated, old_work));
         let old_wanted = if old.regions.is_empty() { Attributes::FREE } else { Attributes::CANDIDATE };
@@ -71,6 +72,7 @@ impl<R: Runtime> Pause<'_, R> {
         self.charge(Phase::Evacuate);
         self.enter(Phase::Reclaim);
 
+        let newer_survivors = set.survivors_of_newest(allocated / 2, &self.report.evacuation.surviving_words);
         let queues = &mut *self.queues;
         // SAFETY: the trace is complete.
         unsafe {
@@ -80,11 +82,11 @@ impl<R: Runtime> Pause<'_, R> {
             set.release(memory, &mut self.space);
         }
         self.charge(Phase::Reclaim);
-        self.learn();
+        self.learn(newer_survivors);
     }
 
     /// A shortage takes all the candidates; otherwise the goal decides.
-    fn pick_candidates(&mut self) -> Group {
+    fn pick_candidates(&mut self, effort: Effort) -> Group {
         let heap = self.heap;
         let (queues, space) = (&mut *self.queues, &mut *self.space);
         let mut candidates = heap.cycle.candidates.lock();
@@ -92,7 +94,7 @@ impl<R: Runtime> Pause<'_, R> {
             let work = candidates.remaining().map(|group| copying_work(group.live, group.referrers.len()));
             let affordable = self.collector.policy.groups_to_collect(space.young_size(), work);
             let count = match self.report.cause {
-                Cause::Limit => Some(usize::MAX),
+                Cause::Limit if effort == Effort::All => Some(usize::MAX),
                 Cause::Stress => Some(2),
                 _ => affordable,
             };
@@ -105,7 +107,7 @@ impl<R: Runtime> Pause<'_, R> {
         Group::default()
     }
 
-    fn learn(&mut self) {
+    fn learn(&mut self, newer_survivors: Bytes) {
         let (heap, report) = (self.heap, &self.report);
         let (since, allocated) = (self.space.budget.since, self.space.budget.small);
         let elapsed = self.began.saturating_duration_since(since);
@@ -121,6 +123,8 @@ impl<R: Runtime> Pause<'_, R> {
                 .max(elapsed / 4),
             allocated,
             ages: report.evacuation.ages,
+            newer_survivors,
+            waste: report.evacuation.total(|worker| worker.waste + worker.undo_waste),
             threshold: report.evacuation.tenuring_threshold,
             work: copying_work(copied, remembered - scans.small_slots - scans.big_slots) + scans.work(),
             copy_time: evacuating.saturating_sub(scans.big_time) + of_roots,

@@ -173,6 +173,7 @@ struct Pause<'a, R: Runtime> {
 }
 
 impl<R: Runtime> Pause<'_, R> {
+    #[inline(never)]
     fn run(&mut self, stopped: &Stopped<'_, Thread<R>>, order: Order, abandon: Abandon<'_>) {
         let heap = self.heap;
         self.gather(stopped, order == Order::Full);
@@ -214,7 +215,7 @@ impl<R: Runtime> Pause<'_, R> {
             self.heap.crew.set_eager(shares_eagerly);
             self.collector.policy.try_direct(allocates_directly);
         }
-        let Course::Evacuate { abandons_cycle, is_mixed, ending } = plan.course else {
+        let Course::Evacuate { abandons_cycle, mixed, ending } = plan.course else {
             return self.collect_fully(abandon);
         };
         if abandons_cycle {
@@ -222,7 +223,7 @@ impl<R: Runtime> Pause<'_, R> {
         }
         let threshold =
             if ending == Ending::StartMarking { 0 } else { self.collector.policy.tenuring_threshold() };
-        self.evacuate(threshold, is_mixed);
+        self.evacuate(threshold, mixed);
         match ending {
             Ending::StartMarking => self.start_marking(),
             Ending::StartMarkingIfDue if self.is_marking_due() && !self.space.has_young() => {

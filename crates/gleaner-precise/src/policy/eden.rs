@@ -14,26 +14,32 @@ pub(super) const STARTING_EDEN: Bytes = Bytes::mib(4);
 pub(super) const SMALLEST_EDEN: Bytes = Bytes::kib(256);
 /// Survival below this costs too little to be worth a colder eden.
 const NEGLIGIBLE: f64 = 0.015;
-/// A doubling is kept if survival falls to this share of what it was.
+/// An eden is worth its size if this share, at most, survives of what would in one half as large.
 const IMPROVEMENT: f64 = 0.8;
 /// The pauses whose survival is averaged before a decision.
 const WINDOW: usize = 2;
 
-/// Finds eden's preferred size by trying twice the size and seeing whether less survives.
+/// The share of an eden's bytes that survived.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Survival {
+    pub(super) whole: f64,
+    /// Of the half that was allocated last. It is what an eden of half the size would have shown in the same pause.
+    pub(super) newer_half: f64,
+}
+
+/// Finds eden's preferred size. It tries twice the size now and then, and goes back whenever half would do as well.
 pub(super) struct EdenSizer {
     size: Bytes,
-    survival: f64,
+    sum: Survival,
     samples: usize,
-    /// While a doubling is on trial, the survival before it.
-    trial: Option<f64>,
-    /// Windows until the next trial, and how many to wait after the next failure.
+    /// Windows until it may grow again, and how many to wait after it next goes back.
     wait: usize,
     backoff: usize,
 }
 
 impl Default for EdenSizer {
     fn default() -> Self {
-        Self { size: STARTING_EDEN, survival: 0.0, samples: 0, trial: None, wait: 0, backoff: 2 }
+        Self { size: STARTING_EDEN, sum: Survival::default(), samples: 0, wait: 0, backoff: 2 }
     }
 }
 
@@ -42,28 +48,28 @@ impl EdenSizer {
         self.size
     }
 
-    /// Learns that this share of an eden of `actual` bytes survived. Limits may have kept it small.
-    pub(super) fn record(&mut self, actual: Bytes, survival: f64) {
-        self.survival += survival / WINDOW as f64;
+    /// Learns from an eden of `actual` bytes. Limits may have kept it small.
+    pub(super) fn record(&mut self, actual: Bytes, survival: Survival) {
+        self.sum.whole += survival.whole / WINDOW as f64;
+        self.sum.newer_half += survival.newer_half / WINDOW as f64;
         self.samples += 1;
         if self.samples < WINDOW {
             return;
         }
-        let survival = std::mem::take(&mut self.survival);
+        let Survival { whole, newer_half } = std::mem::take(&mut self.sum);
         self.samples = 0;
-        let before = self.trial.take();
-        if before.is_some_and(|before| survival > before * IMPROVEMENT) {
+        if whole < NEGLIGIBLE / 4.0 {
+            self.halve();
+        } else if self.size > STARTING_EDEN && whole > newer_half * IMPROVEMENT {
             self.halve();
             self.wait = self.backoff;
             self.backoff = (self.backoff * 2).min(32);
-        } else if survival < NEGLIGIBLE / 4.0 {
-            self.halve();
         } else if self.wait > 0 {
             self.wait -= 1;
-        } else if survival > NEGLIGIBLE && actual >= self.size {
-            self.backoff = if before.is_some() { 2 } else { self.backoff };
-            self.trial = Some(survival);
+        } else if whole > NEGLIGIBLE && actual >= self.size {
             self.size = self.size * 2;
+        } else {
+            self.backoff = 2;
         }
     }
 
@@ -109,7 +115,8 @@ pub(super) struct DirectAllocation {
 
 impl DirectAllocation {
     const HIGH_SURVIVAL: f64 = 0.7;
-    const LONGEST: Bytes = Bytes::mib(128);
+    /// Copying one eden to measure then costs about 1% of the time.
+    const LONGEST: Bytes = Bytes::mib(512);
 
     pub(super) fn is_wanted(&self) -> bool {
         self.left > Bytes::ZERO || self.forced || self.trying

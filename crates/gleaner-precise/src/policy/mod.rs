@@ -13,7 +13,7 @@ mod tests;
 
 use std::time::Duration;
 
-use eden::{DirectAllocation, EdenSizer};
+use eden::{DirectAllocation, EdenSizer, Survival};
 use gleaner_core::memory::{Bytes, Ceiling};
 use marking::MarkingModel;
 pub(crate) use pace::{Lag, Pace};
@@ -48,6 +48,10 @@ pub(crate) struct PauseSample {
     /// Bytes of small objects allocated.
     pub(crate) allocated: Bytes,
     pub(crate) ages: [Bytes; 16],
+    /// What survived of the half of `allocated` that came last.
+    pub(crate) newer_survivors: Bytes,
+    /// What workers left unused in their buffers, or gave up after losing a race.
+    pub(crate) waste: Bytes,
     pub(crate) threshold: u8,
     /// See [`copying_work`].
     pub(crate) work: Bytes,
@@ -81,6 +85,8 @@ pub(crate) struct Policy {
     allocation_rate: Average,
     /// Copying work per byte allocated.
     work_ratio: Average,
+    /// The space that survivors take, with its waste, per byte allocated.
+    space_ratio: Average,
     last: Allowance,
 }
 
@@ -104,6 +110,7 @@ impl Policy {
             quiet: Quiet::default(),
             allocation_rate: Average::guessing(1e9),
             work_ratio: Average::guessing(1.0),
+            space_ratio: Average::guessing(1.0),
             last,
         }
     }
@@ -140,10 +147,13 @@ impl Policy {
                 .add(sample.allocated.get() as f64 / sample.mutator_time.as_secs_f64().max(1e-6));
             if !sample.was_mixed {
                 self.work_ratio.add(sample.work.fraction_of(sample.allocated));
+                let space = sample.ages.into_iter().sum::<Bytes>() + sample.waste;
+                self.space_ratio.add(space.fraction_of(sample.allocated));
             }
             if self.fixed_eden.is_none() {
                 self.direct.record_young(survival);
-                self.eden.record(self.last.bytes, survival);
+                let newer_half = sample.newer_survivors.fraction_of(sample.allocated / 2);
+                self.eden.record(self.last.bytes, Survival { whole: survival, newer_half });
             }
         }
     }
@@ -234,11 +244,12 @@ impl Policy {
     /// What mutators may do until the next pause.
     pub(crate) fn allow(&mut self, occupancy: Occupancy, situation: Situation) -> Allowance {
         let supply = self.capacity.supply(occupancy);
-        let eden_room = self.capacity.eden_room(occupancy, self.work_ratio.high().min(1.0));
+        let eden_room = self.capacity.eden_room(occupancy, self.space_ratio.high().min(1.0));
         let cramped = eden_room < self.capacity.small_eden() && occupancy.holes > eden_room * 4;
         let possible = !situation.has_survivors && !situation.has_candidates && self.fixed_eden.is_none();
         self.direct.set_forced(cramped && self.fixed_eden.is_none() && !situation.has_candidates);
-        let direct = possible && self.direct.is_wanted();
+        // An eden takes whole regions, which are scarcest while marking runs. So measuring waits for its end.
+        let direct = possible && (self.direct.is_wanted() || self.last.direct && situation.is_marking);
         let bytes = if direct {
             let until_marking = self.marking.distance(self.capacity, occupancy, Bytes::ZERO);
             let until_decision = if situation.is_marking { supply.all } else { until_marking };
@@ -251,7 +262,7 @@ impl Policy {
             self.eden_size(situation).min(eden_room).max(self.capacity.region() / 16)
         };
         let slots = self.work_within_goal().get() / copying_work(Bytes::ZERO, 1).get();
-        let promotion = if direct { 0.0 } else { self.work_ratio.mean().min(1.0) };
+        let promotion = if direct { 0.0 } else { self.space_ratio.mean().min(1.0) };
         let cards = (slots / SLOTS_PER_CARD).max(16 << 10);
         self.last = Allowance {
             bytes: self.fixed_eden.unwrap_or(bytes),

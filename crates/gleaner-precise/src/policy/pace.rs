@@ -34,9 +34,11 @@ pub(crate) enum Lag {
 impl Lag {
     /// How long a mutator helps, after allocating `allocated` since it last did.
     pub(crate) fn slice(self, allocated: Bytes, goal: Duration) -> Duration {
-        let owed = SLICE.mul_f64(allocated.fraction_of(DEBT_UNIT).clamp(1.0, 1e6));
+        let owed = SLICE.mul_f64(allocated.fraction_of(DEBT_UNIT).min(1e6));
         match self {
             Self::None => Duration::ZERO,
+            // Buffers may be small, and a slice for each would add up to a long stall.
+            _ if allocated < DEBT_UNIT => Duration::ZERO,
             Self::Behind(share) => owed.mul_f64(1.0 + share * GAIN).min(goal / 4),
             Self::Overdrawn => (owed * 2).max(OVERDRAWN_SLICE.min(goal / 2)),
         }

@@ -2,8 +2,10 @@
 
 use gleaner_core::memory::{Bytes, Ceiling};
 
-/// With no `heap` option, the capacity is this many times the live size, plus `SPARE`.
-const GROWTH: f64 = 2.2;
+/// With no `heap` option, the capacity is this many times the live size. Much less makes marking a third more
+/// frequent, and more gains little.
+const GROWTH: f64 = 2.8;
+/// It is at least this much above the live size.
 const SPARE: Bytes = Bytes::mib(16);
 /// It also has this many regions for headroom, or more if there are many threads.
 const HEADROOM_REGIONS: usize = 4;
@@ -88,7 +90,7 @@ impl Capacity {
     /// while it ran.
     pub(super) fn follow(&mut self, live: Bytes, old: Bytes) {
         if self.follows_live {
-            let wanted = live.scale(GROWTH).max(old + live / 8) + SPARE;
+            let wanted = live.scale(GROWTH).max(old.max(live) + live / 8 + SPARE);
             self.wanted = (wanted + self.region * HEADROOM_REGIONS).min(self.limit);
         }
         self.live = live;

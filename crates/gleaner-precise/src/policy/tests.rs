@@ -16,6 +16,8 @@ struct Simulation {
     survival: fn(Bytes) -> f64,
     /// The share of the survivors that survives each further pause.
     resurvival: f64,
+    /// The space lost for each byte that is copied.
+    waste: f64,
     seconds_per_byte: f64,
     roots: Duration,
     root_slots: usize,
@@ -40,6 +42,7 @@ impl Simulation {
             occupancy,
             survival,
             resurvival: 1.0,
+            waste: 0.0,
             seconds_per_byte: 0.4e-9,
             roots: Duration::from_micros(5),
             root_slots: 0,
@@ -73,6 +76,8 @@ impl Simulation {
             mutator_time,
             allocated,
             ages,
+            newer_survivors: (allocated / 2).scale((self.survival)(allocated / 2)),
+            waste: work.scale(self.waste),
             threshold,
             work,
             copy_time,
@@ -123,6 +128,23 @@ fn eden_grows_while_that_lowers_survival() {
 fn eden_does_not_grow_when_the_same_share_survives() {
     let steps = big_heap(|_| 0.2).settled();
     assert!(count(&steps, |step| step.allowance.bytes == STARTING_EDEN) > 90);
+}
+
+#[test]
+fn eden_shrinks_once_its_older_half_survives_as_much_as_its_newer() {
+    let mut simulation = big_heap(|eden| Bytes::mib(1).fraction_of(eden));
+    simulation.settled();
+    simulation.survival = |_| 0.1;
+    assert!(count(&simulation.settled(), |step| step.allowance.bytes == STARTING_EDEN) > 90);
+}
+
+#[test]
+fn waste_leaves_less_room_for_eden_in_a_tight_heap() {
+    let eden_with = |waste| {
+        let mut simulation = Simulation { waste, ..Simulation::new(Bytes::mib(7), GOAL, |_| 0.4) };
+        simulation.settled()[0].allowance.bytes
+    };
+    assert!(eden_with(1.0) < eden_with(0.0).scale(0.9));
 }
 
 #[test]
@@ -194,6 +216,16 @@ fn high_survival_allocates_directly_until_it_falls() {
     assert!(allocated(false) > Bytes::ZERO && allocated(true) > allocated(false) * 10);
     simulation.survival = |_| 0.1;
     assert_eq!(count(&simulation.settled(), |step| step.allowance.direct), 0);
+}
+
+#[test]
+fn survival_is_not_measured_again_while_marking_runs() {
+    let mut simulation = big_heap(|_| 0.9);
+    while !simulation.step().allowance.direct {}
+    let (policy, occupancy) = (&mut simulation.policy, simulation.occupancy);
+    policy.record_pause(&PauseSample { allocated: Bytes::gib(1), ..PauseSample::default() }, occupancy);
+    assert!(policy.allow(occupancy, Situation { is_marking: true, ..Situation::default() }).direct);
+    assert!(!policy.allow(occupancy, Situation::default()).direct);
 }
 
 #[test]
@@ -271,6 +303,7 @@ fn mutators_help_only_when_marking_falls_behind() {
     let slices = [lag(800, 400), lag(800, 200), lag(800, 100), lag(1024, 590)];
     let slices = slices.map(|lag| lag.slice(Bytes::kib(64), GOAL));
     assert!(slices.is_sorted_by(|less, more| less < more) && slices[3] < GOAL, "{slices:?}");
+    assert!(Lag::Overdrawn.slice(Bytes::kib(8), GOAL).is_zero(), "small buffers share a slice");
     assert_eq!(Lag::Overdrawn.slice(Bytes::kib(64), GOAL * 100), slices[3], "the goal is only a cap");
 }
 
@@ -279,7 +312,7 @@ fn the_capacity_follows_the_live_size_both_ways_within_the_limit() {
     let mut capacity = Capacity::new(Bytes::gib(4), REGION, true);
     for live in [Bytes::mib(500), Bytes::mib(5), Bytes::gib(1)] {
         capacity.follow(live, live);
-        assert!(capacity.size() > live * 2 && capacity.size() < live.scale(2.3) + Bytes::mib(24));
+        assert!(capacity.size() > live.scale(2.7) && capacity.size() < live.scale(2.9) + Bytes::mib(24));
     }
     capacity.follow(Bytes::gib(3), Bytes::gib(3));
     assert_eq!(capacity.size(), Bytes::gib(4));
