@@ -30,6 +30,7 @@ struct Owner<R: Runtime>(Arc<Scheduler<R>>);
 
 impl<R: Runtime> Heap<R> {
     /// Makes a heap. It takes address space, memory and threads only as it grows.
+    #[inline(never)]
     pub fn new(runtime: R, options: Options) -> Result<Self, HeapError> {
         os::with_default_floats(|| Self::make(runtime, options))
     }
@@ -185,6 +186,7 @@ impl<R: Runtime> fmt::Debug for Heap<R> {
 }
 
 impl<R: Runtime> Drop for Owner<R> {
+    #[inline(never)]
     fn drop(&mut self) {
         let heap = &self.0;
         heap.background.dismiss();

@@ -49,6 +49,11 @@ pub unsafe trait Runtime: Send + Sync + Sized + 'static {
     #[doc(hidden)]
     const TRACES_ARE_DERIVED: bool = false;
 
+    /// For the safe API: whether a thread allocates in several buffers, by type. Code that inlines allocation by
+    /// [`fast_path`](crate::fast_path) knows only one.
+    #[doc(hidden)]
+    const HAS_LANES: bool = false;
+
     /// Whether [`tags`](Self::tags) is applied to every word before `decode` or `untag_compressed`.
     #[doc(hidden)]
     const TAGS_ARE_DATA: bool = false;

@@ -156,6 +156,7 @@ impl<R: Runtime> Shared<R> {
 
     /// Retires every thread's buffer and takes over its queues, also those of threads that were left behind
     /// in a parent process.
+    #[inline(never)]
     pub(crate) fn gather(&self, stopped: &Stopped<'_, Thread<R>>, queues: &mut Queues, space: &mut Space) {
         for thread in stopped.take_lost() {
             // SAFETY: the thread was parked or stopped at the fork, and does not exist here.

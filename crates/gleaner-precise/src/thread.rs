@@ -14,6 +14,9 @@ use crate::policy::Lag;
 use crate::region::Memory;
 use crate::remember::Queues;
 
+/// The allocation buffers that a thread has.
+pub(crate) const LANES: usize = 4;
+
 /// What the heap keeps for an attached thread.
 ///
 /// Invariant: only that thread uses it while it is running, and only a pause's leader while it is not.
@@ -56,7 +59,7 @@ impl<R: Runtime> Thread<R> {
 }
 
 pub(crate) struct Local {
-    pub(crate) buffer: Buffer,
+    pub(crate) buffers: [Buffer; LANES],
     pub(crate) reservation: Reservation,
     /// The memory for a huge object, while the thread zeroes it.
     pub(crate) zeroing: Option<Span>,
@@ -104,7 +107,7 @@ impl Local {
     fn new() -> Self {
         let now = Instant::now();
         Self {
-            buffer: Buffer::default(),
+            buffers: Default::default(),
             reservation: Reservation::default(),
             zeroing: None,
             queues: Queues::default(),
@@ -133,11 +136,11 @@ impl Local {
 
     /// Counts an allocation that the fast path did not make, and says whether to sample it.
     #[inline(always)]
-    pub(crate) fn is_sampled(&mut self, size: Bytes) -> bool {
-        self.sampler.as_mut().is_some_and(|sampler| sampler.countdown.advance(size))
+    pub(crate) fn is_sampled(&mut self, size: Bytes, lane: usize) -> bool {
+        self.sampler.as_mut().is_some_and(|sampler| sampler.countdowns[lane].advance(size))
     }
 
-    /// Retires the buffer and hands over the queues, for a pause.
+    /// Retires the buffers and hands over the queues, for a pause.
     pub(crate) fn hand_over<R: Runtime>(
         &mut self,
         memory: &Memory,
@@ -147,7 +150,7 @@ impl Local {
     ) {
         // A pause may end the work that was behind. The next refill judges afresh.
         self.debt.lag = Lag::None;
-        self.buffer.retire(memory, space);
+        self.buffers.iter_mut().for_each(|buffer| buffer.retire(memory, space));
         queues.append(&mut self.queues);
         cycle.add_saved(&mut self.saved);
     }

@@ -10,7 +10,7 @@ use crate::handle::SlabOwner;
 use crate::observe::Statistics;
 use crate::running::Running;
 use crate::runtime::{Attachment, SafeRuntime};
-use crate::{Bytes, HeapError, Mutator, Options};
+use crate::{Bytes, HeapError, Mutator, Options, slow_paths};
 
 /// Marks a heap that stays on one thread and may hold anything. Its collector still works in parallel.
 pub struct Single(PhantomData<*const ()>);
@@ -94,8 +94,7 @@ impl<K> Heap<K> {
     {
         #[cfg(unix)]
         crate::field::prepare_for_forks();
-        let runtime = SafeRuntime { is_shared: K::IS_SHARED, ..SafeRuntime::default() };
-        Ok(Self { raw: gleaner_precise::Heap::new(runtime, options)?, sharing: PhantomData })
+        Ok(Self { raw: slow_paths::new_heap(K::IS_SHARED, options)?, sharing: PhantomData })
     }
 
     pub(crate) fn from_raw(raw: &gleaner_precise::Heap<SafeRuntime>) -> &Self {
@@ -116,12 +115,10 @@ impl<K> Heap<K> {
         // These are dropped in reverse: the mutator detaches before its handles' slab is let go.
         let _running = Running::begin(&self.raw, thread)?;
         let handles = SlabOwner::new();
-        let mut mutator = Mutator::new(self.raw.attach(Attachment {
-            handles: handles.slab(),
-            roots: roots.clone(),
-            hasher: hasher.clone(),
-            thread,
-        }));
+        let mut mutator = Mutator::new(slow_paths::attach(
+            &self.raw,
+            Attachment { handles: handles.slab(), roots: roots.clone(), hasher: hasher.clone(), thread },
+        ));
         Ok(work(&mut mutator))
     }
 

@@ -66,6 +66,7 @@ mod root;
 mod running;
 mod runtime;
 mod seqlock;
+mod slow_paths;
 mod tail;
 mod trace;
 mod weak;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::descriptor::InfoOf;
 use crate::running::Suspended;
 use crate::runtime::{Attachment, SafeRuntime};
-use crate::{Bytes, External, Full, Heap, OutOfMemory, Request, Single, Trace};
+use crate::{Bytes, External, Full, Heap, OutOfMemory, Request, Single, Trace, slow_paths};
 
 /// An attached thread's access to its heap. [`Heap::attach`] lends one.
 ///
@@ -49,7 +49,7 @@ impl<K> Mutator<K> {
     /// When a full collection cannot free the headroom. The heap works again once enough is let go.
     #[inline(always)]
     pub fn safepoint(&mut self) -> Result<(), OutOfMemory> {
-        self.raw.safepoint()
+        if self.should_yield() { slow_paths::safepoint(&mut self.raw) } else { Ok(()) }
     }
 
     /// A safepoint that also sets `size` aside for this thread's next allocations. Use it before one
@@ -100,13 +100,13 @@ impl<K> Mutator<K> {
 
     /// Collects now, or for [`Request::Concurrent`] starts to.
     pub fn collect(&mut self, request: Request) {
-        self.raw.collect(request);
+        slow_paths::collect(&mut self.raw, request);
     }
 
     /// A full collection that asks `abandon` now and then while it marks, and gives up, losing nothing,
     /// if that returns true. Returns whether it finished.
-    pub fn collect_unless(&mut self, abandon: impl FnMut() -> bool) -> bool {
-        self.raw.collect_unless(abandon)
+    pub fn collect_unless(&mut self, mut abandon: impl FnMut() -> bool) -> bool {
+        slow_paths::collect_unless(&mut self.raw, &mut abandon)
     }
 
     /// Runs `work`, during which no thread's safepoints and collections run a destructor of this heap. It first waits
@@ -122,7 +122,7 @@ impl<K> Mutator<K> {
     /// Runs every destructor that is waiting, even if this thread is holding them off. It runs none while another thread
     /// is, and waits for that for up to the `safepoint-timeout` option.
     pub fn run_destructors(&mut self) {
-        self.raw.run_destructors();
+        slow_paths::run_destructors(&mut self.raw);
     }
 
     /// [`Heap::memory_used`], with all of this thread's changes.
@@ -132,17 +132,17 @@ impl<K> Mutator<K> {
 
     /// Gives the collector up to `time` that the program has no use for.
     pub fn idle(&mut self, time: Duration) {
-        self.raw.idle(time);
+        slow_paths::idle(&mut self.raw, time);
     }
 
     /// Collects fully, and gives the free memory back to the system.
     pub fn release_memory(&mut self) {
-        self.raw.release_memory();
+        slow_paths::release_memory(&mut self.raw);
     }
 
     /// Writes every reachable object to a `.heapsnapshot` file, for `gleaner report` or Chrome's DevTools.
     pub fn write_snapshot(&mut self, file: impl AsRef<std::path::Path>) -> std::io::Result<()> {
-        self.raw.write_snapshot(file)
+        slow_paths::write_snapshot(&mut self.raw, file.as_ref())
     }
 
     /// Forks the process with the heap at rest, and returns the child's id, or 0 in the child. There this
@@ -161,7 +161,7 @@ impl<K> Mutator<K> {
     /// Drives the concurrent cycle to `point` and holds it there, for tests.
     #[doc(hidden)]
     pub fn hold_cycle_at(&mut self, point: gleaner_precise::CyclePoint) {
-        self.raw.hold_cycle_at(point);
+        slow_paths::hold_cycle_at(&mut self.raw, point);
     }
 
     /// Counts `size` bytes that an object owns inside a [`Leaf`](crate::Leaf), such as a foreign library's buffer,

@@ -27,8 +27,10 @@ struct Account<'a> {
 }
 
 impl<'a> Account<'a> {
-    fn of(Local { reservation, headroom_used, debt, buffer, .. }: &'a mut Local) -> (Self, &'a mut Buffer) {
-        (Self { reservation, headroom_used, debt }, buffer)
+    fn of(
+        Local { reservation, headroom_used, debt, buffers, .. }: &'a mut Local,
+    ) -> (Self, &'a mut [Buffer]) {
+        (Self { reservation, headroom_used, debt }, buffers)
     }
 }
 
@@ -96,9 +98,10 @@ impl<R: Runtime> Mutator<R> {
         let is_sampled = self.with_local(|local| {
             local.zeroing = None;
             self.with_space(&mut local.debt, |space| space.adopt_large(run, size));
-            self.close_window(local);
-            let is_sampled = local.is_sampled(size);
-            self.open_window(local);
+            let lane = Self::lane_for(info);
+            self.close_window(local, lane);
+            let is_sampled = local.is_sampled(size, lane);
+            self.open_window(local, lane);
             is_sampled
         });
         if is_sampled {
@@ -122,13 +125,14 @@ impl<R: Runtime> Mutator<R> {
             info.check::<R>();
         }
         let Some(size) = info.size_for(length) else { return Err(self.full(None)) };
-        let mut window = Span { start: self.cursor.get(), end: self.limit.get() };
-        let object = match window.bump(size) {
-            Some(start) => {
-                self.cursor.set(window.start);
-                Object::at(start)
-            }
-            None => self.refill_and_allocate(size, info).ok_or_else(|| self.full(Some(size)))?,
+        // No `Option` here: the compiler would keep its tag, and test it after the bump.
+        let window = self.window(Self::lane_for(info));
+        let start = window.cursor.get();
+        let object = if start + size <= window.limit.get() {
+            window.cursor.set(start + size);
+            Object::at(start)
+        } else {
+            self.refill_and_allocate(size, info).ok_or_else(|| self.full(Some(size)))?
         };
         // SAFETY: the memory was just allocated.
         Ok(unsafe { self.begin_object(object, info, length) })
@@ -195,7 +199,7 @@ impl<R: Runtime> Mutator<R> {
     }
 
     fn with_destructibles<T>(&self, work: impl FnOnce(&mut Segments<Object>) -> T) -> T {
-        self.with_local(|local| match local.buffer.is_old() {
+        self.with_local(|local| match local.buffers[0].is_old() {
             true => work(&mut local.queues.old.destructibles),
             false => work(&mut local.queues.young.destructibles),
         })
@@ -211,10 +215,11 @@ impl<R: Runtime> Mutator<R> {
                     self.raise_flag();
                 }
             }
-            self.close_window(local);
-            let outcome = (self.find_room(local, size), local.is_sampled(size));
-            self.open_window(local);
-            outcome
+            let lane = Self::lane_for(info);
+            self.close_window(local, lane);
+            let (start, is_sampled) = (self.find_room(local, size, lane), local.is_sampled(size, lane));
+            self.open_window(local, lane);
+            (start.or_else(|| self.borrow_room(local, size)), is_sampled)
         });
         let object = Object::at(start?);
         if is_sampled {
@@ -224,9 +229,10 @@ impl<R: Runtime> Mutator<R> {
     }
 
     #[inline(always)]
-    fn find_room(&self, local: &mut Local, size: Bytes) -> Option<Addr> {
+    fn find_room(&self, local: &mut Local, size: Bytes, lane: usize) -> Option<Addr> {
         let memory = &self.shared().memory;
-        let (mut account, buffer) = Account::of(local);
+        let (mut account, buffers) = Account::of(local);
+        let buffer = &mut buffers[lane];
         if size > memory.geometry.largest_small() {
             let large = |space: &mut Space| Some((space.take_large(size)?, size));
             return (size <= memory.geometry.limit)

@@ -9,6 +9,7 @@ mod barrier;
 mod destructors;
 #[cfg(unix)]
 mod fork;
+mod lanes;
 mod lifetimes;
 mod owned;
 mod profile;
@@ -17,23 +18,23 @@ mod retry;
 mod safepoint;
 mod snapshot;
 
-use std::cell::Cell;
 use std::fmt;
 use std::mem::offset_of;
 use std::ptr::NonNull;
 
-use gleaner_core::memory::{Addr, Bytes, Span};
+use gleaner_core::memory::{Bytes, Span};
 use gleaner_core::observe::Occasion;
 use gleaner_core::sync::{Arc, AtomicBool, Ordering::Relaxed};
 use gleaner_core::world::Member;
 use gleaner_core::{fatal, os};
+use lanes::Window;
 pub(crate) use profile::Sampler;
 pub use requests::Request;
 
 use crate::alloc::Buffer;
 use crate::region::RegionMap;
 use crate::schedule::Scheduler;
-use crate::thread::{Local, Thread};
+use crate::thread::{LANES, Local, Thread};
 use crate::weak::note_clearing;
 use crate::{Heap, Runtime, fast_path};
 
@@ -42,15 +43,13 @@ use crate::{Heap, Runtime, fast_path};
 /// Objects move only in methods that take `&mut self`.
 #[repr(C)]
 pub struct Mutator<R: Runtime> {
-    /// The part of the thread's buffer that the fast path may use. While the thread runs, `cursor` is the
-    /// truth about where the buffer's free space starts.
-    cursor: Cell<Addr>,
-    limit: Cell<Addr>,
+    first_window: Window,
     /// The flag in `thread`.
     poll: NonNull<AtomicBool>,
     is_marking: bool,
     /// Its attributes are for the barrier alone: see [`RegionMap::without_barrier`].
     map: RegionMap,
+    other_windows: [Window; LANES - 1],
     thread: Arc<Member<Thread<R>>>,
     heap: Heap<R>,
 }
@@ -67,11 +66,11 @@ impl<R: Runtime> Heap<R> {
 }
 
 impl<R: Runtime> Mutator<R> {
+    #[inline(never)]
     fn attach(heap: Heap<R>, roots: R::ThreadRoots) -> Self {
         const {
-            assert!(
-                offset_of!(Self, cursor) == fast_path::CURSOR && offset_of!(Self, limit) == fast_path::LIMIT
-            );
+            assert!(offset_of!(Self, first_window.cursor) == fast_path::CURSOR);
+            assert!(offset_of!(Self, first_window.limit) == fast_path::LIMIT);
             assert!(offset_of!(Self, poll) == fast_path::POLL && offset_of!(Self, map) == fast_path::BASE);
             assert!(offset_of!(Self, is_marking) == fast_path::IS_MARKING);
         }
@@ -79,8 +78,8 @@ impl<R: Runtime> Mutator<R> {
         let thread = shared.world.attach(Thread::new(roots));
         shared.space.lock().set_threads(shared.world.population());
         let mut mutator = Self {
-            cursor: Cell::default(),
-            limit: Cell::default(),
+            first_window: Window::default(),
+            other_windows: Default::default(),
             poll: NonNull::from(thread.poll_flag()),
             map: shared.memory.map,
             is_marking: false,
@@ -138,9 +137,10 @@ impl<R: Runtime> Mutator<R> {
     }
 
     /// Makes the thread's data whole.
+    #[inline(never)]
     fn suspend(&mut self) {
         self.give_stack(|_| ());
-        self.with_local(|local| self.close_window(local));
+        self.with_local(|local| Self::lanes().for_each(|lane| self.close_window(local, lane)));
     }
 
     /// Runs `away`, during which pauses may use the thread's data and scan its stack, and which must leave
@@ -170,6 +170,7 @@ impl<R: Runtime> Mutator<R> {
     }
 
     /// Catches up with what any pause has changed.
+    #[inline(never)]
     fn resume(&mut self) {
         let heap = self.shared();
         let (map, is_marking, is_direct) =
@@ -182,11 +183,14 @@ impl<R: Runtime> Mutator<R> {
             }
         }
         self.with_local(|local| {
-            if local.buffer.is_old() != is_direct {
-                debug_assert!(local.buffer.free.is_empty(), "the pause that changed this retired the buffer");
-                local.buffer = Buffer::new(is_direct);
+            for lane in Self::lanes() {
+                let buffer = &mut local.buffers[lane];
+                if buffer.is_old() != is_direct {
+                    debug_assert!(buffer.free.is_empty(), "the pause that changed this retired the buffer");
+                    *buffer = Buffer::new(is_direct);
+                }
+                self.open_window(local, lane);
             }
-            self.open_window(local);
         });
         if heap.memory.is_clearing() {
             note_clearing(&heap.memory);
@@ -194,32 +198,10 @@ impl<R: Runtime> Mutator<R> {
         self.is_marking = is_marking;
         self.map = if is_direct && !is_marking { map.without_barrier() } else { map };
     }
-
-    /// The fast path stops short of the next sample. Under `stress` it gets nothing, so that every allocation is
-    /// counted.
-    #[inline(always)]
-    fn open_window(&self, local: &Local) {
-        let free = local.buffer.free;
-        let room = match &local.sampler {
-            _ if self.shared().settings.stress.is_some() => Bytes::ZERO,
-            Some(sampler) => sampler.countdown.left().min(free.size()),
-            None => free.size(),
-        };
-        self.cursor.set(free.start);
-        self.limit.set(free.start + room);
-    }
-
-    /// Takes note of what the fast path has allocated since the window was opened.
-    #[inline(always)]
-    fn close_window(&self, local: &mut Local) {
-        let opened_at = std::mem::replace(&mut local.buffer.free.start, self.cursor.get());
-        if let Some(sampler) = &mut local.sampler {
-            sampler.countdown.skip(self.cursor.get() - opened_at);
-        }
-    }
 }
 
 impl<R: Runtime> Drop for Mutator<R> {
+    #[inline(never)]
     fn drop(&mut self) {
         if self.shared().settings.snapshot.is_some() && self.shared().world.population() == 1 {
             self.snapshot_on(Occasion::LastDetach);

@@ -8,11 +8,13 @@ use gleaner_core::observe::profile::{CallStack, Countdown, Profiler, Reason};
 use gleaner_core::{fatal, os};
 
 use super::Mutator;
+use crate::thread::LANES;
 use crate::{Object, Runtime, TypeInfo};
 
 /// What a thread keeps while its heap takes samples.
 pub(crate) struct Sampler {
-    pub(crate) countdown: Countdown,
+    /// One for each lane. Each byte has the same chance whichever counts it.
+    pub(crate) countdowns: [Countdown; LANES],
     defers_stacks: bool,
     /// The stack that the thread was born with, once a sample has needed it.
     own_stack: Option<Span>,
@@ -53,9 +55,8 @@ impl<R: Runtime> Mutator<R> {
     }
 
     pub(super) fn start_sampling(&self) {
-        let countdown = self.shared().observers.profiler().map(Profiler::countdown);
-        let sampler = countdown.map(|countdown| Sampler {
-            countdown,
+        let sampler = self.shared().observers.profiler().map(|profiler| Sampler {
+            countdowns: std::array::from_fn(|_| profiler.countdown()),
             defers_stacks: false,
             own_stack: None,
             waiting: Vec::new(),

@@ -41,8 +41,7 @@ impl<R: Runtime> Mutator<R> {
     /// the limit is refused without a collection.
     #[inline(always)]
     pub fn reserve(&mut self, size: Bytes) -> Result<(), OutOfMemory> {
-        let is_in_hand = size <= self.limit.get() - self.cursor.get();
-        if is_in_hand && !self.should_yield() { Ok(()) } else { self.yield_to_heap(Some(size)) }
+        if self.has_in_hand(size) && !self.should_yield() { Ok(()) } else { self.yield_to_heap(Some(size)) }
     }
 
     /// Runs `wait` while pauses go on without this thread. Use it around anything that may take long:
@@ -69,6 +68,7 @@ impl<R: Runtime> Mutator<R> {
 
     /// Raises the flag for whatever came up while this thread was away, and asks for a background thread if
     /// the heap needs one and has none.
+    #[inline(never)]
     pub(super) fn poll_if_needed(&self) {
         let heap = self.shared();
         let space = heap.space.lock();
@@ -220,6 +220,7 @@ impl<R: Runtime> Mutator<R> {
         self.pause_unless(order, cause, &mut || false)
     }
 
+    #[inline(never)]
     pub(super) fn pause_unless(&mut self, order: Order, cause: Cause, abandon: Abandon<'_>) -> Kind {
         loop {
             if let Some((kind, ())) = self.try_pause(order, cause, abandon, |_, _| ()) {
@@ -250,6 +251,7 @@ impl<R: Runtime> Mutator<R> {
     }
 
     /// Does concurrent work, or waits for it if it cannot be shared, until `time` is up or none is left.
+    #[inline(never)]
     pub(super) fn work_for(&mut self, time: Duration) {
         /// Short, so that progress is reported.
         const STEP: Duration = Duration::from_millis(1);

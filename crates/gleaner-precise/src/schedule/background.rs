@@ -58,6 +58,7 @@ impl Background {
     }
 
     /// Has threads look for work, as far as the system allows any.
+    #[inline(never)]
     pub(crate) fn wake<R: Runtime>(&self, heap: &Arc<Scheduler<R>>) {
         self.naps.store(0, Relaxed);
         for (index, task) in self.tasks.iter().enumerate() {

@@ -105,6 +105,7 @@ impl<R: Runtime> Scheduler<R> {
     }
 
     /// Marks, does a chore or gives memory back. The caller counts as running and holds no object.
+    #[inline(never)]
     pub(crate) fn work_slice(&self, deadline: Instant, interrupt: impl FnMut() -> bool) -> Progress {
         if !self.driver().allows_work() {
             return Progress::Finished;

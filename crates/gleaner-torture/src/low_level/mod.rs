@@ -10,7 +10,8 @@ use std::thread;
 use fastrand::Rng;
 use gleaner_precise::observe::Statistics;
 use gleaner_precise::{Heap, HeapError, Options};
-use runtime::{Test, Width};
+pub(crate) use runtime::Test;
+use runtime::Width;
 use shadow::{Company, Shadow};
 
 const ROUNDS: usize = 24;

@@ -68,7 +68,7 @@ impl Shape {
                 Ok((meter.read(outcome, &heap.statistics(), heap.limit()), heap.statistics()))
             }
             Program::LowLevel(program) => {
-                let heap = gleaner_precise::Heap::new(low_level::Plain, options)?;
+                let heap = gleaner_precise::Heap::new(low_level::Plain::default(), options)?;
                 let mut meter = Meter::new(garbage);
                 let outcome = program(&mut low_level::Thread::attach(&heap), &mut meter, size);
                 Ok((meter.read(outcome, &heap.statistics(), heap.limit()), heap.statistics()))

@@ -1,8 +1,8 @@
-//! A runtime whose references are plain addresses, and whose roots are a vector for each thread.
+//! What the shapes do through the `Runtime` trait. References are plain addresses, and each thread has a vector of roots.
 
 use std::hint::black_box;
 
-use gleaner_precise::{Heap, Mutator, Object, OutOfMemory, Runtime, Slots, TypeInfo};
+use gleaner_precise::{Heap, Mutator, Object, OutOfMemory, TypeInfo};
 
 use super::{Meter, Outcome};
 
@@ -17,22 +17,8 @@ const GARBAGE_BYTES: usize = 64;
 /// The garbage in each round of a shape whose data hardly changes.
 pub const ROUND: usize = 3072;
 
-pub struct Plain;
-
-// SAFETY: a slot holds an address or zero, and each thread's vector has all of its exact roots.
-unsafe impl Runtime for Plain {
-    type Slot = u64;
-    type ThreadRoots = Vec<u64>;
-
-    fn decode(word: u64) -> usize {
-        word as usize
-    }
-
-    fn trace_thread_roots(&self, roots: &mut Vec<u64>, slots: &mut Slots<'_>) {
-        // SAFETY: the vector does not change while its thread is stopped.
-        roots.iter_mut().for_each(|root| unsafe { slots.full(root) });
-    }
-}
+/// The random mutators' runtime serves here too, since each runtime costs one more compilation of the collector.
+pub type Plain = crate::low_level::Test<u64>;
 
 /// An attached thread. Its root number 0 is a list of cells.
 pub struct Thread {

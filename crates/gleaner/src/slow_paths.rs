@@ -1,0 +1,61 @@
+//! The entry points of the precise heap's slow paths.
+//!
+//! The precise heap is generic, and so is nearly all of this crate's interface. The compiler makes the code of a
+//! generic function in the crate that calls it, so each user's crate would compile the whole collector again. These
+//! functions are not generic, so all that they reach is compiled once, here.
+//!
+//! The inlined fast paths call their slow halves directly. Those are marked `#[inline(never)]`, for which the
+//! compiler reuses a copy that a dependency has made.
+
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use gleaner_precise::{CyclePoint, Heap, Mutator};
+
+use crate::runtime::{Attachment, SafeRuntime};
+use crate::{HeapError, Options, Request};
+
+type RawHeap = Heap<SafeRuntime>;
+type RawMutator = Mutator<SafeRuntime>;
+
+pub(crate) fn new_heap(is_shared: bool, options: Options) -> Result<RawHeap, HeapError> {
+    Heap::new(SafeRuntime { is_shared, ..SafeRuntime::default() }, options)
+}
+
+pub(crate) fn attach(heap: &RawHeap, attachment: Attachment) -> RawMutator {
+    heap.attach(attachment)
+}
+
+#[cold]
+pub(crate) fn safepoint(mutator: &mut RawMutator) -> Result<(), crate::OutOfMemory> {
+    mutator.safepoint()
+}
+
+pub(crate) fn collect(mutator: &mut RawMutator, request: Request) {
+    mutator.collect(request);
+}
+
+pub(crate) fn collect_unless(mutator: &mut RawMutator, abandon: &mut dyn FnMut() -> bool) -> bool {
+    mutator.collect_unless(abandon)
+}
+
+pub(crate) fn run_destructors(mutator: &mut RawMutator) {
+    mutator.run_destructors();
+}
+
+pub(crate) fn idle(mutator: &mut RawMutator, time: Duration) {
+    mutator.idle(time);
+}
+
+pub(crate) fn release_memory(mutator: &mut RawMutator) {
+    mutator.release_memory();
+}
+
+pub(crate) fn write_snapshot(mutator: &mut RawMutator, file: &Path) -> io::Result<()> {
+    mutator.write_snapshot(file)
+}
+
+pub(crate) fn hold_cycle_at(mutator: &mut RawMutator, point: CyclePoint) {
+    mutator.hold_cycle_at(point);
+}
