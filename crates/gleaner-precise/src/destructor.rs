@@ -9,15 +9,15 @@ use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
 
 use gleaner_core::memory::{Addr, Bytes, Span};
+use gleaner_core::pool::ThreadPool;
 use gleaner_core::sync::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use gleaner_core::sync::{AtomicBool, AtomicUsize, Mutex};
 
 use crate::alloc::Space;
-use crate::external::OwnedChange;
+use crate::external::{ExternalTotal, OwnedChange};
 use crate::region::{Attributes, Memory, RegionId};
 use crate::segments::Segments;
-use crate::shared::Shared;
-use crate::watchdog::Watch;
+use crate::watchdog::{Watch, Watchdog};
 use crate::{Object, Owned, Runtime};
 
 /// A batch ends at this size, so that no vector grows large and then doubles.
@@ -91,23 +91,25 @@ impl RemainsList {
 }
 
 /// Runs destructors under the watchdog's eye, and stops counting what their objects owned.
-pub(crate) struct Destroyer<'a, R: Runtime> {
-    heap: &'a Shared<R>,
+pub(crate) struct Destroyer<'a> {
+    watchdog: &'a Watchdog,
+    pool: &'a ThreadPool,
+    external: &'a ExternalTotal,
     /// It begins with the first destructor, so that a heap with none starts no thread for it.
     watch: Option<Watch<'a>>,
     released: OwnedChange,
 }
 
-impl<'a, R: Runtime> Destroyer<'a, R> {
-    pub(crate) fn new(heap: &'a Shared<R>) -> Self {
-        Self { heap, watch: None, released: OwnedChange::default() }
+impl<'a> Destroyer<'a> {
+    pub(crate) fn new(watchdog: &'a Watchdog, pool: &'a ThreadPool, external: &'a ExternalTotal) -> Self {
+        Self { watchdog, pool, external, watch: None, released: OwnedChange::default() }
     }
 
     /// # Safety
     /// `object` must be dead but whole, have a destructor, and be passed only once.
     #[inline]
-    pub(crate) unsafe fn destroy(&mut self, object: Object) {
-        let watch = self.watch.get_or_insert_with(|| self.heap.watchdog.watch::<R>(self.heap.crew.pool()));
+    pub(crate) unsafe fn destroy<R: Runtime>(&mut self, object: Object) {
+        let watch = self.watch.get_or_insert_with(|| self.watchdog.watch::<R>(self.pool));
         // SAFETY: the caller's promise is what all three ask for.
         unsafe {
             watch.begin(object.type_info());
@@ -117,9 +119,9 @@ impl<'a, R: Runtime> Destroyer<'a, R> {
     }
 }
 
-impl<R: Runtime> Drop for Destroyer<'_, R> {
+impl Drop for Destroyer<'_> {
     fn drop(&mut self) {
-        self.heap.external.release(self.released);
+        self.external.release(self.released);
     }
 }
 
@@ -235,7 +237,12 @@ impl DestructorQueue {
 
     /// Runs waiting destructors for as long as `goes_on`, which is asked before each, and returns true if
     /// none is left. If one panics, the others stay queued.
-    pub(crate) fn run<R: Runtime>(&self, heap: &Shared<R>, mut goes_on: impl FnMut() -> bool) -> bool {
+    pub(crate) fn run<R: Runtime>(
+        &self,
+        space: &Mutex<Space>,
+        destroyer: Destroyer<'_>,
+        mut goes_on: impl FnMut() -> bool,
+    ) -> bool {
         struct Requeue<'a>(&'a DestructorQueue, Batch);
         impl Drop for Requeue<'_> {
             fn drop(&mut self) {
@@ -259,10 +266,11 @@ impl DestructorQueue {
         if !goes_on() {
             return false;
         }
-        let (space, mut destroyer) = (&*heap.space, Destroyer::new(heap));
+        // As a parameter it would be dropped after `_runner`, and it updates the counts when it is dropped.
+        let mut destroyer = destroyer;
         for doomed in std::iter::from_fn(|| space.lock().doomed.pop()).map(|run| Free(space, run)) {
             // SAFETY: it is dead and intact, and was listed once.
-            unsafe { destroyer.destroy(Object::at(doomed.1.start)) }
+            unsafe { destroyer.destroy::<R>(Object::at(doomed.1.start)) }
             if !goes_on() {
                 return false;
             }
@@ -275,7 +283,7 @@ impl DestructorQueue {
             while let Some(object) = batch.1.pop() {
                 // SAFETY: it is whole, and popping it first means that it is destroyed once. No pause comes
                 // before this returns.
-                unsafe { destroyer.destroy(object) };
+                unsafe { destroyer.destroy::<R>(object) };
                 if !goes_on() {
                     return false;
                 }

@@ -10,7 +10,6 @@ use gleaner_core::os;
 use gleaner_core::sync::{Arc, Mutex, Ordering::Relaxed};
 
 use crate::alloc::{Budget, Space};
-use crate::destructor::Destroyer;
 use crate::object::Header;
 use crate::pause::Collector;
 use crate::policy::{Capacity, Occupancy, Policy, Quiet, Situation};
@@ -206,10 +205,10 @@ impl<R: Runtime> Drop for Owner<R> {
             .into_iter()
             .flatten();
         let mut destroy_the_rest = || {
-            heap.destructors.run(heap, || true);
-            let mut destroyer = Destroyer::new(heap);
+            heap.run_destructors(|| true);
+            let mut destroyer = heap.destroyer();
             // SAFETY: with no mutator left every object is dead, and each is in one list.
-            left.by_ref().for_each(|object| unsafe { destroyer.destroy(object) });
+            left.by_ref().for_each(|object| unsafe { destroyer.destroy::<R>(object) });
         };
         let mut first_panic = None;
         while let Err(panic) = catch_unwind(AssertUnwindSafe(&mut destroy_the_rest)) {

@@ -4,8 +4,8 @@ use gleaner_core::memory::Bytes;
 use gleaner_core::observe::Layout;
 use gleaner_core::trace::BatchStorage;
 
-use crate::object::for_each_edge;
 use crate::runtime::Word;
+use crate::scan::for_each_edge;
 use crate::{Object, Runtime, Visit};
 
 /// # Safety

@@ -43,6 +43,7 @@ mod resources;
 mod roots;
 mod runtime;
 mod samples;
+mod scan;
 mod schedule;
 mod segments;
 mod shared;
@@ -52,6 +53,7 @@ mod thread;
 mod verify;
 mod watchdog;
 mod weak;
+mod weak_table;
 
 #[doc(hidden)]
 pub use control::CyclePoint;
@@ -63,13 +65,14 @@ pub use gleaner_core::trace::Slots;
 pub use heap::Heap;
 pub use mutator::{Mutator, Request};
 pub use object::{Object, TypeInfo};
-pub use pin::{AmbiguousRoots, Pin};
+pub use pin::Pin;
 #[doc(hidden)]
 pub use runtime::Tags;
-pub use runtime::{Runtime, Slot, Visit};
+pub use runtime::{AmbiguousRoots, Runtime, Slot, Visit};
+pub use weak::{FinalizationQueue, is_weak_cleared};
 #[doc(hidden)]
-pub use weak::WeakIndex;
-pub use weak::{FinalizationQueue, WeakTable, is_weak_cleared};
+pub use weak_table::WeakIndex;
+pub use weak_table::WeakTable;
 
 /// Events and statistics.
 pub mod observe {

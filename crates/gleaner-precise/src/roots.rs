@@ -15,8 +15,9 @@ use gleaner_core::world::Stopped;
 
 use crate::alloc::Space;
 use crate::mark::{GreySet, Marker};
-use crate::object::{Edge, LooseSlot, for_each_loose_slot};
+use crate::pin::{Scanner, objects_at};
 use crate::region::Attributes;
+use crate::scan::{Edge, LooseSlot, for_each_loose_slot};
 use crate::shared::Shared;
 use crate::thread::Thread;
 use crate::{AmbiguousRoots, Object, Runtime, Slots};
@@ -165,7 +166,8 @@ impl<'a, R: Runtime> Roots<'a, R> {
     /// regions with any of `old`. One may be listed twice. Nothing may be forwarded, and no buffer open.
     pub(crate) fn pinned(&self, space: &mut Space, old: Attributes, times: &mut RootsByKind) -> Vec<Object> {
         let (heap, began, mut hits) = (self.heap, Instant::now(), Vec::new());
-        let words = &mut AmbiguousRoots::new::<R>(heap.memory.map, old, &heap.crew, &mut hits);
+        let mut scanner = Scanner::<R>::new(heap.memory.map, old, &heap.crew, &mut hits);
+        let words = &mut AmbiguousRoots(&mut scanner);
         for thread in self.stopped.members() {
             // SAFETY: the world is stopped, so the thread is not using its data, and waits in a frame below
             // the stack that it published.
@@ -174,9 +176,9 @@ impl<'a, R: Runtime> Roots<'a, R> {
                 thread.local().stack.inspect(|stack| words.range(stack.start.as_ptr(), stack.end.as_ptr()));
             }
         }
-        self.scanned.set(self.scanned.get() + words.scanned());
+        self.scanned.set(self.scanned.get() + scanner.scanned());
         // SAFETY: the caller's promise.
-        let mut objects = unsafe { AmbiguousRoots::resolve(hits, &heap.memory, &heap.crew, space, old) };
+        let mut objects = unsafe { objects_at(hits, &heap.memory, &heap.crew, space, old) };
         objects.extend(heap.pins.objects(&heap.memory, old != Attributes::FREE));
         times.add(RootKind::Pinned, RootTimes::new(objects.len(), began.elapsed(), Duration::ZERO));
         objects

@@ -7,7 +7,7 @@ use gleaner_core::observe::profile::CallStack;
 use gleaner_core::sync::{AtomicU32, AtomicU64, Ordering};
 use gleaner_core::trace::Slots;
 
-use crate::{AmbiguousRoots, Object, Owned, TypeInfo};
+use crate::{Object, Owned, TypeInfo};
 
 /// How a runtime encodes references and finds its roots. The collector is compiled once for each.
 ///
@@ -124,6 +124,52 @@ pub unsafe trait Runtime: Send + Sync + Sized + 'static {
     fn type_name(info: &'static TypeInfo) -> &'static str {
         info.name()
     }
+}
+
+impl TypeInfo {
+    /// Panics unless every bit of both bitmaps names an aligned slot inside the object.
+    #[inline(always)]
+    pub(crate) fn check<R: Runtime>(&'static self) {
+        assert!(
+            self.fits_slots_of(R::Slot::SIZE),
+            "bad type `{}`: a bitmap names a slot that is unaligned or outside it. Bits count slots of {}",
+            R::type_name(self),
+            R::Slot::SIZE
+        );
+    }
+}
+
+/// Takes words that may or may not be references.
+///
+/// A word that points at or into an object, as it is or as [`Runtime::decode`] reads it, keeps that
+/// object alive and in place. So does either half of it, where references are compressed. A pointer just
+/// past an object's end does not.
+pub struct AmbiguousRoots<'a>(pub(crate) &'a mut (dyn ScanWords + Send + Sync));
+
+impl AmbiguousRoots<'_> {
+    /// Reports one word.
+    #[inline]
+    pub fn word(&mut self, word: usize) {
+        self.0.word(word);
+    }
+
+    /// Reports every aligned word from `start` up to `end`.
+    ///
+    /// # Safety
+    /// That memory must be readable, by any thread. It need not be initialised.
+    pub unsafe fn range(&mut self, start: *const u8, end: *const u8) {
+        // SAFETY: the scanner needs only readable memory, which this function requires of its caller.
+        unsafe { self.0.range(start, end) }
+    }
+}
+
+/// The collector's side of [`AmbiguousRoots`]. It is compiled for the runtime, so a whole range costs one call.
+pub(crate) trait ScanWords {
+    fn word(&mut self, word: usize);
+
+    /// # Safety
+    /// The memory from `start` up to `end` must be readable, by any thread.
+    unsafe fn range(&mut self, start: *const u8, end: *const u8);
 }
 
 /// An encoding as data: a word is a reference if it has `value` in the bits of `test`, and its address

@@ -6,16 +6,15 @@
 use std::time::Instant;
 
 use gleaner_core::memory::Addr;
-use gleaner_core::observe::LayoutCounts;
 use gleaner_core::observe::profile::{Sample, Update};
+use gleaner_core::observe::{LayoutCounts, Observers};
 use gleaner_core::options::Settings;
 use gleaner_core::sync::Mutex;
 use gleaner_core::trace::BatchStorage;
 
 use crate::compact::Relocation;
 use crate::layouts::layout_of;
-use crate::region::Attributes;
-use crate::shared::Shared;
+use crate::region::{Attributes, Memory};
 use crate::{Object, Runtime};
 
 /// Only running threads and pauses take its locks, so they are free at a fork.
@@ -89,20 +88,23 @@ impl Reporter<'_, '_> {
     }
 }
 
-impl<R: Runtime> Shared<R> {
-    fn with_samples(&self, work: impl FnOnce(&mut Lists, &mut Reporter<'_, '_>)) {
-        let Some(profiler) = self.observers.profiler() else { return };
-        let (mut lists, mut layouts) =
-            (self.samples.lists.lock(), self.samples.layouts.as_ref().map(|it| it.lock()));
+impl Samples {
+    fn update(&self, observers: &Observers, work: impl FnOnce(&mut Lists, &mut Reporter<'_, '_>)) {
+        let Some(profiler) = observers.profiler() else { return };
+        let (mut lists, mut layouts) = (self.lists.lock(), self.layouts.as_ref().map(|it| it.lock()));
         let layouts = layouts.as_deref_mut().map(|counts| (counts, Box::default()));
         profiler.update(|profile| work(&mut lists, &mut Reporter { profile, layouts }));
     }
 
     /// # Safety
     /// An evacuation's trace must be complete, and what it condemned not yet released.
-    pub(crate) unsafe fn follow_evacuated_samples(&self, is_mixed: bool) {
-        let memory = &*self.memory;
-        self.with_samples(|Lists { recent, old }, reporter| {
+    pub(crate) unsafe fn follow_evacuated<R: Runtime>(
+        &self,
+        memory: &Memory,
+        observers: &Observers,
+        is_mixed: bool,
+    ) {
+        self.update(observers, |Lists { recent, old }, reporter| {
             let mut follow = |each: &mut Sampled| {
                 let address = each.object.addr();
                 // SAFETY: condemned memory is intact. An abandoned object is a filler, which has no destination.
@@ -129,13 +131,18 @@ impl<R: Runtime> Shared<R> {
     ///
     /// # Safety
     /// The world must be stopped and the marks complete, with nothing freed or moved yet.
-    pub(crate) unsafe fn sweep_samples(&self, began: Option<Instant>) {
-        self.with_samples(|Lists { recent, old }, reporter| {
+    pub(crate) unsafe fn sweep<R: Runtime>(
+        &self,
+        memory: &Memory,
+        observers: &Observers,
+        began: Option<Instant>,
+    ) {
+        self.update(observers, |Lists { recent, old }, reporter| {
             if began.is_none() {
                 old.append(recent);
             }
             old.retain_mut(|each| {
-                let place = Some(each.object.addr()).filter(|&address| self.memory.is_marked(address));
+                let place = Some(each.object.addr()).filter(|&address| memory.is_marked(address));
                 let is_newer = place.is_some() && began.is_some_and(|began| each.born >= began);
                 // SAFETY: an object that is older than the marking has a mark only if the trace reached it.
                 is_newer || unsafe { reporter.report::<R>(each, place) }
@@ -143,9 +150,9 @@ impl<R: Runtime> Shared<R> {
         });
     }
 
-    /// Follows the samples that [`sweep_samples`](Self::sweep_samples) has left to where compaction will put them.
-    pub(crate) fn follow_compacted_samples(&self, place_of: Relocation<'_>) {
-        self.with_samples(|lists, reporter| {
+    /// Follows the samples that [`sweep`](Self::sweep) has left to where compaction will put them.
+    pub(crate) fn follow_compacted(&self, observers: &Observers, place_of: Relocation<'_>) {
+        self.update(observers, |lists, reporter| {
             lists.old.iter_mut().for_each(|each| reporter.relocate(each, place_of(each.object.addr())));
         });
     }

@@ -12,7 +12,7 @@ use gleaner_core::world::{Stopped, World};
 use crate::Runtime;
 use crate::alloc::Space;
 use crate::control::{Driver, State};
-use crate::destructor::DestructorQueue;
+use crate::destructor::{Destroyer, DestructorQueue};
 use crate::external::ExternalTotal;
 use crate::mark::Cycle;
 use crate::neighbours::Neighbours;
@@ -148,6 +148,15 @@ impl<R: Runtime> Shared<R> {
     pub(crate) fn exceeds_memory_limit(&self, space: &Space, size: Bytes) -> bool {
         let limit = self.memory_limit.load(Relaxed);
         limit != usize::MAX && (self.memory_used(space) + size).get() > limit
+    }
+
+    pub(crate) fn destroyer(&self) -> Destroyer<'_> {
+        Destroyer::new(&self.watchdog, self.crew.pool(), &self.external)
+    }
+
+    /// Runs waiting destructors for as long as `goes_on`, and returns true if none is left.
+    pub(crate) fn run_destructors(&self, goes_on: impl FnMut() -> bool) -> bool {
+        self.destructors.run::<R>(&self.space, self.destroyer(), goes_on)
     }
 
     pub(crate) fn assist_time(&self) -> Duration {

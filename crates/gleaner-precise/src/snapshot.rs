@@ -9,10 +9,10 @@ use gleaner_core::observe::{Graph, RootsByKind, Via, write_snapshot};
 use gleaner_core::trace::{BatchStorage, buffer_slots};
 use gleaner_core::world::Stopped;
 
-use crate::object::{Edge, for_each_edge, for_each_loose_slot};
 use crate::region::{Attributes, RegionMap};
 use crate::roots::Roots;
 use crate::runtime::Word;
+use crate::scan::{Edge, for_each_edge, for_each_loose_slot};
 use crate::shared::Shared;
 use crate::thread::Thread;
 use crate::{Object, Runtime, Slots, TypeInfo, Visit};

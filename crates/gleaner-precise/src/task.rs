@@ -5,8 +5,8 @@ use std::ops::Range;
 use gleaner_core::memory::{Addr, Bytes};
 
 use crate::Object;
-use crate::object::{Form, LooseSlot};
 use crate::region::RegionMap;
+use crate::scan::{Form, LooseSlot};
 
 const KIND_SHIFT: u32 = 60;
 const NODE_BITS: u32 = 22;

@@ -4,15 +4,15 @@ use std::cell::UnsafeCell;
 use std::time::Instant;
 
 use gleaner_core::memory::{Addr, Bytes, Span};
+use gleaner_core::observe::profile::Countdown;
 
-use crate::Runtime;
 use crate::alloc::{Buffer, Reservation, Space};
 use crate::external::OwnedChange;
 use crate::mark::Cycle;
-use crate::mutator::Sampler;
 use crate::policy::Lag;
 use crate::region::Memory;
 use crate::remember::Queues;
+use crate::{Object, Runtime, TypeInfo};
 
 /// The allocation buffers that a thread has.
 pub(crate) const LANES: usize = 4;
@@ -85,6 +85,17 @@ pub(crate) struct Local {
     pub(crate) sampler: Option<Sampler>,
     /// The native stack, if it is scanned. While the thread is parked, it starts at the last frame in use.
     pub(crate) stack: Option<Span>,
+}
+
+/// What a thread keeps while its heap takes samples.
+pub(crate) struct Sampler {
+    /// One for each lane. Each byte has the same chance whichever counts it.
+    pub(crate) countdowns: [Countdown; LANES],
+    pub(crate) defers_stacks: bool,
+    /// The stack that the thread was born with, once a sample has needed it.
+    pub(crate) own_stack: Option<Span>,
+    /// The samples that have no stack yet. It is empty whenever a pause could move their objects.
+    pub(crate) waiting: Vec<(Object, &'static TypeInfo, Bytes)>,
 }
 
 /// What a thread owes to concurrent work, and to watching the process's limits.

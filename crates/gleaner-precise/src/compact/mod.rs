@@ -14,9 +14,10 @@ use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::trace::{BatchStorage, Crew};
 
 use crate::mark::parts_of;
-use crate::object::{Edge, Header, LooseSlot, for_each_edge};
+use crate::object::Header;
 use crate::region::{Attributes, Memory, RegionId};
 use crate::remember::Watched;
+use crate::scan::{Edge, LooseSlot, for_each_edge};
 use crate::{Object, Runtime, Visit};
 
 /// Each chain ends in a part-filled region, so there is only one for this many regions.

@@ -7,9 +7,10 @@ use gleaner_core::os::prefetch;
 use gleaner_core::sync::Mutex;
 use gleaner_core::trace::BatchStorage;
 
-use crate::object::{Edge, Header, for_each_edge, objects_in};
+use crate::object::{Header, objects_in};
 use crate::region::{Attributes, Memory, RegionId};
 use crate::remember::{Candidates, Referrers, Watched};
+use crate::scan::{Edge, for_each_edge};
 use crate::{Object, Runtime, Visit};
 
 /// Each object's size depends on its header, so the processor cannot run ahead by itself.

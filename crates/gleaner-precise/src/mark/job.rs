@@ -12,8 +12,9 @@ use gleaner_core::sync::{Arc, AtomicU64, Mutex, Ordering::Relaxed};
 use gleaner_core::trace::{BatchStorage, Job, Worklist};
 
 use super::grey_set::{GreyBitmap, GreySet};
-use crate::object::{Edge, Header, LooseSlot, for_each_edge, for_each_slot_in};
+use crate::object::Header;
 use crate::region::{Attributes, Memory, RegionId, RegionMap};
+use crate::scan::{Edge, LooseSlot, for_each_edge, for_each_slot_in};
 use crate::task::{Chunk, Task, Work};
 use crate::weak::{Discovered, Discoveries, WeakJob, examine};
 use crate::{Object, Runtime, Visit};

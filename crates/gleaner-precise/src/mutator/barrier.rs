@@ -15,9 +15,10 @@ use gleaner_core::trace::BatchStorage;
 
 use super::Mutator;
 use crate::mark::{GreySet, claim_owner};
-use crate::object::{Edge, Header};
+use crate::object::Header;
 use crate::region::Attributes;
 use crate::runtime::Word;
+use crate::scan::Edge;
 use crate::thread::Local;
 use crate::weak::WeakJob;
 use crate::{Object, Runtime};

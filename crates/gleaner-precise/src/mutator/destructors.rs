@@ -139,7 +139,7 @@ impl<R: Runtime> Mutator<R> {
             }
         }
         let guard = PollAgain(self);
-        if self.shared().destructors.run(self.shared(), goes_on) {
+        if self.shared().run_destructors(goes_on) {
             std::mem::forget(guard);
         }
     }

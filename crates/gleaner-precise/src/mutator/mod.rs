@@ -28,7 +28,6 @@ use gleaner_core::sync::{Arc, AtomicBool, Ordering::Relaxed};
 use gleaner_core::world::Member;
 use gleaner_core::{fatal, os};
 use lanes::Window;
-pub(crate) use profile::Sampler;
 pub use requests::Request;
 
 use crate::alloc::Buffer;

@@ -4,23 +4,12 @@ use std::io;
 use std::path::Path;
 
 use gleaner_core::memory::{Addr, Bytes, Span};
-use gleaner_core::observe::profile::{CallStack, Countdown, Profiler, Reason};
+use gleaner_core::observe::profile::{CallStack, Profiler, Reason};
 use gleaner_core::{fatal, os};
 
 use super::Mutator;
-use crate::thread::LANES;
+use crate::thread::Sampler;
 use crate::{Object, Runtime, TypeInfo};
-
-/// What a thread keeps while its heap takes samples.
-pub(crate) struct Sampler {
-    /// One for each lane. Each byte has the same chance whichever counts it.
-    pub(crate) countdowns: [Countdown; LANES],
-    defers_stacks: bool,
-    /// The stack that the thread was born with, once a sample has needed it.
-    own_stack: Option<Span>,
-    /// The samples that have no stack yet. It is empty whenever a pause could move their objects.
-    waiting: Vec<(Object, &'static TypeInfo, Bytes)>,
-}
 
 impl<R: Runtime> Mutator<R> {
     /// Writes the heap profile so far, for `gleaner report` or pprof. It appears whole or not at all. Objects count

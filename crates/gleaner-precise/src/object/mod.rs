@@ -2,7 +2,6 @@
 //! identity hash if the object moved after it was asked for one.
 
 mod header;
-mod scan;
 mod type_info;
 
 use std::ptr::NonNull;
@@ -11,7 +10,6 @@ use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::sync::Ordering::{Acquire, Release};
 use gleaner_core::sync::{AtomicU64, Ordering::Relaxed, yield_now};
 pub(crate) use header::Header;
-pub(crate) use scan::{Edge, Form, LooseSlot, for_each_edge, for_each_loose_slot, for_each_slot_in};
 pub use type_info::TypeInfo;
 
 /// The address of an object's header. It is stale after any call that takes `&mut Mutator`.

@@ -3,8 +3,6 @@
 use gleaner_core::memory::Bytes;
 
 use super::Object;
-use crate::Runtime;
-use crate::runtime::Word;
 
 /// No object is larger, so that adding a size to an address never wraps.
 const LARGEST: usize = 1 << 62;
@@ -241,19 +239,9 @@ impl TypeInfo {
         self.flags & DESTRUCTOR != 0
     }
 
-    /// Panics unless every bit of both bitmaps names an aligned slot inside the object.
+    /// Whether every bit of both bitmaps names an aligned slot of this size inside the object.
     #[inline(always)]
-    pub(crate) fn check<R: Runtime>(&'static self) {
-        assert!(
-            self.fits_slots_of(R::Slot::SIZE),
-            "bad type `{}`: a bitmap names a slot that is unaligned or outside it. Bits count slots of {}",
-            R::type_name(self),
-            R::Slot::SIZE
-        );
-    }
-
-    #[inline(always)]
-    fn fits_slots_of(&self, slot: Bytes) -> bool {
+    pub(crate) fn fits_slots_of(&self, slot: Bytes) -> bool {
         let extent = |bitmap: u64| slot * (u64::BITS - bitmap.leading_zeros()) as usize;
         let aligned = self.element_references == 0 || self.element_size.get().is_multiple_of(slot.get());
         aligned

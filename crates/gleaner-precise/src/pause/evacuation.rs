@@ -78,7 +78,7 @@ impl<R: Runtime> Pause<'_, R> {
         unsafe {
             set.refile_finalizable(memory, finalizable, queues);
             heap.destructors.push(set.sweep_destructibles(memory, queues));
-            heap.follow_evacuated_samples(set.old_regions() > 0);
+            heap.samples.follow_evacuated::<R>(memory, &heap.observers, set.old_regions() > 0);
             set.release(memory, &mut self.space);
         }
         self.charge(Phase::Reclaim);

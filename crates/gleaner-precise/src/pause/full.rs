@@ -67,7 +67,7 @@ impl<R: Runtime> Pause<'_, R> {
         // neither compacted nor freed below.
         unsafe {
             queues.unlog_all();
-            heap.sweep_samples(None);
+            heap.samples.sweep::<R>(memory, &heap.observers, None);
             let mut listed = std::mem::take(&mut queues.old.destructibles);
             while let Some(mut segment) = listed.take_segment() {
                 remains.add_all(memory, &segment.extract(|object| !memory.is_marked(object.addr())));
@@ -83,7 +83,7 @@ impl<R: Runtime> Pause<'_, R> {
         let outside = Outside {
             roots: &mut |visit| self.report.roots_by_kind += self.roots.for_each(visit),
             watched: &mut queues.old,
-            samples: &|place_of| heap.follow_compacted_samples(place_of),
+            samples: &|place_of| heap.samples.follow_compacted(&heap.observers, place_of),
             pinned,
             remains: &remains,
         };

@@ -120,7 +120,7 @@ impl<R: Runtime> Pause<'_, R> {
         queues.old.append(&mut watched);
         heap.destructors.push(remains);
         // SAFETY: the marks are complete, and nothing has been freed.
-        unsafe { heap.sweep_samples(Some(self.collector.marking_began.0)) };
+        unsafe { heap.samples.sweep::<R>(memory, &heap.observers, Some(self.collector.marking_began.0)) };
 
         let is_old = |region: &RegionId| !memory.map.get(*region).has(Attributes::YOUNG);
         let mut chores: Vec<Chore> =

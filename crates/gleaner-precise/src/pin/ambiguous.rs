@@ -3,6 +3,8 @@
 //! Any object that can be parsed will do, even a dead one: its references are still good, because nothing
 //! that it refers to is freed before it is.
 
+use std::marker::PhantomData;
+
 use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::os::prefetch;
 use gleaner_core::trace::Crew;
@@ -10,7 +12,7 @@ use gleaner_core::trace::Crew;
 use crate::alloc::Space;
 use crate::object::objects_in;
 use crate::region::{Attributes, Memory, RegionMap};
-use crate::runtime::Word;
+use crate::runtime::{ScanWords, Word};
 use crate::{Object, Runtime};
 
 /// Workers share a range in pieces of this many words, and those that point into the heap in groups of at least
@@ -18,20 +20,15 @@ use crate::{Object, Runtime};
 const PIECE: usize = 32 << 10;
 const GROUP: usize = 1024;
 
-/// Takes words that may or may not be references.
-///
-/// A word that points at or into an object, as it is or as [`Runtime::decode`] reads it, keeps that
-/// object alive and in place. So does either half of it, where references are compressed. A pointer just
-/// past an object's end does not.
-pub struct AmbiguousRoots<'a> {
+/// Gathers the addresses that ambiguous words may stand for.
+pub(crate) struct Scanner<'a, R> {
     map: RegionMap,
     /// Words that point into other regions are dropped at once, so a deep stack costs little.
     wanted: Attributes,
-    /// Compiled for the runtime, so that only a range costs a call.
-    read: unsafe fn(RegionMap, Attributes, Span, &mut Vec<Addr>),
     crew: &'a Crew,
     hits: &'a mut Vec<Addr>,
     scanned: usize,
+    runtime: PhantomData<fn(R)>,
 }
 
 /// Adds every wanted address that a word of `words` may stand for.
@@ -56,21 +53,16 @@ unsafe fn read<R: Runtime>(map: RegionMap, wanted: Attributes, words: Span, hits
     }
 }
 
-impl<'a> AmbiguousRoots<'a> {
+impl<'a, R> Scanner<'a, R> {
     /// Gathers the words that point at young or large objects, or into regions with any of `old`.
-    pub(crate) fn new<R: Runtime>(
-        map: RegionMap,
-        old: Attributes,
-        crew: &'a Crew,
-        hits: &'a mut Vec<Addr>,
-    ) -> Self {
+    pub(crate) fn new(map: RegionMap, old: Attributes, crew: &'a Crew, hits: &'a mut Vec<Addr>) -> Self {
         Self {
             map,
             wanted: Attributes::YOUNG | Attributes::LARGE | old,
-            read: read::<R>,
             crew,
             hits,
             scanned: 0,
+            runtime: PhantomData,
         }
     }
 
@@ -78,30 +70,26 @@ impl<'a> AmbiguousRoots<'a> {
     pub(crate) fn scanned(&self) -> usize {
         self.scanned
     }
+}
 
-    /// Reports one word.
-    #[inline]
-    pub fn word(&mut self, mut word: usize) {
+impl<R: Runtime> ScanWords for Scanner<'_, R> {
+    fn word(&mut self, mut word: usize) {
         self.scanned += 1;
         // SAFETY: the span is that of a local word.
         unsafe {
-            (self.read)(self.map, self.wanted, Span::new(Addr::new(&raw mut word), Bytes::WORD), self.hits)
+            read::<R>(self.map, self.wanted, Span::new(Addr::new(&raw mut word), Bytes::WORD), self.hits)
         }
     }
 
-    /// Reports every aligned word from `start` up to `end`.
-    ///
-    /// # Safety
-    /// That memory must be readable, by any thread. It need not be initialised.
-    pub unsafe fn range(&mut self, start: *const u8, end: *const u8) {
+    unsafe fn range(&mut self, start: *const u8, end: *const u8) {
         let (start, end) = (Addr::new(start.cast_mut()).round_up(Bytes::WORD), Addr::new(end.cast_mut()));
-        let Self { map, wanted, read, crew, .. } = *self;
+        let Self { map, wanted, crew, .. } = *self;
         let (size, each) = (end.max(start) - start, Bytes::WORD * crew.part_size(PIECE));
         self.scanned += size.words();
         let read_piece = |index: usize, hits: &mut Vec<Addr>| {
             let piece = Span { start: start + each * index, end: start + size.min(each * (index + 1)) };
             // SAFETY: the piece is aligned, and lies in what the caller says is readable.
-            unsafe { read(map, wanted, piece, hits) }
+            unsafe { read::<R>(map, wanted, piece, hits) }
         };
         match size.get().div_ceil(each.get()) {
             0 | 1 => read_piece(0, self.hits),
@@ -111,52 +99,52 @@ impl<'a> AmbiguousRoots<'a> {
                 .for_each(|hits| self.hits.extend(hits)),
         }
     }
+}
 
-    /// The young objects that `hits` point into, and the old ones in regions with any of `wanted`.
-    ///
-    /// # Safety
-    /// The world must be stopped, with no buffer open and nothing forwarded.
-    pub(crate) unsafe fn resolve(
-        mut hits: Vec<Addr>,
-        memory: &Memory,
-        crew: &Crew,
-        space: &mut Space,
-        wanted: Attributes,
-    ) -> Vec<Object> {
-        let map = memory.map;
-        if hits.is_empty() {
-            return Vec::new();
-        }
-        // The stable sort, because it merges the long runs in which frames refer to objects.
-        hits.sort();
-        hits.dedup();
-
-        let old_large = wanted.has(Attributes::LARGE).then_some(&space.old_large.runs);
-        let large = space.young_large.runs.iter().chain(old_large.into_iter().flatten());
-        // A large run is padded after its one object, so only its first word is parsed.
-        let mut others: Vec<_> = large.map(|&run| (run, Span::new(run.start, Bytes::WORD))).collect();
-        others.extend(space.young_stretches().into_iter().map(|stretch| (stretch, stretch)));
-        others.sort_unstable_by_key(|(stretch, _)| (stretch.start, stretch.end));
-
-        let resolve_group = |group: &[Addr], objects: &mut Vec<Object>| {
-            for hits in group.chunk_by(|&one, &other| map.region_of(one) == map.region_of(other)) {
-                let region = map.region_of(hits[0]);
-                if map.get(region).has(Attributes::OLD) {
-                    // The headers are far apart, and this lets their cache misses overlap.
-                    hits.iter().for_each(|&hit| prefetch(hit));
-                    let runs = memory.runs(memory.valid(), map.span(region)).map(|run| (run, run));
-                    // SAFETY: with no buffer open, a run of valid bits is whole objects and fillers.
-                    unsafe { find_objects(runs, hits, objects) };
-                }
-            }
-            let nearby = &others[others.partition_point(|(stretch, _)| stretch.end <= group[0])..];
-            // SAFETY: with no buffer open and nothing forwarded, each of these can be parsed from its start.
-            unsafe { find_objects(nearby.iter().copied(), group, objects) };
-        };
-        let groups: Vec<&[Addr]> =
-            hits.chunks(crew.part_size(GROUP).max(hits.len() / (4 * crew.size()))).collect();
-        crew.gather(groups.len(), Vec::new(), |index, objects| resolve_group(groups[index], objects)).concat()
+/// The young objects that `hits` point into, and the old ones in regions with any of `wanted`.
+///
+/// # Safety
+/// The world must be stopped, with no buffer open and nothing forwarded.
+pub(crate) unsafe fn objects_at(
+    mut hits: Vec<Addr>,
+    memory: &Memory,
+    crew: &Crew,
+    space: &mut Space,
+    wanted: Attributes,
+) -> Vec<Object> {
+    let map = memory.map;
+    if hits.is_empty() {
+        return Vec::new();
     }
+    // The stable sort, because it merges the long runs in which frames refer to objects.
+    hits.sort();
+    hits.dedup();
+
+    let old_large = wanted.has(Attributes::LARGE).then_some(&space.old_large.runs);
+    let large = space.young_large.runs.iter().chain(old_large.into_iter().flatten());
+    // A large run is padded after its one object, so only its first word is parsed.
+    let mut others: Vec<_> = large.map(|&run| (run, Span::new(run.start, Bytes::WORD))).collect();
+    others.extend(space.young_stretches().into_iter().map(|stretch| (stretch, stretch)));
+    others.sort_unstable_by_key(|(stretch, _)| (stretch.start, stretch.end));
+
+    let resolve_group = |group: &[Addr], objects: &mut Vec<Object>| {
+        for hits in group.chunk_by(|&one, &other| map.region_of(one) == map.region_of(other)) {
+            let region = map.region_of(hits[0]);
+            if map.get(region).has(Attributes::OLD) {
+                // The headers are far apart, and this lets their cache misses overlap.
+                hits.iter().for_each(|&hit| prefetch(hit));
+                let runs = memory.runs(memory.valid(), map.span(region)).map(|run| (run, run));
+                // SAFETY: with no buffer open, a run of valid bits is whole objects and fillers.
+                unsafe { find_objects(runs, hits, objects) };
+            }
+        }
+        let nearby = &others[others.partition_point(|(stretch, _)| stretch.end <= group[0])..];
+        // SAFETY: with no buffer open and nothing forwarded, each of these can be parsed from its start.
+        unsafe { find_objects(nearby.iter().copied(), group, objects) };
+    };
+    let groups: Vec<&[Addr]> =
+        hits.chunks(crew.part_size(GROUP).max(hits.len() / (4 * crew.size()))).collect();
+    crew.gather(groups.len(), Vec::new(), |index, objects| resolve_group(groups[index], objects)).concat()
 }
 
 /// Adds the objects that `hits` point into. Each stretch comes with the part of it in which objects start.

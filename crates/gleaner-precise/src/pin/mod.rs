@@ -6,6 +6,6 @@
 mod ambiguous;
 mod pins;
 
-pub use ambiguous::AmbiguousRoots;
+pub(crate) use ambiguous::{Scanner, objects_at};
 pub use pins::Pin;
 pub(crate) use pins::Pins;

@@ -16,11 +16,12 @@ use skipped::SkippedFields;
 
 use crate::alloc::Space;
 use crate::control::Stage;
-use crate::object::{Edge, Form, Header, for_each_edge};
+use crate::object::Header;
 use crate::region::{Attributes, Memory};
 use crate::remember::{Candidates, Queues};
 use crate::roots::Roots;
 use crate::runtime::Word;
+use crate::scan::{Edge, Form, for_each_edge};
 use crate::shared::Shared;
 use crate::task::Task;
 use crate::{Object, Runtime, Visit};

@@ -11,9 +11,9 @@ use gleaner_core::os;
 use gleaner_core::trace::BatchStorage;
 
 use super::holder;
-use crate::object::{Edge, for_each_edge};
 use crate::region::RegionMap;
 use crate::runtime::Word;
+use crate::scan::{Edge, for_each_edge};
 use crate::{Object, Runtime, Visit};
 
 /// A type's address, and an offset in its body or first element.

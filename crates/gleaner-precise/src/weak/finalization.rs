@@ -13,8 +13,8 @@ use gleaner_core::trace::{Tracer, Worklist};
 
 use super::WeakJob;
 use crate::Object;
-use crate::object::LooseSlot;
 use crate::region::{Attributes, Memory, RegionId};
+use crate::scan::LooseSlot;
 use crate::segments::Segments;
 use crate::task::Task;
 

@@ -9,15 +9,11 @@
 
 mod clearing;
 mod finalization;
-mod index;
 mod resolution;
-mod table;
 mod waiters;
 
 pub use clearing::is_weak_cleared;
 pub(crate) use clearing::{note_clearing, read_while_clearing};
 pub use finalization::FinalizationQueue;
 pub(crate) use finalization::{QueueList, Registration, resurrect, take_dead};
-pub use index::WeakIndex;
 pub(crate) use resolution::{Discovered, Discoveries, WeakJob, examine, resolve};
-pub use table::WeakTable;

@@ -17,9 +17,10 @@ use gleaner_core::sync::{
 use gleaner_core::trace::{Job, Tracer, Worklist};
 
 use super::waiters::Waiters;
-use crate::object::{Edge, Header, LooseSlot, for_each_slot_in};
+use crate::object::Header;
 use crate::region::RegionMap;
 use crate::runtime::Word;
+use crate::scan::{Edge, LooseSlot, for_each_slot_in};
 use crate::segments::{SEGMENT, Segments};
 use crate::task::Task;
 use crate::{Object, Runtime};

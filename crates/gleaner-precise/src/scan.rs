@@ -6,10 +6,9 @@ use gleaner_core::memory::Addr;
 use gleaner_core::sync::Ordering::{self, Acquire, Relaxed};
 use gleaner_core::trace::{Batch, BatchStorage, buffer_slots};
 
-use super::{Object, TypeInfo};
 use crate::region::RegionMap;
 use crate::runtime::Word;
-use crate::{Runtime, Visit};
+use crate::{Object, Runtime, TypeInfo, Visit};
 
 /// A place that may hold a reference.
 #[derive(Clone, Copy)]

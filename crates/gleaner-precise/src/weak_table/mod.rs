@@ -1,11 +1,13 @@
 //! A hash table of ephemerons, for runtimes that own their layout.
 
+mod index;
+
 use std::fmt;
 
 use gleaner_core::memory::Addr;
 use gleaner_core::sync::Ordering::Acquire;
+pub use index::WeakIndex;
 
-use super::WeakIndex;
 use crate::runtime::Word;
 use crate::{Full, Mutator, Object, Runtime, TypeInfo};
 
