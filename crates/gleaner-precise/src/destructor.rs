@@ -45,14 +45,14 @@ impl Batch {
 
 /// The objects that one collection has found dead.
 #[derive(Default)]
-pub(crate) struct RemainsList {
+pub(crate) struct DeadObjects {
     batches: Vec<Batch>,
     copied: Bytes,
     /// `None` if everything is copied.
     room: Option<Bytes>,
 }
 
-impl RemainsList {
+impl DeadObjects {
     /// A list whose copies leave most of `spare` free. A batch's vectors may take twice what they hold.
     pub(crate) fn within(spare: Bytes) -> Self {
         Self { room: Some(spare / 4), ..Self::default() }
@@ -207,23 +207,23 @@ impl DestructorQueue {
         self.is_manual.load(Relaxed)
     }
 
-    pub(crate) fn push(&self, remains: RemainsList) {
-        if !remains.batches.is_empty() {
+    pub(crate) fn push(&self, to_destroy: DeadObjects) {
+        if !to_destroy.batches.is_empty() {
             let mut batches = self.batches.lock();
             // Newest first, so that `malloc` can shrink its heap bit by bit and not all at the end.
-            batches.extend(remains.batches.into_iter().rev());
+            batches.extend(to_destroy.batches.into_iter().rev());
             self.waiting.store(true, Relaxed);
         }
     }
 
     pub(crate) fn is_waiting(&self, space: &Space) -> bool {
         // Acquire pairs with the Release in `run`, to show the count of runs that came before it.
-        self.waiting.load(Acquire) || !space.doomed.is_empty()
+        self.waiting.load(Acquire) || !space.dead_large.is_empty()
     }
 
     /// Whether running the destructors would let go of memory in the heap.
     pub(crate) fn is_holding_memory(&self, space: &Space) -> bool {
-        !space.doomed.is_empty() || self.batches.lock().iter().any(|batch| !batch.in_place.is_empty())
+        !space.dead_large.is_empty() || self.batches.lock().iter().any(|batch| !batch.in_place.is_empty())
     }
 
     /// The small regions in which dead objects wait. Only in a pause, when no thread has taken a batch.
@@ -268,9 +268,9 @@ impl DestructorQueue {
         }
         // As a parameter it would be dropped after `_runner`, and it updates the counts when it is dropped.
         let mut destroyer = destroyer;
-        for doomed in std::iter::from_fn(|| space.lock().doomed.pop()).map(|run| Free(space, run)) {
+        for large in std::iter::from_fn(|| space.lock().dead_large.pop()).map(|run| Free(space, run)) {
             // SAFETY: it is dead and intact, and was listed once.
-            unsafe { destroyer.destroy::<R>(Object::at(doomed.1.start)) }
+            unsafe { destroyer.destroy::<R>(Object::at(large.1.start)) }
             if !goes_on() {
                 return false;
             }

@@ -33,8 +33,8 @@ pub(crate) struct OwnedChange {
 }
 
 impl OwnedChange {
-    /// Changes are passed on in lumps of this size, to spare the lock.
-    const BYTES_LUMP: usize = 64 << 10;
+    /// Changes are passed on in batchs of this size, to spare the lock.
+    const BYTES_BATCH: usize = 64 << 10;
 
     #[inline(always)]
     pub(crate) fn add(&mut self, before: Owned, after: Owned) {
@@ -43,8 +43,8 @@ impl OwnedChange {
     }
 
     #[inline(always)]
-    pub(crate) fn is_lump(self, resources: usize) -> bool {
-        self.bytes.unsigned_abs() >= Self::BYTES_LUMP || self.resources.unsigned_abs() >= resources
+    pub(crate) fn is_full_batch(self, resources: usize) -> bool {
+        self.bytes.unsigned_abs() >= Self::BYTES_BATCH || self.resources.unsigned_abs() >= resources
     }
 
     /// How many more resources there are.

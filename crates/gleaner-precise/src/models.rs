@@ -74,8 +74,8 @@ fn mark(heap: &Heap<Model>) {
 }
 
 /// Two workers each do a slot that refers to the same young object, which has a child. They claim it
-/// under a lease, or atomically once its plot, which starts with some `strikes`, is open.
-fn forward(fail_every: Option<usize>, is_hashed: bool, strikes: usize) {
+/// under a lease, or atomically once its stripe, which starts with some `penalty`, is open.
+fn forward(fail_every: Option<usize>, is_hashed: bool, penalty: usize) {
     let mut m = start("");
     m.roots_mut()[0] = node(&m, [0; 2], 0);
     m.collect(Request::Full);
@@ -88,11 +88,11 @@ fn forward(fail_every: Option<usize>, is_hashed: bool, strikes: usize) {
 
     let inner = heap.shared();
     let set = CollectionSet::condemn(&inner.memory, &mut inner.space.lock(), Group::default());
-    // A lease that is never used is a strike against the plot.
+    // A lease that is never used is a strike against the stripe.
     let mut lease = Lease::default();
-    (0..=strikes).for_each(|_| lease.move_to(&inner.memory.plots, object(shared).addr()));
-    assert_eq!(lease.use_once(), strikes < 2, "two strikes open a plot");
-    lease.end(&inner.memory.plots);
+    (0..=penalty).for_each(|_| lease.move_to(&inner.memory.leases, object(shared).addr()));
+    assert_eq!(lease.use_once(), penalty < 2, "two penalty open a stripe");
+    lease.end(&inner.memory.leases);
     let mut job = Evacuator::<Model>::new(&inner.memory, &inner.space, &inner.observers, fail_every);
     job.begin(Settings { young_regions: set.young_regions(), threshold: 1, survivor_limit: Bytes::kib(256) });
     let mut workers = [0, 1].map(|index| job.new_worker(index));

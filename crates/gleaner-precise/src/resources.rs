@@ -19,7 +19,7 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(1);
 const SHARE_OF_TIME: u32 = 200;
 /// The collections that may close files, cheapest first. Each is due when this many twelfths of the descriptors
 /// that it last left free have been taken.
-const REMEDIES: [(Order, usize); 3] = [(Order::Ordinary, 3), (Order::StartMarking, 4), (Order::Full, 8)];
+const COLLECTIONS: [(Order, usize); 3] = [(Order::Ordinary, 3), (Order::StartMarking, 4), (Order::Full, 8)];
 
 #[derive(Default)]
 pub(crate) struct ResourceWatch {
@@ -42,8 +42,8 @@ struct State {
 struct Files {
     /// Whether over a quarter of the descriptors were open at the last.
     were_many: bool,
-    /// For each remedy, the fewest that were open since it was last tried.
-    floors: [usize; REMEDIES.len()],
+    /// For each kind of collection, the fewest that were open since it was last tried.
+    floors: [usize; COLLECTIONS.len()],
 }
 
 /// The last look at `malloc`.
@@ -113,7 +113,7 @@ impl ResourceWatch {
 }
 
 impl Files {
-    /// Tries the remedies that are due, and returns how many resources may be made before the next count.
+    /// Tries the collections that are due, and returns how many resources may be made before the next count.
     fn relieve(&mut self, collect: &mut impl FnMut(Order)) -> usize {
         /// The limit may be lowered at any time.
         const MOST_BETWEEN_COUNTS: usize = 256;
@@ -121,7 +121,7 @@ impl Files {
             return MOST_BETWEEN_COUNTS;
         };
         let Some(mut open) = open else { return (limit / 16).min(MOST_BETWEEN_COUNTS) };
-        for (floor, (order, twelfths)) in self.floors.iter_mut().zip(REMEDIES) {
+        for (floor, (order, twelfths)) in self.floors.iter_mut().zip(COLLECTIONS) {
             if open > *floor + limit.saturating_sub(*floor) * twelfths / 12 {
                 collect(order);
                 open = os::descriptors(false).and_then(|now| now.open).unwrap_or(0);

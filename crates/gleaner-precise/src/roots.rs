@@ -17,9 +17,9 @@ use crate::alloc::Space;
 use crate::mark::{GreySet, Marker};
 use crate::pin::{Scanner, objects_at};
 use crate::region::Attributes;
-use crate::scan::{Edge, LooseSlot, for_each_loose_slot};
+use crate::scan::{Edge, RawSlot, for_each_raw_slot};
 use crate::shared::Shared;
-use crate::thread::Thread;
+use crate::thread::ThreadState;
 use crate::{AmbiguousRoots, Object, Runtime, Slots};
 
 /// Roots are processed this many at a time, so that their worklist stays small.
@@ -31,7 +31,7 @@ const PARTS_PER_ROUND: usize = 16;
 
 pub(crate) struct Roots<'a, R: Runtime> {
     heap: &'a Shared<R>,
-    stopped: &'a Stopped<'a, Thread<R>>,
+    stopped: &'a Stopped<'a, ThreadState<R>>,
     /// The slots and ambiguous words that this pause has looked at.
     pub(crate) scanned: Cell<usize>,
     /// The time that it has spent copying what they refer to, which is no fixed cost.
@@ -39,18 +39,18 @@ pub(crate) struct Roots<'a, R: Runtime> {
 }
 
 impl<'a, R: Runtime> Roots<'a, R> {
-    pub(crate) fn new(heap: &'a Shared<R>, stopped: &'a Stopped<'a, Thread<R>>) -> Self {
+    pub(crate) fn new(heap: &'a Shared<R>, stopped: &'a Stopped<'a, ThreadState<R>>) -> Self {
         Self { heap, stopped, scanned: Cell::default(), copy_time: Cell::default() }
     }
 
     /// Visits every root that can be updated. A slot is valid only during its visit.
-    pub(crate) fn for_each(&self, mut visit: impl FnMut(LooseSlot)) -> RootsByKind {
+    pub(crate) fn for_each(&self, mut visit: impl FnMut(RawSlot)) -> RootsByKind {
         self.walk(Filter::default(), None, &RefCell::new(&mut visit), |visit, root| visit(root), |_| {})
     }
 
     /// Processes the roots that refer to condemned objects with `tracer`, and leaves the tasks that this
     /// makes. If those are all young, the runtime may leave out the roots that it knows to be old.
-    pub(crate) fn feed<J: Job<Root = LooseSlot>>(
+    pub(crate) fn feed<J: Job<Root = RawSlot>>(
         &self,
         tracer: &mut dyn Tracer<J>,
         job: &J,
@@ -60,7 +60,7 @@ impl<'a, R: Runtime> Roots<'a, R> {
         let filter = map.filter(Attributes::CONDEMNED | Attributes::YOUNG);
         let is_wanted = |root| {
             // SAFETY: a root is valid while it is being reported.
-            unsafe { Edge::Loose(root).target::<R>(map) }.is_some_and(|it| filter.admits(it.bits()))
+            unsafe { Edge::Raw(root).target::<R>(map) }.is_some_and(|it| filter.admits(it.bits()))
         };
         let add = |(tracer, is_needed): &mut (&mut dyn Tracer<J>, bool), root| {
             if is_wanted(root) {
@@ -78,8 +78,8 @@ impl<'a, R: Runtime> Roots<'a, R> {
         let (filter, state) =
             (if is_young_only { filter.young_only() } else { filter }, RefCell::new((tracer, false)));
         let share = |parts, find: FindPart<'_>| {
-            let keep = |kept: &mut Vec<LooseSlot>, root| kept.extend(is_wanted(root).then_some(root));
-            let act = |kept: &mut Vec<LooseSlot>| {
+            let keep = |kept: &mut Vec<RawSlot>, root| kept.extend(is_wanted(root).then_some(root));
+            let act = |kept: &mut Vec<RawSlot>| {
                 let state = &mut *state.borrow_mut();
                 for batch in kept.chunks(BATCH) {
                     batch.iter().for_each(|&root| add(state, root));
@@ -101,7 +101,7 @@ impl<'a, R: Runtime> Roots<'a, R> {
         parts: usize,
         find: FindPart<'_>,
         filter: Filter,
-        add: impl Fn(&mut T, LooseSlot) + Sync,
+        add: impl Fn(&mut T, RawSlot) + Sync,
         act: impl Fn(&mut T),
     ) -> (Vec<T>, usize) {
         let (crew, mut results) = (&self.heap.crew, Vec::<(T, usize)>::new());
@@ -111,7 +111,7 @@ impl<'a, R: Runtime> Roots<'a, R> {
                 let storage = &mut BatchStorage::with_filter(filter);
                 let process = |batch: Batch<'_>| {
                     *count += batch.full.len() + batch.compressed.len();
-                    for_each_loose_slot(batch, |root| add(own, root));
+                    for_each_raw_slot(batch, |root| add(own, root));
                 };
                 buffer_slots(storage, |slots| find(first + part, slots), process);
                 *count += storage.take_skipped();
@@ -129,13 +129,13 @@ impl<'a, R: Runtime> Roots<'a, R> {
         filter: Filter,
         share: Option<RunParts<'_>>,
         state: &RefCell<T>,
-        add: impl Fn(&mut T, LooseSlot),
+        add: impl Fn(&mut T, RawSlot),
         finish: impl Fn(&mut T),
     ) -> RootsByKind {
         let (mut costs, runtime) = (RootsByKind::default(), &self.heap.runtime);
         self.heap.finalization.for_each_ready(|ready| {
             let (began, state) = (Instant::now(), &mut *state.borrow_mut());
-            ready.iter_mut().for_each(|object| add(state, LooseSlot::holding(object)));
+            ready.iter_mut().for_each(|object| add(state, RawSlot::holding(object)));
             finish(state);
             costs.add(RootKind::Finalizers, RootTimes::new(ready.len(), Duration::ZERO, began.elapsed()));
         });
@@ -144,7 +144,7 @@ impl<'a, R: Runtime> Roots<'a, R> {
         let share = share.filter(|_| self.heap.crew.size() > 1).map(|run| ShareParts { part_size, run });
         let process = |batch: Batch<'_>| {
             let state = &mut *state.borrow_mut();
-            for_each_loose_slot(batch, |root| add(state, root));
+            for_each_raw_slot(batch, |root| add(state, root));
             finish(state);
         };
         let of_threads = |slots: &mut Slots<'_>| {
@@ -196,7 +196,7 @@ impl<'a, R: Runtime> Roots<'a, R> {
         let mut pinned = self.pinned(space, Attributes::OLD | Attributes::LARGE, times);
         let grey_objects = |tracer: &mut dyn Tracer<Marker<R, FULL>>, objects: &mut [Object]| {
             for batch in objects.chunks_mut(BATCH) {
-                batch.iter_mut().for_each(|object| tracer.add_root(LooseSlot::holding(object)));
+                batch.iter_mut().for_each(|object| tracer.add_root(RawSlot::holding(object)));
                 tracer.trace_roots_only(job);
             }
         };
@@ -205,7 +205,7 @@ impl<'a, R: Runtime> Roots<'a, R> {
         // The target of a root, unless `set` has taken it.
         let sift = |set: &mut GreySet, root| {
             // SAFETY: a root is valid while it is being reported.
-            unsafe { Edge::Loose(root).target::<R>(map) }.filter(|&it| !set.try_add(map, it))
+            unsafe { Edge::Raw(root).target::<R>(map) }.filter(|&it| !set.try_add(map, it))
         };
         let share = |parts, find: FindPart<'_>| {
             let add =

@@ -16,14 +16,14 @@ pub(crate) enum Edge {
     /// An aligned `Runtime::Slot` in the heap, which a card can remember.
     Fixed(Addr),
     /// A root, or a slot that is remembered by logging its owner.
-    Loose(LooseSlot),
+    Raw(RawSlot),
 }
 
 impl Edge {
     #[inline(always)]
     pub(crate) fn address(self) -> Addr {
         match self {
-            Self::Fixed(address) | Self::Loose(LooseSlot { address, .. }) => address,
+            Self::Fixed(address) | Self::Raw(RawSlot { address, .. }) => address,
         }
     }
 
@@ -38,7 +38,7 @@ impl Edge {
         unsafe {
             match self {
                 Self::Fixed(slot) => map.target::<R, _>(R::Slot::load(slot, Acquire)),
-                Self::Loose(LooseSlot { address, form }) => match form {
+                Self::Raw(RawSlot { address, form }) => match form {
                     Form::Full => map.target::<R, u64>(read(address, Acquire)),
                     Form::Compressed => map.target::<R, u32>(read(address, Acquire)),
                     Form::Object => Some(address.as_ptr::<Object>().read().addr()),
@@ -55,7 +55,7 @@ impl Edge {
         unsafe {
             match self {
                 Self::Fixed(slot) => redirect::<R, R::Slot>(slot, map, new_place),
-                Self::Loose(LooseSlot { address, form }) => match form {
+                Self::Raw(RawSlot { address, form }) => match form {
                     Form::Full => redirect::<R, u64>(address, map, new_place),
                     Form::Compressed => redirect::<R, u32>(address, map, new_place),
                     Form::Object => {
@@ -70,12 +70,12 @@ impl Edge {
 
 /// A slot anywhere in memory, perhaps unaligned.
 #[derive(Clone, Copy)]
-pub(crate) struct LooseSlot {
+pub(crate) struct RawSlot {
     pub(crate) address: Addr,
     pub(crate) form: Form,
 }
 
-/// How a loose slot holds its reference.
+/// How a raw slot holds its reference.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Form {
     Full,
@@ -84,7 +84,7 @@ pub(crate) enum Form {
     Object,
 }
 
-impl LooseSlot {
+impl RawSlot {
     pub(crate) fn holding(object: &mut Object) -> Self {
         Self { address: Addr::new(object), form: Form::Object }
     }
@@ -117,9 +117,9 @@ unsafe fn redirect<R: Runtime, W: Word>(slot: Addr, map: RegionMap, new_place: i
 }
 
 #[inline(always)]
-pub(crate) fn for_each_loose_slot(batch: Batch<'_>, mut visit: impl FnMut(LooseSlot)) {
-    batch.full.iter().for_each(|&address| visit(LooseSlot { address, form: Form::Full }));
-    batch.compressed.iter().for_each(|&address| visit(LooseSlot { address, form: Form::Compressed }));
+pub(crate) fn for_each_raw_slot(batch: Batch<'_>, mut visit: impl FnMut(RawSlot)) {
+    batch.full.iter().for_each(|&address| visit(RawSlot { address, form: Form::Full }));
+    batch.compressed.iter().for_each(|&address| visit(RawSlot { address, form: Form::Compressed }));
 }
 
 /// Visits the slots that `bitmap` names, counting from `start`. It goes backwards, so that what is
@@ -167,13 +167,13 @@ pub(crate) unsafe fn for_each_edge<R: Runtime>(
         let report = |slots: &mut crate::Slots<'_>| unsafe { R::trace_object(object, part, slots) };
         buffer_slots(storage, report, |batch| {
             if logged {
-                for_each_loose_slot(
+                for_each_raw_slot(
                     batch,
                     #[inline(always)]
-                    |slot| visit(Edge::Loose(slot)),
+                    |slot| visit(Edge::Raw(slot)),
                 );
             } else {
-                for_each_loose_slot(batch, |slot| visit(Edge::Fixed(slot.address)));
+                for_each_raw_slot(batch, |slot| visit(Edge::Fixed(slot.address)));
             }
         });
     }

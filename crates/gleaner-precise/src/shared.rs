@@ -22,7 +22,7 @@ use crate::remember::Queues;
 use crate::resources::ResourceWatch;
 use crate::runtime::Word;
 use crate::samples::Samples;
-use crate::thread::Thread;
+use crate::thread::ThreadState;
 use crate::watchdog::Watchdog;
 use crate::weak::QueueList;
 
@@ -44,7 +44,7 @@ pub(crate) struct Shared<R: Runtime> {
     pub(crate) pause_goal: Duration,
     pub(crate) memory: Arc<Memory>,
     pub(crate) space: Arc<Mutex<Space>>,
-    pub(crate) world: World<Thread<R>>,
+    pub(crate) world: World<ThreadState<R>>,
     /// What the last pause left for the next, and what threads have handed over since.
     pub(crate) queues: Mutex<Queues>,
     pub(crate) cycle: Cycle<R>,
@@ -166,7 +166,12 @@ impl<R: Runtime> Shared<R> {
     /// Retires every thread's buffer and takes over its queues, also those of threads that were left behind
     /// in a parent process.
     #[inline(never)]
-    pub(crate) fn gather(&self, stopped: &Stopped<'_, Thread<R>>, queues: &mut Queues, space: &mut Space) {
+    pub(crate) fn gather(
+        &self,
+        stopped: &Stopped<'_, ThreadState<R>>,
+        queues: &mut Queues,
+        space: &mut Space,
+    ) {
         for thread in stopped.take_lost() {
             // SAFETY: the thread was parked or stopped at the fork, and does not exist here.
             unsafe { thread.local() }.leave(&self.memory, &self.cycle, queues, space);

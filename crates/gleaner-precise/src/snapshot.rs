@@ -12,9 +12,9 @@ use gleaner_core::world::Stopped;
 use crate::region::{Attributes, RegionMap};
 use crate::roots::Roots;
 use crate::runtime::Word;
-use crate::scan::{Edge, for_each_edge, for_each_loose_slot};
+use crate::scan::{Edge, for_each_edge, for_each_raw_slot};
 use crate::shared::Shared;
-use crate::thread::Thread;
+use crate::thread::ThreadState;
 use crate::{Object, Runtime, Slots, TypeInfo, Visit};
 
 /// The reachable objects at one moment.
@@ -29,7 +29,7 @@ pub(crate) struct Snapshot {
 }
 
 impl<R: Runtime> Shared<R> {
-    pub(crate) fn snapshot(&self, stopped: &Stopped<'_, Thread<R>>) -> Snapshot {
+    pub(crate) fn snapshot(&self, stopped: &Stopped<'_, ThreadState<R>>) -> Snapshot {
         // Ambiguous roots are resolved by parsing regions, which must have no open buffer.
         self.gather(stopped, &mut self.queues.lock(), &mut self.space.lock());
         let (graph, batch, awaiting, names) = Default::default();
@@ -50,7 +50,7 @@ impl Snapshot {
         write_snapshot(&self.graph, |label, _| self.names[&label].clone(), out)
     }
 
-    fn add_roots<R: Runtime>(&mut self, heap: &Shared<R>, stopped: &Stopped<'_, Thread<R>>) {
+    fn add_roots<R: Runtime>(&mut self, heap: &Shared<R>, stopped: &Stopped<'_, ThreadState<R>>) {
         self.graph.roots(format_args!("global roots"));
         self.add_slots::<R>(|slots| heap.runtime.trace_global_roots(slots));
         for thread in stopped.members() {
@@ -75,9 +75,9 @@ impl Snapshot {
 
     fn add_slots<R: Runtime>(&mut self, report: impl FnOnce(&mut Slots<'_>)) {
         buffer_slots(&mut self.batch, report, |batch| {
-            for_each_loose_slot(batch, |root| {
+            for_each_raw_slot(batch, |root| {
                 // SAFETY: a root is valid while its batch is processed.
-                unsafe { Edge::Loose(root).target::<R>(self.map) }
+                unsafe { Edge::Raw(root).target::<R>(self.map) }
                     .filter(|&target| self.map.at(target) != Attributes::FREE)
                     .inspect(|target| self.graph.root(target.bits()));
             });

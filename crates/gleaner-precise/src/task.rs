@@ -6,7 +6,7 @@ use gleaner_core::memory::{Addr, Bytes};
 
 use crate::Object;
 use crate::region::RegionMap;
-use crate::scan::{Form, LooseSlot};
+use crate::scan::{Form, RawSlot};
 
 const KIND_SHIFT: u32 = 60;
 const NODE_BITS: u32 = 22;
@@ -19,7 +19,7 @@ pub(crate) enum Work {
     /// A slot in the heap when evacuating, and an object when marking: see [`Task::as_plain`].
     Plain,
     /// A slot of a logged object, of either width.
-    Loose(LooseSlot),
+    Raw(RawSlot),
     /// A logged object.
     Owner(Object),
     /// A weak object to look at again.
@@ -37,7 +37,7 @@ impl Task {
     }
 
     #[inline(always)]
-    pub(crate) fn loose(slot: LooseSlot) -> Self {
+    pub(crate) fn raw(slot: RawSlot) -> Self {
         Self::tagged(1 + usize::from(slot.form == Form::Compressed), slot.address)
     }
 
@@ -76,8 +76,8 @@ impl Task {
         let payload = self.0.with_bits(self.0.bits() & ((1 << KIND_SHIFT) - 1));
         match self.0.bits() >> KIND_SHIFT {
             0 => Work::Plain,
-            1 => Work::Loose(LooseSlot { address: payload, form: Form::Full }),
-            2 => Work::Loose(LooseSlot { address: payload, form: Form::Compressed }),
+            1 => Work::Raw(RawSlot { address: payload, form: Form::Full }),
+            2 => Work::Raw(RawSlot { address: payload, form: Form::Compressed }),
             3 => Work::Owner(Object::at(payload)),
             4 => Work::Card(payload.bits()),
             6 => Work::Weak(Object::at(payload)),

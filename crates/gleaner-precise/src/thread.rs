@@ -15,20 +15,20 @@ use crate::remember::Queues;
 use crate::{Object, Runtime, TypeInfo};
 
 /// The allocation buffers that a thread has.
-pub(crate) const LANES: usize = 4;
+pub(crate) const TLABS: usize = 4;
 
 /// What the heap keeps for an attached thread.
 ///
 /// Invariant: only that thread uses it while it is running, and only a pause's leader while it is not.
-pub(crate) struct Thread<R: Runtime> {
+pub(crate) struct ThreadState<R: Runtime> {
     local: UnsafeCell<Local>,
     roots: UnsafeCell<R::ThreadRoots>,
 }
 
 // SAFETY: by the invariant one thread at a time uses it, and the world's lock orders their turns.
-unsafe impl<R: Runtime> Sync for Thread<R> {}
+unsafe impl<R: Runtime> Sync for ThreadState<R> {}
 
-impl<R: Runtime> Thread<R> {
+impl<R: Runtime> ThreadState<R> {
     pub(crate) fn new(roots: R::ThreadRoots) -> Self {
         Self { local: UnsafeCell::new(Local::new()), roots: UnsafeCell::new(roots) }
     }
@@ -41,7 +41,7 @@ impl<R: Runtime> Thread<R> {
 }
 
 #[expect(clippy::mut_from_ref, reason = "the invariant makes the access exclusive")]
-impl<R: Runtime> Thread<R> {
+impl<R: Runtime> ThreadState<R> {
     /// # Safety
     /// It must be the caller's turn, and no other result of this call may be in use.
     #[inline(always)]
@@ -59,7 +59,7 @@ impl<R: Runtime> Thread<R> {
 }
 
 pub(crate) struct Local {
-    pub(crate) buffers: [Buffer; LANES],
+    pub(crate) buffers: [Buffer; TLABS],
     pub(crate) reservation: Reservation,
     /// The memory for a huge object, while the thread zeroes it.
     pub(crate) zeroing: Option<Span>,
@@ -77,7 +77,7 @@ pub(crate) struct Local {
     /// Its share of the calls that are holding destructors off.
     pub(crate) destructor_holds: usize,
     /// How many opaque resources the thread may make before it tells the heap.
-    pub(crate) resources_lump: usize,
+    pub(crate) resources_batch: usize,
     /// The allocations since the last collection for `stress`.
     pub(crate) allocations: usize,
     pub(crate) debt: Debt,
@@ -89,8 +89,8 @@ pub(crate) struct Local {
 
 /// What a thread keeps while its heap takes samples.
 pub(crate) struct Sampler {
-    /// One for each lane. Each byte has the same chance whichever counts it.
-    pub(crate) countdowns: [Countdown; LANES],
+    /// One for each tlab. Each byte has the same chance whichever counts it.
+    pub(crate) countdowns: [Countdown; TLABS],
     pub(crate) defers_stacks: bool,
     /// The stack that the thread was born with, once a sample has needed it.
     pub(crate) own_stack: Option<Span>,
@@ -127,7 +127,7 @@ impl Local {
             external: Bytes::ZERO,
             owned: OwnedChange::default(),
             destructor_holds: 0,
-            resources_lump: 1,
+            resources_batch: 1,
             headroom_used: Bytes::ZERO,
             allocations: 0,
             sampler: None,
@@ -147,8 +147,8 @@ impl Local {
 
     /// Counts an allocation that the fast path did not make, and says whether to sample it.
     #[inline(always)]
-    pub(crate) fn is_sampled(&mut self, size: Bytes, lane: usize) -> bool {
-        self.sampler.as_mut().is_some_and(|sampler| sampler.countdowns[lane].advance(size))
+    pub(crate) fn is_sampled(&mut self, size: Bytes, tlab: usize) -> bool {
+        self.sampler.as_mut().is_some_and(|sampler| sampler.countdowns[tlab].advance(size))
     }
 
     /// Retires the buffers and hands over the queues, for a pause.

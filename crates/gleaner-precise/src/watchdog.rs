@@ -19,7 +19,7 @@ struct Progress {
     info: AtomicUsize,
 }
 
-struct Watched {
+struct WatchedThread {
     progress: Arc<Progress>,
     /// The count at the last look, and when it will have stood for too long. `None` once that is reported.
     seen: (usize, Option<Instant>),
@@ -27,7 +27,7 @@ struct Watched {
 
 #[derive(Default)]
 struct State {
-    threads: Vec<Watched>,
+    threads: Vec<WatchedThread>,
     is_scheduled: bool,
 }
 
@@ -48,7 +48,7 @@ impl Watchdog {
 
     pub(crate) fn watch<R: Runtime>(&self, pool: &ThreadPool) -> Watch<'_> {
         let (progress, mut state) = (Arc::<Progress>::default(), self.state.lock());
-        state.threads.push(Watched { progress: Arc::clone(&progress), seen: (0, None) });
+        state.threads.push(WatchedThread { progress: Arc::clone(&progress), seen: (0, None) });
         // The child of a `fork` has the task, but no thread to run it.
         let was_scheduled = std::mem::replace(&mut state.is_scheduled, true) && pool.is_attending(&self.task);
         drop(state);
@@ -78,7 +78,7 @@ impl State {
     /// Reports the threads that are stuck, and returns when to look again.
     fn look<R: Runtime>(&mut self, patience: Duration) -> Option<Instant> {
         let now = Instant::now();
-        for Watched { progress, seen } in &mut self.threads {
+        for WatchedThread { progress, seen } in &mut self.threads {
             let started = progress.started.load(Relaxed);
             if started != seen.0 {
                 *seen = (started, Some(now + patience));

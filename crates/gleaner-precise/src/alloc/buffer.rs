@@ -1,6 +1,6 @@
-//! A thread's or worker's private stretch of young or old space.
+//! A thread's or worker's private span of young or old space.
 //!
-//! An old buffer is one hole at a time, from a piece of a region that it alone searches. The whole hole
+//! An old buffer is one hole at a time, from a range of a region that it alone searches. The whole hole
 //! is made valid when it is taken, so placing an object costs no more than in a young buffer.
 
 use gleaner_core::memory::{Addr, Bytes, Span};
@@ -22,7 +22,7 @@ pub(crate) enum Want {
         most: Bytes,
     },
     /// Up to this much of an old region, to search for holes.
-    OldPiece(Bytes),
+    OldRange(Bytes),
     /// Exactly this much old space, already valid.
     Old(Bytes),
 }
@@ -30,8 +30,8 @@ pub(crate) enum Want {
 #[derive(Default)]
 pub(crate) struct Buffer {
     pub(crate) free: Span,
-    /// The part of an old buffer's piece that it has not searched.
-    piece: Span,
+    /// The part of an old buffer's range that it has not searched.
+    range: Span,
     is_old: bool,
     /// Refills since it was last retired, halved then.
     refills: u32,
@@ -61,11 +61,11 @@ impl Buffer {
             return take(Want::Old(size)).map(|exact| exact.start);
         } else if self.is_old {
             let hole = loop {
-                match next_hole(memory, &mut self.piece, size) {
+                match next_hole(memory, &mut self.range, size) {
                     Some(hole) => break hole,
                     None => {
                         self.close();
-                        self.piece = take(Want::OldPiece((self.next_size(usual) * 2).max(size)))?;
+                        self.range = take(Want::OldRange((self.next_size(usual) * 2).max(size)))?;
                     }
                 }
             };
@@ -105,16 +105,16 @@ impl Buffer {
             self.waste += space.return_young(unused);
             return;
         }
-        let mut piece = std::mem::take(&mut self.piece);
+        let mut range = std::mem::take(&mut self.range);
         if !unused.is_empty() {
-            debug_assert_eq!(unused.end, piece.start);
+            debug_assert_eq!(unused.end, range.start);
             memory.make_hole(unused);
             if memory.is_marking() {
                 memory.remove_live(memory.map.region_of(unused.start), unused.size());
             }
-            piece.start = unused.start;
+            range.start = unused.start;
         }
-        space.old.give_back(memory, piece);
+        space.old.give_back(memory, range);
     }
 
     /// A buffer starts small and doubles up to `usual`, so that many threads that allocate little do not

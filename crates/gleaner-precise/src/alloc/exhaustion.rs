@@ -6,18 +6,18 @@
 use gleaner_core::memory::Bytes;
 
 /// The full collections in a row that must each find more than any before.
-const STRIKES: u8 = 3;
+const MOST_GROWTHS: u8 = 3;
 
 #[derive(Default)]
 pub(crate) struct Exhaustion {
     /// The most that was live in a nearly full heap. Zero if the last full collection left more room.
     most_live: Bytes,
-    strikes: u8,
+    growths: u8,
 }
 
 impl Exhaustion {
     pub(crate) fn is_reached(&self) -> bool {
-        self.strikes >= STRIKES
+        self.growths >= MOST_GROWTHS
     }
 
     /// Learns from a full collection, which `was_forced` if a shortage caused it.
@@ -30,11 +30,11 @@ impl Exhaustion {
         } else if self.is_reached() {
             // The error comes again until the program has dropped something.
             if live + limit / 256 < self.most_live {
-                self.strikes = 0;
+                self.growths = 0;
             }
         } else if was_forced {
             let has_grown = self.most_live > Bytes::ZERO && live > self.most_live + room / 128;
-            self.strikes = if has_grown { self.strikes + 1 } else { 0 };
+            self.growths = if has_grown { self.growths + 1 } else { 0 };
             self.most_live = self.most_live.max(live);
         }
     }

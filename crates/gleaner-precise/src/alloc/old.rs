@@ -1,8 +1,8 @@
 //! The free space in old regions.
 //!
 //! Holes are never listed: they are the runs of zeros in the valid bitmap. What is listed is the
-//! stretches of regions that are worth searching, each owned by one searcher at a time. A fresh region
-//! is just a stretch with one big hole.
+//! spans of regions that are worth searching, each owned by one searcher at a time. A fresh region
+//! is just a span with one big hole.
 
 use gleaner_core::memory::{Bytes, Span};
 use gleaner_core::os;
@@ -15,27 +15,27 @@ const SMALLEST_HOLE: Bytes = Bytes::new(48);
 /// The regions searched for a medium object before it takes a fresh one.
 const MEDIUM_TRIES: usize = 2;
 
-/// The next hole in `stretch` with room for `size`. The stretch then starts after it.
+/// The next hole in `span` with room for `size`. The span then starts after it.
 #[inline]
-pub(super) fn next_hole(memory: &Memory, stretch: &mut Span, size: Bytes) -> Option<Span> {
-    if stretch.is_empty() {
+pub(super) fn next_hole(memory: &Memory, span: &mut Span, size: Bytes) -> Option<Span> {
+    if span.is_empty() {
         return None;
     }
     let (map, valid, words) = (memory.map, memory.valid(), size.max(SMALLEST_HOLE).words());
-    let mut bits = map.bits(*stretch);
+    let mut bits = map.bits(*span);
     while let Some(start) = valid.first_clear(bits.clone()) {
         bits.start = valid.first_set(start..bits.end).unwrap_or(bits.end);
         if bits.start - start >= words {
-            stretch.start = map.address(bits.start);
-            return Some(Span { start: map.address(start), end: stretch.start });
+            span.start = map.address(bits.start);
+            return Some(Span { start: map.address(start), end: span.start });
         }
     }
-    stretch.start = stretch.end;
+    span.start = span.end;
     None
 }
 
-fn free_in(memory: &Memory, stretch: Span) -> Bytes {
-    stretch.size() - Bytes::WORD * memory.valid().count(memory.map.bits(stretch))
+fn free_in(memory: &Memory, span: Span) -> Bytes {
+    span.size() - Bytes::WORD * memory.valid().count(memory.map.bits(span))
 }
 
 /// Which regions may have their holes discarded. What is not whole pages cannot be used afterwards.
@@ -50,11 +50,11 @@ pub(super) enum Discard {
 pub(crate) struct OldSpace {
     /// Whole regions, the next to use last.
     unsearched: Vec<Span>,
-    /// Stretches for small objects only, which take these first.
+    /// Spans for small objects only, which take these first.
     leftovers: Vec<Span>,
-    /// The hole that medium objects are filling, and what follows it in its stretch.
+    /// The hole that medium objects are filling, and what follows it in its span.
     medium_hole: Span,
-    medium_stretch: Span,
+    medium_rest: Span,
     /// The free bytes in all of those.
     holes: Bytes,
     /// The bytes in objects, and in holes that were passed over.
@@ -123,32 +123,32 @@ impl OldSpace {
         });
     }
 
-    /// A piece for a buffer to search, and the free bytes in it.
-    pub(super) fn take_piece(
+    /// A range for a buffer to search, and the free bytes in it.
+    pub(super) fn take_range(
         &mut self,
         memory: &Memory,
         pool: &mut RegionPool,
         most: Bytes,
     ) -> Option<(Span, Bytes)> {
         let listed = self.leftovers.pop().or_else(|| self.unsearched.pop());
-        let mut stretch = listed.or_else(|| self.fresh_region(memory, pool))?;
-        let piece = stretch.take_up_to(most);
-        if !stretch.is_empty() {
-            self.leftovers.push(stretch);
+        let mut span = listed.or_else(|| self.fresh_region(memory, pool))?;
+        let range = span.take_up_to(most);
+        if !span.is_empty() {
+            self.leftovers.push(span);
         }
-        let free = free_in(memory, piece);
+        let free = free_in(memory, range);
         self.holes -= free;
         self.used += free;
-        Some((piece, free))
+        Some((range, free))
     }
 
-    /// Takes back the end of a piece.
-    pub(super) fn give_back(&mut self, memory: &Memory, stretch: Span) {
-        if !stretch.is_empty() {
-            let free = free_in(memory, stretch);
+    /// Takes back the end of a range.
+    pub(super) fn give_back(&mut self, memory: &Memory, span: Span) {
+        if !span.is_empty() {
+            let free = free_in(memory, span);
             self.holes += free;
             self.used -= free;
-            self.leftovers.push(stretch);
+            self.leftovers.push(span);
         }
     }
 
@@ -161,11 +161,11 @@ impl OldSpace {
     ) -> Option<Span> {
         if self.medium_hole.size() < size {
             let rest = std::mem::take(&mut self.medium_hole);
-            let rest = Span { start: rest.start, end: std::mem::take(&mut self.medium_stretch).end };
+            let rest = Span { start: rest.start, end: std::mem::take(&mut self.medium_rest).end };
             let mut passed = Vec::new();
             let found = self.find_medium_hole(memory, pool, size, rest, &mut passed);
             self.leftovers.append(&mut passed);
-            (self.medium_hole, self.medium_stretch) = found?;
+            (self.medium_hole, self.medium_rest) = found?;
         }
         let exact = self.medium_hole.take_up_to(size);
         place_old(memory, exact);
@@ -174,7 +174,7 @@ impl OldSpace {
         Some(exact)
     }
 
-    /// A hole for `size` and the rest of its stretch. What was searched in vain goes to `passed`.
+    /// A hole for `size` and the rest of its span. What was searched in vain goes to `passed`.
     fn find_medium_hole(
         &mut self,
         memory: &Memory,
@@ -183,10 +183,10 @@ impl OldSpace {
         first: Span,
         passed: &mut Vec<Span>,
     ) -> Option<(Span, Span)> {
-        let mut search = |stretch: Span| {
-            let mut rest = stretch;
+        let mut search = |span: Span| {
+            let mut rest = span;
             let hole = next_hole(memory, &mut rest, size);
-            let before = Span { start: stretch.start, end: hole.map_or(stretch.end, |hole| hole.start) };
+            let before = Span { start: span.start, end: hole.map_or(span.end, |hole| hole.start) };
             passed.extend(Some(before).filter(|before| !before.is_empty()));
             hole.map(|hole| (hole, rest))
         };

@@ -62,7 +62,7 @@ pub(crate) struct Space {
     pub(crate) young_large: LargeObjects,
     pub(crate) old_large: LargeObjects,
     /// Dead large objects that wait in place for their destructors, being too big to copy out.
-    pub(crate) doomed: Vec<Span>,
+    pub(crate) dead_large: Vec<Span>,
     /// The free space that the last compaction left in regions with pinned objects.
     pub(crate) held_by_pins: Bytes,
     /// Whether the last evacuation left objects in place, and so did not free all of eden.
@@ -96,7 +96,7 @@ impl Space {
             large_area: LargeArea::new(memory),
             young_large: LargeObjects::default(),
             old_large: LargeObjects::default(),
-            doomed: Vec::new(),
+            dead_large: Vec::new(),
             held_by_pins: Bytes::ZERO,
             has_kept_regions: false,
             exhaustion: Exhaustion::default(),
@@ -186,7 +186,7 @@ impl Space {
     /// Memory for a buffer, and the number of free bytes in it.
     pub(crate) fn take(&mut self, want: Want) -> Option<(Span, Bytes)> {
         match want {
-            Want::OldPiece(most) => self.old.take_piece(&self.memory, &mut self.pool, most),
+            Want::OldRange(most) => self.old.take_range(&self.memory, &mut self.pool, most),
             Want::Old(size) => Some((self.old.take_medium(&self.memory, &mut self.pool, size)?, size)),
             Want::Young { least, most } => {
                 while self.young_cursor.size() < least {
@@ -296,19 +296,19 @@ impl Space {
     }
 
     /// The same space, cut where each buffer began.
-    pub(crate) fn young_stretches(&mut self) -> Vec<Span> {
+    pub(crate) fn young_buffer_spans(&mut self) -> Vec<Span> {
         let mut starts = self.young_starts.clone();
         starts.sort_unstable();
-        let mut stretches = Vec::new();
+        let mut spans = Vec::new();
         for mut rest in self.young_spans() {
             for &start in &starts[starts.partition_point(|&start| start < rest.start)
                 ..starts.partition_point(|&start| start < rest.end)]
             {
-                stretches.push(rest.take_up_to(start - rest.start));
+                spans.push(rest.take_up_to(start - rest.start));
             }
-            stretches.push(rest);
+            spans.push(rest);
         }
-        stretches
+        spans
     }
 
     /// Takes back a condemned region as a young one, whose gaps eden will fill.
@@ -354,7 +354,7 @@ impl Space {
             unsafe {
                 let header = Object::at(run.start).header();
                 if header.filler_size().is_none() && header.type_info().has_destructor() {
-                    self.doomed.push(run);
+                    self.dead_large.push(run);
                 } else {
                     self.free_large(run);
                 }
@@ -372,11 +372,14 @@ impl Space {
 
     /// Once marks have become the valid objects: frees the dead old large objects and the empty old
     /// regions, forgets all holes, and returns the other old regions with their live bytes, for the
-    /// caller to add back to `old`. Regions with `remains` are not to be filled yet, and come second.
+    /// caller to add back to `old`. Regions with `awaiting_destructors` are not to be filled yet, and come second.
     ///
     /// # Safety
     /// Old objects that are not valid must be dead, with clean cards, and no buffer may be open.
-    pub(crate) unsafe fn free_dead(&mut self, remains: &HashSet<RegionId>) -> [Vec<(RegionId, Bytes)>; 2] {
+    pub(crate) unsafe fn free_dead(
+        &mut self,
+        awaiting_destructors: &HashSet<RegionId>,
+    ) -> [Vec<(RegionId, Bytes)>; 2] {
         debug_assert!(self.young_large.runs.is_empty(), "an evacuation settles young large objects first");
         let runs = std::mem::take(&mut self.old_large).runs;
         // SAFETY: the caller's promise.
@@ -384,7 +387,7 @@ impl Space {
         self.old = OldSpace::default();
         let (mut survivors, mut withheld) = (Vec::new(), Vec::new());
         for region in self.pool.small_regions() {
-            if remains.contains(&region) {
+            if awaiting_destructors.contains(&region) {
                 self.old.withhold(self.memory.live(region));
                 withheld.push((region, self.memory.live(region)));
             } else if self.memory.map.get(region).has(Attributes::OLD) {

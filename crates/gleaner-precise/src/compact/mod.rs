@@ -17,14 +17,14 @@ use crate::mark::parts_of;
 use crate::object::Header;
 use crate::region::{Attributes, Memory, RegionId};
 use crate::remember::Watched;
-use crate::scan::{Edge, LooseSlot, for_each_edge};
+use crate::scan::{Edge, RawSlot, for_each_edge};
 use crate::{Object, Runtime, Visit};
 
 /// Each chain ends in a part-filled region, so there is only one for this many regions.
 const REGIONS_PER_CHAIN: usize = 32;
 
 /// Calls its argument with every root.
-type RootWalk<'a> = &'a mut dyn FnMut(&mut dyn FnMut(LooseSlot));
+type RootWalk<'a> = &'a mut dyn FnMut(&mut dyn FnMut(RawSlot));
 /// Gives the new address of a marked object.
 pub(crate) type Relocation<'a> = &'a dyn Fn(Addr) -> Addr;
 
@@ -36,7 +36,7 @@ pub(crate) struct Outside<'a> {
     pub(crate) samples: &'a dyn Fn(Relocation<'_>),
     pub(crate) pinned: &'a [Object],
     /// The regions in which dead objects wait for their destructors.
-    pub(crate) remains: &'a HashSet<RegionId>,
+    pub(crate) awaiting_destructors: &'a HashSet<RegionId>,
 }
 
 /// A root may be reported twice, or be an object's slot as well, and must be redirected only once.
@@ -49,7 +49,7 @@ struct RedirectedRoots {
 impl RedirectedRoots {
     #[inline(always)]
     fn includes(&self, edge: Edge) -> bool {
-        (self.any_in_heap || matches!(edge, Edge::Loose(_))) && self.addresses.contains(&edge.address())
+        (self.any_in_heap || matches!(edge, Edge::Raw(_))) && self.addresses.contains(&edge.address())
     }
 }
 
@@ -69,7 +69,8 @@ pub(crate) unsafe fn compact<R: Runtime>(
 ) -> Bytes {
     let (map, region_size) = (memory.map, memory.geometry.region);
     let (dense, sparse): (Vec<RegionId>, Vec<_>) = regions.iter().partition(|&&region| {
-        outside.remains.contains(&region) || memory.live(region) >= region_size - region_size / 64
+        outside.awaiting_destructors.contains(&region)
+            || memory.live(region) >= region_size - region_size / 64
     });
     dense.iter().for_each(|&region| map.set(region, Attributes::OLD));
     sparse.iter().for_each(|&region| map.set(region, Attributes::CONDEMNED));
@@ -86,7 +87,7 @@ pub(crate) unsafe fn compact<R: Runtime>(
     (outside.roots)(&mut |root| {
         // SAFETY: a root is valid while it is being reported.
         unsafe {
-            let edge = Edge::Loose(root);
+            let edge = Edge::Raw(root);
             if edge.target::<R>(map).is_some_and(|target| forwarding.place_of(target) != target)
                 && done.addresses.insert(root.address)
             {

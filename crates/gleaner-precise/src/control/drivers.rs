@@ -100,7 +100,7 @@ pub(super) fn toward(state: &State, point: CyclePoint) -> Step {
         (Stage::Marking, _) if point >= CyclePoint::BeforeRemark => Step::Work,
         (Stage::Drained, CyclePoint::Clearing) => advance(Effort::Steps(0)),
         (Stage::Drained, _) if point > CyclePoint::Clearing => advance(Effort::WithinGoal),
-        (Stage::Chores, _) if point >= CyclePoint::BeforeMixed => Step::Work,
+        (Stage::Cleanup, _) if point >= CyclePoint::BeforeMixed => Step::Work,
         (Stage::Idle, CyclePoint::Finished) if state.has_candidates => advance(Effort::All),
         _ => Step::Rest(None),
     }

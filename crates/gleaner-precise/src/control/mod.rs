@@ -6,7 +6,7 @@
 //! whether old space is full enough to mark, are `policy`'s business and come in as facts.
 //!
 //! ```text
-//! Idle -start-> Marking <-> Drained -remark-> Chores -> Idle with candidates -mixed pauses-> Idle
+//! Idle -start-> Marking <-> Drained -remark-> Cleanup -> Idle with candidates -mixed pauses-> Idle
 //! ```
 //!
 //! A remark that runs out of time goes back to `Marking`. A full collection goes from anywhere to `Idle`.
@@ -29,7 +29,7 @@ pub(crate) use plan::{Course, Effort, Ending, Plan, plan};
 /// How long candidates wait for the program to pause by itself.
 const MIXED_WAIT: Duration = Duration::from_millis(15);
 /// A young pause, a remark and a mixed pause, after which only a full collection can end a shortage.
-const PARTIAL_REMEDIES: usize = 3;
+const MOST_PARTIAL_ATTEMPTS: usize = 3;
 
 /// Where the concurrent cycle stands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,7 +41,7 @@ pub(crate) enum Stage {
     /// Nothing is left to do beside the program, so it is time for a remark.
     Drained,
     /// The dead are freed. Marks are being cleared, and references to candidates found.
-    Chores,
+    Cleanup,
 }
 
 /// All that decisions depend on.
@@ -87,7 +87,7 @@ pub(crate) enum Trigger {
     /// The program has lent it to the collector, and may be willing to wait for a whole cycle.
     Idle { may_start: bool },
     /// There is too little room, after this many pauses that were meant to make some.
-    Shortage { remedies: usize },
+    Shortage { attempts: usize },
     /// It has made the number of allocations that the `stress` option names.
     Stress,
     /// A test wants the cycle at this point.
@@ -127,7 +127,7 @@ pub(crate) fn next(state: &State, trigger: Trigger) -> Step {
             }
             step => step,
         },
-        Trigger::Shortage { remedies } => on_shortage(state, remedies),
+        Trigger::Shortage { attempts } => on_shortage(state, attempts),
         Trigger::Stress => drivers::on_stress(state),
         Trigger::Hold(point) => drivers::toward(state, point),
     }
@@ -160,11 +160,11 @@ fn on_idle(state: &State, may_start: bool) -> Step {
     }
 }
 
-fn on_shortage(state: &State, remedies: usize) -> Step {
+fn on_shortage(state: &State, attempts: usize) -> Step {
     let is_mid_cycle = state.driver.allows_work() && (state.is_marking() || state.has_candidates);
-    if is_mid_cycle && remedies < PARTIAL_REMEDIES {
+    if is_mid_cycle && attempts < MOST_PARTIAL_ATTEMPTS {
         Step::FinishAndPause(Order::Advance(Effort::All), Cause::Limit)
-    } else if remedies == 0 && state.has_young {
+    } else if attempts == 0 && state.has_young {
         Step::Pause(Order::Ordinary, Cause::Limit)
     } else {
         Step::Pause(Order::Full, Cause::Limit)

@@ -28,7 +28,7 @@ pub(crate) enum Ending {
 pub(crate) enum Course {
     Full,
     Evacuate {
-        /// Whether the last cycle's chores and candidates are given up first.
+        /// Whether the last cycle's cleanup tasks and candidates are given up first.
         abandons_cycle: bool,
         /// If candidates go along with the young, how hard to work on them.
         mixed: Option<Effort>,
@@ -83,7 +83,7 @@ fn evacuation(
         Stage::Idle => Ending::StartMarkingIfDue,
         Stage::Drained => Ending::Remark(effort),
         Stage::Marking if matches!(cause, Cause::Marking | Cause::Limit) => Ending::Remark(effort),
-        Stage::Marking | Stage::Chores => Ending::Nothing,
+        Stage::Marking | Stage::Cleanup => Ending::Nothing,
     };
     let is_mixed = may_advance && state.stage == Stage::Idle && state.has_candidates;
     Course::Evacuate { abandons_cycle: false, mixed: is_mixed.then_some(effort), ending }

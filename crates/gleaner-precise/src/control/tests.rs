@@ -1,4 +1,4 @@
-use super::Stage::{Chores, Drained, Idle, Marking};
+use super::Stage::{Cleanup, Drained, Idle, Marking};
 use super::*;
 
 const HELD: Driver = Driver { stress_pauses: None, is_held: true };
@@ -22,7 +22,7 @@ fn pause(cause: Cause) -> Step {
 
 #[test]
 fn each_trigger_leads_to_its_step() {
-    let (idle, short) = (|may_start| Trigger::Idle { may_start }, |remedies| Trigger::Shortage { remedies });
+    let (idle, short) = (|may_start| Trigger::Idle { may_start }, |attempts| Trigger::Shortage { attempts });
     let (finish, full) = (
         Step::FinishAndPause(Order::Advance(Effort::All), Cause::Limit),
         Step::Pause(Order::Full, Cause::Limit),
@@ -32,7 +32,7 @@ fn each_trigger_leads_to_its_step() {
         (at(Idle), Trigger::Time, Step::Rest(None)),
         (at(Marking), Trigger::Time, Step::Work),
         (at(Drained), Trigger::Time, pause(Cause::Marking)),
-        (with_candidates(Chores), Trigger::Time, Step::Work),
+        (with_candidates(Cleanup), Trigger::Time, Step::Work),
         (with_candidates(Idle), Trigger::Time, Step::Rest(Some(MIXED_WAIT))),
         (State { since_pause: SECOND, ..with_candidates(Idle) }, Trigger::Time, pause(Cause::Marking)),
         (State { due: Some(Cause::External), ..at(Drained) }, Trigger::Time, pause(Cause::External)),
@@ -45,13 +45,13 @@ fn each_trigger_leads_to_its_step() {
         (big(Some(SECOND)), idle(true), pause(Cause::Idle)),
         (big(Some(SECOND)), idle(false), Step::Rest(None)),
         (with_candidates(Idle), idle(false), pause(Cause::Marking)),
-        (at(Chores), idle(true), Step::Work),
+        (at(Cleanup), idle(true), Step::Work),
         (State { driver: HELD, ..big(None) }, idle(true), Step::Rest(None)),
         (young, short(0), pause(Cause::Limit)),
         (young, short(1), full),
         (at(Idle), short(0), full),
         (at(Marking), short(2), finish),
-        (with_candidates(Chores), short(1), finish),
+        (with_candidates(Cleanup), short(1), finish),
         (at(Marking), short(3), full),
         (State { driver: HELD, ..at(Marking) }, short(0), full),
     ] {
@@ -75,7 +75,7 @@ fn each_pause_does_what_its_state_calls_for() {
         (at(Marking), Order::Advance(Effort::All), Cause::Limit, false, ending(Ending::Remark(Effort::All))),
         (at(Marking), Order::StartMarking, Cause::Request, false, ending(Ending::Nothing)),
         (at(Drained), ordinary, allocation, false, ending(Ending::Remark(Effort::WithinGoal))),
-        (with_candidates(Chores), ordinary, allocation, true, ending(Ending::Nothing)),
+        (with_candidates(Cleanup), ordinary, allocation, true, ending(Ending::Nothing)),
         (
             with_candidates(Idle),
             ordinary,
@@ -83,7 +83,7 @@ fn each_pause_does_what_its_state_calls_for() {
             true,
             evacuate(false, Some(Effort::WithinGoal), Ending::Nothing),
         ),
-        (with_candidates(Chores), ordinary, Cause::Idle, false, evacuate(true, None, Ending::StartMarking)),
+        (with_candidates(Cleanup), ordinary, Cause::Idle, false, evacuate(true, None, Ending::StartMarking)),
         (held(Drained), ordinary, allocation, false, ending(Ending::Nothing)),
         (
             held(Drained),

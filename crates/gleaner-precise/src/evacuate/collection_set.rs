@@ -6,7 +6,7 @@ use gleaner_core::trace::Worklist;
 
 use crate::Object;
 use crate::alloc::Space;
-use crate::destructor::RemainsList;
+use crate::destructor::DeadObjects;
 use crate::object::Header;
 use crate::region::{Attributes, Memory, RegionId};
 use crate::remember::{Group, Queues};
@@ -28,7 +28,7 @@ impl CollectionSet {
         for (index, used) in young.regions.iter().enumerate() {
             let region = map.region_of(used.start);
             map.set(region, Attributes::CONDEMNED);
-            memory.plots.reset(*used);
+            memory.leases.reset(*used);
             memory.region(region).index.store(index as u32, Relaxed);
         }
         // Cards of condemned objects would keep garbage alive, and those that live are scanned whole.
@@ -39,7 +39,7 @@ impl CollectionSet {
         for &region in &old.regions {
             map.set(region, Attributes::OLD | Attributes::CONDEMNED);
             memory.cards.clean(map.span(region));
-            memory.plots.reset(map.span(region));
+            memory.leases.reset(map.span(region));
             memory.valid().clear_range::<false>(map.bits(map.span(region)));
         }
         space.old.remove_withheld(old.live);
@@ -149,8 +149,8 @@ impl CollectionSet {
     ///
     /// # Safety
     /// The trace must be complete, and `release` not yet called.
-    pub(crate) unsafe fn sweep_destructibles(&mut self, memory: &Memory, queues: &mut Queues) -> RemainsList {
-        let mut remains = RemainsList::default();
+    pub(crate) unsafe fn sweep_destructibles(&mut self, memory: &Memory, queues: &mut Queues) -> DeadObjects {
+        let mut to_destroy = DeadObjects::default();
         let condemned = std::mem::take(&mut queues.young.destructibles);
         for object in condemned.into_iter().chain(std::mem::take(&mut self.old.watched.destructibles)) {
             // SAFETY: condemned memory is intact until `release`.
@@ -161,10 +161,10 @@ impl CollectionSet {
                 }
                 Some(place) => queues.old.destructibles.push(Object::at(place)),
                 // SAFETY: the trace did not reach it, and it was in one list only.
-                None => unsafe { remains.add(memory, object) },
+                None => unsafe { to_destroy.add(memory, object) },
             }
         }
-        remains
+        to_destroy
     }
 
     /// Frees what was evacuated or never reached, and makes the rest old.

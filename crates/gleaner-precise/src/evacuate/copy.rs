@@ -89,7 +89,7 @@ impl Copier {
                 if let Some(place) = object.header().destination(object.addr()) {
                     return (place, None);
                 }
-                self.lease.move_to(&job.memory.plots, object.addr());
+                self.lease.move_to(&job.memory.leases, object.addr());
             }
             let header = object.header();
             if !header.has(self.unusual) && !attributes.has(NOT_YOUNG) {

@@ -19,7 +19,7 @@ use crate::policy::OwnerScans;
 use crate::region::{Attributes, Memory, RegionMap};
 use crate::remember::{Queues, Referrers};
 use crate::runtime::Word;
-use crate::scan::{Edge, LooseSlot, for_each_edge, for_each_slot_in};
+use crate::scan::{Edge, RawSlot, for_each_edge, for_each_slot_in};
 use crate::task::{Chunk, Task, Work};
 use crate::weak::{Discovered, Discoveries, WeakJob, examine};
 use crate::{Object, Runtime, TypeInfo, Visit};
@@ -269,7 +269,7 @@ impl<R: Runtime> Evacuator<R> {
     fn scan_owner(&self, owner: Object, worker: &mut Worker, tasks: &mut Worklist<Task>) -> (usize, usize) {
         let Worker { copier, batch, .. } = worker;
         // An owner cannot be split, so this may take long.
-        copier.lease.end(&self.memory.plots);
+        copier.lease.end(&self.memory.leases);
         batch.take_skipped();
         let (map, mut slots, mut idle, mut may_stay_young, mut groups) = (copier.map, 0, 0, false, 0);
         // SAFETY: as in `scan_chunk`. The slots stay valid until the world restarts.
@@ -278,11 +278,11 @@ impl<R: Runtime> Evacuator<R> {
             let whole = Visit { elements: 0..owner.element_count(info), in_pause: true };
             for_each_edge::<R>(owner, info, whole, batch, |edge| {
                 slots += 1;
-                let Edge::Loose(slot) = edge else { return self.scan_slot(edge.address(), copier, tasks) };
+                let Edge::Raw(slot) = edge else { return self.scan_slot(edge.address(), copier, tasks) };
                 let Some(target) = edge.target::<R>(map) else { return idle += 1 };
                 if map.at(target).has(Attributes::CONDEMNED) {
                     may_stay_young = true;
-                    tasks.push(Task::loose(slot));
+                    tasks.push(Task::raw(slot));
                 } else if map.at(target).has(Attributes::YOUNG) {
                     // The slot is a root too, and was redirected as one.
                     may_stay_young = true;
@@ -304,7 +304,7 @@ impl<R: Runtime> Evacuator<R> {
         (slots - idle, idle + batch.take_skipped())
     }
 
-    fn do_loose<const SHARED: bool>(&self, slot: LooseSlot, worker: &mut Worker, tasks: &mut Worklist<Task>) {
+    fn do_raw<const SHARED: bool>(&self, slot: RawSlot, worker: &mut Worker, tasks: &mut Worklist<Task>) {
         let map = worker.copier.map;
         let new_place = |from| match map.at(from) {
             attributes if attributes.has(Attributes::CONDEMNED) => {
@@ -313,7 +313,7 @@ impl<R: Runtime> Evacuator<R> {
             _ => from,
         };
         // SAFETY: a root or a queued slot is valid.
-        unsafe { Edge::Loose(slot).redirect::<R>(map, new_place) }
+        unsafe { Edge::Raw(slot).redirect::<R>(map, new_place) }
     }
 
     /// Returns the number of steps that it counts for.
@@ -327,7 +327,7 @@ impl<R: Runtime> Evacuator<R> {
         match task.work(worker.copier.map) {
             Work::Plain => unreachable!("the loop does plain slots itself"),
             Work::GreyBitmap => unreachable!("only marking has grey objects"),
-            Work::Loose(slot) => self.do_loose::<SHARED>(slot, worker, tasks),
+            Work::Raw(slot) => self.do_raw::<SHARED>(slot, worker, tasks),
             Work::Owner(owner) => self.do_owner(owner, worker, tasks),
             Work::Chunk(chunk) => {
                 self.scan_chunk(chunk, worker, tasks);
@@ -370,7 +370,7 @@ fn prefetch_before(target: Addr) {
 }
 
 impl<R: Runtime> Job for Evacuator<R> {
-    type Root = LooseSlot;
+    type Root = RawSlot;
     type Task = Task;
     type Worker = Worker;
 
@@ -385,8 +385,8 @@ impl<R: Runtime> Job for Evacuator<R> {
         }
     }
 
-    fn trace_root(&self, root: LooseSlot, worker: &mut Worker, tasks: &mut Worklist<Task>) {
-        self.do_loose::<false>(root, worker, tasks);
+    fn trace_root(&self, root: RawSlot, worker: &mut Worker, tasks: &mut Worklist<Task>) {
+        self.do_raw::<false>(root, worker, tasks);
         self.discoveries.publish(&mut worker.copier.discovered);
     }
 
@@ -406,7 +406,7 @@ impl<R: Runtime> Job for Evacuator<R> {
                 None => done += self.do_other::<SHARED>(task, worker, tasks),
             }
         }
-        worker.copier.lease.end(&self.memory.plots);
+        worker.copier.lease.end(&self.memory.leases);
         self.discoveries.publish(&mut worker.copier.discovered);
     }
 }

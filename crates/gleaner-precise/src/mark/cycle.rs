@@ -16,10 +16,10 @@ use gleaner_core::{fatal, os};
 
 use super::job::prefetch_mark;
 use super::references::References;
-use super::{Chore, GreySet, Marker};
+use super::{CleanupTask, GreySet, Marker};
 use crate::Runtime;
 use crate::control::Stage;
-use crate::destructor::RemainsList;
+use crate::destructor::DeadObjects;
 use crate::region::{Attributes, Memory, RegionId};
 use crate::remember::{Candidates, Watched};
 use crate::task::Task;
@@ -39,7 +39,7 @@ pub(crate) enum Progress {
 
 struct Backlog<R: Runtime> {
     grey: Worklist<Task>,
-    chores: Vec<Chore>,
+    cleanup: Vec<CleanupTask>,
     /// Slices in progress.
     active: usize,
     is_marking: bool,
@@ -68,7 +68,7 @@ impl<R: Runtime> Cycle<R> {
     pub(crate) fn new(memory: &Arc<Memory>, finalization: &Arc<QueueList>) -> Self {
         let backlog = Backlog {
             grey: Worklist::new(),
-            chores: Vec::new(),
+            cleanup: Vec::new(),
             active: 0,
             is_marking: false,
             is_stepping: false,
@@ -90,11 +90,11 @@ impl<R: Runtime> Cycle<R> {
     pub(crate) fn stage(&self) -> Stage {
         let backlog = self.backlog.lock();
         let has_work =
-            backlog.active > 0 || !backlog.grey.is_empty() || !backlog.chores.is_empty() || !backlog.is_dry;
+            backlog.active > 0 || !backlog.grey.is_empty() || !backlog.cleanup.is_empty() || !backlog.is_dry;
         match (backlog.is_marking, has_work) {
             (true, true) => Stage::Marking,
             (true, false) => Stage::Drained,
-            (false, true) => Stage::Chores,
+            (false, true) => Stage::Cleanup,
             (false, false) => Stage::Idle,
         }
     }
@@ -107,7 +107,7 @@ impl<R: Runtime> Cycle<R> {
         self.done.fetch_add(work.get(), Relaxed);
     }
 
-    /// Only in a pause, with no chores left.
+    /// Only in a pause, with no cleanup tasks left.
     pub(crate) fn start_marking(&self) {
         self.memory.set_marking(true);
         let mut backlog = self.backlog.lock();
@@ -118,19 +118,19 @@ impl<R: Runtime> Cycle<R> {
 
     /// Ends a marking whose last step has been taken. Returns the watched objects that live on, and the dead
     /// ones whose destructors are due. Only in a pause.
-    pub(crate) fn finish_marking(&self) -> (Watched, RemainsList) {
+    pub(crate) fn finish_marking(&self) -> (Watched, DeadObjects) {
         self.end_marking().finish()
     }
 
-    /// Gives up any marking and chores. Returns the watched objects that they had, and the regions whose
-    /// marks the chores had yet to clear. Only in a pause, or when the heap is dropped.
+    /// Gives up any marking and cleanup tasks. Returns the watched objects that they had, and the regions whose
+    /// marks the cleanup tasks had yet to clear. Only in a pause, or when the heap is dropped.
     pub(crate) fn abandon(&self) -> (Watched, Vec<RegionId>) {
         let (mut watched, mut regions) = (self.end_marking().abandon(), Vec::new());
-        for chore in std::mem::take(&mut self.backlog.lock().chores) {
-            match chore {
-                Chore::ClearMarks(region) => regions.push(region),
-                Chore::FileWatched(mut some) => watched.append(&mut some),
-                Chore::SearchRegion(..) | Chore::SearchLarge(..) => {}
+        for task in std::mem::take(&mut self.backlog.lock().cleanup) {
+            match task {
+                CleanupTask::ClearMarks(region) => regions.push(region),
+                CleanupTask::FileWatched(mut some) => watched.append(&mut some),
+                CleanupTask::SearchRegion(..) | CleanupTask::SearchLarge(..) => {}
             }
         }
         watched.append(&mut self.candidates.lock().elsewhere);
@@ -150,8 +150,8 @@ impl<R: Runtime> Cycle<R> {
     }
 
     /// Only in a pause.
-    pub(crate) fn add_chores(&self, chores: Vec<Chore>) {
-        self.backlog.lock().chores.extend(chores);
+    pub(crate) fn add_cleanup(&self, cleanup: Vec<CleanupTask>) {
+        self.backlog.lock().cleanup.extend(cleanup);
     }
 
     /// Greys the old, unmarked ones among the `objects` that the barrier saved, empties that, and
@@ -213,9 +213,10 @@ impl<R: Runtime> Cycle<R> {
 
     /// The memory in the lists of watched objects that concurrent work and the candidates have. Only in a pause.
     pub(crate) fn watched_size(&self) -> Bytes {
-        let size =
-            |chore: &Chore| if let Chore::FileWatched(some) = chore { some.size() } else { Bytes::ZERO };
-        let to_file: Bytes = self.backlog.lock().chores.iter().map(size).sum();
+        let size = |task: &CleanupTask| {
+            if let CleanupTask::FileWatched(some) = task { some.size() } else { Bytes::ZERO }
+        };
+        let to_file: Bytes = self.backlog.lock().cleanup.iter().map(size).sum();
         let deciding = self.references.lock().watched_size();
         to_file + deciding + self.candidates.lock().watched_size()
     }
@@ -233,10 +234,10 @@ impl<R: Runtime> Cycle<R> {
     fn work_slice(&self, deadline: Instant, mut interrupt: impl FnMut() -> bool) -> Progress {
         gleaner_core::faults::delay_point();
         let mut backlog = self.backlog.lock();
-        if let Some(chore) = backlog.chores.pop() {
+        if let Some(task) = backlog.cleanup.pop() {
             backlog.active += 1;
             drop(backlog);
-            fatal::abort_on_panic("concurrent work", || self.run_chore(chore));
+            fatal::abort_on_panic("concurrent work", || self.run_cleanup(task));
             self.backlog.lock().active -= 1;
             return Progress::Worked;
         }
@@ -305,10 +306,10 @@ impl<R: Runtime> Cycle<R> {
         !tasks.is_empty()
     }
 
-    fn run_chore(&self, chore: Chore) {
-        let weight = chore.weight(&self.memory);
-        // SAFETY: our caller counts as running, and a pause that drops candidates takes the chores too.
-        unsafe { chore.run::<R>(&self.memory, &self.candidates) };
+    fn run_cleanup(&self, task: CleanupTask) {
+        let weight = task.weight(&self.memory);
+        // SAFETY: our caller counts as running, and a pause that drops candidates takes the cleanup tasks too.
+        unsafe { task.run::<R>(&self.memory, &self.candidates) };
         self.add_done(weight);
     }
 }

@@ -14,7 +14,7 @@ use gleaner_core::trace::{BatchStorage, Job, Worklist};
 use super::grey_set::{GreyBitmap, GreySet};
 use crate::object::Header;
 use crate::region::{Attributes, Memory, RegionId, RegionMap};
-use crate::scan::{Edge, LooseSlot, for_each_edge, for_each_slot_in};
+use crate::scan::{Edge, RawSlot, for_each_edge, for_each_slot_in};
 use crate::task::{Chunk, Task, Work};
 use crate::weak::{Discovered, Discoveries, WeakJob, examine};
 use crate::{Object, Runtime, Visit};
@@ -309,7 +309,7 @@ pub(crate) unsafe fn claim_owner<R: Runtime>(
 }
 
 impl<R: Runtime, const FULL: bool> Job for Marker<R, FULL> {
-    type Root = LooseSlot;
+    type Root = RawSlot;
     type Task = Task;
     type Worker = Worker;
 
@@ -322,9 +322,9 @@ impl<R: Runtime, const FULL: bool> Job for Marker<R, FULL> {
         }
     }
 
-    fn trace_root(&self, root: LooseSlot, _worker: &mut Worker, tasks: &mut Worklist<Task>) {
+    fn trace_root(&self, root: RawSlot, _worker: &mut Worker, tasks: &mut Worklist<Task>) {
         // SAFETY: a root is valid.
-        unsafe { self.grey(Edge::Loose(root), self.memory.map, tasks) }
+        unsafe { self.grey(Edge::Raw(root), self.memory.map, tasks) }
     }
 
     fn trace_tasks<const SHARED: bool>(

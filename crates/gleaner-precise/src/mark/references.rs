@@ -20,7 +20,7 @@ use gleaner_core::trace::Worklist;
 
 use super::Marker;
 use crate::Runtime;
-use crate::destructor::RemainsList;
+use crate::destructor::DeadObjects;
 use crate::region::Memory;
 use crate::remember::Watched;
 use crate::segments::Segments;
@@ -51,14 +51,14 @@ pub(super) struct References {
     live: Watched,
     dead: Watched,
     resurrected: Segments<Registration>,
-    remains: RemainsList,
+    to_destroy: DeadObjects,
 }
 
 impl References {
     /// Starts clearing. `old` is every old object that is watched, and `spare` what the process can take.
     pub(super) fn start_clearing(&mut self, old: Watched, spare: Bytes) {
         debug_assert_eq!(self.phase, Phase::Mark);
-        (self.phase, self.undecided, self.remains) = (Phase::Clear, old, RemainsList::within(spare));
+        (self.phase, self.undecided, self.to_destroy) = (Phase::Clear, old, DeadObjects::within(spare));
     }
 
     /// Does a little, which may add `tasks`. Returns false if nothing is left to do without a pause.
@@ -111,7 +111,7 @@ impl References {
         let Some(mut segment) = self.undecided.destructibles.take_segment() else { return false };
         let mut dead = segment.extract(|object| !memory.is_marked(object.addr()));
         // SAFETY: marking is complete, so they are dead, and intact until the cycle ends. Each is listed once.
-        unsafe { self.remains.add_all(memory, &dead) };
+        unsafe { self.to_destroy.add_all(memory, &dead) };
         self.dead.destructibles.append(&mut dead);
         self.live.destructibles.append(&mut segment);
         true
@@ -128,9 +128,9 @@ impl References {
     }
 
     /// The watched objects that live on, and the dead ones whose destructors are due.
-    pub(super) fn finish(self) -> (Watched, RemainsList) {
+    pub(super) fn finish(self) -> (Watched, DeadObjects) {
         debug_assert_eq!(self.phase, Phase::Done);
-        (self.live, self.remains)
+        (self.live, self.to_destroy)
     }
 
     /// Every object that is still watched, for a cycle that is given up and frees nothing.

@@ -98,10 +98,10 @@ impl<R: Runtime> Mutator<R> {
         let is_sampled = self.with_local(|local| {
             local.zeroing = None;
             self.with_space(&mut local.debt, |space| space.adopt_large(run, size));
-            let lane = Self::lane_for(info);
-            self.close_window(local, lane);
-            let is_sampled = local.is_sampled(size, lane);
-            self.open_window(local, lane);
+            let tlab = Self::tlab_for(info);
+            self.save_bump_pointer(local, tlab);
+            let is_sampled = local.is_sampled(size, tlab);
+            self.load_bump_pointer(local, tlab);
             is_sampled
         });
         if is_sampled {
@@ -126,10 +126,10 @@ impl<R: Runtime> Mutator<R> {
         }
         let Some(size) = info.size_for(length) else { return Err(self.full(None)) };
         // No `Option` here: the compiler would keep its tag, and test it after the bump.
-        let window = self.window(Self::lane_for(info));
-        let start = window.cursor.get();
-        let object = if start + size <= window.limit.get() {
-            window.cursor.set(start + size);
+        let bump_pointer = self.bump_pointer(Self::tlab_for(info));
+        let start = bump_pointer.cursor.get();
+        let object = if start + size <= bump_pointer.limit.get() {
+            bump_pointer.cursor.set(start + size);
             Object::at(start)
         } else {
             self.refill_and_allocate(size, info).ok_or_else(|| self.full(Some(size)))?
@@ -215,10 +215,10 @@ impl<R: Runtime> Mutator<R> {
                     self.raise_flag();
                 }
             }
-            let lane = Self::lane_for(info);
-            self.close_window(local, lane);
-            let (start, is_sampled) = (self.find_room(local, size, lane), local.is_sampled(size, lane));
-            self.open_window(local, lane);
+            let tlab = Self::tlab_for(info);
+            self.save_bump_pointer(local, tlab);
+            let (start, is_sampled) = (self.find_room(local, size, tlab), local.is_sampled(size, tlab));
+            self.load_bump_pointer(local, tlab);
             (start.or_else(|| self.borrow_room(local, size)), is_sampled)
         });
         let object = Object::at(start?);
@@ -229,10 +229,10 @@ impl<R: Runtime> Mutator<R> {
     }
 
     #[inline(always)]
-    fn find_room(&self, local: &mut Local, size: Bytes, lane: usize) -> Option<Addr> {
+    fn find_room(&self, local: &mut Local, size: Bytes, tlab: usize) -> Option<Addr> {
         let memory = &self.shared().memory;
         let (mut account, buffers) = Account::of(local);
-        let buffer = &mut buffers[lane];
+        let buffer = &mut buffers[tlab];
         if size > memory.geometry.largest_small() {
             let large = |space: &mut Space| Some((space.take_large(size)?, size));
             return (size <= memory.geometry.limit)

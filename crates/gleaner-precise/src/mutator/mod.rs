@@ -1,7 +1,7 @@
 //! A thread's way into the heap.
 //!
 //! The [`Mutator`] holds what the fast paths read, so that they need no indirection. The rest is in a
-//! [`Thread`], which a pause may use while the mutator is parked. Phases change only in pauses, so the
+//! [`ThreadState`], which a pause may use while the mutator is parked. Phases change only in pauses, so the
 //! mutator reads them once each time that it resumes.
 
 mod allocation;
@@ -9,7 +9,6 @@ mod barrier;
 mod destructors;
 #[cfg(unix)]
 mod fork;
-mod lanes;
 mod lifetimes;
 mod owned;
 mod profile;
@@ -17,6 +16,7 @@ mod requests;
 mod retry;
 mod safepoint;
 mod snapshot;
+mod tlabs;
 
 use std::fmt;
 use std::mem::offset_of;
@@ -27,13 +27,13 @@ use gleaner_core::observe::Occasion;
 use gleaner_core::sync::{Arc, AtomicBool, Ordering::Relaxed};
 use gleaner_core::world::Member;
 use gleaner_core::{fatal, os};
-use lanes::Window;
 pub use requests::Request;
+use tlabs::BumpPointer;
 
 use crate::alloc::Buffer;
 use crate::region::RegionMap;
 use crate::schedule::Scheduler;
-use crate::thread::{LANES, Local, Thread};
+use crate::thread::{Local, TLABS, ThreadState};
 use crate::weak::note_clearing;
 use crate::{Heap, Runtime, fast_path};
 
@@ -42,14 +42,14 @@ use crate::{Heap, Runtime, fast_path};
 /// Objects move only in methods that take `&mut self`.
 #[repr(C)]
 pub struct Mutator<R: Runtime> {
-    first_window: Window,
+    first_bump_pointer: BumpPointer,
     /// The flag in `thread`.
     poll: NonNull<AtomicBool>,
     is_marking: bool,
     /// Its attributes are for the barrier alone: see [`RegionMap::without_barrier`].
     map: RegionMap,
-    other_windows: [Window; LANES - 1],
-    thread: Arc<Member<Thread<R>>>,
+    other_bump_pointers: [BumpPointer; TLABS - 1],
+    thread: Arc<Member<ThreadState<R>>>,
     heap: Heap<R>,
 }
 
@@ -68,17 +68,17 @@ impl<R: Runtime> Mutator<R> {
     #[inline(never)]
     fn attach(heap: Heap<R>, roots: R::ThreadRoots) -> Self {
         const {
-            assert!(offset_of!(Self, first_window.cursor) == fast_path::CURSOR);
-            assert!(offset_of!(Self, first_window.limit) == fast_path::LIMIT);
+            assert!(offset_of!(Self, first_bump_pointer.cursor) == fast_path::CURSOR);
+            assert!(offset_of!(Self, first_bump_pointer.limit) == fast_path::LIMIT);
             assert!(offset_of!(Self, poll) == fast_path::POLL && offset_of!(Self, map) == fast_path::BASE);
             assert!(offset_of!(Self, is_marking) == fast_path::IS_MARKING);
         }
         let shared = heap.shared();
-        let thread = shared.world.attach(Thread::new(roots));
+        let thread = shared.world.attach(ThreadState::new(roots));
         shared.space.lock().set_threads(shared.world.population());
         let mut mutator = Self {
-            first_window: Window::default(),
-            other_windows: Default::default(),
+            first_bump_pointer: BumpPointer::default(),
+            other_bump_pointers: Default::default(),
             poll: NonNull::from(thread.poll_flag()),
             map: shared.memory.map,
             is_marking: false,
@@ -139,7 +139,7 @@ impl<R: Runtime> Mutator<R> {
     #[inline(never)]
     fn suspend(&mut self) {
         self.give_stack(|_| ());
-        self.with_local(|local| Self::lanes().for_each(|lane| self.close_window(local, lane)));
+        self.with_local(|local| Self::tlabs().for_each(|tlab| self.save_bump_pointer(local, tlab)));
     }
 
     /// Runs `away`, during which pauses may use the thread's data and scan its stack, and which must leave
@@ -182,13 +182,13 @@ impl<R: Runtime> Mutator<R> {
             }
         }
         self.with_local(|local| {
-            for lane in Self::lanes() {
-                let buffer = &mut local.buffers[lane];
+            for tlab in Self::tlabs() {
+                let buffer = &mut local.buffers[tlab];
                 if buffer.is_old() != is_direct {
                     debug_assert!(buffer.free.is_empty(), "the pause that changed this retired the buffer");
                     *buffer = Buffer::new(is_direct);
                 }
-                self.open_window(local, lane);
+                self.load_bump_pointer(local, tlab);
             }
         });
         if heap.memory.is_clearing() {
@@ -205,7 +205,7 @@ impl<R: Runtime> Drop for Mutator<R> {
         if self.shared().settings.snapshot.is_some() && self.shared().world.population() == 1 {
             self.snapshot_on(Occasion::LastDetach);
         }
-        // A thread that attaches for each small job never gathers a lump.
+        // A thread that attaches for each small job never gathers a batch.
         self.report_owned(Bytes::new(1));
         self.suspend();
         let heap = self.shared();

@@ -10,9 +10,9 @@ use crate::control::Order;
 use crate::thread::Local;
 use crate::{External, Full, OutOfMemory, Owned, Runtime};
 
-/// External growth is charged in lumps of this size, to spare the lock.
-const EXTERNAL_LUMP: Bytes = Bytes::kib(64);
-const RESOURCES_LUMP: usize = 8;
+/// External growth is charged in batchs of this size, to spare the lock.
+const EXTERNAL_BATCH: Bytes = Bytes::kib(64);
+const RESOURCES_BATCH: usize = 8;
 /// A program that has less than one part in this many of its memory limit free spends its time collecting.
 const SPARE_SHARE: usize = 16;
 /// It is out of memory once this many full collections in a row have left it so.
@@ -28,31 +28,31 @@ impl<R: Runtime> Mutator<R> {
 
     /// Changes what `external` counts.
     pub fn resize_external(&self, external: &mut External, size: Bytes) {
-        self.with_local(|local| self.charge_external(local, external.resize(size), EXTERNAL_LUMP));
+        self.with_local(|local| self.charge_external(local, external.resize(size), EXTERNAL_BATCH));
     }
 
     /// Says that an object with a destructor, which owned `before`, now owns `after`. It counts until the
     /// object is destroyed, when [`Runtime::owned`] must give the same.
     #[inline]
     pub fn count_owned(&self, before: Owned, after: Owned) {
-        let is_lump = self.with_local(|local| {
+        let is_full_batch = self.with_local(|local| {
             local.owned.add(before, after);
-            local.owned.is_lump(local.resources_lump)
+            local.owned.is_full_batch(local.resources_batch)
         });
-        if is_lump {
-            self.report_owned(EXTERNAL_LUMP);
+        if is_full_batch {
+            self.report_owned(EXTERNAL_BATCH);
         }
     }
 
     /// [`Heap::memory_used`](crate::Heap::memory_used), with all of this thread's changes.
     pub fn memory_used(&self) -> Bytes {
-        self.report_owned(EXTERNAL_LUMP);
+        self.report_owned(EXTERNAL_BATCH);
         self.heap.memory_used()
     }
 
-    /// Tells the heap of this thread's changes, and charges the growth if it has come to `lump`.
+    /// Tells the heap of this thread's changes, and charges the growth if it has come to `batch`.
     #[inline(never)]
-    pub(super) fn report_owned(&self, lump: Bytes) {
+    pub(super) fn report_owned(&self, batch: Bytes) {
         let heap = self.shared();
         self.with_local(|local| {
             let change = std::mem::take(&mut local.owned);
@@ -60,18 +60,18 @@ impl<R: Runtime> Mutator<R> {
             if change.new_resources() > 0 {
                 // Resources that come slowly may each be huge.
                 let are_slow = heap.resources.add(change.new_resources());
-                local.resources_lump = if are_slow { 1 } else { RESOURCES_LUMP };
+                local.resources_batch = if are_slow { 1 } else { RESOURCES_BATCH };
             }
-            self.charge_external(local, change.growth(), lump);
+            self.charge_external(local, change.growth(), batch);
         });
         if heap.resources.is_look_due() {
             self.raise_flag();
         }
     }
 
-    fn charge_external(&self, local: &mut Local, growth: Bytes, lump: Bytes) {
+    fn charge_external(&self, local: &mut Local, growth: Bytes, batch: Bytes) {
         local.external += growth;
-        if local.external >= lump {
+        if local.external >= batch {
             let grown = std::mem::take(&mut local.external);
             self.charge(&mut local.debt, |budget| budget.charge_other(grown, Cause::External));
         }
@@ -83,9 +83,9 @@ impl<R: Runtime> Mutator<R> {
             return;
         }
         let heap = self.shared().clone();
-        self.report_owned(EXTERNAL_LUMP);
+        self.report_owned(EXTERNAL_BATCH);
         let growth = heap.resources.look_at_memory(&heap.external);
-        self.with_local(|local| self.charge_external(local, growth, EXTERNAL_LUMP));
+        self.with_local(|local| self.charge_external(local, growth, EXTERNAL_BATCH));
         heap.resources.look_at_files(|order| {
             self.pause(order, Cause::External);
             self.poll_if_needed();

@@ -41,7 +41,11 @@ impl<R: Runtime> Mutator<R> {
     /// the limit is refused without a collection.
     #[inline(always)]
     pub fn reserve(&mut self, size: Bytes) -> Result<(), OutOfMemory> {
-        if self.has_in_hand(size) && !self.should_yield() { Ok(()) } else { self.yield_to_heap(Some(size)) }
+        if self.fits_in_a_tlab(size) && !self.should_yield() {
+            Ok(())
+        } else {
+            self.yield_to_heap(Some(size))
+        }
     }
 
     /// Runs `wait` while pauses go on without this thread. Use it around anything that may take long:
@@ -74,10 +78,10 @@ impl<R: Runtime> Mutator<R> {
         let space = heap.space.lock();
         let load = heap.load(&space);
         let is_short = space.is_short() || heap.exceeds_memory_limit(&space, Bytes::ZERO);
-        let has_chores = heap.destructors.is_waiting(&space) || heap.resources.is_look_due();
+        let has_other_work = heap.destructors.is_waiting(&space) || heap.resources.is_look_due();
         // Only a safepoint that is not skipped gives the thread its headroom again.
         let has_used_headroom = self.with_local(|local| local.headroom_used > Bytes::ZERO);
-        if load.wants_safepoint() || is_short || has_chores || has_used_headroom {
+        if load.wants_safepoint() || is_short || has_other_work || has_used_headroom {
             self.raise_flag();
         }
         drop(space);
@@ -146,13 +150,13 @@ impl<R: Runtime> Mutator<R> {
                 None => true,
             })
         };
-        let (mut remedies, mut verdict) = (0, None);
+        let (mut attempts, mut verdict) = (0, None);
         while !has_room(self, &mut self.shared().space.lock()) {
             if self.relieve_pressure() && has_room(self, &mut self.shared().space.lock()) {
                 break;
             }
             verdict.map_or(Ok(()), Err)?;
-            let step = self.shared().next(Trigger::Shortage { remedies });
+            let step = self.shared().next(Trigger::Shortage { attempts });
             let Some((order, cause)) = self.prepare(step) else { continue };
             let has_room_by_discarding = |mutator: &Self, space: &mut Space, is_last_resort| {
                 space.discard_for(request.unwrap_or(Bytes::ZERO), is_last_resort);
@@ -176,7 +180,7 @@ impl<R: Runtime> Mutator<R> {
                 Some((_, (true, ..))) => break,
                 Some((_, (false, true, _))) => self.destroy_all(),
                 Some((Kind::Full, (false, false, error))) => verdict = Some(error),
-                Some(_) => remedies += 1,
+                Some(_) => attempts += 1,
                 None => {}
             }
         }

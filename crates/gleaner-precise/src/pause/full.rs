@@ -6,7 +6,7 @@ use gleaner_core::observe::{Cause, Kind, Phase, WorkerReport};
 
 use super::{Abandon, Pause};
 use crate::compact::{Outside, compact};
-use crate::destructor::RemainsList;
+use crate::destructor::DeadObjects;
 use crate::mark::Marker;
 use crate::remember::Queues;
 use crate::weak::{resolve, resurrect};
@@ -62,35 +62,35 @@ impl<R: Runtime> Pause<'_, R> {
         let (queues, space) = (&mut *self.queues, &mut *self.space);
         // Everything that lives will be old, so nothing needs remembering.
         std::mem::take(&mut queues.cards).into_iter().for_each(|card| drop(memory.cards.take(card)));
-        let mut remains = RemainsList::within(space.pool.ceiling().spare);
-        // SAFETY: marking is complete, and nothing has been freed or moved yet. Regions with remains are
+        let mut to_destroy = DeadObjects::within(space.pool.ceiling().spare);
+        // SAFETY: marking is complete, and nothing has been freed or moved yet. Regions in which dead objects wait are
         // neither compacted nor freed below.
         unsafe {
             queues.unlog_all();
             heap.samples.sweep::<R>(memory, &heap.observers, None);
             let mut listed = std::mem::take(&mut queues.old.destructibles);
             while let Some(mut segment) = listed.take_segment() {
-                remains.add_all(memory, &segment.extract(|object| !memory.is_marked(object.addr())));
+                to_destroy.add_all(memory, &segment.extract(|object| !memory.is_marked(object.addr())));
                 queues.old.destructibles.append(&mut segment);
             }
         }
-        heap.destructors.push(remains);
+        heap.destructors.push(to_destroy);
 
         let young_large = space.take_young().large;
         let large = young_large.iter().chain(&space.old_large.runs).map(|run| Object::at(run.start));
         let large: Vec<Object> = large.filter(|object| memory.is_marked(object.addr())).collect();
-        let remains = heap.destructors.regions_in_use(memory);
+        let awaiting_destructors = heap.destructors.regions_in_use(memory);
         let outside = Outside {
             roots: &mut |visit| self.report.roots_by_kind += self.roots.for_each(visit),
             watched: &mut queues.old,
             samples: &|place_of| heap.samples.follow_compacted(&heap.observers, place_of),
             pinned,
-            remains: &remains,
+            awaiting_destructors: &awaiting_destructors,
         };
         // Regions with discarded pages are filled last, so that only their own objects can bring any back.
         let mut regions = space.pool.small_regions();
         regions.sort_by_cached_key(|&region| space.pool.discarded_in(memory.map.span(region)) > Bytes::ZERO);
-        for &region in regions.iter().filter(|region| !remains.contains(region)) {
+        for &region in regions.iter().filter(|region| !awaiting_destructors.contains(region)) {
             space.pool.restore(memory.map.span(region));
         }
         // SAFETY: all that it requires was done above.
@@ -103,7 +103,7 @@ impl<R: Runtime> Pause<'_, R> {
         // SAFETY: the valid objects are now exactly the live ones, and every card is clean.
         let [regions, _] = unsafe {
             space.settle_large(young_large);
-            space.free_dead(&remains)
+            space.free_dead(&awaiting_destructors)
         };
         regions
             .into_iter()

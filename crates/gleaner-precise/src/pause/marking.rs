@@ -10,7 +10,7 @@ use gleaner_core::sync::Ordering::Relaxed;
 use super::Pause;
 use crate::alloc::Space;
 use crate::control::Effort;
-use crate::mark::{Chore, parts_of};
+use crate::mark::{CleanupTask, parts_of};
 use crate::region::{Attributes, RegionId};
 use crate::remember::{Candidates, Group, Queues};
 use crate::shared::Shared;
@@ -116,15 +116,15 @@ impl<R: Runtime> Pause<'_, R> {
         // Entries that lie in dead objects go before anything is freed.
         queues.cards.retain(|&card| memory.cards.retain(card, |slot| memory.is_marked(slot)));
         queues.logged.retain(|owner| memory.is_marked(owner.addr()));
-        let (marked, (mut watched, remains)) = (heap.cycle.done(), heap.cycle.finish_marking());
+        let (marked, (mut watched, to_destroy)) = (heap.cycle.done(), heap.cycle.finish_marking());
         queues.old.append(&mut watched);
-        heap.destructors.push(remains);
+        heap.destructors.push(to_destroy);
         // SAFETY: the marks are complete, and nothing has been freed.
         unsafe { heap.samples.sweep::<R>(memory, &heap.observers, Some(self.collector.marking_began.0)) };
 
         let is_old = |region: &RegionId| !memory.map.get(*region).has(Attributes::YOUNG);
-        let mut chores: Vec<Chore> =
-            space.pool.all_regions().into_iter().filter(is_old).map(Chore::ClearMarks).collect();
+        let mut cleanup: Vec<CleanupTask> =
+            space.pool.all_regions().into_iter().filter(is_old).map(CleanupTask::ClearMarks).collect();
         memory.swap_bitmaps();
         // SAFETY: what was not marked is dead, and its cards were just cleaned.
         let [regions, withheld] = unsafe { space.free_dead(&heap.destructors.regions_in_use(memory)) };
@@ -161,24 +161,28 @@ impl<R: Runtime> Pause<'_, R> {
             }
         }
         if !candidates.is_empty() {
-            chores.extend(std::iter::from_fn(|| queues.old.take_segment()).map(Chore::FileWatched));
-            chores.extend(
-                regions.iter().chain(&withheld).map(|&(region, live)| Chore::SearchRegion(region, live)),
+            cleanup.extend(std::iter::from_fn(|| queues.old.take_segment()).map(CleanupTask::FileWatched));
+            cleanup.extend(
+                regions
+                    .iter()
+                    .chain(&withheld)
+                    .map(|&(region, live)| CleanupTask::SearchRegion(region, live)),
             );
             for object in space.old_large.runs.iter().map(|run| Object::at(run.start)) {
                 // SAFETY: a large object that was abandoned half built is a filler, and is skipped.
                 if unsafe { object.header() }.filler_size().is_none() {
                     // SAFETY: it is valid.
-                    chores.extend(
-                        unsafe { parts_of(memory, object) }.map(|part| Chore::SearchLarge(object, part)),
+                    cleanup.extend(
+                        unsafe { parts_of(memory, object) }
+                            .map(|part| CleanupTask::SearchLarge(object, part)),
                     );
                 }
             }
         }
         *heap.cycle.candidates.lock() = candidates;
-        let work: Bytes = chores.iter().map(|chore| chore.weight(memory)).sum();
-        heap.cycle.add_chores(chores);
-        space.budget.pace = Some(policy.sweeping_pace(space.occupancy(heap.external.get()), work));
+        let work: Bytes = cleanup.iter().map(|task| task.weight(memory)).sum();
+        heap.cycle.add_cleanup(cleanup);
+        space.budget.pace = Some(policy.cleanup_pace(space.occupancy(heap.external.get()), work));
         self.settle(cause == Cause::Idle);
     }
 

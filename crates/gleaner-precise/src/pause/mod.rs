@@ -28,7 +28,7 @@ use crate::policy::{Occupancy, Policy, Situation, explain_overrun};
 use crate::remember::Queues;
 use crate::roots::Roots;
 use crate::shared::Shared;
-use crate::thread::Thread;
+use crate::thread::ThreadState;
 use crate::verify::Verifier;
 
 /// Asked while a full collection marks, which is given up if it returns true.
@@ -98,7 +98,7 @@ impl<'a> Announcement<'a> {
         self,
         heap: &Shared<R>,
         collector: &Mutex<Collector<R>>,
-        mut stopped: Stopped<'_, Thread<R>>,
+        mut stopped: Stopped<'_, ThreadState<R>>,
         abandon: Abandon<'_>,
         inspect: impl FnOnce(Kind, &mut Space) -> T,
     ) -> (Ended<'a>, T) {
@@ -174,7 +174,7 @@ struct Pause<'a, R: Runtime> {
 
 impl<R: Runtime> Pause<'_, R> {
     #[inline(never)]
-    fn run(&mut self, stopped: &Stopped<'_, Thread<R>>, order: Order, abandon: Abandon<'_>) {
+    fn run(&mut self, stopped: &Stopped<'_, ThreadState<R>>, order: Order, abandon: Abandon<'_>) {
         let heap = self.heap;
         self.gather(stopped, order == Order::Full);
         self.charge(Phase::Stop);
@@ -194,7 +194,7 @@ impl<R: Runtime> Pause<'_, R> {
         (report.goal, report.roots) = (Some(heap.pause_goal), report.roots_by_kind.total());
     }
 
-    fn gather(&mut self, stopped: &Stopped<'_, Thread<R>>, cancels_reservations: bool) {
+    fn gather(&mut self, stopped: &Stopped<'_, ThreadState<R>>, cancels_reservations: bool) {
         let (heap, space) = (self.heap, &mut *self.space);
         heap.gather(stopped, &mut self.queues, space);
         for thread in stopped.members().iter().filter(|_| cancels_reservations) {

@@ -15,9 +15,9 @@ use crate::region::{Attributes, Memory, RegionMap};
 use crate::runtime::{ScanWords, Word};
 use crate::{Object, Runtime};
 
-/// Workers share a range in pieces of this many words, and those that point into the heap in groups of at least
+/// Workers share a range in parts of this many words, and those that point into the heap in groups of at least
 /// this many.
-const PIECE: usize = 32 << 10;
+const PART: usize = 32 << 10;
 const GROUP: usize = 1024;
 
 /// Gathers the addresses that ambiguous words may stand for.
@@ -84,19 +84,18 @@ impl<R: Runtime> ScanWords for Scanner<'_, R> {
     unsafe fn range(&mut self, start: *const u8, end: *const u8) {
         let (start, end) = (Addr::new(start.cast_mut()).round_up(Bytes::WORD), Addr::new(end.cast_mut()));
         let Self { map, wanted, crew, .. } = *self;
-        let (size, each) = (end.max(start) - start, Bytes::WORD * crew.part_size(PIECE));
+        let (size, each) = (end.max(start) - start, Bytes::WORD * crew.part_size(PART));
         self.scanned += size.words();
-        let read_piece = |index: usize, hits: &mut Vec<Addr>| {
-            let piece = Span { start: start + each * index, end: start + size.min(each * (index + 1)) };
-            // SAFETY: the piece is aligned, and lies in what the caller says is readable.
-            unsafe { read::<R>(map, wanted, piece, hits) }
+        let read_part = |index: usize, hits: &mut Vec<Addr>| {
+            let part = Span { start: start + each * index, end: start + size.min(each * (index + 1)) };
+            // SAFETY: the part is aligned, and lies in what the caller says is readable.
+            unsafe { read::<R>(map, wanted, part, hits) }
         };
         match size.get().div_ceil(each.get()) {
-            0 | 1 => read_piece(0, self.hits),
-            pieces => crew
-                .gather(pieces, Vec::new(), read_piece)
-                .into_iter()
-                .for_each(|hits| self.hits.extend(hits)),
+            0 | 1 => read_part(0, self.hits),
+            parts => {
+                crew.gather(parts, Vec::new(), read_part).into_iter().for_each(|hits| self.hits.extend(hits))
+            }
         }
     }
 }
@@ -124,8 +123,8 @@ pub(crate) unsafe fn objects_at(
     let large = space.young_large.runs.iter().chain(old_large.into_iter().flatten());
     // A large run is padded after its one object, so only its first word is parsed.
     let mut others: Vec<_> = large.map(|&run| (run, Span::new(run.start, Bytes::WORD))).collect();
-    others.extend(space.young_stretches().into_iter().map(|stretch| (stretch, stretch)));
-    others.sort_unstable_by_key(|(stretch, _)| (stretch.start, stretch.end));
+    others.extend(space.young_buffer_spans().into_iter().map(|span| (span, span)));
+    others.sort_unstable_by_key(|(span, _)| (span.start, span.end));
 
     let resolve_group = |group: &[Addr], objects: &mut Vec<Object>| {
         for hits in group.chunk_by(|&one, &other| map.region_of(one) == map.region_of(other)) {
@@ -138,7 +137,7 @@ pub(crate) unsafe fn objects_at(
                 unsafe { find_objects(runs, hits, objects) };
             }
         }
-        let nearby = &others[others.partition_point(|(stretch, _)| stretch.end <= group[0])..];
+        let nearby = &others[others.partition_point(|(span, _)| span.end <= group[0])..];
         // SAFETY: with no buffer open and nothing forwarded, each of these can be parsed from its start.
         unsafe { find_objects(nearby.iter().copied(), group, objects) };
     };
@@ -147,25 +146,21 @@ pub(crate) unsafe fn objects_at(
     crew.gather(groups.len(), Vec::new(), |index, objects| resolve_group(groups[index], objects)).concat()
 }
 
-/// Adds the objects that `hits` point into. Each stretch comes with the part of it in which objects start.
+/// Adds the objects that `hits` point into. Each span comes with the part of it in which objects start.
 /// Both lists ascend, so one pass over them does.
 ///
 /// # Safety
 /// The second span of each pair must be fit for `objects_in`.
-unsafe fn find_objects(
-    stretches: impl Iterator<Item = (Span, Span)>,
-    hits: &[Addr],
-    objects: &mut Vec<Object>,
-) {
+unsafe fn find_objects(spans: impl Iterator<Item = (Span, Span)>, hits: &[Addr], objects: &mut Vec<Object>) {
     let mut hits = hits.iter().copied().peekable();
-    for (stretch, starts) in stretches {
-        while hits.next_if(|&hit| hit < stretch.start).is_some() {}
+    for (span, starts) in spans {
+        while hits.next_if(|&hit| hit < span.start).is_some() {}
         if hits.peek().is_none() {
             return;
         }
         // SAFETY: the caller's promise.
         let mut parsed = unsafe { objects_in(starts) };
-        while hits.peek().is_some_and(|&hit| hit < stretch.end)
+        while hits.peek().is_some_and(|&hit| hit < span.end)
             && let Some((object, _, size)) = parsed.next()
         {
             let last = std::iter::from_fn(|| hits.next_if(|&hit| hit < object.addr() + size)).last();

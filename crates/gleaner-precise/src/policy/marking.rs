@@ -11,7 +11,7 @@ use super::{Capacity, Occupancy};
 const MARGIN: f64 = 1.4;
 /// The most of the free space that marking starts with. What is allocated during a cycle outlives it, so
 /// an earlier start means more cycles, and those cost more than the help that mutators then have to give.
-const LONGEST_RUNWAY: f64 = 0.2;
+const LARGEST_SLACK: f64 = 0.2;
 /// Waking the marker, and the pauses at either end.
 const OVERHEAD: Duration = Duration::from_millis(2);
 /// Rates are averaged over about this long, however many pauses that is.
@@ -19,7 +19,7 @@ const MEMORY: Duration = Duration::from_millis(50);
 /// External memory may grow by this much, or by its own size, between cycles.
 const EXTERNAL_SLACK: Bytes = Bytes::mib(32);
 
-pub(super) fn external_runway(external: Bytes) -> Bytes {
+pub(super) fn external_slack(external: Bytes) -> Bytes {
     external.max(EXTERNAL_SLACK)
 }
 
@@ -97,29 +97,29 @@ impl MarkingModel {
         Bytes::new((self.consumption.mean() * time.as_secs_f64()) as usize)
     }
 
-    fn longest_runway(&self, capacity: Capacity) -> Bytes {
-        capacity.size().saturating_sub(self.live.unwrap_or(Bytes::ZERO)).scale(LONGEST_RUNWAY)
+    fn largest_slack(&self, capacity: Capacity) -> Bytes {
+        capacity.size().saturating_sub(self.live.unwrap_or(Bytes::ZERO)).scale(LARGEST_SLACK)
     }
 
     /// The whole regions that objects too big for the holes are expected to take during one marking, and
     /// the mixed pauses after it.
     pub(super) fn regions_needed(&self, capacity: Capacity, now: Occupancy) -> Bytes {
         let seconds = self.expected_time(now).as_secs_f64() * MARGIN * 2.0;
-        let (rate, longest) = (self.region_consumption.mean(), self.longest_runway(capacity));
+        let (rate, largest) = (self.region_consumption.mean(), self.largest_slack(capacity));
         // However quick marking is, it starts and ends only in pauses, which come an eden apart.
         let share = self.region_share.mean();
-        Bytes::new((rate * seconds) as usize).clamp(longest.scale(share * 0.8), longest)
+        Bytes::new((rate * seconds) as usize).clamp(largest.scale(share * 0.8), largest)
     }
 
     /// How much more old space can be used before marking must start. `imminent` will be promoted before
     /// the next chance to start.
     pub(super) fn distance(&self, capacity: Capacity, now: Occupancy, imminent: Bytes) -> Bytes {
         let external =
-            (self.external_floor + external_runway(self.external_floor)).saturating_sub(now.external);
-        let longest = self.longest_runway(capacity);
-        let runway = self.consumption_in(self.expected_time(now).mul_f64(MARGIN)) + imminent;
+            (self.external_floor + external_slack(self.external_floor)).saturating_sub(now.external);
+        let largest = self.largest_slack(capacity);
+        let slack = self.consumption_in(self.expected_time(now).mul_f64(MARGIN)) + imminent;
         let supply = capacity.supply(now);
-        let mut distance = supply.all.saturating_sub(runway.clamp(longest / 3, longest));
+        let mut distance = supply.all.saturating_sub(slack.clamp(largest / 3, largest));
         let regions_needed = self.regions_needed(capacity, now);
         if regions_needed >= capacity.region() {
             distance = distance.min(supply.regions.saturating_sub(regions_needed));

@@ -177,7 +177,7 @@ impl Policy {
     }
 
     /// The pace for `work` that follows a remark, which must leave time for the next marking.
-    pub(crate) fn sweeping_pace(&self, occupancy: Occupancy, work: Bytes) -> Pace {
+    pub(crate) fn cleanup_pace(&self, occupancy: Occupancy, work: Bytes) -> Pace {
         Pace::new(self.capacity, occupancy, 0.3, work, work)
     }
 

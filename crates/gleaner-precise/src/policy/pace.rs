@@ -4,21 +4,21 @@ use std::time::Duration;
 
 use gleaner_core::memory::Bytes;
 
-use super::marking::external_runway;
+use super::marking::external_slack;
 use super::supply::Supply;
 use super::{Capacity, Occupancy};
 
-/// The work may stand still for this share of the runway, while its thread wakes.
+/// The work may stand still for this share of the slack, while its thread wakes.
 const GRACE: f64 = 0.2;
 /// It should be finished by this share.
 const FINISH: f64 = 0.9;
 /// The shortest slice, and what a mutator that is behind owes for each `DEBT_UNIT` that it allocates.
 const SLICE: Duration = Duration::from_micros(250);
 const DEBT_UNIT: Bytes = Bytes::kib(64);
-/// How fast the debt grows with the lag. Using up the runway costs far more than helping: free regions run
+/// How fast the debt grows with the lag. Using up the slack costs far more than helping: free regions run
 /// short, and the whole heap is searched so that some can be evacuated.
 const GAIN: f64 = 32.0;
-/// The least that a mutator owes once the runway is used up, if the goal allows.
+/// The least that a mutator owes once the slack is used up, if the goal allows.
 const OVERDRAWN_SLICE: Duration = Duration::from_millis(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Default)]
@@ -27,7 +27,7 @@ pub(crate) enum Lag {
     None,
     /// By this share of the work.
     Behind(f64),
-    /// The runway is used up.
+    /// The slack is used up.
     Overdrawn,
 }
 
@@ -51,12 +51,12 @@ impl Lag {
     }
 }
 
-/// A plan to do some work while mutators use up a runway.
+/// A plan to do some work while mutators use up a slack.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Pace {
     start: Supply,
     start_external: Bytes,
-    /// The share of the supply that is the runway.
+    /// The share of the supply that is the slack.
     share: f64,
     expected: Bytes,
     at_most: Bytes,
@@ -76,15 +76,13 @@ impl Pace {
     /// How the work stands with `done` of it done. `pending` young bytes are expected to become old.
     pub(crate) fn lag(&self, capacity: Capacity, now: Occupancy, pending: Bytes, done: Bytes) -> Lag {
         let supply = capacity.supply(now);
-        // A runway of nothing would stall mutators at once. They may dip into the reserve instead.
+        // A slack of nothing would stall mutators at once. They may dip into the reserve instead.
         let shortest = capacity.small_eden();
         let used = |start: Bytes, now: Bytes| start.saturating_sub(now).fraction_of(start.max(shortest));
         let heap =
             (self.start.all.saturating_sub(supply.all) + pending).fraction_of(self.start.all.max(shortest));
-        let external = now
-            .external
-            .saturating_sub(self.start_external)
-            .fraction_of(external_runway(self.start_external));
+        let external =
+            now.external.saturating_sub(self.start_external).fraction_of(external_slack(self.start_external));
         let exhausted = supply.all == Bytes::ZERO && self.start.all > Bytes::ZERO;
         let used = heap.max(used(self.start.regions, supply.regions)).max(external);
         let total = if done < self.expected { self.expected } else { self.at_most.max(done + done / 8) };

@@ -239,7 +239,7 @@ fn nothing_is_allocated_directly_beside_survivors_or_candidates() {
 }
 
 /// What is left of a 1 GiB heap when marking becomes due, if the last one took `marking`.
-fn runway(allocation_rate: f64, marking: Duration) -> Bytes {
+fn slack(allocation_rate: f64, marking: Duration) -> Bytes {
     let mut simulation =
         Simulation { allocation_rate, promotes: true, ..Simulation::new(Bytes::gib(1), GOAL, |_| 0.5) };
     simulation.policy.record_marking(Bytes::mib(100), Some(marking), Bytes::ZERO);
@@ -253,14 +253,14 @@ fn runway(allocation_rate: f64, marking: Duration) -> Bytes {
 fn marking_starts_early_enough_to_finish_and_no_earlier() {
     for (rate, marking) in [(1e9, 0.1), (2e9, 0.1), (0.5e9, 0.3)] {
         let needed = Bytes::new((rate * 0.5 * marking) as usize);
-        let left = runway(rate, Duration::from_secs_f64(marking));
+        let left = slack(rate, Duration::from_secs_f64(marking));
         assert!(left > needed && left < needed * 3, "{left} for {needed}");
     }
 }
 
 #[test]
 fn marking_that_cannot_keep_up_starts_with_a_fifth_of_the_free_space() {
-    let left = runway(100e9, Duration::from_secs(1));
+    let left = slack(100e9, Duration::from_secs(1));
     assert!(left > Bytes::mib(170) && left < Bytes::mib(200), "{left}");
 }
 

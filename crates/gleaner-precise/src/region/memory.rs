@@ -18,7 +18,7 @@ use gleaner_core::os::MapError;
 use gleaner_core::sync::{Arc, AtomicBool, AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use super::cards::Cards;
-use super::{Attributes, Geometry, Plots, RegionId, RegionMap};
+use super::{Attributes, Geometry, LeaseTable, RegionId, RegionMap};
 use crate::object::Header;
 use crate::{HeapError, Object, object};
 
@@ -49,7 +49,7 @@ pub(crate) struct Memory {
     pub(crate) map: RegionMap,
     pub(crate) geometry: Geometry,
     pub(crate) cards: Cards,
-    pub(crate) plots: Plots,
+    pub(crate) leases: LeaseTable,
     bitmaps: [Bitmap; 2],
     /// With the `verify` option, a third for its use.
     pub(crate) scratch: Option<Bitmap>,
@@ -96,7 +96,7 @@ impl Memory {
             map: RegionMap::new(span, geometry.region, &attributes),
             geometry,
             cards: Cards::new(bitmap(2), span.start, geometry.slot),
-            plots: Plots::default(),
+            leases: LeaseTable::default(),
             bitmaps: [bitmap(0), bitmap(1)],
             scratch: settings.verify.then(|| bitmap(3)),
             swapped: AtomicBool::new(false),
@@ -115,7 +115,7 @@ impl Memory {
     /// Makes `span` and all that describes it usable. The caller has the space's lock.
     pub(super) fn commit(&self, span: Span) -> Result<(), CommitError> {
         if self.regions.get().is_none() {
-            self.plots.map().map_err(CommitError::Refused)?;
+            self.leases.map().map_err(CommitError::Refused)?;
             _ = self.regions.set(Table::new(self.region_count).map_err(CommitError::Refused)?);
         }
         self.arena.commit(self.offsets(span))

@@ -10,7 +10,7 @@ mod pool;
 
 pub(crate) use geometry::Geometry;
 pub(crate) use large::LargeArea;
-pub(crate) use lease::{Lease, Plots};
+pub(crate) use lease::{Lease, LeaseTable};
 pub(crate) use map::{Attributes, RegionId, RegionMap};
 pub(crate) use memory::Memory;
 pub(crate) use pool::{RegionPool, pages_within};

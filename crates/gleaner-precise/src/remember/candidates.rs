@@ -110,7 +110,7 @@ impl Candidates {
 
     fn list_for(&mut self, memory: &Memory, object: Object) -> &mut Watched {
         let group = self.groups[usize::from(group_index(memory, object.addr()))].as_mut();
-        &mut group.expect("no group is collected before the chores are done").watched
+        &mut group.expect("no group is collected before the cleanup are done").watched
     }
 
     /// The memory in the lists of watched objects that are kept here.

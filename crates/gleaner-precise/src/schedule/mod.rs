@@ -17,7 +17,7 @@ use crate::control::{self, Load, Step, Trigger};
 use crate::mark::Progress;
 use crate::pause::{Abandon, Announcement, Collector};
 use crate::shared::Shared;
-use crate::thread::Thread;
+use crate::thread::ThreadState;
 
 /// What a growing heap keeps resident beyond its use.
 const TOUCH_AHEAD: Bytes = Bytes::mib(16);
@@ -67,7 +67,7 @@ impl<R: Runtime> Scheduler<R> {
     /// Runs a pause, calls `inspect` and restarts the world.
     pub(crate) fn collect<T>(
         self: &Arc<Self>,
-        stopped: Stopped<'_, Thread<R>>,
+        stopped: Stopped<'_, ThreadState<R>>,
         announced: Announcement<'_>,
         abandon: Abandon<'_>,
         inspect: impl FnOnce(&mut Space) -> T,
@@ -104,7 +104,7 @@ impl<R: Runtime> Scheduler<R> {
         page.inspect(|&page| self.memory.touch(page)).is_some()
     }
 
-    /// Marks, does a chore or gives memory back. The caller counts as running and holds no object.
+    /// Marks, does a cleanup task or gives memory back. The caller counts as running and holds no object.
     #[inline(never)]
     pub(crate) fn work_slice(&self, deadline: Instant, interrupt: impl FnMut() -> bool) -> Progress {
         if !self.driver().allows_work() {

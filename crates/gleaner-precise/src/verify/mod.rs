@@ -187,12 +187,12 @@ impl Verifier {
             unsafe {
                 let (info, body) = (object.type_info(), Addr::new(object.body()));
                 let is_dead = |key| is_ours(memory, key) && memory.is_old(key) && !memory.is_marked(key);
-                let is_doomed = is_clearing
+                let is_being_cleared = is_clearing
                     && info.is_weak()
                     && Edge::Fixed(body).target::<R>(memory.map).is_some_and(is_dead);
                 let weak_end = body + R::Slot::SIZE * info.weak_references().count_ones() as usize;
                 for_each_target::<R>(memory, object, batch, |edge, target| {
-                    if !is_doomed || edge.address() >= weak_end {
+                    if !is_being_cleared || edge.address() >= weak_end {
                         reach(&mut reached, Some((object, edge)), target)
                     }
                 })
@@ -279,7 +279,7 @@ fn for_each_root_target<R: Runtime>(heap: &Shared<R>, roots: &Roots<'_, R>, mut 
     heap.finalization.for_each_settled(|object| visit(object.addr()));
     roots.for_each(|root| {
         // SAFETY: a root is valid during its visit.
-        unsafe { Edge::Loose(root).target::<R>(memory.map) }
+        unsafe { Edge::Raw(root).target::<R>(memory.map) }
             .into_iter()
             .filter(|&target| is_ours(memory, target))
             .for_each(&mut visit)

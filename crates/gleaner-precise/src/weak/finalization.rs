@@ -14,7 +14,7 @@ use gleaner_core::trace::{Tracer, Worklist};
 use super::WeakJob;
 use crate::Object;
 use crate::region::{Attributes, Memory, RegionId};
-use crate::scan::LooseSlot;
+use crate::scan::RawSlot;
 use crate::segments::Segments;
 use crate::task::Task;
 
@@ -228,7 +228,7 @@ pub(crate) fn resurrect<J: WeakJob>(
     registered: &mut Segments<Registration>,
 ) {
     let mut dead = take_dead(job, registered);
-    dead.iter_mut().for_each(|each| tracer.add_root(LooseSlot::holding(&mut each.object)));
+    dead.iter_mut().for_each(|each| tracer.add_root(RawSlot::holding(&mut each.object)));
     tracer.trace_roots_only(job);
     for Registration { object, queue } in dead {
         if let Some(ready) = queue.upgrade() {

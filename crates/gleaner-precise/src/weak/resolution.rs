@@ -20,13 +20,13 @@ use super::waiters::Waiters;
 use crate::object::Header;
 use crate::region::RegionMap;
 use crate::runtime::Word;
-use crate::scan::{Edge, LooseSlot, for_each_slot_in};
+use crate::scan::{Edge, RawSlot, for_each_slot_in};
 use crate::segments::{SEGMENT, Segments};
 use crate::task::Task;
 use crate::{Object, Runtime};
 
 /// A job that gives `Work::Weak` tasks to [`examine`], and reports the awaited keys that it reaches.
-pub(crate) trait WeakJob: Job<Root = LooseSlot, Task = Task> {
+pub(crate) trait WeakJob: Job<Root = RawSlot, Task = Task> {
     type Runtime: Runtime;
     fn map(&self) -> RegionMap;
     fn discoveries(&self) -> &Discoveries;

@@ -1,7 +1,7 @@
 //! The ephemerons that wait for each key.
 //!
 //! A chained hash table that hashes an address to itself. Keys that were allocated together then share
-//! cache lines here too, which a general-purpose map would scatter. It is in shards, one for each stretch of
+//! cache lines here too, which a general-purpose map would scatter. It is in shards, one for each range of
 //! addresses, so that no growth or clearing takes long.
 
 use std::collections::BTreeMap;
@@ -34,7 +34,7 @@ impl Waiters {
         }
     }
 
-    /// Removes the ephemerons that wait for one stretch of keys, if any stretch is left.
+    /// Removes the ephemerons that wait for one range of keys, if any range is left.
     pub(super) fn take_some(&mut self) -> Option<impl Iterator<Item = Object> + use<>> {
         Some(self.0.pop_first()?.1.entries.into_iter().filter_map(|entry| entry.ephemeron))
     }

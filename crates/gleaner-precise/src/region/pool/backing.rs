@@ -195,7 +195,7 @@ impl RegionPool {
         self.idle.set_range::<false>(faulted);
     }
 
-    /// The regions that share an aligned stretch of `size` with region `index`.
+    /// The regions that share an aligned range of `size` with region `index`.
     fn group_of(&self, index: usize, size: Bytes) -> Range<usize> {
         let count = size.get().div_ceil(self.memory.geometry.region.get());
         let first = index - index % count;

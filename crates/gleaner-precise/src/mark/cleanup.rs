@@ -16,7 +16,7 @@ use crate::{Object, Runtime, Visit};
 /// Each object's size depends on its header, so the processor cannot run ahead by itself.
 const READ_AHEAD: Bytes = Bytes::kib(2);
 
-pub(crate) enum Chore {
+pub(crate) enum CleanupTask {
     /// Clears a region's part of the bitmap that the next marking will use.
     ClearMarks(RegionId),
     /// Finds what refers to candidates from an old region, or from part of a large object.
@@ -41,7 +41,7 @@ pub(crate) unsafe fn parts_of(memory: &Memory, object: Object) -> impl Iterator<
     (0..end).step_by(step).map(move |start| start..length.min(start.saturating_add(step)))
 }
 
-impl Chore {
+impl CleanupTask {
     /// How long it takes, as bytes of marking.
     pub(crate) fn weight(&self, memory: &Memory) -> Bytes {
         match self {
