@@ -173,7 +173,9 @@ impl<'a, R: Runtime> Roots<'a, R> {
             // the stack that it published.
             unsafe {
                 heap.runtime.trace_ambiguous_roots(thread.roots(), words);
-                thread.local().stack.inspect(|stack| words.range(stack.start.as_ptr(), stack.end.as_ptr()));
+                if let Some(stack) = thread.local().stack {
+                    words.range(stack.start.as_ptr(), stack.end.as_ptr());
+                }
             }
         }
         self.scanned.set(self.scanned.get() + scanner.scanned());

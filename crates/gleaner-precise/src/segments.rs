@@ -161,7 +161,9 @@ mod tests {
                 }
                 3 => {
                     list.remove_last(|number| number % 1000 == 1);
-                    twin.iter().rposition(|number| number % 1000 == 1).map(|at| twin.remove(at));
+                    if let Some(at) = twin.iter().rposition(|number| number % 1000 == 1) {
+                        twin.remove(at);
+                    }
                 }
                 _ => {
                     let mut more = Segments::default();

@@ -77,9 +77,10 @@ impl Snapshot {
         buffer_slots(&mut self.batch, report, |batch| {
             for_each_raw_slot(batch, |root| {
                 // SAFETY: a root is valid while its batch is processed.
-                unsafe { Edge::Raw(root).target::<R>(self.map) }
-                    .filter(|&target| self.map.at(target) != Attributes::FREE)
-                    .inspect(|target| self.graph.root(target.bits()));
+                let target = unsafe { Edge::Raw(root).target::<R>(self.map) };
+                if let Some(target) = target.filter(|&target| self.map.at(target) != Attributes::FREE) {
+                    self.graph.root(target.bits());
+                }
             });
         });
     }
@@ -122,7 +123,9 @@ impl Snapshot {
         unsafe {
             let whole = Visit { elements: 0..object.element_count(info), in_pause: false };
             for_each_edge::<R>(object, info, whole, batch, |edge| {
-                edge.target::<R>(*map).filter(is_in_use).inspect(|&target| add(edge.address(), target));
+                if let Some(target) = edge.target::<R>(*map).filter(is_in_use) {
+                    add(edge.address(), target);
+                }
             });
         }
         if !awaiting.is_empty() {

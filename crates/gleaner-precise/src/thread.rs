@@ -176,7 +176,9 @@ impl Local {
     ) {
         self.hand_over(memory, cycle, queues, space);
         space.cancel(&mut self.reservation);
-        // SAFETY: the run is in no list, and its thread was lost in a fork before it became an object.
-        self.zeroing.take().into_iter().for_each(|run| unsafe { space.free_large(run) });
+        if let Some(run) = self.zeroing.take() {
+            // SAFETY: the run is in no list, and its thread was lost in a fork before it became an object.
+            unsafe { space.free_large(run) };
+        }
     }
 }

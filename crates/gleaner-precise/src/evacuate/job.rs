@@ -357,7 +357,9 @@ impl<R: Runtime> Evacuator<R> {
             copier.findings.report.remembered_slots += 1;
             self.scan_slot(slot, copier, tasks);
             // SAFETY: a remembered slot is valid.
-            unsafe { Edge::Fixed(slot).target::<R>(copier.map) }.inspect(|&target| prefetch_before(target));
+            if let Some(target) = unsafe { Edge::Fixed(slot).target::<R>(copier.map) } {
+                prefetch_before(target);
+            }
         }
     }
 }

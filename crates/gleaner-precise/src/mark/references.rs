@@ -80,10 +80,7 @@ impl References {
             Phase::FindFinalizable => (self.find_finalizable(job), Phase::Resurrect),
             Phase::Resurrect => (self.resurrect(tasks) || follow_ephemerons(tasks), Phase::ClearResurrected),
             Phase::ClearResurrected => (job.discoveries().clear_some(tasks), Phase::Deliver),
-            Phase::Deliver => {
-                let segment = self.resurrected.take_segment();
-                (segment.map(|dead| queues.deliver_later(memory, dead)).is_some(), Phase::FindDestructible)
-            }
+            Phase::Deliver => (self.deliver(memory, queues), Phase::FindDestructible),
             Phase::FindDestructible => (self.find_destructible(memory), Phase::Done),
             Phase::Done => return false,
         };
@@ -104,6 +101,12 @@ impl References {
         let Some(mut segment) = self.dead.finalizable.take_segment() else { return false };
         segment.iter().for_each(|each| tasks.push(Task::plain(each.object.addr())));
         self.resurrected.append(&mut segment);
+        true
+    }
+
+    fn deliver(&mut self, memory: &Memory, queues: &QueueList) -> bool {
+        let Some(segment) = self.resurrected.take_segment() else { return false };
+        queues.deliver_later(memory, segment);
         true
     }
 

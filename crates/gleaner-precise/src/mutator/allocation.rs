@@ -243,7 +243,9 @@ impl<R: Runtime> Mutator<R> {
         buffer.free.bump(size).or_else(|| {
             buffer.refill_and_allocate(memory, size, |want| {
                 self.take(&mut account, size, |space| {
-                    space.take(want).inspect(|&(_, free)| space.budget.charge_small(free))
+                    let (span, free) = space.take(want)?;
+                    space.budget.charge_small(free);
+                    Some((span, free))
                 })
             })
         })
@@ -267,7 +269,11 @@ impl<R: Runtime> Mutator<R> {
                 }
             }
             let taken = space.drawing_on(reservation, |space| {
-                take(space).inspect(|&(_, size)| **headroom_used += allowed.map_or(Bytes::ZERO, |_| size))
+                let (span, size) = take(space)?;
+                if allowed.is_some() {
+                    **headroom_used += size;
+                }
+                Some((span, size))
             });
             if taken.is_none() {
                 space.budget.due.get_or_insert(Cause::Limit);

@@ -26,7 +26,11 @@ impl<R: Runtime> Mutator<R> {
     /// inside the allocation. It suits an interpreter whose frames are borrowed or in registers as it allocates.
     /// Each sample then makes [`should_yield`](Self::should_yield) true.
     pub fn defer_stacks(&self, on: bool) {
-        self.with_local(|local| local.sampler.iter_mut().for_each(|sampler| sampler.defers_stacks = on));
+        self.with_local(|local| {
+            if let Some(sampler) = &mut local.sampler {
+                sampler.defers_stacks = on;
+            }
+        });
     }
 
     /// If samples are waiting for a stack, has `walk` add the script's frames for them. Call it just before each
@@ -58,8 +62,11 @@ impl<R: Runtime> Mutator<R> {
     #[inline(never)]
     pub(super) fn sample(&self, object: Object, info: &'static TypeInfo, size: Bytes, own: Addr) {
         let is_deferred = self.with_local(|local| {
-            let sampler = local.sampler.as_mut().filter(|sampler| sampler.defers_stacks);
-            sampler.map(|sampler| sampler.waiting.push((object, info, size))).is_some()
+            let Some(sampler) = local.sampler.as_mut().filter(|sampler| sampler.defers_stacks) else {
+                return false;
+            };
+            sampler.waiting.push((object, info, size));
+            true
         });
         if !is_deferred {
             self.record(object, info, size, || {
@@ -99,7 +106,11 @@ impl<R: Runtime> Mutator<R> {
         let is_wanted = |profiler: &Profiler| reason != Reason::Interval || profiler.is_due();
         if self.shared().observers.profiler().is_some_and(is_wanted) {
             let observers = self.shared().observers.clone();
-            self.blocking(|| observers.profiler().map(|profiler| profiler.save(reason, || ())));
+            self.blocking(|| {
+                if let Some(profiler) = observers.profiler() {
+                    profiler.save(reason, || ());
+                }
+            });
         }
     }
 }

@@ -105,11 +105,15 @@ impl<R: Runtime> Mutator<R> {
             if self.with_local(|local| stress.is_some_and(|period| local.allocations >= period)) {
                 self.with_local(|local| local.allocations = 0);
                 let step = self.shared().next(Trigger::Stress);
-                self.prepare(step).map(|(order, cause)| self.pause(order, cause));
+                if let Some((order, cause)) = self.prepare(step) {
+                    self.pause(order, cause);
+                }
             }
             self.watch_resources();
             let due = self.shared().space.lock().budget.due;
-            due.and_then(|cause| self.try_pause(Order::Ordinary, cause, &mut || false, |_, _| ()));
+            if let Some(cause) = due {
+                self.try_pause(Order::Ordinary, cause, &mut || false, |_, _| ());
+            }
         }
         let room = self.keep_within_memory_limit(request).and_then(|()| self.make_room(request));
         if room.is_ok() {
@@ -155,7 +159,9 @@ impl<R: Runtime> Mutator<R> {
             if self.relieve_pressure() && has_room(self, &mut self.shared().space.lock()) {
                 break;
             }
-            verdict.map_or(Ok(()), Err)?;
+            if let Some(error) = verdict {
+                return Err(error);
+            }
             let step = self.shared().next(Trigger::Shortage { attempts });
             let Some((order, cause)) = self.prepare(step) else { continue };
             let has_room_by_discarding = |mutator: &Self, space: &mut Space, is_last_resort| {

@@ -101,7 +101,10 @@ impl<R: Runtime> Scheduler<R> {
         let page = if space.budget.is_growing { space.pool.plan_to_touch(TOUCH_AHEAD, most) } else { None };
         space.budget.is_growing = page.is_some();
         drop(space);
-        page.inspect(|&page| self.memory.touch(page)).is_some()
+        if let Some(page) = page {
+            self.memory.touch(page);
+        }
+        page.is_some()
     }
 
     /// Marks, does a cleanup task or gives memory back. The caller counts as running and holds no object.

@@ -279,10 +279,10 @@ fn for_each_root_target<R: Runtime>(heap: &Shared<R>, roots: &Roots<'_, R>, mut 
     heap.finalization.for_each_settled(|object| visit(object.addr()));
     roots.for_each(|root| {
         // SAFETY: a root is valid during its visit.
-        unsafe { Edge::Raw(root).target::<R>(memory.map) }
-            .into_iter()
-            .filter(|&target| is_ours(memory, target))
-            .for_each(&mut visit)
+        let target = unsafe { Edge::Raw(root).target::<R>(memory.map) };
+        if let Some(target) = target.filter(|&target| is_ours(memory, target)) {
+            visit(target);
+        }
     });
 }
 
@@ -299,9 +299,9 @@ unsafe fn for_each_target<R: Runtime>(
         let info = object.type_info();
         let whole = Visit { elements: 0..object.element_count(info), in_pause: false };
         for_each_edge::<R>(object, info, whole, batch, |edge| {
-            edge.target::<R>(memory.map)
-                .filter(|&target| is_ours(memory, target))
-                .inspect(|&target| visit(edge, target));
+            if let Some(target) = edge.target::<R>(memory.map).filter(|&target| is_ours(memory, target)) {
+                visit(edge, target);
+            }
         });
     }
 }

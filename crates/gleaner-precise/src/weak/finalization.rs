@@ -61,7 +61,9 @@ impl FinalizationQueue {
     /// Marking may not have found the object yet, so the caller must tell it.
     pub(crate) fn pop(&self) -> Option<Object> {
         let Waiting { unmarked, settled, recent, count, .. } = &mut *self.ready.lock();
-        unmarked.pop().or_else(|| settled.pop()).or_else(|| recent.pop()).inspect(|_| *count -= 1)
+        let object = unmarked.pop().or_else(|| settled.pop()).or_else(|| recent.pop())?;
+        *count -= 1;
+        Some(object)
     }
 
     pub(crate) fn register(&self, object: Object) -> Registration {
@@ -106,7 +108,11 @@ impl SettledRegions {
 impl Listed {
     fn for_each(&mut self, mut visit: impl FnMut(&mut Waiting, &mut SettledRegions)) {
         let regions = &mut self.regions;
-        self.queues.retain(|queue| queue.upgrade().map(|ready| visit(&mut ready.lock(), regions)).is_some());
+        self.queues.retain(|queue| {
+            let Some(ready) = queue.upgrade() else { return false };
+            visit(&mut ready.lock(), regions);
+            true
+        });
     }
 }
 
@@ -184,7 +190,9 @@ impl QueueList {
         let regions = &mut self.0.lock().regions;
         for Registration { object, queue } in dead {
             regions.add(memory, object);
-            queue.upgrade().inspect(|ready| ready.lock().arriving.push(object));
+            if let Some(ready) = queue.upgrade() {
+                ready.lock().arriving.push(object);
+            }
         }
     }
 

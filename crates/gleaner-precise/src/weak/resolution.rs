@@ -121,8 +121,10 @@ impl Discoveries {
                 // A mutator may mark a logged key at this very moment. AcqRel pairs with its change to the
                 // header in `log_old`, so either it sees the bit or the second look sees its mark.
                 let key = unreached(job, ephemeron, 0).map(Object::at);
-                key.inspect(|key| _ = key.header_word().fetch_or(Header::AWAITED, AcqRel))
-                    .filter(|key| !job.is_live(key.addr()))
+                if let Some(key) = key {
+                    key.header_word().fetch_or(Header::AWAITED, AcqRel);
+                }
+                key.filter(|key| !job.is_live(key.addr()))
             };
             match awaited {
                 Some(key) => waiters.add(key, ephemeron),
@@ -136,8 +138,15 @@ impl Discoveries {
     /// if none was left, which ends the round. The tasks from the last call have then been done. No worker may be running.
     pub(crate) fn clear_some(&self, tasks: &mut Worklist<Task>) -> bool {
         let plain = self.all.lock().plain.take_segment();
-        let has_some = plain.map(|segment| queue(segment, tasks)).is_some()
-            || self.waiters.lock().take_some().map(|waiting| queue(waiting, tasks)).is_some();
+        let has_some = if let Some(segment) = plain {
+            queue(segment, tasks);
+            true
+        } else if let Some(waiting) = self.waiters.lock().take_some() {
+            queue(waiting, tasks);
+            true
+        } else {
+            false
+        };
         self.is_final.store(has_some, Relaxed);
         if !has_some {
             let Discovered { ephemerons, postponed, .. } = &mut *self.all.lock();

@@ -60,7 +60,9 @@ impl Shard {
     fn remove(&mut self, key: Object, mut wake: impl FnMut(Object)) {
         let mut index = self.heads[self.bucket(key)];
         while let Some(entry) = self.entries.get_mut(index) {
-            entry.ephemeron.take_if(|_| entry.key == key).map(&mut wake);
+            if let Some(ephemeron) = entry.ephemeron.take_if(|_| entry.key == key) {
+                wake(ephemeron);
+            }
             index = entry.next;
         }
     }

@@ -48,7 +48,9 @@ impl Soak {
         // SAFETY: the words are inside current blocks, and the old block's were written here.
         unsafe {
             assert!(old.is_none_or(|old| stamps(old).all(|word| word.read() == id_of(old))));
-            new.inspect(|&new| stamps(new).for_each(|word| word.write(id_of(new))));
+            if let Some(new) = new {
+                stamps(new).for_each(|word| word.write(id_of(new)));
+            }
         }
         (0..SURVIVORS_PER_BLOCK).for_each(|_| _ = self.replace(1, SURVIVORS, Shape::Node, 0));
     }
