@@ -1,9 +1,14 @@
 //! Dead objects that wait for their destructors.
 //!
-//! Each is copied out of the heap, so that its memory is free as soon as the collection ends, and a mutator
-//! destroys the copy later, in slices. A large one waits in place instead. So do small ones for whose copies
-//! the process's limits have no room: their regions are then left alone, and the next marking frees them.
-//! Objects without a destructor are in no list and cost nothing.
+//! A destructor is the runtime's code and may take long, so it never runs in a pause. The collection copies each dead
+//! object that has one out of the heap, and mutators destroy the copies later, a slice at a time. Leaving the objects
+//! where they died would save the copy, but their regions could not be reused until every destructor had run.
+//!
+//! Two kinds of object do wait in place: large ones, and small ones for whose copies the process's limits have no
+//! room. The regions of those small ones are neither filled nor compacted, and the next marking frees them.
+//!
+//! Invariant: an object with a destructor is in exactly one list from its allocation until it is destroyed, so it is
+//! destroyed once. Objects without a destructor are in no list and cost nothing.
 
 use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
@@ -48,7 +53,7 @@ impl Batch {
 pub(crate) struct DeadObjects {
     batches: Vec<Batch>,
     copied: Bytes,
-    /// `None` if everything is copied.
+    /// How much may be copied before objects are left in place. `None` if there is no limit.
     room: Option<Bytes>,
 }
 
@@ -83,14 +88,14 @@ impl DeadObjects {
     }
 
     /// # Safety
-    /// As for [`add`](Self::add), for each of them.
+    /// Each of `objects` must meet the conditions of [`add`](Self::add).
     pub(crate) unsafe fn add_all(&mut self, memory: &Memory, objects: &Segments<Object>) {
-        // SAFETY: the caller's promise passes on.
+        // SAFETY: the caller guarantees that each is dead, intact, has a destructor and is added only here.
         objects.iter().for_each(|&object| unsafe { self.add(memory, object) });
     }
 }
 
-/// Runs destructors under the watchdog's eye, and stops counting what their objects owned.
+/// Runs destructors while the watchdog times them, and stops counting what their objects owned.
 pub(crate) struct Destroyer<'a> {
     watchdog: &'a Watchdog,
     pool: &'a ThreadPool,
@@ -110,7 +115,8 @@ impl<'a> Destroyer<'a> {
     #[inline]
     pub(crate) unsafe fn destroy<R: Runtime>(&mut self, object: Object) {
         let watch = self.watch.get_or_insert_with(|| self.watchdog.watch::<R>(self.pool));
-        // SAFETY: the caller's promise is what all three ask for.
+        // SAFETY: the object is whole, so its header names its type. It is dead, has a destructor and comes here only
+        // once, which is what `owned` and `destroy` need.
         unsafe {
             watch.begin(object.type_info());
             self.released.add(R::owned(object), Owned::default());
@@ -128,7 +134,7 @@ impl Drop for Destroyer<'_> {
 #[derive(Default)]
 pub(crate) struct DestructorQueue {
     batches: Mutex<VecDeque<Batch>>,
-    /// Written under the lock. It spares taking that.
+    /// Whether `batches` has any, so that asking takes no lock. It is written under the lock.
     waiting: AtomicBool,
     /// Whether destructors run only when the program asks. Relaxed: the program orders its own calls.
     is_manual: AtomicBool,
@@ -138,7 +144,7 @@ pub(crate) struct DestructorQueue {
     runners: AtomicUsize,
     /// How often a thread has begun to run some. SeqCst, to be in one order with `runners`.
     runs: AtomicUsize,
-    /// The threads that must have destructors run, for which new holds wait.
+    /// The threads that cannot go on until destructors have run. New holds wait for them.
     demands: AtomicUsize,
 }
 
@@ -269,7 +275,7 @@ impl DestructorQueue {
         // As a parameter it would be dropped after `_runner`, and it updates the counts when it is dropped.
         let mut destroyer = destroyer;
         for large in std::iter::from_fn(|| space.lock().dead_large.pop()).map(|run| Free(space, run)) {
-            // SAFETY: it is dead and intact, and was listed once.
+            // SAFETY: a large object is listed once, when it is found dead, and stays intact until `Free` drops.
             unsafe { destroyer.destroy::<R>(Object::at(large.1.start)) }
             if !goes_on() {
                 return false;

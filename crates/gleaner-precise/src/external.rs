@@ -1,4 +1,4 @@
-//! What objects own outside the heap.
+//! Counting what objects own outside the heap, so that collections come as often as if it were inside.
 
 use std::ops::AddAssign;
 
@@ -33,7 +33,7 @@ pub(crate) struct OwnedChange {
 }
 
 impl OwnedChange {
-    /// Changes are passed on in batchs of this size, to spare the lock.
+    /// A thread reports its changes in batches of this size, so that it seldom takes the space's lock.
     const BYTES_BATCH: usize = 64 << 10;
 
     #[inline(always)]
@@ -81,7 +81,7 @@ pub(crate) struct ExternalTotal {
     resources: Tally,
     /// The memory that the resources are thought to hold.
     in_resources: AtomicUsize,
-    /// The bytes that destroyed objects have owned, ever.
+    /// The total that was owned by all the objects destroyed so far.
     released: Tally,
 }
 

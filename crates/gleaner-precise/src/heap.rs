@@ -20,11 +20,11 @@ use crate::{FinalizationQueue, HeapError, Object, Pin, Runtime};
 
 /// A garbage-collected heap. Clones are handles to the same one.
 ///
-/// When the last handle and the last [`Mutator`](crate::Mutator) have gone, the heap runs the remaining destructors and gives
-/// its memory back. The process's last heap also joins the collector's threads.
+/// When the last handle and the last [`Mutator`](crate::Mutator) have gone, the heap runs the remaining destructors
+/// and gives its memory back. The process's last heap also joins the collector's threads.
 pub struct Heap<R: Runtime>(Arc<Owner<R>>);
 
-/// Counts the embedder's handles apart from the background threads' ones.
+/// Shuts the heap down when the embedder's last handle goes. Background threads hold only the inner `Arc`.
 struct Owner<R: Runtime>(Arc<Scheduler<R>>);
 
 impl<R: Runtime> Heap<R> {

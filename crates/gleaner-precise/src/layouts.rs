@@ -11,7 +11,7 @@ use crate::{Object, Runtime, Visit};
 /// # Safety
 /// The world must be stopped, and `object` be alive, whole and not forwarded.
 pub(crate) unsafe fn layout_of<R: Runtime>(object: Object, batch: &mut BatchStorage) -> Layout {
-    // SAFETY: the caller's promise.
+    // SAFETY: the object is whole and not forwarded, so its header names its type.
     let info = unsafe { object.type_info() };
     if info.element_references() != 0 || info.is_custom() && info.has_elements() {
         return if info.element_size() == R::Slot::SIZE {

@@ -73,8 +73,8 @@ fn mark(heap: &Heap<Model>) {
     heap.shared().cycle.work(Instant::now() + Duration::from_secs(3600), || false);
 }
 
-/// Two workers each do a slot that refers to the same young object, which has a child. They claim it
-/// under a lease, or atomically once its stripe, which starts with some `penalty`, is open.
+/// Two workers each do a slot that refers to the same young object, which has a child. They claim it under a lease,
+/// or atomically once its stripe, which starts with this `penalty`, is open.
 fn forward(fail_every: Option<usize>, is_hashed: bool, penalty: usize) {
     let mut m = start("");
     m.roots_mut()[0] = node(&m, [0; 2], 0);
@@ -88,10 +88,10 @@ fn forward(fail_every: Option<usize>, is_hashed: bool, penalty: usize) {
 
     let inner = heap.shared();
     let set = CollectionSet::condemn(&inner.memory, &mut inner.space.lock(), Group::default());
-    // A lease that is never used is a strike against the stripe.
+    // A lease that is never used adds one to the stripe's penalty.
     let mut lease = Lease::default();
     (0..=penalty).for_each(|_| lease.move_to(&inner.memory.leases, object(shared).addr()));
-    assert_eq!(lease.use_once(), penalty < 2, "two penalty open a stripe");
+    assert_eq!(lease.use_once(), penalty < 2, "a penalty of two opens a stripe");
     lease.end(&inner.memory.leases);
     let mut job = Evacuator::<Model>::new(&inner.memory, &inner.space, &inner.observers, fail_every);
     job.begin(Settings { young_regions: set.young_regions(), threshold: 1, survivor_limit: Bytes::kib(256) });

@@ -1,5 +1,5 @@
-//! Where the process's heaps are. The collector takes another heap's object for a number, so a root
-//! given to the wrong heap would go stale in silence.
+//! Where the process's heaps are. The collector takes a reference into another heap for a plain number, so a root
+//! that was given to the wrong heap would go stale with no error. This list lets that mistake be reported.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

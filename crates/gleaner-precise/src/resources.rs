@@ -40,9 +40,9 @@ struct State {
 /// What the counts of open files have shown.
 #[derive(Clone, Copy, Default)]
 struct Files {
-    /// Whether over a quarter of the descriptors were open at the last.
+    /// Whether over a quarter of the descriptors were open at the last count.
     were_many: bool,
-    /// For each kind of collection, the fewest that were open since it was last tried.
+    /// For each kind of collection, the fewest files that were open since it was last tried.
     floors: [usize; COLLECTIONS.len()],
 }
 

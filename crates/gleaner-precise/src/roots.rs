@@ -1,7 +1,8 @@
 //! The roots of a stopped world.
 //!
-//! The thread that leads a pause walks them. Where the runtime reports a large set in parts, all workers look
-//! through those, and the leader acts on the few slots, or the bitmaps of targets, that they bring back.
+//! The thread that leads a pause walks the roots. A runtime may report a large set of them in parts, and then all the
+//! workers search those. They bring back only the few slots that matter to this pause, or bitmaps of the targets, and
+//! the leader acts on those.
 
 use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
@@ -26,7 +27,7 @@ use crate::{AmbiguousRoots, Object, Runtime, Slots};
 const BATCH: usize = 1024;
 /// The items of a large set of roots that one worker takes at a time.
 const PART: usize = 8 << 10;
-/// The leader acts on what workers have brought back after this many parts for each, so that it stays small.
+/// The leader acts on the workers' results after this many parts for each worker, so that the results stay small.
 const PARTS_PER_ROUND: usize = 16;
 
 pub(crate) struct Roots<'a, R: Runtime> {
@@ -34,7 +35,7 @@ pub(crate) struct Roots<'a, R: Runtime> {
     stopped: &'a Stopped<'a, ThreadState<R>>,
     /// The slots and ambiguous words that this pause has looked at.
     pub(crate) scanned: Cell<usize>,
-    /// The time that it has spent copying what they refer to, which is no fixed cost.
+    /// The time spent copying what they refer to, which policy must not count as a fixed cost.
     pub(crate) copy_time: Cell<Duration>,
 }
 
@@ -48,8 +49,8 @@ impl<'a, R: Runtime> Roots<'a, R> {
         self.walk(Filter::default(), None, &RefCell::new(&mut visit), |visit, root| visit(root), |_| {})
     }
 
-    /// Processes the roots that refer to condemned objects with `tracer`, and leaves the tasks that this
-    /// makes. If those are all young, the runtime may leave out the roots that it knows to be old.
+    /// Has `tracer` process the roots that refer to condemned objects, and leaves the resulting tasks queued. If only
+    /// young objects are condemned, the runtime may leave out the roots that it knows to be old.
     pub(crate) fn feed<J: Job<Root = RawSlot>>(
         &self,
         tracer: &mut dyn Tracer<J>,
@@ -122,8 +123,8 @@ impl<'a, R: Runtime> Roots<'a, R> {
         (results.into_iter().map(|(own, _)| own).collect(), count)
     }
 
-    /// Gives each root to `add`, but for some that `filter` does not admit, and calls `finish` before the
-    /// slots so far become invalid.
+    /// Gives each root to `add`, though it may skip those that `filter` does not admit. It calls `finish` before the
+    /// slots given so far become invalid.
     fn walk<T>(
         &self,
         filter: Filter,
@@ -179,7 +180,8 @@ impl<'a, R: Runtime> Roots<'a, R> {
             }
         }
         self.scanned.set(self.scanned.get() + scanner.scanned());
-        // SAFETY: the caller's promise.
+        // SAFETY: the world is stopped, and this is called after the buffers are retired and before anything is
+        // forwarded.
         let mut objects = unsafe { objects_at(hits, &heap.memory, &heap.crew, space, old) };
         objects.extend(heap.pins.objects(&heap.memory, old != Attributes::FREE));
         times.add(RootKind::Pinned, RootTimes::new(objects.len(), began.elapsed(), Duration::ZERO));

@@ -49,7 +49,7 @@ pub unsafe trait Runtime: Send + Sync + Sized + 'static {
     #[doc(hidden)]
     const TRACES_ARE_DERIVED: bool = false;
 
-    /// For the safe API: whether a thread allocates in several buffers, by type. Code that inlines allocation by
+    /// For the safe API: whether a thread has several TLABs, chosen by type. Code that inlines allocation by
     /// [`fast_path`](crate::fast_path) knows only one.
     #[doc(hidden)]
     const HAS_LANES: bool = false;
@@ -114,7 +114,7 @@ pub unsafe trait Runtime: Send + Sync + Sized + 'static {
     /// just before [`destroy`](Self::destroy).
     ///
     /// # Safety
-    /// As for `destroy`.
+    /// `object` must meet the condition of [`destroy`](Self::destroy).
     #[inline(always)]
     unsafe fn owned(_object: Object) -> Owned {
         Owned::default()
@@ -207,14 +207,14 @@ pub trait Slot: Word {
     /// Reports a slot of this type, with [`Slots::full`] or [`Slots::compressed`].
     ///
     /// # Safety
-    /// As for those.
+    /// `slot` must meet the conditions of [`Slots::full`] or [`Slots::compressed`], whichever fits its width.
     unsafe fn report(slot: *mut Self, slots: &mut Slots<'_>);
 }
 
 impl Slot for u64 {
     #[inline(always)]
     unsafe fn report(slot: *mut Self, slots: &mut Slots<'_>) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the slot is 64 bits wide, and the caller keeps it valid for as long as `full` requires.
         unsafe { slots.full(slot) }
     }
 }
@@ -222,7 +222,7 @@ impl Slot for u64 {
 impl Slot for u32 {
     #[inline(always)]
     unsafe fn report(slot: *mut Self, slots: &mut Slots<'_>) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the slot is 32 bits wide, and the caller keeps it valid for as long as `compressed` requires.
         unsafe { slots.compressed(slot) }
     }
 }
@@ -252,25 +252,28 @@ mod sealed {
         ($atomic:ty) => {
             #[inline(always)]
             unsafe fn load(slot: Addr, order: Ordering) -> Self {
-                // SAFETY: the trait's contract is that of `from_ptr`.
+                // SAFETY: the trait requires a valid, aligned slot that other threads access only atomically.
                 unsafe { <$atomic>::from_ptr(slot.as_ptr()) }.load(order)
             }
 
             #[inline(always)]
             unsafe fn store(self, slot: Addr, order: Ordering) {
-                // SAFETY: as in `load`.
+                // SAFETY: the trait requires that the slot is valid and aligned, and that no access races but atomic
+                // ones.
                 unsafe { <$atomic>::from_ptr(slot.as_ptr()) }.store(self, order)
             }
 
             #[inline(always)]
             unsafe fn swap(self, slot: Addr) -> Self {
-                // SAFETY: as in `load`. AcqRel publishes our object and acquires the one we get.
+                // SAFETY: the trait requires a valid, aligned slot with only atomic access. AcqRel publishes our
+                // object and acquires the one that we get.
                 unsafe { <$atomic>::from_ptr(slot.as_ptr()) }.swap(self, Ordering::AcqRel)
             }
 
             #[inline(always)]
             unsafe fn replace_if(self, slot: Addr, current: Self) -> Result<Self, Self> {
-                // SAFETY: as in `load`. The orderings are those of `swap`.
+                // SAFETY: the trait requires a valid, aligned slot with only atomic access. Release publishes our
+                // object, and Acquire shows the one that we find.
                 let slot = unsafe { <$atomic>::from_ptr(slot.as_ptr()) };
                 slot.compare_exchange(current, self, Ordering::AcqRel, Ordering::Acquire)
             }

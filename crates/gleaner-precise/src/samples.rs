@@ -74,7 +74,7 @@ impl Reporter<'_, '_> {
         self.profile.survived(&mut each.sample);
         self.relocate(each, place);
         if let Some((counts, batch)) = &mut self.layouts {
-            // SAFETY: the caller's promise.
+            // SAFETY: the world is stopped, and the object is whole at `place`, which `relocate` has just recorded.
             counts.add(unsafe { layout_of::<R>(each.object, batch) }, each.sample.weight());
         }
         true

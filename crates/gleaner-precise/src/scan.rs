@@ -1,4 +1,4 @@
-//! Finding the slots of an object.
+//! Finding the slots of an object, and reading and redirecting slots of every form.
 
 use std::ops::Range;
 
@@ -30,11 +30,11 @@ impl Edge {
     /// The object that it refers to, if any.
     ///
     /// # Safety
-    /// The slot must be valid. The same goes for `redirect`.
+    /// The slot must be valid, and no other thread may be writing it if it is unaligned.
     #[inline(always)]
     pub(crate) unsafe fn target<R: Runtime>(self, map: RegionMap) -> Option<Addr> {
-        // SAFETY: the caller's promise. Acquire pairs with the Release of `Mutator::store`, so that a
-        // concurrent tracer sees the target as its maker left it.
+        // SAFETY: the slot is valid, and is read at the width that its form gives. Acquire pairs with the Release of
+        // `Mutator::store`, so that a concurrent tracer sees the target as its maker left it.
         unsafe {
             match self {
                 Self::Fixed(slot) => map.target::<R, _>(R::Slot::load(slot, Acquire)),
@@ -48,10 +48,12 @@ impl Edge {
     }
 
     /// If the slot refers to an object, points it where `new_place` says that the object has gone.
-    /// Only in a pause; another worker may be making the same change.
+    ///
+    /// # Safety
+    /// The slot must be valid and the world stopped. Another worker may be making the same change to an aligned slot.
     #[inline(always)]
     pub(crate) unsafe fn redirect<R: Runtime>(self, map: RegionMap, new_place: impl FnOnce(Addr) -> Addr) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the slot is valid, no mutator is running, and it is accessed at the width that its form gives.
         unsafe {
             match self {
                 Self::Fixed(slot) => redirect::<R, R::Slot>(slot, map, new_place),
@@ -68,7 +70,7 @@ impl Edge {
     }
 }
 
-/// A slot anywhere in memory, perhaps unaligned.
+/// A slot anywhere in memory, of any width and perhaps unaligned.
 #[derive(Clone, Copy)]
 pub(crate) struct RawSlot {
     pub(crate) address: Addr,
@@ -95,21 +97,22 @@ impl RawSlot {
 #[inline(always)]
 unsafe fn read<W: Word>(slot: Addr, order: Ordering) -> W {
     let pointer = slot.as_ptr::<W>();
-    // SAFETY: the caller's promise.
+    // SAFETY: the slot is valid. An aligned one is read atomically, and an unaligned one has no writer.
     unsafe { if pointer.is_aligned() { W::load(slot, order) } else { pointer.read_unaligned() } }
 }
 
 /// # Safety
-/// As for `read`.
+/// `slot` must be valid, and if it is unaligned no other thread may be using it.
 #[inline(always)]
 unsafe fn redirect<R: Runtime, W: Word>(slot: Addr, map: RegionMap, new_place: impl FnOnce(Addr) -> Addr) {
-    // SAFETY: the caller's promise. Relaxed, here and below: workers never follow a redirected slot.
+    // SAFETY: the slot is valid, and is ours if it is unaligned. Relaxed, here and below: workers never follow a
+    // redirected slot.
     let word: W = unsafe { read(slot, Relaxed) };
     let Some(from) = map.target::<R, W>(word) else { return };
     let to = new_place(from);
     if to != from {
         let (word, pointer) = (word.moved::<R>(from, to), slot.as_ptr::<W>());
-        // SAFETY: the caller's promise.
+        // SAFETY: the slot is valid. An aligned one is written atomically, and an unaligned one is ours.
         unsafe {
             if pointer.is_aligned() { word.store(slot, Relaxed) } else { pointer.write_unaligned(word) }
         }

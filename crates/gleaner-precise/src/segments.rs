@@ -1,8 +1,8 @@
-//! A list that is kept in short pieces.
+//! A list that is kept in short segments.
 //!
-//! The collector's lists can have millions of entries. In pieces, such a list never doubles or moves as it
-//! grows, changes hands in a pause at the cost of one word for each piece, and can be worked off a piece at a
-//! time beside the program.
+//! The collector's lists can have millions of entries. A segmented list never doubles or moves as it grows. It
+//! changes hands in a pause at a small cost for each segment, and can be worked off a segment at a time beside the
+//! program.
 
 use std::collections::VecDeque;
 

@@ -163,8 +163,8 @@ impl<R: Runtime> Shared<R> {
         Duration::from_nanos(self.assisted.load(Relaxed))
     }
 
-    /// Retires every thread's buffer and takes over its queues, also those of threads that were left behind
-    /// in a parent process.
+    /// Retires every thread's TLABs and takes over its queues. In the child of a `fork`, that includes the threads
+    /// that were left behind in the parent.
     #[inline(never)]
     pub(crate) fn gather(
         &self,
@@ -178,7 +178,7 @@ impl<R: Runtime> Shared<R> {
             space.set_threads(stopped.members().len());
         }
         for thread in stopped.members() {
-            // SAFETY: the world is stopped.
+            // SAFETY: the world is stopped, so only this thread, the leader, uses a thread's data.
             unsafe { thread.local() }.hand_over(&self.memory, &self.cycle, queues, space);
         }
     }

@@ -89,7 +89,7 @@ impl Snapshot {
     /// `object` must be an object, and the world stopped.
     unsafe fn add_object<R: Runtime>(&mut self, object: Object) {
         let Self { graph, map, batch, awaiting, names } = self;
-        // SAFETY: the caller's promise.
+        // SAFETY: it is an object and no collection is under way, so its header names its type.
         let (info, size) = unsafe { (object.type_info(), object.size(object.header())) };
         let label = std::ptr::from_ref(info).addr();
         names.entry(label).or_insert_with(|| R::type_name(info).to_owned());
@@ -119,7 +119,7 @@ impl Snapshot {
                 graph.refer(via, target.bits());
             }
         };
-        // SAFETY: the caller's promise.
+        // SAFETY: the object is of type `info`, the visit covers exactly its elements, and the world is stopped.
         unsafe {
             let whole = Visit { elements: 0..object.element_count(info), in_pause: false };
             for_each_edge::<R>(object, info, whole, batch, |edge| {

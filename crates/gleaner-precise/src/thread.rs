@@ -14,7 +14,7 @@ use crate::region::Memory;
 use crate::remember::Queues;
 use crate::{Object, Runtime, TypeInfo};
 
-/// The allocation buffers that a thread has.
+/// The number of allocation buffers (TLABs) that a thread has.
 pub(crate) const TLABS: usize = 4;
 
 /// What the heap keeps for an attached thread.
@@ -43,21 +43,24 @@ impl<R: Runtime> ThreadState<R> {
 #[expect(clippy::mut_from_ref, reason = "the invariant makes the access exclusive")]
 impl<R: Runtime> ThreadState<R> {
     /// # Safety
-    /// It must be the caller's turn, and no other result of this call may be in use.
+    /// The caller must be this thread while it is running, or a pause's leader while it is not. No other result of
+    /// this call may be in use.
     #[inline(always)]
     pub(crate) unsafe fn local(&self) -> &mut Local {
-        // SAFETY: the caller's promise.
+        // SAFETY: only the caller may use this thread's data now, and it holds no other reference to it.
         unsafe { &mut *self.local.get() }
     }
 
     /// # Safety
-    /// As for `local`.
+    /// The caller must be this thread while it is running, or a pause's leader while it is not. No other reference to
+    /// the roots may be in use.
     pub(crate) unsafe fn roots(&self) -> &mut R::ThreadRoots {
-        // SAFETY: the caller's promise.
+        // SAFETY: only the caller may use this thread's roots now, and it holds no other reference to them.
         unsafe { &mut *self.roots.get() }
     }
 }
 
+/// The part of a thread's data that does not depend on the runtime.
 pub(crate) struct Local {
     pub(crate) buffers: [Buffer; TLABS],
     pub(crate) reservation: Reservation,
@@ -66,13 +69,13 @@ pub(crate) struct Local {
     pub(crate) queues: Queues,
     /// The references that the barrier saved for the marker.
     pub(crate) saved: Vec<Addr>,
-    /// How many of them were not yet marked, since that last mattered.
+    /// How many saved references it has greyed since it last checked that they are being marked.
     pub(crate) greyed: usize,
     /// External bytes not yet charged to the budget.
     pub(crate) external: Bytes,
     /// Changes in what objects own, of which the heap has not been told.
     pub(crate) owned: OwnedChange,
-    /// What it has taken of its headroom since a safepoint last found all of that free.
+    /// What it has taken of its headroom since a safepoint last found the whole headroom free.
     pub(crate) headroom_used: Bytes,
     /// Its share of the calls that are holding destructors off.
     pub(crate) destructor_holds: usize,
@@ -89,7 +92,7 @@ pub(crate) struct Local {
 
 /// What a thread keeps while its heap takes samples.
 pub(crate) struct Sampler {
-    /// One for each tlab. Each byte has the same chance whichever counts it.
+    /// One for each TLAB. A byte has the same chance of being sampled whichever countdown counts it.
     pub(crate) countdowns: [Countdown; TLABS],
     pub(crate) defers_stacks: bool,
     /// The stack that the thread was born with, once a sample has needed it.
@@ -101,10 +104,12 @@ pub(crate) struct Sampler {
 /// What a thread owes to concurrent work, and to watching the process's limits.
 pub(crate) struct Debt {
     pub(crate) lag: Lag,
+    /// What it has allocated while the work was behind, since it last helped.
     pub(crate) allocated: Bytes,
     pub(crate) last_paid: Instant,
     /// When to ask the system again how large the heap may be, if it has a limit.
     pub(crate) measure_at: Option<Instant>,
+    /// It checks that time once in this many objects with destructors. A power of two.
     pub(crate) owners_per_check: usize,
     /// The objects with destructors that it has made, and how many of them its last slice of destructors
     /// made up for.
@@ -166,7 +171,7 @@ impl Local {
         cycle.add_saved(&mut self.saved);
     }
 
-    /// The same, for a thread that is not coming back.
+    /// Hands over everything, its reservation included, for a thread that is not coming back.
     pub(crate) fn leave<R: Runtime>(
         &mut self,
         memory: &Memory,

@@ -1,7 +1,7 @@
 //! Reporting a destructor that does not return.
 //!
-//! A thread that runs destructors says which one it is in. A task in the pool looks now and then, for as long
-//! as any thread is at it. A heap that may start no thread has nobody to look.
+//! A thread that runs destructors publishes which one it is in. A task in the pool checks now and then, for as long
+//! as any thread is running some. A heap that may start no thread has no watchdog.
 
 use std::time::{Duration, Instant};
 

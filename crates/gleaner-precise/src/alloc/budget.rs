@@ -11,6 +11,7 @@ pub(crate) struct Budget {
     pub(crate) allowance: Allowance,
     /// When the last pause ended.
     pub(crate) since: Instant,
+    /// The bytes of buffers for small objects that mutators have taken since then.
     pub(crate) small: Bytes,
     large_and_external: Bytes,
     cards: usize,
@@ -18,10 +19,11 @@ pub(crate) struct Budget {
     pub(crate) due: Option<Cause>,
     /// How fast concurrent work has to go, while there is any.
     pub(crate) pace: Option<Pace>,
-    /// When the last marking started, what was allocated from then to the last pause, and how long the
-    /// program may go on without another.
+    /// When the last marking started.
     marked_at: Instant,
+    /// What was allocated from then to the last pause.
     unmarked: Bytes,
+    /// How long the program may go on without another marking.
     quiet: Quiet,
     /// Whether the background thread has been asked to make more memory resident.
     pub(crate) is_growing: bool,
@@ -67,7 +69,7 @@ impl Budget {
         self.unmarked + self.spent()
     }
 
-    /// Whether what has been allocated since `spent` was has ended a rest.
+    /// Whether the program counted as resting when it had `spent` that much, and no longer does.
     pub(crate) fn has_become_active(&self, spent: Bytes) -> bool {
         self.quiet.is_resting(self.unmarked + spent) && !self.quiet.is_resting(self.since_marking())
     }
@@ -81,7 +83,7 @@ impl Budget {
         self.small + self.large_and_external
     }
 
-    /// A buffer counts only when the next is taken, so that even the smallest allowance lets one be used.
+    /// The budget is checked before this buffer is added, so that even the smallest allowance lets one be used.
     pub(crate) fn charge_small(&mut self, size: Bytes) {
         self.check(Cause::Allocation);
         self.small += size;

@@ -1,7 +1,7 @@
-//! A thread's or worker's private span of young or old space.
+//! A private allocation buffer: a mutator's TLAB, or the buffer into which a worker copies.
 //!
-//! An old buffer is one hole at a time, from a range of a region that it alone searches. The whole hole
-//! is made valid when it is taken, so placing an object costs no more than in a young buffer.
+//! An old buffer takes a range of an old region, which nobody else searches, and fills one hole of it at a time. The
+//! whole hole is made valid when it is taken, so placing an object costs no more than in a young buffer.
 
 use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::os::prefetch;
@@ -11,7 +11,7 @@ use super::old::next_hole;
 use crate::object::fill;
 use crate::region::Memory;
 
-/// An object above this size does not make an old buffer pass over smaller holes.
+/// A larger object gets old space of its own. Looking for a hole for it would make the buffer skip many small ones.
 const LARGEST_IN_HOLES: Bytes = Bytes::new(512);
 
 /// What a buffer asks [`Space::take`] for.
@@ -33,7 +33,7 @@ pub(crate) struct Buffer {
     /// The part of an old buffer's range that it has not searched.
     range: Span,
     is_old: bool,
-    /// Refills since it was last retired, halved then.
+    /// Counts refills, and is halved when the buffer is retired. It sets the size of the next refill.
     refills: u32,
     /// What was left unused at the ends.
     pub(crate) waste: Bytes,
@@ -134,8 +134,8 @@ impl Buffer {
     }
 }
 
-/// Holes are cold, and too short for the processor to see a stream in them. So each asks for as much
-/// memory as it has, a little further on.
+/// Holes are seldom in the cache, and are too short for the processor to see a stream in them. So taking a hole
+/// prefetches as much memory as it has, a little further on, where the next holes will be.
 #[inline]
 fn prefetch_beyond(hole: Span) {
     const DISTANCE: Bytes = Bytes::kib(2);

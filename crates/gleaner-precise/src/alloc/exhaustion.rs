@@ -5,7 +5,7 @@
 
 use gleaner_core::memory::Bytes;
 
-/// The full collections in a row that must each find more than any before.
+/// The heap is full once this many full collections in a row have each found more live data than any before.
 const MOST_GROWTHS: u8 = 3;
 
 #[derive(Default)]

@@ -1,8 +1,8 @@
 //! The free space in old regions.
 //!
-//! Holes are never listed: they are the runs of zeros in the valid bitmap. What is listed is the
-//! spans of regions that are worth searching, each owned by one searcher at a time. A fresh region
-//! is just a span with one big hole.
+//! Holes are never listed: they are the runs of zeros in the valid bitmap. What is listed is the spans of regions
+//! that are worth searching for holes, and each span has one searcher at a time. A fresh region is just a span with
+//! one big hole. A *medium* object is one that is too big to take from an old buffer, but is not large.
 
 use gleaner_core::memory::{Bytes, Span};
 use gleaner_core::os;
@@ -87,7 +87,7 @@ impl OldSpace {
         }
     }
 
-    /// Counts the bytes of a candidate, or of another region whose holes are not to be used.
+    /// Counts the live bytes of a region whose holes are not to be filled, such as a candidate.
     pub(crate) fn withhold(&mut self, live: Bytes) {
         self.used += live;
     }
@@ -142,7 +142,7 @@ impl OldSpace {
         Some((range, free))
     }
 
-    /// Takes back the end of a range.
+    /// Takes back the part of a range that its buffer did not use.
     pub(super) fn give_back(&mut self, memory: &Memory, span: Span) {
         if !span.is_empty() {
             let free = free_in(memory, span);

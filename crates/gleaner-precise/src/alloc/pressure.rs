@@ -12,11 +12,13 @@ const TRIM_STEP: Bytes = Bytes::mib(4);
 impl Space {
     /// Asks the system how large the heap may be.
     pub(crate) fn measure_pressure(&mut self) {
-        // A collection may list the dead apart, and copy every new object out for its destructor.
+        // The next collection may need memory outside the heap: lists of the dead objects, and a copy of each new one
+        // for its destructor.
         let new = self.young_size().max(self.budget.small);
         let pledged = self.watch_lists.map_or(Bytes::ZERO, |lists| lists + lists / 4 + new + new / 2);
         let grown = self.pool.measure_pressure(pledged);
-        // It may belong to young objects that are dead already, and a young pause is the cheapest way to see.
+        // The growth outside the heap may belong to young objects that are dead already. A young pause is the
+        // cheapest way to find out.
         if self.watch_lists.is_some() && grown > Bytes::ZERO {
             self.budget.charge_other(grown, Cause::External);
         }
@@ -43,15 +45,16 @@ impl Space {
         has_excess
     }
 
-    /// Discards pages between large objects, a step at a time, so that policy sees the room in good time.
-    /// Those between pins go only in a shortage: filling their holes keeps new pins from spreading further.
+    /// Discards pages between large objects, a step at a time, so that policy sees the room in good time. Pages
+    /// between pinned objects are discarded only in a shortage, since filling those holes keeps new pins from
+    /// spreading to more regions.
     pub(crate) fn discard_some(&mut self) {
         let wanted = (self.pool.limit() / 4).min(self.pool.free() + TRIM_STEP);
         self.large_area.discard_gaps(&self.memory, &mut self.pool, wanted);
     }
 
-    /// Discards pages between objects that cannot move, to make room for `request` and the headroom. Only
-    /// as a last resort is free space given up for it that is not whole pages.
+    /// Discards pages between objects that cannot move, to make room for `request` and the headroom. The other holes
+    /// of such a region become unusable, so regions with many of those are left for the last resort.
     pub(crate) fn discard_for(&mut self, request: Bytes, is_last_resort: bool) {
         let needed = self.regions_for(request) + self.headroom();
         let (memory, pool) = (&*self.memory, &mut self.pool);

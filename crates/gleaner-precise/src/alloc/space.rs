@@ -22,7 +22,7 @@ use crate::{Full, Object, OutOfMemory};
 pub(crate) struct Reservation {
     /// What the mutator may still allocate from it.
     left: Bytes,
-    /// The whole regions that stand for that.
+    /// The size of the whole regions that the pool has set aside for it.
     regions: Bytes,
 }
 
@@ -71,7 +71,7 @@ pub(crate) struct Space {
     young_regions: Vec<RegionId>,
     /// The young space that is being handed out. Eden goes on from where the survivors end.
     young_cursor: Span,
-    /// More of it, between pinned objects. Each is a filler.
+    /// More young space to hand out, which lies between pinned objects. Each gap holds a filler.
     young_gaps: Vec<Span>,
     /// Where each buffer began, so that finding an object means parsing one buffer and not a region.
     young_starts: Vec<Addr>,
@@ -295,7 +295,7 @@ impl Space {
         self.young_regions.iter().map(used).collect()
     }
 
-    /// The same space, cut where each buffer began.
+    /// The used parts of the young regions, cut where each buffer began.
     pub(crate) fn young_buffer_spans(&mut self) -> Vec<Span> {
         let mut starts = self.young_starts.clone();
         starts.sort_unstable();
@@ -318,7 +318,7 @@ impl Space {
     pub(crate) unsafe fn keep_young(&mut self, region: RegionId) {
         let (memory, whole) = (&*self.memory, self.memory.map.span(region));
         for gap in memory.holes(region) {
-            // SAFETY: the caller's promise.
+            // SAFETY: a gap has no valid bit, and the caller guarantees that only valid objects are in use here.
             unsafe { fill(gap) };
             self.young_gaps.push(gap);
         }
@@ -338,7 +338,7 @@ impl Space {
         Young { regions, large: std::mem::take(&mut self.young_large).runs }
     }
 
-    /// Makes the large objects in `runs` old if they are valid, and frees or dooms the others.
+    /// Makes the large objects in `runs` old if they are valid. The others are freed, or wait for their destructors.
     ///
     /// # Safety
     /// Those others must be dead, with clean cards.
@@ -365,14 +365,14 @@ impl Space {
     /// # Safety
     /// The run must be in no list, and nothing may use its object again.
     pub(crate) unsafe fn free_large(&mut self, run: Span) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the run's object is never used again.
         unsafe { self.memory.poison(run) };
         self.large_area.release(&self.memory, run, &mut self.pool);
     }
 
-    /// Once marks have become the valid objects: frees the dead old large objects and the empty old
-    /// regions, forgets all holes, and returns the other old regions with their live bytes, for the
-    /// caller to add back to `old`. Regions with `awaiting_destructors` are not to be filled yet, and come second.
+    /// Frees the dead old large objects and the empty old regions, once the marks have become the valid bitmap. It
+    /// forgets all holes, and returns two lists of the other old regions, with their live bytes. The caller adds the
+    /// first back to `old`. The second has those in `awaiting_destructors`, whose holes must not be filled yet.
     ///
     /// # Safety
     /// Old objects that are not valid must be dead, with clean cards, and no buffer may be open.
@@ -382,7 +382,7 @@ impl Space {
     ) -> [Vec<(RegionId, Bytes)>; 2] {
         debug_assert!(self.young_large.runs.is_empty(), "an evacuation settles young large objects first");
         let runs = std::mem::take(&mut self.old_large).runs;
-        // SAFETY: the caller's promise.
+        // SAFETY: these runs are old, and the caller guarantees that the invalid ones are dead, with clean cards.
         unsafe { self.settle_large(runs) };
         self.old = OldSpace::default();
         let (mut survivors, mut withheld) = (Vec::new(), Vec::new());
@@ -391,7 +391,8 @@ impl Space {
                 self.old.withhold(self.memory.live(region));
                 withheld.push((region, self.memory.live(region)));
             } else if self.memory.map.get(region).has(Attributes::OLD) {
-                // SAFETY: the caller's promise.
+                // SAFETY: what is not valid in an old region is dead, and no destructor waits for an object in this
+                // one.
                 unsafe { self.memory.poison_holes(region) };
                 match self.memory.live(region) {
                     Bytes::ZERO => self.pool.release(region),

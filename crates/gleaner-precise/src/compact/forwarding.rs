@@ -68,7 +68,7 @@ impl<'a> Forwarding<'a> {
     /// The marks must be complete, and no other thread may be using these regions.
     pub(super) unsafe fn plan(&self, chain: &[RegionId]) -> Vec<Span> {
         let (mut filled, mut destinations) = (Vec::new(), Vec::new());
-        // SAFETY: the caller's promise.
+        // SAFETY: the marks are complete, and the region is in the chain that this thread has to itself.
         chain.iter().for_each(|&region| unsafe { self.divide(region, &mut filled, &mut destinations) });
         let (mut destinations, mut room, mut start) =
             (destinations.into_iter(), Span::EMPTY, Span::EMPTY.start);
@@ -77,7 +77,7 @@ impl<'a> Forwarding<'a> {
             self.growing.clear_range::<false>(self.map.bits(self.map.span(region)));
             self.memory.remove_live(region, self.memory.live(region));
             let has_pins = self.has_pins(region);
-            // SAFETY: the caller's promise.
+            // SAFETY: no other thread has a buffer in this chain, and marking forwards no object.
             let objects = unsafe { self.memory.objects(self.marks, region) };
             let mut objects = objects.filter(|&(object, ..)| !(has_pins && self.stays(object))).peekable();
             while let Some((object, header, size)) = objects.next() {
@@ -111,11 +111,11 @@ impl<'a> Forwarding<'a> {
     /// Divides a region into the objects that stay and the spans between them.
     ///
     /// # Safety
-    /// As for `plan`.
+    /// The marks must be complete, and no other thread may be using the region.
     unsafe fn divide(&self, region: RegionId, staying: &mut Vec<Span>, between: &mut Vec<Span>) {
         let mut rest = self.map.span(region);
         if self.has_pins(region) {
-            // SAFETY: the caller's promise.
+            // SAFETY: this thread has the region to itself, and marking forwards no object.
             let objects = unsafe { self.memory.objects(self.marks, region) };
             for (object, _, size) in objects.filter(|&(object, ..)| self.stays(object)) {
                 self.memory.cards.word_at(self.block_of(object.addr())).store(0, Relaxed);

@@ -1,8 +1,17 @@
-//! Full compaction, in place and in parallel. It needs no free region.
+//! Full compaction: sliding the marked objects down, in place and in parallel.
 //!
-//! After marking, the sparse regions are dealt into chains, and each chain's objects slide towards its
-//! first region, around any that are pinned. New addresses follow from side tables alone, so one pass both moves objects and
-//! redirects their slots, and no worker depends on another.
+//! The sparse regions are dealt into *chains*, at most one for each worker. Dense regions stay as they are.
+//!
+//! 1. Each worker plans its chain, so that the objects slide towards its first region, around any that are pinned.
+//! 2. The leader redirects the roots.
+//! 3. The workers move the objects and redirect their slots, in a single pass.
+//! 4. The marks and live bytes are rebuilt to describe the new places.
+//!
+//! Invariant: once the plan is made, an object's new address follows from side tables alone. So redirecting a slot
+//! never reads its target, which may have been overwritten, and no worker depends on another.
+//!
+//! Evacuation cannot do this job, because a full collection comes when there may be no free region to copy into. For
+//! the same reason the forwarding table takes no memory of its own: see `forwarding`.
 
 mod forwarding;
 
@@ -32,7 +41,7 @@ pub(crate) type Relocation<'a> = &'a dyn Fn(Addr) -> Addr;
 pub(crate) struct Outside<'a> {
     pub(crate) roots: RootWalk<'a>,
     pub(crate) watched: &'a mut Watched,
-    /// Is told where each marked object will be.
+    /// Called once with the new addresses, so that a profile can follow its sampled objects.
     pub(crate) samples: &'a dyn Fn(Relocation<'_>),
     pub(crate) pinned: &'a [Object],
     /// The regions in which dead objects wait for their destructors.
@@ -80,7 +89,7 @@ pub(crate) unsafe fn compact<R: Runtime>(
 
     let forwarding = Forwarding::new(memory, outside.pinned);
     let filled: Vec<OnceLock<Vec<Span>>> = chains.iter().map(|_| OnceLock::new()).collect();
-    // SAFETY: the caller's promise; each region is in one chain.
+    // SAFETY: the world is stopped with complete marks, and each region is in one chain, so it has one planner.
     crew.for_each(count, |index| _ = filled[index].set(unsafe { forwarding.plan(&chains[index]) }));
 
     let mut done = RedirectedRoots::default();
@@ -101,7 +110,7 @@ pub(crate) unsafe fn compact<R: Runtime>(
     let watched = destructibles.iter_mut().chain(finalizable.iter_mut().map(|each| &mut each.object));
     watched.for_each(|object| *object = Object::at(forwarding.place_of(object.addr())));
 
-    // SAFETY: the objects are marked and stay in place.
+    // SAFETY: the large objects are marked, so they are valid, and they never move.
     let parts: Vec<_> = large
         .iter()
         .flat_map(|&object| unsafe { parts_of(memory, object) }.map(move |part| (object, part)))
@@ -184,7 +193,8 @@ unsafe fn redirect_slots<R: Runtime>(
     part: Visit,
     batch: &mut BatchStorage,
 ) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the object is whole at its final place, the world is stopped, and this part has one visitor. Its slots
+    // still hold old addresses, which is what `place_of` takes.
     unsafe {
         for_each_edge::<R>(object, object.type_info(), part, batch, |edge| {
             if !done.includes(edge) {

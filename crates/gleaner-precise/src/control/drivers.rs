@@ -49,8 +49,8 @@ impl Driver {
     }
 }
 
-/// Marking is paced by bytes allocated, and few are between these pauses. So some of them wait for the
-/// concurrent work, or a slow marker would never get as far as a remark or a mixed pause.
+/// Marking is paced by allocation, and little is allocated between the pauses of `stress`. So some of them first
+/// finish the concurrent work. Otherwise a slow marker would never get as far as a remark or a mixed pause.
 pub(super) fn on_stress(state: &State) -> Step {
     match state.driver.stress_pauses {
         Some(count) if count % 13 == 12 => Step::FinishAndPause(Order::Ordinary, Cause::Stress),

@@ -1,9 +1,9 @@
 //! What happens next: the heap's one state machine.
 //!
-//! A thread that has a reason to act takes a [`State`], which is a snapshot, and asks [`next`] what to do. If
-//! the answer is a pause, the state may change while the world stops. So the pause takes a new snapshot and
-//! asks [`plan`] what to do in it. Both are pure functions. Amounts, such as how much may be allocated or
-//! whether old space is full enough to mark, are `policy`'s business and come in as facts.
+//! A thread that has a reason to act copies the facts into a [`State`], and asks [`next`] what to do. If the answer
+//! is a pause, the facts may change while the world stops. So the pause takes a new `State` and asks [`plan()`] what to
+//! do in it. Amounts, such as how much may be allocated or whether old space is full enough to mark, are decided by
+//! `policy` and come in as facts.
 //!
 //! ```text
 //! Idle -start-> Marking <-> Drained -remark-> Cleanup -> Idle with candidates -mixed pauses-> Idle
@@ -11,8 +11,10 @@
 //!
 //! A remark that runs out of time goes back to `Marking`. A full collection goes from anywhere to `Idle`.
 //!
-//! The program drives the machine by allocating. The `stress` option and a test that holds the cycle are two
-//! more [`Driver`]s, and nothing outside this module knows which is in charge.
+//! Invariant: both functions are pure, and nothing outside this module knows which [`Driver`] is in charge. The
+//! program drives the machine by allocating. The `stress` option and a test that holds the cycle are the other
+//! drivers. If each thread decided for itself where it stands, the rules would be spread over allocation, safepoints
+//! and the background threads, and could be tested only with a running heap.
 
 mod drivers;
 mod plan;
@@ -28,7 +30,7 @@ pub(crate) use plan::{Course, Effort, Ending, Plan, plan};
 
 /// How long candidates wait for the program to pause by itself.
 const MIXED_WAIT: Duration = Duration::from_millis(15);
-/// A young pause, a remark and a mixed pause, after which only a full collection can end a shortage.
+/// A shortage may try a young pause, a remark and a mixed pause. After those, only a full collection can end it.
 const MOST_PARTIAL_ATTEMPTS: usize = 3;
 
 /// Where the concurrent cycle stands.
@@ -57,7 +59,7 @@ pub(crate) struct State {
     pub(crate) since_pause: Duration,
     /// Whether the heap is large enough that garbage is worth looking for at leisure.
     pub(crate) is_worth_shrinking: bool,
-    /// How long until such a look is due. `None` if the program has not run since the last marking.
+    /// How long until marking should start for that reason. `None` if the program has not run since the last marking.
     pub(crate) until_quiet: Option<Duration>,
     /// Whether free memory is waiting to go back to the system.
     pub(crate) has_excess: bool,
@@ -171,7 +173,7 @@ fn on_shortage(state: &State, attempts: usize) -> Step {
     }
 }
 
-/// The part of the state that allocation can afford to look at each time that it takes a buffer.
+/// The few facts that are cheap enough for allocation to check each time that it takes a buffer.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Load {
     pub(crate) is_pause_due: bool,
@@ -182,8 +184,8 @@ pub(crate) struct Load {
 }
 
 impl Load {
-    /// Whether there is work or a clock that nobody is attending to. The thread then asks for a background
-    /// thread, and in case none comes, does the job at its own next safepoint.
+    /// Whether there is concurrent work, or a timer to watch, and no background thread for it. The mutator then asks
+    /// for one. In case none comes, it also does the job at its own next safepoint.
     pub(crate) fn is_neglected(self) -> bool {
         !self.is_attended && (self.has_paced_work || self.is_worth_shrinking)
     }

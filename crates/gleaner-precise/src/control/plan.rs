@@ -17,18 +17,19 @@ pub(crate) enum Effort {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ending {
     Nothing,
-    /// The evacuation must leave nothing young.
+    /// Start marking. The evacuation must leave nothing young for that.
     StartMarking,
-    /// If the evacuation has made that due, and has happened to leave nothing young.
+    /// Start marking if the evacuation has made it due, and has happened to leave nothing young.
     StartMarkingIfDue,
     Remark(Effort),
 }
 
+/// The main work of a pause.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Course {
     Full,
     Evacuate {
-        /// Whether the last cycle's cleanup tasks and candidates are given up first.
+        /// Whether the last cycle's cleanup and candidates are given up first.
         abandons_cycle: bool,
         /// If candidates go along with the young, how hard to work on them.
         mixed: Option<Effort>,
@@ -41,7 +42,8 @@ pub(crate) struct Plan {
     pub(crate) course: Course,
     /// Whether a remark chooses candidates although no regions are short.
     pub(crate) forces_candidates: bool,
-    /// Whether to share even the least work, and to allocate in old space next. `None` leaves both as they are.
+    /// For `stress`: whether workers share even the least work, and whether mutators then allocate directly in old
+    /// space. `None` leaves both as they are.
     pub(crate) forces_sharing_and_direct: Option<(bool, bool)>,
 }
 

@@ -1,7 +1,7 @@
 //! Passing over the empty parts of a huge new array.
 //!
-//! Initialising stores have no barrier, so no card says where they were, and the first pause must look at all of
-//! the array. Most of a huge one is still zeros then, which can be told many times faster than slots are scanned.
+//! Initialising stores have no barrier, so no card says where they were, and the first pause must look at the whole
+//! array. Most of a huge array is still zeros then, and testing for zeros is many times faster than scanning slots.
 
 use gleaner_core::memory::Bytes;
 use gleaner_core::sync::Ordering::Relaxed;
@@ -24,7 +24,7 @@ const STRIDE: usize = 32;
 pub(super) unsafe fn is_blank<R: Runtime>(chunk: Chunk, info: &TypeInfo, map: RegionMap) -> bool {
     // SAFETY: the caller says that the array has this type.
     let elements = chunk.elements(unsafe { chunk.array.element_count(info) });
-    // The first chunk also stands for the slots before the elements, and other bytes may be uninitialised.
+    // The first chunk also covers the slots of the body. Bytes that are not slots may be uninitialised.
     let is_only_slots = elements.start > 0
         && !info.is_custom()
         && R::Slot::SIZE * info.element_references().count_ones() as usize == info.element_size();

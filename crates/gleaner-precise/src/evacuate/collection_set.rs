@@ -31,7 +31,7 @@ impl CollectionSet {
             memory.leases.reset(*used);
             memory.region(region).index.store(index as u32, Relaxed);
         }
-        // Cards of condemned objects would keep garbage alive, and those that live are scanned whole.
+        // The cards of condemned objects would keep garbage alive. Survivors are scanned whole, and need none.
         for &run in &young.large {
             map.set(map.region_of(run.start), Attributes::LARGE | Attributes::CONDEMNED);
             memory.cards.clean(run);
@@ -46,7 +46,7 @@ impl CollectionSet {
         Self { young: young.regions, young_large: young.large, old }
     }
 
-    /// What survived of the last `size` bytes that were allocated, given the words that did in each young region.
+    /// Estimates what survived of the last `size` bytes that were allocated, from the survivors of each young region.
     pub(crate) fn survivors_of_newest(&self, mut size: Bytes, surviving_words: &[usize]) -> Bytes {
         let newest_first = self.young.iter().zip(surviving_words).rev();
         let of_region = |(used, &words): (&Span, &usize)| {
@@ -64,7 +64,7 @@ impl CollectionSet {
     /// They must be objects, and nothing may have been traced yet.
     pub(crate) unsafe fn stay_young_around(&self, memory: &Memory, pinned: &[Object]) {
         for object in pinned {
-            // SAFETY: the caller's promise.
+            // SAFETY: each is an object, and nothing is forwarded before the trace begins.
             let is_recent = unsafe { object.header() }.age() < Header::OLDEST;
             if is_recent && memory.map.at(object.addr()) == Attributes::CONDEMNED {
                 memory
@@ -176,7 +176,8 @@ impl CollectionSet {
         for used in self.young.into_iter().chain(self.old.regions.iter().map(|&region| map.span(region))) {
             let region = map.region_of(used.start);
             if memory.region(region).has_kept.swap(false, Relaxed) {
-                // SAFETY: the trace is complete.
+                // SAFETY: condemning the region left it no valid bit, and the finished trace set them for kept
+                // objects only.
                 unsafe { keep_region(memory, space, region) };
             } else {
                 // SAFETY: everything that lived here was copied, and every reference redirected.

@@ -1,9 +1,9 @@
-//! Moving one object: take room, claim the original's header, and give the room back on losing.
+//! Moving one object: take room, claim the original's header, and give the room back if another worker won.
 //!
-//! Invariant: only the winner follows a forwarding address while workers run. The fast path claims before it
-//! copies, and the claim is Relaxed, so others may use only the address and its region's attributes. The
-//! copy's slots reach them through a worklist or a card, which order them. On the slow path a loser may copy
-//! a kept object while its slots are being redirected; that copy is never read.
+//! Invariant: while workers run, only the winner reads the copy that a forwarding address points to. The fast path
+//! claims before it copies, and the claim is Relaxed, so the other workers may use only the address itself and its
+//! region's attributes. They get the copy's slots through a worklist or a card, which order the accesses. On the slow
+//! path a loser may copy a kept object while its slots are being redirected, but that copy is never read.
 
 use std::mem::MaybeUninit;
 
@@ -20,8 +20,8 @@ use crate::region::{Attributes, Lease, Memory, RegionMap};
 use crate::weak::Discovered;
 use crate::{Object, Runtime, TypeInfo};
 
-/// Objects that were allocated together are mostly reached together, but in an order too jumpy for the
-/// processor to guess. So each copy asks for the memory this far beyond its original.
+/// Objects that were allocated together are mostly reached together, but in an order too irregular for the processor
+/// to predict. So each copy prefetches the memory this far beyond its original.
 const READ_AHEAD: Bytes = Bytes::kib(4);
 const WRITE_AHEAD: Bytes = Bytes::kib(1);
 
@@ -36,9 +36,9 @@ pub(super) struct Copier {
     pub(super) map: RegionMap,
     /// The survivor buffer and the old one, indexed by "is old".
     buffers: [Buffer; 2],
-    /// Drops to zero when survivor space is full.
+    /// The age at which objects are promoted. It drops to zero when survivor space is full.
     threshold: u8,
-    /// Header bits that keep an object off the fast path: all, if every copy is to be watched.
+    /// Header bits that keep an object off the fast path. All do if listeners or `fail_every` must see each copy.
     unusual: u64,
     copies_until_failure: usize,
     pub(super) lease: Lease,
@@ -73,8 +73,7 @@ impl Copier {
     }
 
     /// # Safety
-    /// `object` must be an object in a condemned region with these `attributes`. The same goes for the
-    /// methods below.
+    /// `object` must be an object in a condemned region with these `attributes`.
     #[inline(always)]
     pub(super) unsafe fn evacuate<R: Runtime, const SHARED: bool>(
         &mut self,
@@ -82,8 +81,9 @@ impl Copier {
         object: Object,
         attributes: Attributes,
     ) -> Outcome {
-        // SAFETY: the caller's promise. The header is read once, and is used as a type only if that
-        // reading is not a forwarding address.
+        // SAFETY: a condemned object is intact until the trace ends, and the copy's room is this worker's own. One
+        // reading of the header serves for the type and the claim, and is used as a type only if it is not a
+        // forwarding address. The claim is a plain store only with no other worker, or under a lease.
         unsafe {
             if SHARED && !self.lease.covers(object.addr()) {
                 if let Some(place) = object.header().destination(object.addr()) {
@@ -117,7 +117,8 @@ impl Copier {
         }
     }
 
-    /// `header` is not forwarded.
+    /// # Safety
+    /// `object` must be condemned, in a region with these `attributes`, and `header` its own from before any claim.
     #[inline(never)]
     unsafe fn evacuate_slowly<R: Runtime, const SHARED: bool>(
         &mut self,
@@ -134,7 +135,7 @@ impl Copier {
                 .then_some(object.addr())
                 .ok_or(object.addr())
         } else {
-            // SAFETY: the caller's promise.
+            // SAFETY: the object is condemned and not large, and `header` and `size` are its own.
             unsafe { self.copy_or_keep::<R, SHARED>(job, object, header, size, !attributes.has(NOT_YOUNG)) }
         };
         match place {
@@ -150,6 +151,9 @@ impl Copier {
     }
 
     /// Returns where this worker put the small object, or as an error where another did.
+    ///
+    /// # Safety
+    /// `object` must be condemned and small, and `header` and `size` its own from before any claim.
     unsafe fn copy_or_keep<R: Runtime, const SHARED: bool>(
         &mut self,
         job: &Evacuator<R>,
@@ -164,7 +168,7 @@ impl Copier {
             self.undo(is_old, Span::new(copy, new_size));
         }
         let Some((copy, is_old)) = room else {
-            // SAFETY: the caller's promise.
+            // SAFETY: the object is condemned and small, and `header` is the unclaimed one that was read from it.
             unsafe { self.keep::<SHARED>(&job.memory, object, header) }?;
             self.findings.report.failed += size;
             job.observers.evacuation_failed(size);
@@ -194,8 +198,11 @@ impl Copier {
         Ok(copy)
     }
 
-    /// Forwards a small object to itself, or returns where another worker has put it. Its valid bits
-    /// record it for the end of the pause, even if its region is to stay young.
+    /// Forwards a small object to itself, or returns where another worker has put it. Its valid bits record it for
+    /// the end of the pause, even if its region is to stay young.
+    ///
+    /// # Safety
+    /// `object` must be condemned and small, and `header` its own from before any claim.
     pub(super) unsafe fn keep<const SHARED: bool>(
         &mut self,
         memory: &Memory,
@@ -205,7 +212,7 @@ impl Copier {
         let attributes = self.map.at(object.addr());
         let stays_young = attributes.has(Attributes::YOUNG);
         let aged = if stays_young && header.age() < Header::OLDEST { header.older() } else { header };
-        // SAFETY: the caller's promise.
+        // SAFETY: the object is condemned, so it is intact, and the claim is atomic if other workers are running.
         let size = unsafe {
             claim(object, header, aged.with(Header::KEPT), SHARED)?;
             object.size(header)
@@ -340,7 +347,7 @@ unsafe fn copy_body(from: Addr, to: Addr, size: Bytes) {
             }
         }
     }
-    // SAFETY: the caller's promise, and each arm's range of sizes.
+    // SAFETY: both ranges are valid and apart, and each arm's sizes give a body of at least the words that it moves.
     unsafe {
         match size.get() {
             24..=40 => both_ends::<2>(from, to, size),

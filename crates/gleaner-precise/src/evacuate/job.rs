@@ -1,6 +1,7 @@
 //! The evacuation job: slots, cards, logged objects and the scanning of copies.
 //!
-//! A slot may be queued twice, so doing one first checks that it still points into the collection set.
+//! A slot may be queued twice, so a worker first checks that it still points into the collection set. An *owner* is
+//! an object of a logged type, which may own slots outside the heap.
 
 use std::marker::PhantomData;
 use std::time::Instant;
@@ -24,7 +25,8 @@ use crate::task::{Chunk, Task, Work};
 use crate::weak::{Discovered, Discoveries, WeakJob, examine};
 use crate::{Object, Runtime, TypeInfo, Visit};
 
-/// An owner with this many slots that need nothing done is likely to be written between any two pauses.
+/// An owner with this many slots that need no work counts as big. It is likely to be written between any two pauses,
+/// so scanning it is a fixed cost.
 const BIG_OWNER: usize = 16 << 10;
 
 /// What differs from one evacuation to the next.
@@ -45,8 +47,8 @@ pub(crate) struct Evacuator<R> {
     pub(super) fail_every: Option<usize>,
     /// Varies which copies `fail_every` hits.
     pub(super) evacuations: usize,
-    /// The "old is full" latch: the smallest size that old space has refused in this pause.
-    /// Relaxed: a worker that misses it only asks once more.
+    /// The smallest size that old space has refused in this pause, so that workers stop asking. Relaxed: a worker
+    /// that misses it only asks once more.
     pub(super) refused: AtomicUsize,
     discoveries: Discoveries,
     owner_scans: Mutex<OwnerScans>,
@@ -118,7 +120,8 @@ impl<R: Runtime> Evacuator<R> {
         if !attributes.has(Attributes::CONDEMNED) {
             return;
         }
-        // SAFETY: the caller's promise. Nothing has been forwarded yet, and no other worker is running.
+        // SAFETY: it is an object in a condemned region. Nothing has been forwarded yet, and no other worker is
+        // running.
         unsafe {
             let header = object.header();
             if attributes.has(Attributes::LARGE) {
@@ -139,11 +142,12 @@ impl<R: Runtime> Evacuator<R> {
         let word = unsafe { R::Slot::load(slot, Relaxed) };
         let Some(from) = map.target::<R, _>(word) else { return };
         let attributes = map.at(from);
-        // A slot that is a root too may have been redirected as one, which did not remember it.
+        // A slot that is also a root may have been redirected already. That did not remember it, so the test below is
+        // made even if nothing moves now.
         let mut to = from;
         if attributes.has(Attributes::CONDEMNED) {
             to = self.relocate::<SHARED>(from, attributes, worker, tasks);
-            // SAFETY: as above.
+            // SAFETY: a queued slot is valid and aligned, and other workers access it only atomically.
             unsafe { word.moved::<R>(from, to).store(slot, Relaxed) };
         }
         if map.at(to).has(Attributes::YOUNG) && !map.at(slot).has(Attributes::YOUNG) {
@@ -251,7 +255,7 @@ impl<R: Runtime> Evacuator<R> {
 
     /// Scans an old owner from the log, and notes what that cost beyond its slots that needed work.
     fn do_owner(&self, owner: Object, worker: &mut Worker, tasks: &mut Worklist<Task>) {
-        // The clock is read once a round, since most owners take less time than that does.
+        // Most owners take less time than reading the clock does, so it is read once for each round of tasks.
         let began = *worker.scans_began.get_or_insert_with(Instant::now);
         let (slots, idle) = self.scan_owner(owner, worker, tasks);
         worker.copier.findings.report.remembered_slots += slots + idle;
@@ -263,16 +267,17 @@ impl<R: Runtime> Evacuator<R> {
         }
     }
 
-    /// Returns the number of slots that needed work, and of those that did not. Whether a target will stay
-    /// young is not known yet, so an old owner is logged again if it may: at worst, the next pause scans
-    /// it for nothing.
+    /// Returns the number of slots that needed work, and the number that did not. It is not known yet whether a
+    /// target will stay young, so an old owner is logged again if one may. At worst, the next pause scans it for
+    /// nothing.
     fn scan_owner(&self, owner: Object, worker: &mut Worker, tasks: &mut Worklist<Task>) -> (usize, usize) {
         let Worker { copier, batch, .. } = worker;
         // An owner cannot be split, so this may take long.
         copier.lease.end(&self.memory.leases);
         batch.take_skipped();
         let (map, mut slots, mut idle, mut may_stay_young, mut groups) = (copier.map, 0, 0, false, 0);
-        // SAFETY: as in `scan_chunk`. The slots stay valid until the world restarts.
+        // SAFETY: the owner is a copy, kept or old, so its header names its type. The world is stopped, so its slots
+        // stay valid, and only this worker visits it.
         unsafe {
             let info = owner.type_info();
             let whole = Visit { elements: 0..owner.element_count(info), in_pause: true };

@@ -1,4 +1,4 @@
-//! The work that a remark leaves for later, in pieces of about a region.
+//! The concurrent work that follows a remark, in tasks of about a region each.
 
 use std::ops::Range;
 
@@ -22,7 +22,7 @@ pub(crate) enum CleanupTask {
     /// Finds what refers to candidates from an old region, or from part of a large object.
     SearchRegion(RegionId, Bytes),
     SearchLarge(Object, Range<usize>),
-    /// Sorts out which of some old objects with destructors or finalizers lie in candidates.
+    /// Hands each candidate group those of these watched objects that lie in it.
     FileWatched(Watched),
 }
 
@@ -31,7 +31,7 @@ pub(crate) enum CleanupTask {
 /// # Safety
 /// `object` must be valid.
 pub(crate) unsafe fn parts_of(memory: &Memory, object: Object) -> impl Iterator<Item = Range<usize>> + use<> {
-    // SAFETY: the caller's promise.
+    // SAFETY: a valid object's header names its type, and it has a length if that type has elements.
     let (info, length) = unsafe { (object.type_info(), object.element_count(object.type_info())) };
     let step = match memory.geometry.region.get().checked_div(info.element_size().get()) {
         Some(step) if !info.is_logged() && !info.is_simple() => step.max(1),
@@ -57,7 +57,8 @@ impl CleanupTask {
     /// was made for must still stand: then no old object dies or moves, and no mutator has an old buffer.
     pub(crate) unsafe fn run<R: Runtime>(self, memory: &Memory, candidates: &Mutex<Candidates>) {
         let found = &mut Referrers::default();
-        // SAFETY: the caller's promise. Valid objects refer only to valid and young ones.
+        // SAFETY: while the candidates stand, no old object dies or moves and no old buffer is open. So each run of
+        // valid bits can be parsed, and each large object is still valid.
         unsafe {
             match self {
                 Self::ClearMarks(region) => memory.clear_marks(region),
@@ -81,7 +82,8 @@ impl CleanupTask {
     }
 }
 
-/// What mutators store meanwhile, the barrier remembers.
+/// Notes the references from part of `object` into candidates. The barrier remembers those that mutators store
+/// meanwhile.
 ///
 /// # Safety
 /// `object` must be valid, and `elements` within it.
@@ -94,8 +96,9 @@ unsafe fn search<R: Runtime>(
     found: &mut Referrers,
 ) {
     let (map, part) = (memory.map, Visit { elements, in_pause: false });
-    // SAFETY: the caller's promise. A logged type is traced only while it is held and not logged, which
-    // is when no writer is past the barrier; if it is logged, the next pause scans it.
+    // SAFETY: the object is valid, and `elements` lies within it. An object of a logged type is traced only while
+    // this thread holds its busy bit and it is not in the log, so no writer is past the barrier. If it is in the log,
+    // the next pause scans it.
     unsafe {
         let info = object.type_info();
         let candidate =

@@ -1,7 +1,7 @@
 //! The concurrent work that is waiting, and doing a slice of it.
 //!
-//! A thread does a slice while it counts as running, and hands back what is unfinished before it parks.
-//! So a pause finds all the work here, and the stage changes under nobody's feet.
+//! A thread counts as running while it does a slice, and hands back what is unfinished before it parks. So a pause
+//! finds all the work here, and the stage never changes in the middle of a slice.
 
 use std::time::Instant;
 
@@ -56,7 +56,7 @@ pub(crate) struct Cycle<R: Runtime> {
     pub(crate) marker: Marker<R, false>,
     pub(crate) candidates: Mutex<Candidates>,
     backlog: Mutex<Backlog<R>>,
-    /// Apart from the backlog, since one step after another would keep barriers from that lock.
+    /// It has a lock of its own, since a long series of steps would keep the write barrier from the backlog's.
     references: Mutex<References>,
     /// Bytes of work done in this stage. Relaxed: until a pause reads it, it only sets the pace.
     done: Padded<AtomicUsize>,
@@ -107,7 +107,7 @@ impl<R: Runtime> Cycle<R> {
         self.done.fetch_add(work.get(), Relaxed);
     }
 
-    /// Only in a pause, with no cleanup tasks left.
+    /// Only in a pause, with no cleanup left.
     pub(crate) fn start_marking(&self) {
         self.memory.set_marking(true);
         let mut backlog = self.backlog.lock();
@@ -122,8 +122,8 @@ impl<R: Runtime> Cycle<R> {
         self.end_marking().finish()
     }
 
-    /// Gives up any marking and cleanup tasks. Returns the watched objects that they had, and the regions whose
-    /// marks the cleanup tasks had yet to clear. Only in a pause, or when the heap is dropped.
+    /// Gives up any marking and cleanup. Returns the watched objects that they had, and the regions whose marks are
+    /// still to be cleared. Only in a pause, or when the heap is dropped.
     pub(crate) fn abandon(&self) -> (Watched, Vec<RegionId>) {
         let (mut watched, mut regions) = (self.end_marking().abandon(), Vec::new());
         for task in std::mem::take(&mut self.backlog.lock().cleanup) {
@@ -154,13 +154,13 @@ impl<R: Runtime> Cycle<R> {
         self.backlog.lock().cleanup.extend(cleanup);
     }
 
-    /// Greys the old, unmarked ones among the `objects` that the barrier saved, empties that, and
-    /// returns how many they were.
-    /// Sifting them here, many at a time, lets the cache misses on their marks overlap.
+    /// Empties `objects`, which the barrier saved, and greys those that are old and unmarked. Returns how many those
+    /// were. Filtering many at a time lets the cache misses on their marks overlap.
     #[inline(never)]
     pub(crate) fn add_saved(&self, objects: &mut Vec<Addr>) -> usize {
         let (memory, map, marks) = (&*self.memory, self.memory.map, &**self.memory.marks().words());
-        // All that the program can reach is marked. The value of a dead ephemeron is not, and must stay so.
+        // All that the program can reach is marked by now. What is not, such as the value of a dead ephemeron, must
+        // stay unmarked.
         if memory.is_clearing() {
             objects.clear();
         }
@@ -168,7 +168,7 @@ impl<R: Runtime> Cycle<R> {
         objects.iter().for_each(|&object| prefetch_mark(marks, map, object));
         let mut unmarked = 0;
         for index in 0..objects.len() {
-            // No branch on the mark, which would be a guess that waits for the miss.
+            // A branch on the mark would often be mispredicted, and would then wait for the cache miss.
             let object = objects[index];
             objects[unmarked] = object;
             unmarked += (!marks[map.bit(object) / 64].load(Relaxed) >> (map.bit(object) % 64) & 1) as usize;
@@ -199,9 +199,9 @@ impl<R: Runtime> Cycle<R> {
     /// false if there is none to take.
     ///
     /// # Safety
-    /// Marking must have run dry, and no worker or other slice may be running.
+    /// Nothing may be grey, and no worker or other slice may be running.
     pub(crate) unsafe fn step(&self, tasks: &mut Worklist<Task>) -> bool {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that nothing is grey and that no other thread is marking.
         unsafe { self.references.lock().step(&self.memory, &self.marker, &self.finalization, tasks) }
     }
 
@@ -277,8 +277,9 @@ impl<R: Runtime> Cycle<R> {
         tracer.release(&mut |worker, _| self.add_done(self.marker.finish(&worker)));
     }
 
-    /// Hands all `tasks` back if `stopped`, half if they are many, or takes more if there are none. The only
-    /// thread at work takes a step with the weak objects when nothing is grey. Says whether to go on.
+    /// Trades work with the backlog, and says whether to go on. It hands back all `tasks` if `stopped`, and otherwise
+    /// half of them, or takes more if there are none. When nothing is grey, the only thread at work takes a step in
+    /// deciding weak objects.
     fn rebalance(&self, tasks: &mut Worklist<Task>, stopped: bool) -> bool {
         let mut backlog = self.backlog.lock();
         let Backlog { grey, is_stepping, is_dry, active, .. } = &mut *backlog;
@@ -308,7 +309,7 @@ impl<R: Runtime> Cycle<R> {
 
     fn run_cleanup(&self, task: CleanupTask) {
         let weight = task.weight(&self.memory);
-        // SAFETY: our caller counts as running, and a pause that drops candidates takes the cleanup tasks too.
+        // SAFETY: our caller counts as running, and a pause that drops the candidates drops their cleanup tasks too.
         unsafe { task.run::<R>(&self.memory, &self.candidates) };
         self.add_done(weight);
     }

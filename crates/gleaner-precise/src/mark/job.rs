@@ -1,8 +1,8 @@
 //! The marking job, for a concurrent cycle and for a full collection.
 //!
-//! An object is queued unseen, prefetched a few steps before its turn, and marked only as it is scanned.
-//! For a logged object the mark is also the claim: whoever sets it, marker or writer, does so holding
-//! the header's busy bit and traces the object there and then, so nobody reads a vector that is growing.
+//! An object is queued without being read, prefetched a few steps before its turn, and marked only as it is scanned.
+//! For an object of a logged type the mark is also a claim. Whoever sets it, marker or writer, holds the header's
+//! busy bit and traces the object at once, so nobody reads a vector that is growing.
 
 use std::marker::PhantomData;
 
@@ -33,7 +33,7 @@ const CACHED_REGIONS: usize = 1024;
 pub(crate) struct Marker<R, const FULL: bool> {
     memory: Arc<Memory>,
     discoveries: Discoveries,
-    /// There is a task for each, unless the marking that made it was given up.
+    /// The worklists hold one task for each of these, unless the marking that made it was given up.
     grey_bitmaps: Mutex<Vec<GreyBitmap>>,
     runtime: PhantomData<fn(R)>,
 }
@@ -96,7 +96,7 @@ impl<R: Runtime, const FULL: bool> Marker<R, FULL> {
     /// The slot must be valid.
     #[inline(always)]
     unsafe fn grey(&self, edge: Edge, map: RegionMap, tasks: &mut Worklist<Task>) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `target` only reads the slot, which the caller guarantees to be valid.
         if let Some(target) = unsafe { edge.target::<R>(map) }
             && self.traces(target, map)
         {
@@ -104,7 +104,8 @@ impl<R: Runtime, const FULL: bool> Marker<R, FULL> {
         }
     }
 
-    /// The first test of old is the common one, and uses the caller's copy of the map.
+    /// Whether this marking covers `object`. The test for an old region comes first because it is the common case,
+    /// and uses the caller's copy of the map.
     #[inline(always)]
     fn traces(&self, object: Addr, map: RegionMap) -> bool {
         if FULL {
@@ -227,7 +228,7 @@ impl<R: Runtime, const FULL: bool> Marker<R, FULL> {
             self.count(worker, map.region_of(object.addr()), size);
             // SAFETY: the object is valid. Relaxed: the bit was set before this trace began.
             if unsafe { object.header().has(Header::AWAITED) } {
-                // SAFETY: as above.
+                // SAFETY: the object is valid, and its header is changed atomically.
                 unsafe { object.header_word() }.fetch_and(!Header::AWAITED, Relaxed);
                 worker.discovered.woken.push(object);
             }
@@ -297,7 +298,8 @@ pub(crate) unsafe fn claim_owner<R: Runtime>(
     batch: &mut BatchStorage,
     visit: impl FnMut(Edge),
 ) -> Option<Bytes> {
-    // SAFETY: the caller's promise. It was unmarked, so no writer has got past the barrier.
+    // SAFETY: the object is valid, and the caller holds its busy bit. It is traced only if it was unmarked, and then
+    // no writer has got past the barrier.
     unsafe {
         let (info, size) = (header.type_info(), owner.size(header));
         memory.marks().claim_range::<true>(memory.map.bits(Span::new(owner.addr(), size))).then(|| {
@@ -366,13 +368,13 @@ impl<R: Runtime, const FULL: bool> Job for Marker<R, FULL> {
                 }
             });
 
-            // The bit comes first: an object placed during marking may still be being built.
+            // The mark is tested before the header is read, since an object placed during marking may be half built.
             if pending.is_marked(marks, map.bit(object.addr())) {
                 continue;
             }
             // SAFETY: an unmarked object was complete when marking began, and has not moved.
             let header = unsafe { object.header() };
-            // SAFETY: as above.
+            // SAFETY: that is the object's own header, and marking forwards nothing.
             let (info, size) = unsafe { (header.type_info(), object.size(header)) };
             let is_plain = info.is_simple() && !header.has(Header::AWAITED) && size.words() <= 64;
             if !is_plain {

@@ -35,7 +35,7 @@ enum Phase {
     Mark,
     Clear,
     FindFinalizable,
-    /// Marking what those refer to.
+    /// Marking the dead objects with finalizers, and what they refer to.
     Resurrect,
     /// Clearing the weak slots that this found.
     ClearResurrected,
@@ -55,7 +55,8 @@ pub(super) struct References {
 }
 
 impl References {
-    /// Starts clearing. `old` is every old object that is watched, and `spare` what the process can take.
+    /// Starts clearing. `old` is every old object that is watched, and `spare` is the memory that the process can
+    /// still take.
     pub(super) fn start_clearing(&mut self, old: Watched, spare: Bytes) {
         debug_assert_eq!(self.phase, Phase::Mark);
         (self.phase, self.undecided, self.to_destroy) = (Phase::Clear, old, DeadObjects::within(spare));
@@ -64,7 +65,7 @@ impl References {
     /// Does a little, which may add `tasks`. Returns false if nothing is left to do without a pause.
     ///
     /// # Safety
-    /// Marking must have run dry, and no other thread may be marking.
+    /// Nothing may be grey, and no other thread may be marking.
     pub(super) unsafe fn step<R: Runtime>(
         &mut self,
         memory: &Memory,

@@ -52,7 +52,8 @@ impl<R: Runtime> Mutator<R> {
         let size = size.ok_or_else(|| self.full(info.size_for(length)))?;
         self.safepoint()?;
         if size >= HUGE.max(self.shared().memory.geometry.region) {
-            // SAFETY: the caller's promise.
+            // SAFETY: `size` is the object's and at least a region, so it is large. Our caller initialises the object
+            // in time if zeros will not do.
             return unsafe { self.allocate_huge(info, length, size) };
         }
         // SAFETY: the object is zeroed at once, and zero is no reference.
@@ -71,10 +72,10 @@ impl<R: Runtime> Mutator<R> {
         }
     }
 
-    /// Zeroes the object while pauses go on, before it is one.
+    /// Zeroes the memory while pauses go on, and only then makes it an object.
     ///
     /// # Safety
-    /// As for `allocate`. `size` must be the object's, and large.
+    /// The caller must meet the condition of [`allocate`](Self::allocate). `size` must be the object's, and large.
     #[cold]
     #[inline(never)]
     unsafe fn allocate_huge(
@@ -134,7 +135,7 @@ impl<R: Runtime> Mutator<R> {
         } else {
             self.refill_and_allocate(size, info).ok_or_else(|| self.full(Some(size)))?
         };
-        // SAFETY: the memory was just allocated.
+        // SAFETY: this thread has just taken `size` bytes there, which is what the type and length need.
         Ok(unsafe { self.begin_object(object, info, length) })
     }
 
@@ -251,8 +252,8 @@ impl<R: Runtime> Mutator<R> {
         })
     }
 
-    /// Lets `take` get memory for an object of `size`, unless that would come out of other threads' headroom or
-    /// be too far above the memory limit.
+    /// Lets `take` get memory for an object of `size`. It refuses if the memory would come out of other threads'
+    /// headroom, or would go too far above the memory limit.
     fn take(
         &self,
         Account { reservation, headroom_used, debt }: &mut Account<'_>,
@@ -262,7 +263,7 @@ impl<R: Runtime> Mutator<R> {
         self.with_space(debt, |space| {
             let allowed = self.own_headroom(space, size).filter(|_| !reservation.covers(size));
             if let Some(allowed) = allowed {
-                // Only a safepoint that is not skipped can give the thread its headroom again.
+                // The thread gets its headroom back only on the slow path of a safepoint.
                 self.raise_flag();
                 if **headroom_used + size > allowed {
                     return None;

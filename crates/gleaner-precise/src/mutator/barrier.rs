@@ -1,11 +1,15 @@
-//! The write barrier.
+//! The write barrier, which serves both the generations and concurrent marking.
 //!
-//! A store into a young object costs one test. Otherwise, while marking, the overwritten reference is
-//! saved; and a reference to something young or in a candidate dirties the slot's card. No safepoint falls
-//! between a barrier and its store, and only pauses read what it records, so it needs no fence.
+//! It first asks whether the slot is young, and stops if so. Otherwise it does two things. While marking runs, it
+//! saves the reference that is being overwritten, for the marker (SATB). And if the new value refers to a young
+//! object or into a candidate, it dirties the slot's card, so that the next pause finds the slot.
 //!
-//! While nothing is young, a candidate or being marked, there is nothing to record. The mutator's map then
-//! calls every address young, so that the same one test ends the barrier.
+//! Invariant: no safepoint falls between a barrier and its store. Only pauses follow the cards, so the barrier needs
+//! no fence.
+//!
+//! While threads allocate straight into old space and no marking runs, there is nothing to record. Each thread is
+//! then given a region map that always answers "young". A flag would do the same, but would add a test to every
+//! barrier that is inlined in Rust, in C or by a JIT.
 
 use std::time::{Duration, Instant};
 
@@ -41,8 +45,9 @@ impl<R: Runtime> Mutator<R> {
     #[inline(always)]
     pub unsafe fn store(&self, slot: *mut R::Slot, value: R::Slot) {
         let slot = Addr::new(slot);
-        // SAFETY: the caller's promise. Two racing stores may both save the same old value and neither
-        // the other's new one, which is sound: only the value that was there at the snapshot matters.
+        // SAFETY: the caller guarantees that the slot is valid and aligned, and that other threads access it only
+        // atomically. Two racing stores may both save one old value, and neither save the other's new one. That is
+        // sound, since marking needs only the value that was there at the snapshot.
         unsafe {
             if !self.map.at(slot).has(Attributes::YOUNG) {
                 let old = if self.is_marking { R::Slot::load(slot, Acquire) } else { R::Slot::default() };
@@ -59,7 +64,7 @@ impl<R: Runtime> Mutator<R> {
     #[inline(always)]
     pub unsafe fn swap(&self, slot: *mut R::Slot, value: R::Slot) -> R::Slot {
         let slot = Addr::new(slot);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees a valid, aligned slot that other threads access only atomically.
         let old = unsafe { value.swap(slot) };
         self.note_exchange(slot, old, value);
         old
@@ -77,7 +82,7 @@ impl<R: Runtime> Mutator<R> {
         new: R::Slot,
     ) -> Result<R::Slot, R::Slot> {
         let slot = Addr::new(slot);
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the slot is valid and aligned, and every access to it is atomic.
         unsafe { new.replace_if(slot, current) }.inspect(|&old| self.note_exchange(slot, old, new))
     }
 
@@ -89,8 +94,8 @@ impl<R: Runtime> Mutator<R> {
     /// The object must be initialised and not stale.
     #[inline(always)]
     pub unsafe fn log_object(&self, object: Object) {
-        // SAFETY: the caller's promise. Acquire pairs with the Release in `log_old`: whoever logged the
-        // object has finished tracing it.
+        // SAFETY: the object is initialised and not stale, so its header can be read and it can be traced. Acquire
+        // pairs with the Release in `log_old`: whoever logged the object has finished tracing it.
         unsafe {
             let is_logged = || Header(object.header_word().load(Acquire)).has(Header::LOGGED);
             if !self.map.at(object.addr()).has(Attributes::YOUNG) && !is_logged() {
@@ -130,8 +135,9 @@ impl<R: Runtime> Mutator<R> {
         }
     }
 
-    /// With no background thread, a program that stores but does not allocate would grey the same objects
-    /// without end. It holds no claim here, and the objects that it is writing or building are marked.
+    /// Does some marking if there is no background thread. Otherwise a program that stores but does not allocate
+    /// would grey the same objects without end. Marking is safe here: the thread holds no busy bit, and the objects
+    /// that it is writing or building are already marked.
     #[cold]
     fn mark_greyed(&self) {
         self.with_local(|local| local.greyed = 0);
@@ -165,12 +171,12 @@ impl<R: Runtime> Mutator<R> {
     }
 
     /// # Safety
-    /// As for `log_object`.
+    /// The object must be initialised and not stale.
     #[inline(never)]
     unsafe fn log_old(&self, object: Object) {
         let heap = self.shared();
         let memory = &*heap.memory;
-        // SAFETY: the caller's promise.
+        // SAFETY: the object is not stale, so its header names its type.
         if !unsafe { object.type_info() }.is_logged() || !memory.is_old(object.addr()) {
             return;
         }
@@ -203,13 +209,14 @@ impl<R: Runtime> Mutator<R> {
                 }
             }
             local.queues.logged.push(object);
-            // SAFETY: the caller's promise. AcqRel also pairs with `follow_ephemerons`, which sets that bit.
+            // SAFETY: no pause can free the object during this call. AcqRel also pairs with `follow_ephemerons`,
+            // which sets `AWAITED`.
             let before = Header(unsafe { object.header_word() }.fetch_or(Header::LOGGED, AcqRel));
             if self.is_marking && before.has(Header::AWAITED) {
                 heap.cycle.marker.discoveries().wake(object);
             }
         };
-        // SAFETY: the caller's promise.
+        // SAFETY: the object is not stale, and this thread reaches no safepoint while it holds the busy bit.
         self.with_local(|local| unsafe { object.exclusively(|header| log(local, header)) });
     }
 }

@@ -1,8 +1,8 @@
 //! When a thread runs destructors.
 //!
-//! A million objects may die in one collection, so a safepoint runs only a slice of their destructors, and the
-//! program gets as long again before the next. A thread that makes such objects also runs two destructors for
-//! each, however long they take, so the queue cannot grow without end.
+//! A million objects may die in one collection, so a safepoint runs only a slice of their destructors. The program
+//! then gets as much time to itself before the next slice. A thread also runs two destructors for each object with
+//! one that it makes, however long they take, so the queue cannot grow without end.
 
 use std::time::{Duration, Instant};
 
@@ -19,8 +19,8 @@ const BETWEEN_LOOKS: usize = 32;
 const MANY: usize = 1024;
 
 impl<R: Runtime> Mutator<R> {
-    /// Runs every destructor that is waiting, even if this thread is holding them off. It runs none while another thread
-    /// is, and waits for that for up to the `safepoint-timeout` option. If one panics, the rest wait on.
+    /// Runs every destructor that is waiting, even if this thread is holding them off. It runs none while another
+    /// thread is, and waits for that for up to the `safepoint-timeout` option. If one panics, the rest wait on.
     pub fn run_destructors(&mut self) {
         let (heap, own) = (self.shared().clone(), self.own_holds());
         let _demand = heap.destructors.demand();
@@ -70,7 +70,7 @@ impl<R: Runtime> Mutator<R> {
         loop {
             self.wait_for_other_holds();
             self.destroy_all();
-            // A hold that had just passed its own wait may have begun.
+            // Another thread may have begun a hold just before it could see our demand.
             if heap.destructors.wait_until_done(&heap.space) || start.elapsed() >= heap.patience {
                 break;
             }

@@ -27,7 +27,8 @@ impl<R: Runtime> Mutator<R> {
                 .expect("it never ends");
             let _hold = pool::hold_shared_pool();
             // Threads that are not running take only these locks, and none while it holds another.
-            // SAFETY: the caller's promise.
+            // SAFETY: our caller keeps the child from what other threads were changing outside the heap. The heap
+            // itself is at rest, and the wrappers below hold its locks.
             let fork = || unsafe { os::fork() };
             let fork = || {
                 let _space = heap.space.lock();

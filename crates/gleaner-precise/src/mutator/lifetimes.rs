@@ -22,13 +22,14 @@ impl<R: Runtime> Mutator<R> {
     #[inline(always)]
     pub unsafe fn load_weak(&self, slot: *mut R::Slot) -> R::Slot {
         let slot = Addr::new(slot);
-        // SAFETY: the caller's promise. Acquire pairs with the Release in `store`.
+        // SAFETY: it is a slot of an object that is not stale, so it is valid and aligned. Acquire pairs with the
+        // Release in `store`.
         let word = unsafe { R::Slot::load(slot, Acquire) };
         if !self.is_marking {
             return word;
         }
         if self.shared().memory.is_clearing() {
-            // SAFETY: the caller's promise passes on.
+            // SAFETY: it is a weak slot of an object that is not stale, and `word` was just read from it.
             return unsafe { read_while_clearing::<R>(&self.shared().memory, slot, word) };
         }
         self.save(slot, word);

@@ -1,8 +1,15 @@
-//! A thread's way into the heap.
+//! What a thread of the program calls: allocation, the write barrier, safepoints and requests.
 //!
-//! The [`Mutator`] holds what the fast paths read, so that they need no indirection. The rest is in a
-//! [`ThreadState`], which a pause may use while the mutator is parked. Phases change only in pauses, so the
-//! mutator reads them once each time that it resumes.
+//! Each fast path is a few inlined instructions that read only the [`Mutator`]: its bump pointers, its poll flag, and
+//! its copies of the region map and of whether marking is under way. Everything else is behind a call, in a
+//! [`ThreadState`], which a pause may use while the thread is stopped or parked.
+//!
+//! So a thread that lets pauses happen does so in two steps. `suspend` writes its bump pointers back to its TLABs,
+//! and `resume` reloads them and the other copies.
+//!
+//! Invariant: objects move, and the collector's phase changes, only while the thread is between those two steps,
+//! which is only inside a method that takes `&mut self`. The copies therefore never go out of date. Reading the
+//! heap's own state instead would add an indirection to every allocation and every store.
 
 mod allocation;
 mod barrier;
@@ -42,6 +49,7 @@ use crate::{Heap, Runtime, fast_path};
 /// Objects move only in methods that take `&mut self`.
 #[repr(C)]
 pub struct Mutator<R: Runtime> {
+    /// The one that [`fast_path`] describes. The others come after all the fields that it gives offsets for.
     first_bump_pointer: BumpPointer,
     /// The flag in `thread`.
     poll: NonNull<AtomicBool>,
@@ -131,11 +139,11 @@ impl<R: Runtime> Mutator<R> {
     /// is `Runtime::trace_object`, which may not use the heap.
     #[inline(always)]
     fn with_local<T>(&self, work: impl FnOnce(&mut Local) -> T) -> T {
-        // SAFETY: the thread is running, and this is the only access, as said above.
+        // SAFETY: the thread is running, so no pause is using its data, and calls of this function do not nest.
         work(unsafe { self.thread.local() })
     }
 
-    /// Makes the thread's data whole.
+    /// Brings the thread's data up to date, so that a pause can use it.
     #[inline(never)]
     fn suspend(&mut self) {
         self.give_stack(|_| ());
@@ -176,7 +184,7 @@ impl<R: Runtime> Mutator<R> {
             (heap.memory.map, heap.memory.is_marking(), heap.memory.is_direct());
         if !heap.has_run.load(Relaxed) {
             heap.has_run.store(true, Relaxed);
-            // A task that found the heap undisturbed has left for good.
+            // The background task stops once it finds that no mutator has run, so it must be woken again.
             if heap.is_worth_shrinking(&heap.space.lock()) {
                 heap.background.wake(heap);
             }
@@ -205,7 +213,7 @@ impl<R: Runtime> Drop for Mutator<R> {
         if self.shared().settings.snapshot.is_some() && self.shared().world.population() == 1 {
             self.snapshot_on(Occasion::LastDetach);
         }
-        // A thread that attaches for each small job never gathers a batch.
+        // Report even the least growth: a thread that attaches for each small job never fills a batch.
         self.report_owned(Bytes::new(1));
         self.suspend();
         let heap = self.shared();

@@ -10,7 +10,7 @@ use crate::control::Order;
 use crate::thread::Local;
 use crate::{External, Full, OutOfMemory, Owned, Runtime};
 
-/// External growth is charged in batchs of this size, to spare the lock.
+/// External growth is charged in batches of this size, so that the space's lock is seldom taken.
 const EXTERNAL_BATCH: Bytes = Bytes::kib(64);
 const RESOURCES_BATCH: usize = 8;
 /// A program that has less than one part in this many of its memory limit free spends its time collecting.
@@ -58,7 +58,7 @@ impl<R: Runtime> Mutator<R> {
             let change = std::mem::take(&mut local.owned);
             heap.external.apply(change);
             if change.new_resources() > 0 {
-                // Resources that come slowly may each be huge.
+                // Resources that are made slowly may each be huge, so each is reported at once.
                 let are_slow = heap.resources.add(change.new_resources());
                 local.resources_batch = if are_slow { 1 } else { RESOURCES_BATCH };
             }

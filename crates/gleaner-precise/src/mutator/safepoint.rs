@@ -79,7 +79,7 @@ impl<R: Runtime> Mutator<R> {
         let load = heap.load(&space);
         let is_short = space.is_short() || heap.exceeds_memory_limit(&space, Bytes::ZERO);
         let has_other_work = heap.destructors.is_waiting(&space) || heap.resources.is_look_due();
-        // Only a safepoint that is not skipped gives the thread its headroom again.
+        // The thread gets its headroom back only on the slow path of a safepoint.
         let has_used_headroom = self.with_local(|local| local.headroom_used > Bytes::ZERO);
         if load.wants_safepoint() || is_short || has_other_work || has_used_headroom {
             self.raise_flag();
@@ -205,8 +205,8 @@ impl<R: Runtime> Mutator<R> {
         is_squeezed
     }
 
-    /// Leads a pause, and calls `inspect` before the world restarts; unless another thread is leading
-    /// one, in which case it sits that out and returns `None`.
+    /// Leads a pause, and calls `inspect` before the world restarts. If another thread is already leading one, it
+    /// waits for that to end and returns `None`.
     pub(super) fn try_pause<T>(
         &mut self,
         order: Order,
@@ -239,8 +239,8 @@ impl<R: Runtime> Mutator<R> {
         }
     }
 
-    /// Does this thread's share of concurrent work: what it owes for outrunning it, or all of it a slice
-    /// at a time if there is no background thread.
+    /// Does this thread's share of concurrent work (a mark assist). That is what it owes for outrunning the work or,
+    /// with no background thread, a regular slice of it.
     fn help(&mut self) {
         let heap = self.shared();
         let is_unattended = !heap.background.is_running();

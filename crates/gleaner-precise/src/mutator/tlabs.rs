@@ -1,9 +1,9 @@
 //! A thread's allocation buffers (TLABs), and the choice among them.
 //!
-//! Objects of one type tend to be used together and to die together. So a thread has a few buffers, called *tlabs*,
-//! and an object's layout chooses one. A search through nodes then touches fewer cache lines, since their payloads
-//! lie elsewhere, and short-lived objects leave longer holes. The choice folds to a constant wherever the type is
-//! one, so the fast path is no longer for it.
+//! Objects of one type tend to be used together and to die together. So a thread has several TLABs, and an object's
+//! type chooses one. A search through nodes then touches fewer cache lines, since their payloads lie elsewhere, and
+//! short-lived objects leave longer holes. Wherever the type is known at compile time, so is the choice, and the fast
+//! path is as short as with a single TLAB.
 
 use std::cell::Cell;
 
@@ -13,8 +13,8 @@ use super::Mutator;
 use crate::thread::{Local, TLABS};
 use crate::{Runtime, TypeInfo};
 
-/// The part of a buffer that the fast path may use. While the thread runs, `cursor` is the truth about where the
-/// buffer's free space starts.
+/// The part of a TLAB that the fast path may use. While the thread runs, the TLAB's free space starts at `cursor`,
+/// and the TLAB's own record of that is out of date.
 #[derive(Default)]
 #[repr(C)]
 pub(super) struct BumpPointer {
@@ -23,13 +23,13 @@ pub(super) struct BumpPointer {
 }
 
 impl<R: Runtime> Mutator<R> {
-    /// The tlabs that this runtime uses.
+    /// The indices of the TLABs that this runtime uses.
     #[inline(always)]
     pub(super) fn tlabs() -> std::ops::Range<usize> {
         0..if R::HAS_LANES { TLABS } else { 1 }
     }
 
-    /// Arrays have the first tlab. Other types are told apart by size, which is known when they are compiled.
+    /// Arrays use the first TLAB. Other types are told apart by size, which is known when they are compiled.
     #[inline(always)]
     pub(super) fn tlab_for(info: &TypeInfo) -> usize {
         if R::HAS_LANES && !info.has_elements() { 1 + info.fixed_size().words() % (TLABS - 1) } else { 0 }
@@ -40,14 +40,15 @@ impl<R: Runtime> Mutator<R> {
         if tlab == 0 { &self.first_bump_pointer } else { &self.other_bump_pointers[tlab - 1] }
     }
 
-    /// Whether `size` can be allocated without asking the heap. If it has nothing to give, any tlab serves.
+    /// Whether `size` can be allocated even if the heap has nothing to give. Any TLAB will do, since `borrow_room`
+    /// tries them all.
     #[inline(always)]
     pub(super) fn fits_in_a_tlab(&self, size: Bytes) -> bool {
         Self::tlabs().map(|tlab| self.bump_pointer(tlab)).any(|it| size <= it.limit.get() - it.cursor.get())
     }
 
-    /// The fast path stops short of the next sample. Under `stress` it gets nothing, so that every allocation is
-    /// counted.
+    /// Gives the fast path the TLAB's free space, up to the next allocation that is to be sampled. Under `stress` it
+    /// gets nothing, so that every allocation is counted.
     #[inline(always)]
     pub(super) fn load_bump_pointer(&self, local: &Local, tlab: usize) {
         let free = local.buffers[tlab].free;
@@ -60,7 +61,7 @@ impl<R: Runtime> Mutator<R> {
         self.bump_pointer(tlab).limit.set(free.start + room);
     }
 
-    /// Takes note of what the fast path has allocated since the bump_pointer was opened.
+    /// Takes note of what the fast path has allocated since the bump pointer was loaded.
     #[inline(always)]
     pub(super) fn save_bump_pointer(&self, local: &mut Local, tlab: usize) {
         let cursor = self.bump_pointer(tlab).cursor.get();
@@ -70,7 +71,7 @@ impl<R: Runtime> Mutator<R> {
         }
     }
 
-    /// Room in what is left of any buffer, for when the heap has none to give.
+    /// Room in what is left of any TLAB, for when the heap has none to give.
     #[cold]
     pub(super) fn borrow_room(&self, local: &mut Local, size: Bytes) -> Option<Addr> {
         Self::tlabs().find_map(|tlab| {

@@ -1,5 +1,17 @@
-//! Objects: a one-word header, a length if the type has elements, the body, the elements, and the
-//! identity hash if the object moved after it was asked for one.
+//! Objects, and the descriptions of their types.
+//!
+//! ```text
+//! | header | length, if the type has elements | body | elements | identity hash, if it is carried |
+//! ```
+//!
+//! The header is one word: the address of a [`TypeInfo`], an age and flags. The type gives the layout as data, so
+//! most objects are measured and scanned with no call into the runtime.
+//!
+//! An object's identity hash comes from its address. It gains a word to carry the hash only if it moves after it was
+//! asked for one, so that the many objects that are never hashed pay nothing.
+//!
+//! Invariant: an object's size follows from its header and its length, and unused space between objects starts with a
+//! *filler*, a header that gives only a size. So a run of objects can be walked from its start.
 
 mod header;
 mod type_info;
@@ -19,7 +31,7 @@ pub struct Object(NonNull<u8>);
 
 // SAFETY: it is only an address; every access through it is `unsafe`.
 unsafe impl Send for Object {}
-// SAFETY: as for `Send`.
+// SAFETY: sharing an address gives no access by itself; every access through it is `unsafe`.
 unsafe impl Sync for Object {}
 
 impl Object {
@@ -86,7 +98,7 @@ impl Object {
     /// The object must not be stale.
     #[inline(always)]
     pub unsafe fn body(self) -> *mut u8 {
-        // SAFETY: the caller's promise.
+        // SAFETY: the object is not stale, so its header names its type.
         (self.addr() + unsafe { self.type_info() }.body_offset()).as_ptr()
     }
 
@@ -96,7 +108,7 @@ impl Object {
     /// The object must not be stale.
     #[inline(always)]
     pub unsafe fn elements(self) -> *mut u8 {
-        // SAFETY: the caller's promise.
+        // SAFETY: the header of an object that is not stale can be read for its type.
         (self.addr() + unsafe { self.type_info() }.fixed_size()).as_ptr()
     }
 
@@ -104,7 +116,7 @@ impl Object {
     #[inline(always)]
     pub(crate) fn at(address: Addr) -> Self {
         debug_assert!(address != Addr::NULL && address.bits().is_multiple_of(8));
-        // SAFETY: see above; this is private to the crate.
+        // SAFETY: callers pass an address in the heap or in a destructor's batch, and neither is null.
         Self(unsafe { NonNull::new_unchecked(address.as_ptr()) })
     }
 
@@ -124,14 +136,14 @@ impl Object {
     /// Relaxed: the type never changes, and whoever acts on a flag uses a stronger access.
     #[inline(always)]
     pub(crate) unsafe fn header(self) -> Header {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the object's memory has not been freed.
         Header(unsafe { self.header_word() }.load(Relaxed))
     }
 
     /// Only for an object that no other thread can be using.
     #[inline(always)]
     pub(crate) unsafe fn set_header(self, header: Header) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the object's memory has not been freed, so its first word can be written.
         unsafe { self.header_word() }.store(header.0, Relaxed);
     }
 
@@ -156,14 +168,14 @@ impl Object {
     /// The whole size, given the object's `header`, which is neither forwarded nor a filler's.
     #[inline(always)]
     pub(crate) unsafe fn size(self, header: Header) -> Bytes {
-        // SAFETY: the caller's promise.
+        // SAFETY: the header is neither forwarded nor a filler's, so it names this object's type.
         let plain = unsafe { self.plain_size(header.type_info()) };
         plain + Bytes::WORD * usize::from(header.has(Header::CARRIES_HASH))
     }
 
     /// Runs `work` while no other thread is inside this function for this object. It gets the header.
     pub(crate) unsafe fn exclusively<T>(self, work: impl FnOnce(Header) -> T) -> T {
-        // SAFETY: the caller's promise.
+        // SAFETY: the object's memory has not been freed, and the word is used only during this call.
         let word = unsafe { self.header_word() };
         let header = loop {
             // Acquire pairs with the Release below: a writer must not change what a tracer still reads.
@@ -206,7 +218,7 @@ pub(crate) unsafe fn objects_in(mut run: Span) -> impl Iterator<Item = (Object, 
                 run.start = run.start + size;
                 continue;
             }
-            // SAFETY: it is no filler and, by the caller's promise, not forwarded.
+            // SAFETY: it is no filler, and the caller guarantees that no object in the run is forwarded.
             let size = unsafe { object.size(header) };
             run.start = run.start + size;
             return Some((object, header, size));

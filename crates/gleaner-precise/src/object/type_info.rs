@@ -23,7 +23,7 @@ const LARGEST: usize = 1 << 62;
 #[derive(Debug)]
 #[repr(C, align(8))]
 pub struct TypeInfo {
-    /// With the header and the length.
+    /// The size without the elements. It includes the header and the length.
     fixed_size: Bytes,
     references: u64,
     flags: u8,
@@ -35,7 +35,7 @@ pub struct TypeInfo {
 
 // SAFETY: nothing in it changes, and `data` is never dereferenced here.
 unsafe impl Sync for TypeInfo {}
-// SAFETY: as for `Sync`.
+// SAFETY: it owns nothing and never dereferences `data`, so any thread may have it.
 unsafe impl Send for TypeInfo {}
 
 const ELEMENTS: u8 = 1;

@@ -25,7 +25,7 @@ impl<R: Runtime> Pause<'_, R> {
         self.charge(Phase::Roots);
         let mut set = CollectionSet::condemn(memory, &mut self.space, old);
         if threshold > 0 {
-            // SAFETY: they are objects, and the trace has not begun.
+            // SAFETY: `Roots::pinned` returns only objects, and the trace has not begun.
             unsafe { set.stay_young_around(memory, &pinned) };
         }
         let collector = &mut *self.collector;
@@ -40,7 +40,7 @@ impl<R: Runtime> Pause<'_, R> {
             let referrers = unsafe { set.queue_remembered(memory, queues, tracer.leader().1) };
             self.report.phases.charge(Phase::Evacuate, &mut self.clock);
             let (worker, tasks) = tracer.leader();
-            // SAFETY: they are objects.
+            // SAFETY: `Roots::pinned` returns only objects, and none has been copied yet.
             pinned.into_iter().for_each(|object| unsafe { job.pin(object, worker, tasks) });
             self.report.roots_by_kind += self.roots.feed(tracer, job, set.old_regions() == 0);
             self.report.phases.charge(Phase::Roots, &mut self.clock);
@@ -74,7 +74,7 @@ impl<R: Runtime> Pause<'_, R> {
 
         let newer_survivors = set.survivors_of_newest(allocated / 2, &self.report.evacuation.surviving_words);
         let queues = &mut *self.queues;
-        // SAFETY: the trace is complete.
+        // SAFETY: the trace is complete, and condemned memory stays intact until `release`, which comes last.
         unsafe {
             set.refile_finalizable(memory, finalizable, queues);
             heap.destructors.push(set.sweep_destructibles(memory, queues));
@@ -85,7 +85,7 @@ impl<R: Runtime> Pause<'_, R> {
         self.learn(newer_survivors);
     }
 
-    /// A shortage takes all the candidates; otherwise the goal decides.
+    /// A pause that must end a shortage takes all the candidates. Otherwise the pause goal decides how many.
     fn pick_candidates(&mut self, effort: Effort) -> Group {
         let heap = self.heap;
         let (queues, space) = (&mut *self.queues, &mut *self.space);
@@ -107,6 +107,7 @@ impl<R: Runtime> Pause<'_, R> {
         Group::default()
     }
 
+    /// Tells policy what this evacuation measured.
     fn learn(&mut self, newer_survivors: Bytes) {
         let (heap, report) = (self.heap, &self.report);
         let (since, allocated) = (self.space.budget.since, self.space.budget.small);

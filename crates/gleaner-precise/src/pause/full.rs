@@ -1,5 +1,5 @@
-//! A full collection: marking everything, then compacting. Until the strongly reachable are all marked
-//! nothing has changed but the marks, so it can be abandoned.
+//! A full collection: marking everything, then compacting. Until all strongly reachable objects are marked, nothing
+//! has changed but the marks, so the collection can be abandoned up to that point.
 
 use gleaner_core::memory::Bytes;
 use gleaner_core::observe::{Cause, Kind, Phase, WorkerReport};
@@ -63,8 +63,8 @@ impl<R: Runtime> Pause<'_, R> {
         // Everything that lives will be old, so nothing needs remembering.
         std::mem::take(&mut queues.cards).into_iter().for_each(|card| drop(memory.cards.take(card)));
         let mut to_destroy = DeadObjects::within(space.pool.ceiling().spare);
-        // SAFETY: marking is complete, and nothing has been freed or moved yet. Regions in which dead objects wait are
-        // neither compacted nor freed below.
+        // SAFETY: marking is complete, and nothing has been freed or moved yet. A region in which dead objects wait
+        // is neither compacted nor freed below.
         unsafe {
             queues.unlog_all();
             heap.samples.sweep::<R>(memory, &heap.observers, None);
@@ -93,7 +93,8 @@ impl<R: Runtime> Pause<'_, R> {
         for &region in regions.iter().filter(|region| !awaiting_destructors.contains(region)) {
             space.pool.restore(memory.map.span(region));
         }
-        // SAFETY: all that it requires was done above.
+        // SAFETY: the world is stopped and the marks are complete. The cards were cleaned and the log emptied above,
+        // and the two lists have every small region and every marked large object.
         space.held_by_pins = unsafe { compact::<R>(memory, &heap.crew, &regions, &large, outside) };
         self.charge(Phase::Compact);
         self.enter(Phase::Reclaim);

@@ -23,7 +23,7 @@ impl<R: Runtime> Pause<'_, R> {
         self.enter(Phase::Mark);
         let heap = self.heap;
         debug_assert!(!self.space.has_young() && heap.cycle.candidates.lock().is_empty());
-        // Each owner's next writer must come by the barrier's slow path, to claim it.
+        // The next write to each logged object must take the barrier's slow path, which claims it for marking.
         // SAFETY: the world is stopped, and logged objects are old.
         unsafe { self.queues.unlog_all() };
         heap.cycle.start_marking();
@@ -54,7 +54,8 @@ impl<R: Runtime> Pause<'_, R> {
     pub(super) fn remark(&mut self, effort: Effort, forces_candidates: bool) {
         self.enter(Phase::Mark);
         let (heap, deadline) = (self.heap, Instant::now() + self.heap.pause_goal / 5);
-        // Some work is done however short the goal, or a stream of saved references could hold us off.
+        // Some work is done however short the goal. Otherwise a stream of saved references could keep marking from
+        // ending.
         let (mut rounds, mut steps) = (0, 0);
         let finished = self.mark_until(&mut || match effort {
             Effort::All => false,
@@ -169,9 +170,10 @@ impl<R: Runtime> Pause<'_, R> {
                     .map(|&(region, live)| CleanupTask::SearchRegion(region, live)),
             );
             for object in space.old_large.runs.iter().map(|run| Object::at(run.start)) {
-                // SAFETY: a large object that was abandoned half built is a filler, and is skipped.
+                // SAFETY: the run is in use, so it starts with a header. That is a filler's if the object was
+                // abandoned.
                 if unsafe { object.header() }.filler_size().is_none() {
-                    // SAFETY: it is valid.
+                    // SAFETY: `free_dead` left only valid objects in this list, and this one is no filler.
                     cleanup.extend(
                         unsafe { parts_of(memory, object) }
                             .map(|part| CleanupTask::SearchLarge(object, part)),
@@ -190,7 +192,7 @@ impl<R: Runtime> Pause<'_, R> {
     pub(super) fn abandon_cycle(&mut self) {
         let (heap, memory) = (self.heap, &*self.heap.memory);
         if heap.cycle.is_committed() {
-            // The program may have been told that an object is dead.
+            // The program may have read a weak slot as cleared, so that decision must be carried through.
             self.mark_until(&mut || !heap.cycle.is_committed());
         }
         let (queues, space) = (&mut *self.queues, &mut *self.space);

@@ -1,9 +1,15 @@
 //! What happens while the world is stopped.
 //!
-//! A pause carries out the [`Plan`] that `control` makes for it. Every pause but a full collection begins with
-//! an evacuation, which may be of nothing, and may go on to start or finish marking. Each ends by setting the
-//! mutators' next budget. It has the space and the queues to itself throughout, and lends the space only to the
-//! workers that copy.
+//! The thread that stopped the world *leads* the pause, and calls in workers for the parallel parts. It takes over
+//! each thread's buffers and queues, asks `control` for a [`Plan`], and carries that out. Last, it asks `policy` how
+//! much the mutators may allocate before the next pause.
+//!
+//! Every pause but a full collection begins with an evacuation, even if nothing is young. It may then go on to start
+//! or to finish marking. Those steps are not pauses of their own, because each needs the evacuation first: marking
+//! starts with nothing young, and freeing the dead expects no young large object.
+//!
+//! Invariant: the leader has the space and the queues to itself throughout, and no mutator has an open buffer. It
+//! lends the space only to the workers that copy. Half a pause cannot be undone, so a panic in one aborts.
 
 mod evacuation;
 mod full;
@@ -93,7 +99,7 @@ impl<'a> Announcement<'a> {
         Self { turn, order, began: observers.stopping(&mut report), report }
     }
 
-    /// Runs the pause, shows `inspect` what it was and what it left, and restarts the world.
+    /// Runs the pause, lets `inspect` see its kind and the space that it left, and restarts the world.
     pub(crate) fn run<R: Runtime, T>(
         self,
         heap: &Shared<R>,
@@ -198,7 +204,7 @@ impl<R: Runtime> Pause<'_, R> {
         let (heap, space) = (self.heap, &mut *self.space);
         heap.gather(stopped, &mut self.queues, space);
         for thread in stopped.members().iter().filter(|_| cancels_reservations) {
-            // SAFETY: the world is stopped.
+            // SAFETY: the world is stopped, so only this thread, the leader, uses a thread's data.
             space.cancel(&mut unsafe { thread.local() }.reservation);
         }
         self.queues.old.append(&mut heap.cycle.candidates.lock().elsewhere);

@@ -42,7 +42,7 @@ unsafe fn read<R: Runtime>(map: RegionMap, wanted: Attributes, words: Span, hits
         }
     };
     for index in 0..words.size().words() {
-        // SAFETY: the caller's promise. Volatile, since the compiler must assume nothing about it.
+        // SAFETY: the word lies in `words`, which is aligned and readable. Volatile, since it may be uninitialised.
         let word = unsafe { words.start.as_ptr::<u64>().add(index).read_volatile() };
         add(Some(map.base().with_bits(word as usize)).filter(|&address| map.contains(address)));
         add(map.target::<R, u64>(word));
@@ -115,7 +115,7 @@ pub(crate) unsafe fn objects_at(
     if hits.is_empty() {
         return Vec::new();
     }
-    // The stable sort, because it merges the long runs in which frames refer to objects.
+    // The stable sort is faster here: frames refer to objects in long ascending runs, which it merges.
     hits.sort();
     hits.dedup();
 
@@ -158,7 +158,7 @@ unsafe fn find_objects(spans: impl Iterator<Item = (Span, Span)>, hits: &[Addr],
         if hits.peek().is_none() {
             return;
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that `starts` holds only fillers and objects that are not forwarded.
         let mut parsed = unsafe { objects_in(starts) };
         while hits.peek().is_some_and(|&hit| hit < span.end)
             && let Some((object, _, size)) = parsed.next()

@@ -14,7 +14,8 @@ use crate::region::Memory;
 struct Counts {
     young: HashMap<Object, usize>,
     old: HashMap<Object, usize>,
-    /// Once the heap is gone: where each pinned object starts and ends. All else has been given back.
+    /// Once the heap has been dropped, where each object that is still pinned starts and ends. The rest of the heap's
+    /// memory has been given back.
     orphans: BTreeMap<Addr, Addr>,
 }
 

@@ -14,7 +14,7 @@ pub(super) const STARTING_EDEN: Bytes = Bytes::mib(4);
 pub(super) const SMALLEST_EDEN: Bytes = Bytes::kib(256);
 /// Survival below this costs too little to be worth a colder eden.
 const NEGLIGIBLE: f64 = 0.015;
-/// An eden is worth its size if this share, at most, survives of what would in one half as large.
+/// An eden is worth its size only if its survival is at most this share of that of an eden half as large.
 const IMPROVEMENT: f64 = 0.8;
 /// The pauses whose survival is averaged before a decision.
 const WINDOW: usize = 2;
@@ -23,7 +23,7 @@ const WINDOW: usize = 2;
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Survival {
     pub(super) whole: f64,
-    /// Of the half that was allocated last. It is what an eden of half the size would have shown in the same pause.
+    /// The share for the half that was allocated last, which is what an eden of half the size would have shown.
     pub(super) newer_half: f64,
 }
 
@@ -32,7 +32,7 @@ pub(super) struct EdenSizer {
     size: Bytes,
     sum: Survival,
     samples: usize,
-    /// Windows until it may grow again, and how many to wait after it next goes back.
+    /// The decisions to skip before it may grow again, and the number to skip after it next shrinks.
     wait: usize,
     backoff: usize,
 }
@@ -110,12 +110,13 @@ pub(super) struct DirectAllocation {
     left: Bytes,
     /// Whether there is no room for an eden.
     forced: bool,
+    /// Whether the `stress` option is asking for it.
     trying: bool,
 }
 
 impl DirectAllocation {
     const HIGH_SURVIVAL: f64 = 0.7;
-    /// Copying one eden to measure then costs about 1% of the time.
+    /// The most that is allocated directly between two measurements. Copying one eden costs little beside that.
     const LONGEST: Bytes = Bytes::mib(512);
 
     pub(super) fn is_wanted(&self) -> bool {

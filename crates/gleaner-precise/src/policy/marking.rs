@@ -1,4 +1,6 @@
 //! When marking starts: early enough to finish before old space runs out, at the measured rates.
+//!
+//! The *slack* is the free space that is left when marking starts, which the program uses up while it runs.
 
 use std::time::Duration;
 
@@ -9,8 +11,8 @@ use super::{Capacity, Occupancy};
 
 /// Marking is given this much more time than it is expected to take.
 const MARGIN: f64 = 1.4;
-/// The most of the free space that marking starts with. What is allocated during a cycle outlives it, so
-/// an earlier start means more cycles, and those cost more than the help that mutators then have to give.
+/// The largest slack, as a share of the free space. What is allocated during a cycle outlives it, so an earlier start
+/// means more cycles. Those cost more than the help that mutators must give after a late one.
 const LARGEST_SLACK: f64 = 0.2;
 /// Waking the marker, and the pauses at either end.
 const OVERHEAD: Duration = Duration::from_millis(2);
@@ -28,7 +30,8 @@ pub(super) struct MarkingModel {
     /// Bytes per second that old space takes, and that it takes in whole regions although it has holes.
     consumption: Average,
     region_consumption: Average,
-    /// The second's share of the first. It is averaged over bytes, so that a quick change is not missed.
+    /// The share of old space's growth that takes whole regions. It is averaged over bytes and not over time, so that
+    /// a quick change is not missed.
     region_share: Average,
     live: Option<Bytes>,
     previous: Occupancy,

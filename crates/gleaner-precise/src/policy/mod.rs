@@ -1,4 +1,17 @@
-//! Decisions, as plain functions of measurements. Nothing here touches a heap or reads a clock.
+//! The collector's decisions about amounts, as plain functions of measurements.
+//!
+//! After each pause, [`Policy`] learns from a [`PauseSample`] and gives the mutators an [`Allowance`]. It decides:
+//!
+//! - how large eden is, and whether objects are allocated directly in old space (`eden`);
+//! - the age at which objects are promoted (`tenuring`);
+//! - how large the heap means to be (`supply`);
+//! - when marking starts (`marking`, `quiet`), and how much mutators must help with it (`pace`);
+//! - which old regions are evacuated (`candidates`), and how much fits in a pause (`predictor`).
+//!
+//! The pause goal is a cap and never a target. Growing eden until pauses reach the goal would make them rarer, but a
+//! small eden stays in the cache, so it grows only while that lowers the bytes copied per byte allocated.
+//!
+//! Invariant: nothing here touches a heap or reads a clock. So the tests can run it on simulated histories.
 
 mod candidates;
 mod eden;
@@ -47,6 +60,7 @@ pub(crate) struct PauseSample {
     pub(crate) mutator_time: Duration,
     /// Bytes of small objects allocated.
     pub(crate) allocated: Bytes,
+    /// The young bytes that survived, by age.
     pub(crate) ages: [Bytes; 16],
     /// What survived of the half of `allocated` that came last.
     pub(crate) newer_survivors: Bytes,
@@ -163,8 +177,8 @@ impl Policy {
         self.marking.distance(self.capacity, occupancy, self.next_promotion()) == Bytes::ZERO
     }
 
-    /// How long after the marking that starts now to look for garbage. If this one is such a look,
-    /// `allocated` is what the program has allocated since the last.
+    /// How long after the marking that starts now the quiet timer starts the next. If the timer started this one too,
+    /// `allocated` is what the program has allocated since the marking before.
     pub(crate) fn next_quiet(&mut self, occupancy: Occupancy, allocated: Option<Bytes>) -> Quiet {
         let size = occupancy.old + occupancy.external;
         self.quiet = self.quiet.next(self.marking.expected_time(occupancy), size, allocated);
@@ -248,7 +262,8 @@ impl Policy {
         let cramped = eden_room < self.capacity.small_eden() && occupancy.holes > eden_room * 4;
         let possible = !situation.has_survivors && !situation.has_candidates && self.fixed_eden.is_none();
         self.direct.set_forced(cramped && self.fixed_eden.is_none() && !situation.has_candidates);
-        // An eden takes whole regions, which are scarcest while marking runs. So measuring waits for its end.
+        // Measuring survival again needs an eden, and so whole regions. Those are scarcest while marking runs, so
+        // direct allocation goes on until it ends.
         let direct = possible && (self.direct.is_wanted() || self.last.direct && situation.is_marking);
         let bytes = if direct {
             let until_marking = self.marking.distance(self.capacity, occupancy, Bytes::ZERO);

@@ -1,4 +1,7 @@
-//! Whether concurrent work is keeping up with the mutators.
+//! Whether concurrent work is keeping up with the mutators, and how much they must help if it is not.
+//!
+//! The *slack* is the free space that mutators may use up before the work has to be finished. The work is behind when
+//! a smaller share of it is done than the share of the slack that is gone.
 
 use std::time::Duration;
 
@@ -12,11 +15,11 @@ use super::{Capacity, Occupancy};
 const GRACE: f64 = 0.2;
 /// It should be finished by this share.
 const FINISH: f64 = 0.9;
-/// The shortest slice, and what a mutator that is behind owes for each `DEBT_UNIT` that it allocates.
+/// The shortest slice of help. A mutator that is behind owes this much for each `DEBT_UNIT` that it allocates.
 const SLICE: Duration = Duration::from_micros(250);
 const DEBT_UNIT: Bytes = Bytes::kib(64);
-/// How fast the debt grows with the lag. Using up the slack costs far more than helping: free regions run
-/// short, and the whole heap is searched so that some can be evacuated.
+/// How fast the debt grows with the lag. Using up the slack costs far more than helping: free regions run short, and
+/// the whole heap is searched so that some can be evacuated.
 const GAIN: f64 = 32.0;
 /// The least that a mutator owes once the slack is used up, if the goal allows.
 const OVERDRAWN_SLICE: Duration = Duration::from_millis(5);

@@ -53,7 +53,8 @@ pub(crate) fn copying_work(copied: Bytes, remembered_slots: usize) -> Bytes {
 pub(crate) struct OwnerScans {
     /// Those of small objects. More allocation means more objects written, so they count as copying work.
     pub(crate) small_slots: usize,
-    /// Those of big ones, and the time that they took. One write costs as much as many, so that is fixed.
+    /// Those of big ones, and the time that they took. One write to such an object costs as much as many, so this
+    /// time does not depend on the size of eden.
     pub(crate) big_slots: usize,
     pub(crate) big_time: Duration,
 }
@@ -72,10 +73,11 @@ impl OwnerScans {
     }
 }
 
-/// A pause takes a fixed time, for finding roots and scanning big logged objects, plus a time per byte of copying work.
+/// A pause takes a fixed time, for finding roots and scanning big logged objects, plus a time for each byte of
+/// copying work.
 pub(super) struct PausePredictor {
     seconds_per_byte: Average,
-    /// The last few, of which the least is believed: a page fault or a lost processor is not a fixed cost.
+    /// The last few fixed times. Only the least is used, since a page fault or a lost processor is not a fixed cost.
     fixed_times: [Duration; 3],
 }
 

@@ -1,8 +1,9 @@
 //! When to look for garbage although the heap is not filling up.
 //!
-//! A program that drops a spike of data and then does little should get its memory back, and only marking can
-//! find that out. But a program that merely does little must not pay for marking the same data over and over.
-//! So a look comes soon after any real activity, and otherwise rarely and ever more rarely.
+//! A program that drops a spike of data and then does little should get its memory back, and only marking can find
+//! that out. So a timer starts a marking, here called a *look*. But a program that merely does little must not pay
+//! for marking the same data over and over. A look therefore comes soon after any real activity. While the program is
+//! *resting*, which is to say allocating next to nothing, the time between looks doubles.
 
 use std::time::Duration;
 
@@ -11,7 +12,8 @@ use gleaner_core::memory::Bytes;
 const SHORTEST: Duration = Duration::from_secs(3);
 /// A program is active once it has allocated one part in this many of what the last marking had to look at.
 const ACTIVE_SHARE: usize = 32;
-/// The time between looks, in markings: for an active program, and at first for one at rest.
+/// The time between looks, as a multiple of the time that a marking takes: for an active program, and at first for
+/// one that is resting.
 const ACTIVE_WAIT: u32 = 5;
 const RESTING_WAIT: u32 = 1000;
 const SHORTEST_REST: Duration = Duration::from_secs(60);
@@ -23,7 +25,7 @@ pub(crate) struct Quiet {
     marking_time: Duration,
     /// What the program must allocate to count as active.
     active_from: Bytes,
-    /// The looks since it last was.
+    /// The looks since the program was last active.
     looks: u32,
 }
 

@@ -2,10 +2,10 @@
 
 use gleaner_core::memory::{Bytes, Ceiling};
 
-/// With no `heap` option, the capacity is this many times the live size. Much less makes marking a third more
-/// frequent, and more gains little.
+/// With no `heap` option, the capacity is this many times the live size. A much smaller factor makes marking
+/// noticeably more frequent, and a larger one gains little.
 const GROWTH: f64 = 2.8;
-/// It is at least this much above the live size.
+/// The capacity is at least this much above the live size.
 const SPARE: Bytes = Bytes::mib(16);
 /// It also has this many regions for headroom, or more if there are many threads.
 const HEADROOM_REGIONS: usize = 4;
@@ -133,7 +133,7 @@ impl Capacity {
     /// The largest eden that fits beside its own survivors, if this share of it survives.
     pub(super) fn eden_room(self, occupancy: Occupancy, survival: f64) -> Bytes {
         let taken = occupancy.committed + occupancy.headroom;
-        // A capacity below the limit is a wish, and not worth starving the program for.
+        // A capacity below the limit is only an aim, so eden may exceed it rather than become tiny.
         let most = self.limit.min(self.ceiling.hard).saturating_sub(taken);
         let regions = self.size.saturating_sub(taken).max(self.small_eden() * 2);
         let regions = (regions + (self.with_eden() - self.size)).min(most);

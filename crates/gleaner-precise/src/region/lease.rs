@@ -1,9 +1,11 @@
 //! Leases, which let a worker forward a run of neighbouring objects with plain stores.
 //!
-//! An atomic claim on each object's header takes two fifths of a parallel copy, yet workers are seldom in
-//! the same place. So before it claims an object a worker *leases* the stripe of the heap around it, or finds
-//! the stripe *open*. A stripe is opened for the rest of the pause once its leases have been short or contested,
-//! and there every worker claims atomically.
+//! An atomic claim on each object's header is a large part of the cost of a parallel copy, yet workers are seldom in
+//! the same place. So the heap is divided into *stripes*, each with a small lock. Before a worker claims an object,
+//! it *leases* the object's stripe by taking that lock, and keeps the lease until it moves to another stripe.
+//!
+//! A lease that is short or contested costs more than it saves, and adds to the stripe's *penalty*. Once that is high
+//! enough, the stripe is *open* for the rest of the pause: nobody leases it, and every claim there is atomic.
 //!
 //! Invariant: a worker holds at most one lease, and none while it waits for one or between batches of tasks.
 
@@ -15,9 +17,9 @@ use gleaner_core::sync::Ordering::{Acquire, Relaxed, Release};
 use gleaner_core::sync::{self, AtomicU8, spin_loop, yield_now};
 
 const STRIPE: Bytes = Bytes::kib(16);
-/// A stripe's state is this, or else its penalty.
+/// The state of a stripe that is leased. Any other state is the stripe's penalty.
 const HELD: u8 = u8::MAX;
-/// The penalty that open a stripe. A short lease is one, and a contested one is half of them.
+/// The penalty that opens a stripe. A short lease adds one, and a contested lease adds half of this.
 const OPEN: u8 = if cfg!(loom) { 2 } else { 8 };
 /// A lease for fewer objects than this cost more than it saved.
 const SHORT: usize = 4;
@@ -47,7 +49,7 @@ impl LeaseTable {
         &self.states.get().expect("the heap has an object")[stripe % STATES]
     }
 
-    /// Forgets the penalty of the stripes under `span`. No worker may be running, so Relaxed does.
+    /// Forgets the penalties of the stripes under `span`. No worker may be running, so Relaxed is enough.
     pub(crate) fn reset(&self, span: Span) {
         (stripe_of(span.start)..=stripe_of(span.end)).for_each(|stripe| self.state(stripe).store(0, Relaxed));
     }
@@ -56,7 +58,7 @@ impl LeaseTable {
 /// The stripe that a worker is in.
 #[derive(Default)]
 pub(crate) struct Lease {
-    /// Zero, which is in no heap, for none.
+    /// Zero if there is none: no heap lies in that stripe.
     stripe: usize,
     is_held: bool,
     penalty: u8,
@@ -83,7 +85,7 @@ impl Lease {
         self.end(leases);
         let (stripe, mut waits) = (stripe_of(object), 0);
         let state = leases.state(stripe);
-        // Acquire, both, pair with the Release in `end`: earlier holders' forwarding addresses are seen.
+        // Both Acquires pair with the Release in `end`, so that we see earlier holders' forwarding addresses.
         let penalty = loop {
             let seen = state.load(Acquire);
             if seen == HELD {

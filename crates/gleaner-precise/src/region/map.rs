@@ -23,8 +23,8 @@ impl Attributes {
     pub(crate) const YOUNG: Self = Self(fast_path::YOUNG);
     /// References to it from old objects are remembered.
     pub(crate) const TRACKED: Self = Self(fast_path::TRACKED);
-    /// This pause moves or frees what is in it. Alone it marks a young region, and with `YOUNG` one
-    /// that is to stay young around its pinned objects.
+    /// In the collection set of this pause. A young region has this attribute alone, or together with `YOUNG` if it
+    /// is to stay young around its pinned objects.
     pub(crate) const CONDEMNED: Self = Self(1 << 2);
     pub(crate) const OLD: Self = Self(1 << 3);
     /// Holds large objects, of which those without a valid bit are young.
@@ -88,7 +88,8 @@ impl RegionMap {
         }
     }
 
-    /// The same heap, with every address young: what the barrier sees while it has nothing to record.
+    /// A map of the same heap that answers "young" for every address. The write barrier stops at that answer, so a
+    /// thread is given this map while there is nothing to record.
     pub(crate) fn without_barrier(self) -> Self {
         static ONLY_ENTRY: AtomicU8 = AtomicU8::new(Attributes::YOUNG.0);
         Self { attributes: Addr::new((&raw const ONLY_ENTRY).cast_mut()), index_mask: 0, ..self }
@@ -126,8 +127,8 @@ impl RegionMap {
         (offset < self.size.get() && !is_null).then(|| self.base + Bytes::new(offset))
     }
 
-    /// The attributes at `address`. For an address outside the heap, those of some region or other,
-    /// which lets the barrier put off its range check.
+    /// The attributes at `address`. An address outside the heap gets those of an arbitrary region, which lets the
+    /// barrier leave its range check to the slow path.
     #[inline(always)]
     pub(crate) fn at(self, address: Addr) -> Attributes {
         self.get(RegionId(address.bits().wrapping_sub(self.base.bits()) >> self.shift))

@@ -22,7 +22,7 @@ use super::{Attributes, Geometry, LeaseTable, RegionId, RegionMap};
 use crate::object::Header;
 use crate::{HeapError, Object, object};
 
-/// A small program stays on small pages: the first huge one would add 2 MiB at a stroke.
+/// The start of the range uses small pages, so that a small program does not pay for a huge one.
 pub(super) const SMALL_PAGES: Bytes = Bytes::mib(2);
 /// What `poison` writes. Read as a header or as a reference, it is invalid.
 const POISON: u8 = 0xDB;
@@ -42,7 +42,7 @@ pub(crate) struct RegionData {
     pub(super) runs: AtomicU16,
 }
 
-// SAFETY: integers and `false`.
+// SAFETY: every field is an atomic integer or boolean, for which zero is a valid value.
 unsafe impl Zeroable for RegionData {}
 
 pub(crate) struct Memory {
@@ -53,7 +53,7 @@ pub(crate) struct Memory {
     bitmaps: [Bitmap; 2],
     /// With the `verify` option, a third for its use.
     pub(crate) scratch: Option<Bitmap>,
-    /// This and the next three change only in pauses, so Relaxed does.
+    /// This and the next three change only in pauses, so Relaxed is enough.
     swapped: AtomicBool,
     marking: AtomicBool,
     clearing: AtomicBool,
@@ -279,7 +279,8 @@ impl Memory {
     /// Nothing may use `dead` until it is allocated again.
     pub(crate) unsafe fn poison(&self, dead: Span) {
         if self.poisons {
-            // SAFETY: the caller's promise.
+            // SAFETY: the span is heap memory, and the caller guarantees that nothing uses it until it is allocated
+            // again.
             unsafe { dead.start.as_ptr::<u8>().write_bytes(POISON, dead.size().get()) }
         }
     }
@@ -290,7 +291,7 @@ impl Memory {
     /// Nothing may use an object that is not valid there.
     pub(crate) unsafe fn poison_holes(&self, region: RegionId) {
         if self.poisons {
-            // SAFETY: the caller's promise.
+            // SAFETY: a hole has no valid object, and the caller guarantees that no other object is in use.
             self.holes(region).for_each(|hole| unsafe { self.poison(hole) });
         }
     }
@@ -329,7 +330,7 @@ impl Memory {
     /// # Safety
     /// Nothing may rely on what they hold.
     pub(super) unsafe fn discard(&self, pages: Span) -> bool {
-        // SAFETY: the caller's promise, and the region is committed.
+        // SAFETY: the region is in use, so it is committed, and the caller needs nothing that the pages hold.
         unsafe { self.arena.discard(self.offsets(pages)) }
     }
 

@@ -35,7 +35,7 @@ impl Referrers {
         self.add(memory, Task::plain(slot), slot, group_index(memory, target));
     }
 
-    /// The set of groups that holds just that of `target`, which is in a candidate.
+    /// A set of groups with one member: the group of `target`, which is in a candidate.
     #[inline]
     pub(crate) fn group_set(memory: &Memory, target: Addr) -> u64 {
         1 << group_index(memory, target)

@@ -1,8 +1,17 @@
-//! How a pause finds the references from old objects into what it evacuates.
+//! How a pause finds the references from old objects into the collection set, without tracing old space.
 //!
-//! A store into an old object dirties that slot's bit in a card, or logs the whole object. A pause
-//! visits those, remembers again what still refers to a survivor, and files what refers to a candidate
-//! in that candidate's set.
+//! The write barrier records them in one of two ways. A store into a slot in the heap sets that slot's bit in a card,
+//! and queues the card if it was clean. An object whose slots lie outside the heap, such as in a vector, has no
+//! cards. It is *logged* instead: put on a list before it changes, to be scanned whole.
+//!
+//! A pause visits the dirty cards and the logged objects. It remembers again what still refers to a young survivor,
+//! and moves what refers to a candidate into that candidate's remembered set.
+//!
+//! Invariant: every slot of an old object that refers to a young object has a dirty card, or its owner is logged.
+//! Once the search for them is done, the same or a remembered set covers the references to candidates.
+//!
+//! Remembered sets exist only for candidates. Keeping one for every old region would save that search, but the
+//! barrier would then have to record every store from one old region into another.
 
 mod candidates;
 
@@ -26,7 +35,8 @@ pub(crate) struct Queues {
     pub(crate) old: Watched,
 }
 
-/// Objects whose death must be noticed.
+/// The *watched* objects are those whose death must be noticed: they have a destructor, or are registered for
+/// finalization.
 #[derive(Default)]
 pub(crate) struct Watched {
     pub(crate) destructibles: Segments<Object>,
@@ -67,7 +77,8 @@ impl Queues {
     /// The world must be stopped, and no logged object may have been freed or moved.
     pub(crate) unsafe fn unlog_all(&mut self) -> Vec<Object> {
         for object in &self.logged {
-            // SAFETY: the caller's promise.
+            // SAFETY: each logged object is still at its address, and no other thread changes headers in a stopped
+            // world.
             unsafe { object.set_header(object.header().without(crate::object::Header::LOGGED)) }
         }
         std::mem::take(&mut self.logged)

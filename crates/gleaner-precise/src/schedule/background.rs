@@ -89,7 +89,7 @@ impl Background {
         let must_leave = || self.crew.pool().is_held() || task.is_cancelled();
         let end = Instant::now() + TURN;
         let is_over = || must_leave() || Instant::now() >= end;
-        // A pause has the space, and this thread must not wait for one.
+        // A pause holds the space's lock, and this thread must not wait for a pause.
         while !heap.world.is_stopping() && heap.touch_ahead() {
             if is_over() {
                 return Some(Instant::now());

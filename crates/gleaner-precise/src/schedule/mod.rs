@@ -1,4 +1,14 @@
 //! Carrying out `control`'s steps: leading pauses, and doing the work between them.
+//!
+//! Mutators and background threads use the same [`Scheduler`]. Each asks it what comes next, and then does a slice of
+//! concurrent work or leads a pause. The background threads belong to a pool that all heaps share. They also touch
+//! the memory that a growing heap is about to use, and give back what a shrinking one no longer needs.
+//!
+//! Invariant: a background thread never waits for a mutator. It leads a pause only if no mutator is running, and
+//! otherwise raises their poll flags. If it waited for them to stop, a thread that never polls would hang it, and the
+//! program could not safely wait for the pool, as it does before a `fork`.
+//!
+//! Nothing depends on there being a background thread. Without one, mutators do all the work at their safepoints.
 
 mod background;
 
@@ -44,7 +54,7 @@ impl<R: Runtime> Scheduler<R> {
         control::next(&self.state(&self.space.lock()), trigger)
     }
 
-    /// The same, and a pause that this calls for is made due for whichever thread can lead it.
+    /// What to do now that time has passed. If that is a pause, it is made due for whichever thread can lead it.
     pub(crate) fn next_on_time(&self) -> Step {
         let mut space = self.space.lock();
         let step = control::next(&self.state(&space), Trigger::Time);
@@ -107,7 +117,7 @@ impl<R: Runtime> Scheduler<R> {
         page.is_some()
     }
 
-    /// Marks, does a cleanup task or gives memory back. The caller counts as running and holds no object.
+    /// Does a slice of marking or cleanup, or gives memory back. The caller counts as running and holds no object.
     #[inline(never)]
     pub(crate) fn work_slice(&self, deadline: Instant, interrupt: impl FnMut() -> bool) -> Progress {
         if !self.driver().allows_work() {

@@ -132,7 +132,7 @@ impl Verifier {
         let remembered = Remembered::new(queues, &heap.cycle.candidates.lock(), are_built);
         let batch = &mut BatchStorage::default();
         for &object in &objects {
-            // SAFETY: the object was parsed.
+            // SAFETY: `parse` found it, and checked that its header is plausible.
             unsafe { object.type_info() }.check::<R>();
             let is_old = memory.is_old(object.addr());
             let check = |edge, target| {
@@ -146,13 +146,13 @@ impl Verifier {
                     ));
                 }
             };
-            // SAFETY: the object was parsed.
+            // SAFETY: `parse` returns only objects, and the world is stopped.
             unsafe { for_each_target::<R>(memory, object, batch, check) };
         }
         // After a pause, a skipped field no longer looks like a reference.
         if !R::TRACES_ARE_DERIVED && when == "before" {
             let is_object = |target: Addr| is_start(memory, target);
-            // SAFETY: the objects were parsed.
+            // SAFETY: these are the objects that `parse` found, and the world is stopped.
             unsafe { self.skipped.check::<R>(map, &objects, is_object, &found) };
         }
         objects.iter().for_each(|&object| set_start(memory, object, false));
@@ -294,7 +294,7 @@ unsafe fn for_each_target<R: Runtime>(
     batch: &mut BatchStorage,
     mut visit: impl FnMut(Edge, Addr),
 ) {
-    // SAFETY: the caller's promise.
+    // SAFETY: it is an object, the visit covers exactly its elements, and no mutator can be changing it.
     unsafe {
         let info = object.type_info();
         let whole = Visit { elements: 0..object.element_count(info), in_pause: false };

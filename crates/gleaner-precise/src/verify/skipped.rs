@@ -37,11 +37,11 @@ impl SkippedFields {
     ) {
         let (batch, mut traced, slot_size) = (&mut BatchStorage::default(), Vec::new(), R::Slot::SIZE);
         for &object in objects {
-            // SAFETY: the caller's promise.
+            // SAFETY: each is an object, so its header names its type, and it has a length if that has elements.
             let (info, length) = unsafe { (object.type_info(), object.element_count(object.type_info())) };
             traced.clear();
             let whole = Visit { elements: 0..length, in_pause: false };
-            // SAFETY: the caller's promise.
+            // SAFETY: the object is of type `info`, the visit covers exactly its elements, and the world is stopped.
             unsafe { for_each_edge::<R>(object, info, whole, batch, |edge| traced.push(edge.address())) };
             traced.sort_unstable();
 

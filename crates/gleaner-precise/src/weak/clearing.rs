@@ -61,12 +61,13 @@ pub(crate) fn note_clearing(memory: &Arc<Memory>) {
 #[doc(hidden)]
 pub unsafe fn is_weak_cleared<R: Runtime>(slot: *mut R::Slot) -> bool {
     let slot = Addr::new(slot);
-    // SAFETY: the caller's promise.
+    // SAFETY: it is a slot of an object that is not stale, so it is valid and aligned.
     let word = unsafe { R::Slot::load(slot, Acquire) };
     let holds_slot = |memory: &Arc<Memory>| memory.map.contains(slot) && memory.is_in_use(slot);
     let own = CLEARING.try_with(|list| list.borrow().iter().filter_map(Weak::upgrade).find(holds_slot));
     let word = match own.ok().flatten().filter(|memory| memory.is_clearing()) {
-        // SAFETY: the caller's promise, and only one heap can be using the slot's address.
+        // SAFETY: `word` was just read from this weak slot. `memory` is the slot's own heap, since only one heap can
+        // be using its address.
         Some(memory) => unsafe { read_while_clearing::<R>(&memory, slot, word) },
         None => word,
     };

@@ -23,7 +23,7 @@ struct Waiting {
     /// Settled, and yet to be found by the marking that is under way.
     unmarked: Segments<Object>,
     settled: Segments<Object>,
-    /// Those that the next pause may move.
+    /// Not settled: the next pause may move them.
     recent: Segments<Object>,
     /// Found dead by the marking that is under way, whose end lets the program see all of them at once.
     arriving: Segments<Object>,
@@ -128,7 +128,7 @@ impl QueueList {
         self.0.lock().for_each(|waiting, _| waiting.recent.slices_mut().for_each(&mut process));
     }
 
-    /// Visits the others.
+    /// Visits the settled objects, and those that are about to arrive.
     pub(crate) fn for_each_settled(&self, mut visit: impl FnMut(Object)) {
         self.0.lock().for_each(|Waiting { unmarked, settled, arriving, .. }, _| {
             unmarked.iter().chain(settled.iter()).chain(arriving.iter()).copied().for_each(&mut visit);
@@ -152,7 +152,7 @@ impl QueueList {
         });
     }
 
-    /// Undoes that, for a full collection, which may move anything.
+    /// Makes every waiting object a root again, for a full collection, which may move anything.
     pub(crate) fn unsettle(&self) {
         self.0.lock().for_each(|Waiting { unmarked, settled, recent, .. }, _| {
             unmarked.append(settled);

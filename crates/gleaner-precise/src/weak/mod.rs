@@ -1,11 +1,19 @@
 //! References that do not keep their targets alive, and objects that are handed back when they die.
 //!
-//! Every trace ends the same way: it decides the weak objects that it met, then unreached [`Registration`]s
-//! are resurrected, and what that finds is decided in turn. A pause does so with [`resolve`] and [`resurrect`],
-//! and concurrent marking in steps, in `mark::references`.
+//! A *weak object* has a weak slot, its *key*. An *ephemeron* also has a value, which it holds only while the key
+//! lives. Every trace ends in the same three steps:
 //!
-//! A weak object that is old while its key is young or in a candidate is remembered like any other, and so
-//! holds the key until marking decides. That is why old weak objects cost a young pause nothing.
+//! 1. It decides the weak objects that it met, and clears those whose keys it did not reach.
+//! 2. It *resurrects* the unreached objects that are registered for finalization: it traces and queues them.
+//! 3. It decides the weak objects that the second step found.
+//!
+//! A pause does so with [`resolve`] and [`resurrect`]. Concurrent marking does it in steps, in `mark::references`.
+//!
+//! Invariant: a weak slot is cleared before its target is resurrected, unless its type asks for long weakness.
+//!
+//! An old weak object whose key is young or in a candidate is remembered like any other object, and so holds the key
+//! until marking decides. Deciding it in each young pause would free the key sooner, but old weak objects would then
+//! add to the cost of those pauses.
 
 mod clearing;
 mod finalization;

@@ -1,10 +1,10 @@
 //! Deciding weak slots and ephemerons.
 //!
-//! A worker that meets a weak object whose key has not been reached sets it aside. When the trace runs dry,
-//! each ephemeron that is still undecided waits on its key: a bit in the key's header makes whoever reaches it
-//! say so. Each is thus looked at a fixed number of times, in whatever order a chain of them lies. Last, what is
-//! left is cleared. Both go in short steps, which a pause takes one after another and concurrent marking takes
-//! beside the program.
+//! A worker that meets a weak object whose key has not been reached sets it aside. When nothing is left to trace,
+//! each ephemeron that is still undecided waits for its key: a bit is set in the key's header, and whoever reaches
+//! the key reports it. So each ephemeron is examined a fixed number of times, in whatever order a chain of them lies.
+//! Last, the weak objects that are left are cleared. Both the waiting and the clearing go in short steps, which a
+//! pause takes one after another and concurrent marking takes beside the program.
 //!
 //! A trace does all this in two rounds, before and after it resurrects the dead that have finalizers. The first
 //! round passes the long weak objects that it would have cleared on to the second.
@@ -134,8 +134,8 @@ impl Discoveries {
         true
     }
 
-    /// Once no key can be reached any more, queues some of the undecided objects to be cleared. Returns false
-    /// if none was left, which ends the round. The tasks from the last call have then been done. No worker may be running.
+    /// Once no more keys can be reached, queues some of the undecided objects to be cleared. Returns false if none
+    /// was left, which ends the round. The tasks from the last call must be done, and no worker may be running.
     pub(crate) fn clear_some(&self, tasks: &mut Worklist<Task>) -> bool {
         let plain = self.all.lock().plain.take_segment();
         let has_some = if let Some(segment) = plain {
@@ -177,7 +177,8 @@ fn queue(objects: impl IntoIterator<Item = Object>, tasks: &mut Worklist<Task>) 
 /// # Safety
 /// `object` must be a weak object with such a slot, which the trace has reached and not yet decided.
 unsafe fn unreached<J: WeakJob>(job: &J, object: Object, index: usize) -> Option<Addr> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the trace has reached the object, so it is whole, and it has a slot at `index`. An undecided slot still
+    // holds the address that its target had when the trace began.
     unsafe {
         let slot = Addr::new(object.body()) + <J::Runtime as Runtime>::Slot::SIZE * index;
         Edge::Fixed(slot).target::<J::Runtime>(job.map()).filter(|&target| !job.is_live(target))
@@ -195,7 +196,8 @@ pub(crate) unsafe fn examine<J: WeakJob>(
     found: &mut Discovered,
     trace: impl FnMut(Addr),
 ) {
-    // SAFETY: the caller's promise. Slots are cleared with atomic stores, as mutators may be reading them.
+    // SAFETY: it is a whole weak object that only this worker is examining, and `weak` names its own slots. They are
+    // cleared with atomic stores, since mutators may be reading them.
     unsafe {
         let (body, info, discoveries) = (Addr::new(object.body()), object.type_info(), job.discoveries());
         let weak = info.weak_references();

@@ -153,7 +153,7 @@ impl<'m, R: Runtime> WeakIndex<'m, R> {
         while let Some(node) = self.follow(slot) {
             // SAFETY: by the invariant it is a node, and so a leaf if it has no children.
             let Some(first) = (unsafe { Self::children(node) }) else {
-                // SAFETY: as just said.
+                // SAFETY: by the invariant it is a node, and it has just been found to have no children.
                 let (used, buckets) = unsafe { Self::leaf(node) };
                 return Place { slot, level, used: Some(used), buckets };
             };

@@ -35,7 +35,8 @@ impl<'m, R: Runtime> WeakTable<'m, R> {
     /// `holder` must be initialised and not stale, and its body must start with an ordinary slot that is
     /// used for nothing else. No other thread may use the table while this one changes it.
     pub unsafe fn of(mutator: &'m Mutator<R>, holder: Object) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the holder's first slot is an ordinary one that only the table uses. The
+        // holder cannot move while the mutator is borrowed.
         Self { mutator, index: unsafe { WeakIndex::at(mutator, holder.body().cast()) } }
     }
 

@@ -21,7 +21,7 @@ fn exchange<S: Width>(replace: impl Fn(&Mutator<Test<S>>, *mut S, S) -> S) {
 fn swap() {
     // SAFETY: the slot and the word are current.
     exchange::<u64>(|m, slot, new| unsafe { m.swap(slot, new) });
-    // SAFETY: as above.
+    // SAFETY: `exchange` passes a slot of a current object, and a current compressed reference.
     exchange::<u32>(|m, slot, new| unsafe { m.swap(slot, new) });
 }
 

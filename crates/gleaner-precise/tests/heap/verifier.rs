@@ -28,7 +28,7 @@ fn a_vector_changed_without_logging_is_reported() {
     aborts_saying(&["missed write barrier", "old `Owner`", "a slot that it owns"], || {
         let mut m = with_old(Shape::Owner);
         let young = m.pack(Some(m.make(Shape::Node, 0, 2)));
-        // SAFETY: as above.
+        // SAFETY: the root is a current `Owner`, which only this thread uses. Not logging it is the fault under test.
         unsafe { (*m.root(0).unwrap().body().cast::<Owned>()).references.push(young) };
         m.collect(Request::Young);
     });
@@ -95,7 +95,8 @@ fn a_write_past_an_object_is_reported() {
         let mut m = with_old(Shape::Node);
         let leaf = m.make(Shape::Leaf, 8, 2);
         m.make(Shape::Node, 0, 3);
-        // SAFETY: as above.
+        // SAFETY: the write runs on into the next object, which is heap memory. The verifier aborts before that is
+        // used.
         unsafe { leaf.elements().write_bytes(0xFF, 16) };
         m.collect(Request::Young);
     });
@@ -108,7 +109,7 @@ fn a_deletion_that_escapes_the_marker_is_caught_by_the_stopped_trace() {
         m.set(m.root(0).unwrap(), 0, Some(m.make(Shape::Node, 0, 2)));
         m.hold_cycle_at(CyclePoint::MarkingStarted);
         m.set_root(1, m.get(m.root(0).unwrap(), 0));
-        // SAFETY: as above.
+        // SAFETY: the slot belongs to a current object. Skipping the barrier is the fault under test.
         unsafe { m.slot(m.root(0).unwrap(), 0).write(0) };
         m.hold_cycle_at(CyclePoint::Finished);
     });
@@ -120,7 +121,7 @@ fn an_unremembered_reference_to_a_candidate_is_reported() {
         let mut m = with_old(Shape::Node);
         m.set_root(1, Some(m.make(Shape::Array, 50_000, 2)));
         m.hold_cycle_at(CyclePoint::BeforeMixed);
-        // SAFETY: as above.
+        // SAFETY: the slot lies within a current array. Skipping the barrier is the fault under test.
         unsafe { m.slot(m.root(1).unwrap(), 7).write(m.roots()[0]) };
         m.hold_cycle_at(CyclePoint::Finished);
     });

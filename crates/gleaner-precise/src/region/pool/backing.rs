@@ -1,9 +1,10 @@
 //! Getting memory for regions from the system, and giving it back.
 //!
-//! Invariants: regions that are in use or idle are committed, and so are enough free ones for the headroom
-//! and small reservations, so that what a safepoint has promised cannot be refused later. A large reservation
-//! is committed as one run, which makes way if it is used for small objects instead. At most the limit
-//! and `SLACK` is resident, but for a moment in a compaction that refills discarded pages.
+//! Invariant: regions that are in use or idle are committed. So are enough free ones for the headroom and for small
+//! reservations, so that the system cannot later refuse what a safepoint has promised. A large reservation is
+//! committed as one run, which is given back if the reservation is used for small objects instead.
+//!
+//! Invariant: at most the limit and `SLACK` is resident, except briefly in a compaction that refills discarded pages.
 
 use std::ops::Range;
 
@@ -160,8 +161,8 @@ impl RegionPool {
         }
     }
 
-    /// Counts the next chunk that small regions will need as resident, and returns it, if fewer than
-    /// `ahead` of those that come next are and `most` allows it.
+    /// Returns the next chunk that small regions will need, for the caller to touch, and counts it as resident.
+    /// Returns `None` if `ahead` is resident and free already, or if the heap would then exceed `most`.
     pub(crate) fn plan_to_touch(&mut self, ahead: Bytes, most: Bytes) -> Option<Span> {
         let chunk = self.group_of(self.next_to_touch(ahead, most)?, CHUNK);
         self.commit(self.span_of(&chunk)).ok()?;

@@ -53,7 +53,8 @@ fn pages_around(span: Span) -> Span {
 }
 
 impl RegionPool {
-    /// What is taken off the regions in use. It is whole regions, as all that the pool counts is.
+    /// The discarded memory that does not count against the limit. It is rounded down, since the pool counts in whole
+    /// regions.
     pub(super) fn credit(&self) -> Bytes {
         self.discarded.size.round_down(self.memory.geometry.region)
     }
@@ -70,7 +71,7 @@ impl RegionPool {
     /// `gap` must be in one region that is in use, and nothing may rely on what it holds.
     pub(crate) unsafe fn discard(&mut self, gap: Span) {
         let pages = pages_within(gap);
-        // SAFETY: the caller's promise.
+        // SAFETY: the pages lie within `gap`, which is in a region in use and holds nothing that is needed.
         if self.discarded_in(pages) < pages.size() && unsafe { self.memory.discard(pages) } {
             self.discarded.remove(pages);
             self.discarded.add(pages);

@@ -21,7 +21,7 @@ pub(crate) struct RegionPool {
     large: Bitmap,
     /// Free and resident.
     idle: Bitmap,
-    /// Not to be had, because something else in the process is mapped there.
+    /// The regions that cannot be used, because something else in the process is mapped there.
     foreign: Bitmap,
     foreign_count: usize,
     used: usize,
