@@ -27,6 +27,17 @@ pub(crate) enum Want {
     Old(Bytes),
 }
 
+impl Want {
+    /// The same request, for no more than `size`. The object that it is for must fit in that.
+    pub(crate) fn at_most(self, size: Bytes) -> Self {
+        match self {
+            Self::Young { least, most } => Self::Young { least, most: most.min(size) },
+            Self::OldRange(most) => Self::OldRange(most.min(size)),
+            Self::Old(_) => self,
+        }
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Buffer {
     pub(crate) free: Span,

@@ -243,8 +243,12 @@ impl<R: Runtime> Mutator<R> {
         }
         buffer.free.bump(size).or_else(|| {
             buffer.refill_and_allocate(memory, size, |want| {
+                let is_reserved = account.reservation.covers(size);
                 self.take(&mut account, size, |space| {
-                    let (span, free) = space.take(want)?;
+                    // Reservations and the headroom allow for one partly used buffer, so all the TLABs share that.
+                    let is_counted = is_reserved || self.own_headroom(space, size).is_some();
+                    let share = (memory.geometry.buffer() / Self::tlabs().len()).max(size);
+                    let (span, free) = space.take(if is_counted { want.at_most(share) } else { want })?;
                     space.budget.charge_small(free);
                     Some((span, free))
                 })

@@ -95,6 +95,8 @@ impl<R: Runtime> Pause<'_, R> {
             let affordable = self.collector.policy.groups_to_collect(space.young_size(), work);
             let count = match self.report.cause {
                 Cause::Limit if effort == Effort::All => Some(usize::MAX),
+                // Giving a group up now could leave only a full collection to end the shortage.
+                Cause::Limit => affordable.or(Some(1)),
                 Cause::Stress => Some(2),
                 _ => affordable,
             };

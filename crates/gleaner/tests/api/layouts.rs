@@ -191,3 +191,31 @@ fn a_type_that_pauses_borrow_uniquely_cannot_be_pinned() {
         });
     });
 }
+
+#[test]
+fn objects_of_one_type_lie_together_however_they_are_interleaved() {
+    with(checked(), |m| {
+        let place_of_next = |value| {
+            m.alloc_slice_fill(100, 0_u8).unwrap();
+            m.alloc(value);
+            std::ptr::from_ref(Gc::get(node(m, value))).addr()
+        };
+        let places: Vec<usize> = (0..1000).map(place_of_next).collect();
+        let neighbours = places.windows(2).filter(|pair| pair[1] == pair[0] + 8 + size_of::<Node<'_>>());
+        assert!(neighbours.count() > 950);
+    });
+}
+
+#[test]
+fn a_reservation_is_not_used_up_by_one_buffer_for_each_type() {
+    with(checked().heap(256 * MIB), |m| {
+        let one_of_each = |m: &Mutator| _ = (m.alloc(0_u64), m.alloc([0_u64; 2]), m.alloc([0_u64; 3]));
+        // A thread's buffers grow to their full size only as it uses them.
+        (0..30_000).for_each(|_| one_of_each(m));
+        m.collect(Request::Young);
+        let before = m.memory_used();
+        m.reserve(64_usize << 10).unwrap();
+        one_of_each(m);
+        assert!((m.memory_used() - before).get() <= 32 << 10);
+    });
+}
