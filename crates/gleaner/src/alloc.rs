@@ -138,6 +138,49 @@ impl<K> Mutator<K> {
         unsafe { self.copy_array(InfoOf::<T>::SLICE, (), values) }
     }
 
+    /// An object of `head`, followed by `element(0)` to `element(len - 1)`. The closure may allocate.
+    #[inline]
+    pub fn alloc_with_tail<'m, H: Trace<'m>, E: Trace<'m>>(
+        &'m self,
+        head: H,
+        len: usize,
+        mut element: impl FnMut(usize) -> E,
+    ) -> Result<Gc<'m, WithTail<H, [E]>>, Full>
+    where
+        K: Admits<H::At<'static>> + Admits<E::At<'static>>,
+    {
+        // SAFETY: the heap admits both types.
+        unsafe { self.build_array(head, len, |index| Ok(element(index))) }
+    }
+
+    /// An object of `head`, followed by a copy of `tail`.
+    #[inline]
+    pub fn alloc_with_slice<'m, H: Trace<'m>, E: Trace<'m> + Copy>(
+        &'m self,
+        head: H,
+        tail: &[E],
+    ) -> Result<Gc<'m, WithTail<H, [E]>>, Full>
+    where
+        K: Admits<H::At<'static>> + Admits<E::At<'static>>,
+    {
+        // SAFETY: the heap admits both types, and the information is theirs.
+        unsafe { self.copy_array(ArrayInfoOf::<H, E, WithTail<H, [E]>>::INFO, head, tail) }
+    }
+
+    /// An object of `head`, followed by a copy of `text`.
+    #[inline]
+    pub fn alloc_with_str<'m, H: Trace<'m>>(
+        &'m self,
+        head: H,
+        text: &str,
+    ) -> Result<Gc<'m, WithTail<H, str>>, Full>
+    where
+        K: Admits<H::At<'static>>,
+    {
+        // SAFETY: the heap admits the head, the information is for such an object, and the bytes are UTF-8.
+        unsafe { self.copy_array(ArrayInfoOf::<H, u8, WithTail<H, str>>::INFO, head, text.as_bytes()) }
+    }
+
     /// [`place`](Self::place), and counts what the value owns.
     ///
     /// # Safety

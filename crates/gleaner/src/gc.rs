@@ -10,7 +10,7 @@ use gleaner_precise::Object as RawObject;
 use crate::descriptor::Descriptor;
 use crate::object::{Object, Pointee};
 use crate::pack::{Encoding, OneWord, Pack, Packed};
-use crate::trace::{Shape, Trace, Tracer};
+use crate::trace::{Shape, Trace, Tracer, leaves};
 use crate::{Admits, Mutator};
 
 /// A reference to an object in the heap: one word, even to a string, a slice or a trait object.
@@ -35,6 +35,8 @@ unsafe impl<T: ?Sized> Sync for Gc<'static, T> {}
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Erased;
+
+leaves!(Erased);
 
 impl<'m, T: ?Sized> Gc<'m, T> {
     /// # Safety

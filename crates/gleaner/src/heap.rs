@@ -1,60 +1,16 @@
 //! A heap, and attaching a thread to it.
 
-use std::cell::Cell;
 use std::error::Error;
 use std::fmt;
 use std::hash::BuildHasher;
 use std::marker::PhantomData;
 
-use crate::handle::SlabOwner;
+use crate::handle_slab::SlabOwner;
 use crate::observe::Statistics;
 use crate::running::Running;
-use crate::runtime::{Attachment, SafeRuntime};
+use crate::runtime::{Attachment, RawHeap, SafeRuntime};
+use crate::sharing::{Movable, Shared, Sharing, Single};
 use crate::{Bytes, HeapError, Mutator, Options, slow_paths};
-
-/// Marks a heap that stays on one thread and may hold anything. Its collector still works in parallel.
-pub struct Single(PhantomData<*const ()>);
-
-/// Marks a heap that one thread at a time may use, and whose objects are `Send`. It can be handed to
-/// another thread, but not cloned or shared.
-pub struct Movable(PhantomData<Cell<()>>);
-
-/// Marks a heap that any number of threads may attach to, and whose objects are `Send` and `Sync`.
-pub struct Shared(());
-
-mod sealed {
-    pub trait Sealed {
-        const IS_SHARED: bool;
-    }
-
-    pub trait Admits<T> {}
-}
-
-/// [`Single`], [`Movable`] or [`Shared`].
-pub trait Sharing: sealed::Sealed + 'static {}
-
-impl<K: sealed::Sealed + 'static> Sharing for K {}
-
-impl sealed::Sealed for Single {
-    const IS_SHARED: bool = false;
-}
-
-impl sealed::Sealed for Movable {
-    const IS_SHARED: bool = false;
-}
-
-impl sealed::Sealed for Shared {
-    const IS_SHARED: bool = true;
-}
-
-/// Says that a heap of this kind may hold a `T`: any type if it is [`Single`], those that are `Send` if it
-/// is [`Movable`], and those that are `Send` and `Sync` if it is [`Shared`].
-pub trait Admits<T>: Sharing + sealed::Admits<T> {}
-
-impl<T, K: Sharing + sealed::Admits<T>> Admits<T> for K {}
-impl<T> sealed::Admits<T> for Single {}
-impl<T: Send> sealed::Admits<T> for Movable {}
-impl<T: Send + Sync> sealed::Admits<T> for Shared {}
 
 /// A collected heap. A process may have many.
 ///
@@ -62,7 +18,7 @@ impl<T: Send + Sync> sealed::Admits<T> for Shared {}
 /// memory and the collector's threads. If a destructor panics then, the others still run first.
 #[repr(transparent)]
 pub struct Heap<K = Single> {
-    raw: gleaner_precise::Heap<SafeRuntime>,
+    raw: RawHeap,
     sharing: PhantomData<K>,
 }
 
@@ -97,7 +53,7 @@ impl<K> Heap<K> {
         Ok(Self { raw: slow_paths::new_heap(K::IS_SHARED, options)?, sharing: PhantomData })
     }
 
-    pub(crate) fn from_raw(raw: &gleaner_precise::Heap<SafeRuntime>) -> &Self {
+    fn from_raw(raw: &RawHeap) -> &Self {
         // SAFETY: `Self` is a transparent wrapper.
         unsafe { &*std::ptr::from_ref(raw).cast() }
     }
@@ -113,7 +69,7 @@ impl<K> Heap<K> {
         let name = || foldhash::quality::FixedState::default().hash_one(std::thread::current().id()) | 1;
         let thread = if *is_shared { name() } else { 0 };
         // These are dropped in reverse: the mutator detaches before its handles' slab is let go.
-        let _running = Running::begin(&self.raw, thread)?;
+        let _running = Running::begin(&self.raw, thread).ok_or(AlreadyAttached)?;
         let handles = SlabOwner::new();
         let mut mutator = Mutator::new(slow_paths::attach(
             &self.raw,
@@ -169,6 +125,13 @@ impl<K> Heap<K> {
     }
 }
 
+impl<K> Mutator<K> {
+    /// The heap that this thread is attached to.
+    pub fn heap(&self) -> &Heap<K> {
+        Heap::from_raw(self.raw.heap())
+    }
+}
+
 impl Clone for Heap<Single> {
     fn clone(&self) -> Self {
         Self { raw: self.raw.clone(), sharing: PhantomData }
@@ -184,6 +147,12 @@ impl Clone for Heap<Shared> {
 impl<K> fmt::Debug for Heap<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Heap").field("limit", &self.limit()).finish_non_exhaustive()
+    }
+}
+
+impl<K> fmt::Debug for Mutator<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Mutator").field("heap", self.heap()).finish_non_exhaustive()
     }
 }
 

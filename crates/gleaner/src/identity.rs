@@ -3,7 +3,8 @@
 use std::fmt;
 use std::hash::{Hash, Hasher};
 
-use crate::{ByIdentity, Gc, running};
+use crate::trace::leaves;
+use crate::{Gc, Pack, Trace, running};
 
 /// A number that stands for an object all its life. It prints as an address would.
 ///
@@ -11,6 +12,8 @@ use crate::{ByIdentity, Gc, running};
 /// object may get that of a dead one. Only [`Gc::ptr_eq`] is proof that two references are to one object.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ObjectId(u64);
+
+leaves!(ObjectId);
 
 impl<T: ?Sized> Gc<'_, T> {
     /// The object's identity, to print or to remember. `{:p}` prints the same.
@@ -44,6 +47,18 @@ impl<T: ?Sized> fmt::Pointer for Gc<'_, T> {
         fmt::Display::fmt(&Gc::id(*self), f)
     }
 }
+
+/// A key that matches only the same object. It is a [`Key`](crate::Key), and is `Hash` and `Eq` for any other map.
+#[derive(Trace, Pack)]
+pub struct ByIdentity<'m, T: ?Sized>(pub Gc<'m, T>);
+
+impl<T: ?Sized> Clone for ByIdentity<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T: ?Sized> Copy for ByIdentity<'_, T> {}
 
 impl<T: ?Sized> PartialEq for ByIdentity<'_, T> {
     #[inline]

@@ -49,29 +49,37 @@ extern crate self as gleaner;
 mod alloc;
 mod collections;
 mod descriptor;
+mod dyn_box;
+mod dyn_object;
 mod field;
 mod gc;
 mod handle;
+mod handle_slab;
 mod heap;
 mod identity;
 mod interior;
 mod layout;
 mod lock;
 mod mutator;
+mod nan_box;
 mod object;
 mod pack;
 mod pin;
 mod profile;
+mod reserved;
 mod root;
+mod root_registry;
 mod running;
 mod runtime;
 mod seqlock;
+mod sharing;
 mod slow_paths;
 mod tail;
 mod trace;
 mod weak;
 
-pub use collections::{ByIdentity, GcMap, GcVec, Key};
+pub use collections::{GcMap, GcVec, Key};
+pub use dyn_box::DynBox;
 pub use field::Field;
 pub use gc::{Erased, Gc};
 pub use gleaner_derive::{Pack, Trace};
@@ -79,17 +87,19 @@ pub use gleaner_precise::{
     Bytes, External, Full, HeapError, OptionError, Options, OutOfMemory, Request, observe,
 };
 pub use handle::Handle;
-pub use heap::{Admits, AlreadyAttached, Heap, Movable, Shared, Sharing, Single};
-pub use identity::ObjectId;
+pub use heap::{AlreadyAttached, Heap};
+pub use identity::{ByIdentity, ObjectId};
 pub use interior::Interior;
 pub use lock::{Lock, ReadGuard, WriteGuard};
 pub use mutator::Mutator;
+pub use nan_box::{NanBox, Unboxed};
 pub use object::{Object, Unsize};
-pub use pack::{NanBox, Pack, Unboxed};
+pub use pack::Pack;
 pub use pin::{Pinned, PinnedBuffer};
 pub use root::Root;
+pub use sharing::{Admits, Movable, Shared, Sharing, Single};
 pub use tail::WithTail;
-pub use trace::{At, DynBox, Leaf, Meter, Trace, TraceKeys, Tracer};
+pub use trace::{At, Leaf, Meter, Trace, TraceKeys, Tracer};
 pub use weak::{Ephemeron, FinalizationQueue, InternTable, Weak, WeakMap};
 
 /// What the macros expand to. It may change in any release.
@@ -99,7 +109,8 @@ pub mod __private {
 
     pub use gleaner_precise::CyclePoint;
 
-    pub use crate::object::{Pointee, locate_dyn};
+    pub use crate::dyn_object::locate_dyn;
+    pub use crate::object::Pointee;
     pub use crate::pack::{Encoding, OneWord, Packed, Tag, Variant, Width};
     pub use crate::trace::misuse::{
         Innocent, LeafMember, Member, Misuse, Probe, Walks, first as first_misuse,

@@ -1,38 +1,32 @@
 //! A thread's access to a heap, and the operations that may collect.
 
-use std::fmt;
 use std::marker::PhantomData;
 use std::time::Duration;
 
 use crate::descriptor::InfoOf;
 use crate::running::Suspended;
-use crate::runtime::{Attachment, SafeRuntime};
-use crate::{Bytes, External, Full, Heap, OutOfMemory, Request, Single, Trace, slow_paths};
+use crate::runtime::{Attachment, RawMutator};
+use crate::{Bytes, External, Full, OutOfMemory, Request, Single, Trace, reserved, slow_paths};
 
-/// An attached thread's access to its heap. [`Heap::attach`] lends one.
+/// An attached thread's access to its heap. [`Heap::attach`](crate::Heap::attach) lends one.
 ///
 /// Methods on `&self` never collect, and the references that they return borrow from it. Methods on
 /// `&mut self` may collect, and then drop the [`Leaf`](crate::Leaf) values of objects that died; a panic
 /// in such a drop unwinds from the method.
 #[repr(transparent)]
 pub struct Mutator<K = Single> {
-    pub(crate) raw: gleaner_precise::Mutator<SafeRuntime>,
+    pub(crate) raw: RawMutator,
     sharing: PhantomData<(K, *const ())>,
 }
 
 impl<K> Mutator<K> {
-    pub(crate) fn new(raw: gleaner_precise::Mutator<SafeRuntime>) -> Self {
+    pub(crate) fn new(raw: RawMutator) -> Self {
         Self { raw, sharing: PhantomData }
     }
 
     #[inline(always)]
     pub(crate) fn attachment(&self) -> &Attachment {
         self.raw.roots()
-    }
-
-    /// The heap that this thread is attached to.
-    pub fn heap(&self) -> &Heap<K> {
-        Heap::from_raw(self.raw.heap())
     }
 
     /// Whether [`safepoint`](Self::safepoint) has work to do. It is one load, for loops that would have
@@ -61,7 +55,9 @@ impl<K> Mutator<K> {
     #[inline]
     pub fn reserve(&mut self, size: impl Into<Bytes>) -> Result<(), OutOfMemory> {
         let size = size.into();
-        self.raw.reserve(size).inspect(|()| crate::lock::expect_growth(size))
+        self.raw.reserve(size)?;
+        reserved::add(size);
+        Ok(())
     }
 
     /// [`reserve`](Self::reserve) for a slice of `len` values of type `T`. For a string, `T` is `u8`.
@@ -125,7 +121,7 @@ impl<K> Mutator<K> {
         slow_paths::run_destructors(&mut self.raw);
     }
 
-    /// [`Heap::memory_used`], with all of this thread's changes.
+    /// [`Heap::memory_used`](crate::Heap::memory_used), with all of this thread's changes.
     pub fn memory_used(&self) -> Bytes {
         self.raw.memory_used()
     }
@@ -173,11 +169,5 @@ impl<K> Mutator<K> {
     /// Changes the bytes that a token counts.
     pub fn resize_external(&self, external: &mut External, size: impl Into<Bytes>) {
         self.raw.resize_external(external, size.into());
-    }
-}
-
-impl<K> fmt::Debug for Mutator<K> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Mutator").field("heap", self.heap()).finish_non_exhaustive()
     }
 }

@@ -5,10 +5,7 @@ use std::ptr::NonNull;
 
 use gleaner_core::fatal;
 
-use crate::AlreadyAttached;
-use crate::runtime::SafeRuntime;
-
-type RawHeap = gleaner_precise::Heap<SafeRuntime>;
+use crate::runtime::RawHeap;
 
 #[derive(Clone, Copy, Default)]
 struct State {
@@ -41,12 +38,13 @@ pub(crate) fn thread() -> u64 {
 pub(crate) struct Running<'h>(std::marker::PhantomData<&'h RawHeap>);
 
 impl<'h> Running<'h> {
-    pub(crate) fn begin(heap: &'h RawHeap, thread: u64) -> Result<Self, AlreadyAttached> {
+    /// Returns `None` if the thread is already running a mutator.
+    pub(crate) fn begin(heap: &'h RawHeap, thread: u64) -> Option<Self> {
         if RUNNING.get().heap.is_some() {
-            return Err(AlreadyAttached);
+            return None;
         }
         RUNNING.set(State { heap: Some(heap.into()), thread });
-        Ok(Self(std::marker::PhantomData))
+        Some(Self(std::marker::PhantomData))
     }
 }
 

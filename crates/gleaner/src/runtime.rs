@@ -9,10 +9,13 @@ use gleaner_core::fatal;
 use gleaner_precise::{Object as RawObject, Owned, Runtime, Slots, TypeInfo, Visit};
 
 use crate::descriptor::Descriptor;
-use crate::handle::Slab;
-use crate::pack::TAG_MASK;
-use crate::root::Registry;
+use crate::handle_slab::Slab;
+use crate::pack::address_in;
+use crate::root_registry::Registry;
 use crate::trace::Tracer;
+
+pub(crate) type RawHeap = gleaner_precise::Heap<SafeRuntime>;
+pub(crate) type RawMutator = gleaner_precise::Mutator<SafeRuntime>;
 
 /// One heap's state.
 #[derive(Default)]
@@ -53,7 +56,7 @@ unsafe impl Runtime for SafeRuntime {
 
     #[inline(always)]
     fn decode(word: u64) -> usize {
-        (word & !TAG_MASK) as usize
+        address_in(word)
     }
 
     fn trace_thread_roots(&self, attachment: &mut Attachment, slots: &mut Slots<'_>) {

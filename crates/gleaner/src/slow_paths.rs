@@ -11,16 +11,13 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use gleaner_precise::{CyclePoint, Heap, Mutator};
+use gleaner_precise::CyclePoint;
 
-use crate::runtime::{Attachment, SafeRuntime};
+use crate::runtime::{Attachment, RawHeap, RawMutator, SafeRuntime};
 use crate::{HeapError, Options, Request};
 
-type RawHeap = Heap<SafeRuntime>;
-type RawMutator = Mutator<SafeRuntime>;
-
 pub(crate) fn new_heap(is_shared: bool, options: Options) -> Result<RawHeap, HeapError> {
-    Heap::new(SafeRuntime { is_shared, ..SafeRuntime::default() }, options)
+    RawHeap::new(SafeRuntime { is_shared, ..SafeRuntime::default() }, options)
 }
 
 pub(crate) fn attach(heap: &RawHeap, attachment: Attachment) -> RawMutator {

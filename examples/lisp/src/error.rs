@@ -4,8 +4,6 @@ use std::{fmt, io};
 
 use gleaner::{Full, Mutator, OutOfMemory};
 
-use crate::value::Value;
-
 pub(crate) type Result<T> = std::result::Result<T, Error>;
 
 /// Why a program stopped.
@@ -19,12 +17,6 @@ pub enum Error {
     Full(Full),
     /// Input or output failed.
     Io(io::Error),
-}
-
-impl Error {
-    pub(crate) fn expected(wanted: &str, found: Value<'_>) -> Self {
-        Self::Program(format!("expected {wanted}, not {}", found.brief()))
-    }
 }
 
 /// Runs `attempt` with plain values. If it finds the heap full, collects and runs it again.

@@ -9,27 +9,19 @@ mod error;
 mod eval;
 mod primitives;
 mod reader;
+mod state;
 mod value;
 
-use gleaner::{FinalizationQueue, Gc, InternTable, Mutator, Root};
+use gleaner::{FinalizationQueue, InternTable, Mutator};
 
 pub use error::Error;
 use error::{Result, with_room};
 use reader::Reader;
-use value::{Pair, Scope, Value};
+pub use state::Lisp;
+use value::{Scope, Value};
 
 /// The native stack that a thread needs to reach the limit on recursion, even in a debug build.
 pub const STACK_BYTES: usize = 64 << 20;
-
-/// An interpreter, with its global variables.
-pub struct Lisp {
-    symbols: Root<InternTable<'static>>,
-    globals: Root<Gc<'static, Scope<'static>>>,
-    /// The pairs given to `guard!`, once they have died.
-    guarded: FinalizationQueue<Pair<'static>>,
-    /// How many evaluations are under way on the native stack.
-    depth: usize,
-}
 
 impl Lisp {
     /// An interpreter that knows the primitives and the prelude.

@@ -140,6 +140,12 @@ impl<'m> Value<'m> {
     }
 }
 
+impl Error {
+    pub(crate) fn expected(wanted: &str, found: Value<'_>) -> Self {
+        Self::Program(format!("expected {wanted}, not {}", found.brief()))
+    }
+}
+
 impl fmt::Display for Value<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.pieces().try_for_each(|piece| f.write_str(&piece))

@@ -1,13 +1,12 @@
 //! A bytecode VM for Lox, the language of *Crafting Interpreters*, on Gleaner's safe API.
 //!
-//! `value` and `objects` declare what lives in the heap; `vm` shows how to run on it.
+//! `value` declares what lives in the heap; `vm` shows how to run on it.
 
 #![forbid(unsafe_code)]
 
 mod bytecode;
 mod compiler;
 mod error;
-mod objects;
 mod repl;
 mod source;
 mod value;

@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use gleaner::{Gc, NanBox, Pack, Trace};
+use gleaner::{Field, Full, Gc, GcMap, InternTable, Mutator, NanBox, Pack, Trace};
 use gpoint::GPoint;
 
-use crate::objects::{BoundMethod, Class, Closure, Function, Instance};
+use crate::bytecode::{Capture, Constant, Op, Prototype, Symbol};
 
 pub type Value<'m> = NanBox<Object<'m>>;
 
@@ -61,5 +61,106 @@ impl fmt::Display for Printed<'_> {
             Some(Object::BoundMethod(bound)) => bound.method.function,
         };
         write!(f, "<fn {}>", function.name)
+    }
+}
+
+#[derive(Trace)]
+pub struct Function<'m> {
+    pub name: Gc<'m, str>,
+    pub arity: u8,
+    pub code: Gc<'m, [Op]>,
+    pub lines: Gc<'m, [u32]>,
+    pub constants: Gc<'m, [Value<'m>]>,
+    pub captures: Gc<'m, [Capture]>,
+}
+
+impl<'m> Function<'m> {
+    /// Copies a compiled function into the heap. Nothing collects meanwhile, so nothing needs a root.
+    pub fn load(m: &'m Mutator, strings: &InternTable<'m>, source: &Prototype) -> Result<Gc<'m, Self>, Full> {
+        let mut constants = Vec::new();
+        for constant in &source.constants {
+            constants.push(match constant {
+                Constant::Number(number) => Value::float(*number),
+                Constant::String(text) => Object::String(strings.intern(m, text)?).into(),
+                Constant::Function(inner) => Object::Function(Self::load(m, strings, inner)?).into(),
+            });
+        }
+        m.try_alloc(Self {
+            name: m.alloc_str(&source.name)?,
+            arity: source.arity,
+            code: m.alloc_slice_copy(&source.code)?,
+            lines: m.alloc_slice_copy(&source.lines)?,
+            constants: m.alloc_slice_copy(&constants)?,
+            captures: m.alloc_slice_copy(&source.captures)?,
+        })
+    }
+}
+
+#[derive(Trace)]
+pub struct Closure<'m> {
+    pub function: Gc<'m, Function<'m>>,
+    pub upvalues: Gc<'m, [Gc<'m, Upvalue<'m>>]>,
+}
+
+/// A variable that a closure has captured.
+#[derive(Trace)]
+pub struct Upvalue<'m> {
+    /// Its place on the stack, until its scope ends.
+    pub slot: Field<Option<u32>>,
+    /// Its value after that.
+    pub closed: Field<Value<'m>>,
+}
+
+#[derive(Trace)]
+pub struct BoundMethod<'m> {
+    pub receiver: Value<'m>,
+    pub method: Gc<'m, Closure<'m>>,
+}
+
+#[derive(Trace)]
+pub struct Class<'m> {
+    pub name: Gc<'m, str>,
+    pub methods: GcMap<'m, Symbol, Gc<'m, Closure<'m>>>,
+    /// Where its instances keep each field that any of them has had.
+    pub layout: GcMap<'m, Symbol, u32>,
+}
+
+/// `None` is a field that this instance has not been given.
+type Fields<'m> = [Field<Option<Value<'m>>>];
+
+#[derive(Trace)]
+pub struct Instance<'m> {
+    pub class: Gc<'m, Class<'m>>,
+    fields: Field<Gc<'m, Fields<'m>>>,
+}
+
+impl<'m> Instance<'m> {
+    /// Keeps one instance with very many fields from making all the later ones big.
+    const MOST_FIELDS_AT_BIRTH: usize = 16;
+
+    #[inline]
+    pub fn new(m: &'m Mutator, class: Gc<'m, Class<'m>>) -> Result<Gc<'m, Self>, Full> {
+        let fields =
+            m.alloc_slice(class.layout.len().min(Self::MOST_FIELDS_AT_BIRTH), |_| Field::new(None))?;
+        m.try_alloc(Self { class, fields: Field::new(fields) })
+    }
+
+    #[inline(always)]
+    pub fn field(&self, m: &Mutator, name: Symbol) -> Option<&'m Field<Option<Value<'m>>>> {
+        Gc::get(self.fields.get()).get(self.class.layout.get(m, name)? as usize)
+    }
+
+    /// Makes room for a field that [`field`](Self::field) does not find.
+    #[cold]
+    pub fn add_field(&self, m: &'m Mutator, name: Symbol) -> Result<&'m Field<Option<Value<'m>>>, Full> {
+        let layout = &self.class.layout;
+        let index = layout.get(m, name).unwrap_or(layout.len() as u32);
+        layout.insert(m, name, index)?;
+        let (old, index) = (self.fields.get(), index as usize);
+        if index >= old.len() {
+            let copy = |at| Field::new(old.get(at).and_then(Field::get));
+            self.fields.set(m, m.alloc_slice((index + 1).next_power_of_two(), copy)?);
+        }
+        Ok(&Gc::get(self.fields.get())[index])
     }
 }

@@ -2,7 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 
-use crate::{Gc, Mutator, Pack, Trace};
+use crate::{ByIdentity, Gc, Mutator};
 
 /// A key of a [`GcMap`](crate::GcMap) or, as `Key<Stored>`, something to look such a key up by.
 ///
@@ -40,18 +40,6 @@ macro_rules! by_value {
 by_value!(bool, char, i8, i16, i32, i64, isize, u8, u16, u32, u64, usize);
 by_value!(&str => Gc<'_, str>, &[u8] => Gc<'_, [u8]>; |this, stored| *this == *stored);
 by_value!(Gc<'_, str> => Self, Gc<'_, [u8]> => Self; |this, stored| Gc::ptr_eq(this, stored) || *this == *stored);
-
-/// A key that matches only the same object. It is a [`Key`], and is `Hash` and `Eq` for any other map.
-#[derive(Trace, Pack)]
-pub struct ByIdentity<'m, T: ?Sized>(pub Gc<'m, T>);
-
-impl<T: ?Sized> Clone for ByIdentity<'_, T> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<T: ?Sized> Copy for ByIdentity<'_, T> {}
 
 impl<T: ?Sized> Key for ByIdentity<'_, T> {
     #[inline]

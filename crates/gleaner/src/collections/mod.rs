@@ -16,7 +16,7 @@ use std::marker::PhantomData;
 use std::mem::offset_of;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-pub use key::{ByIdentity, Key};
+pub use key::Key;
 pub use map::GcMap;
 pub(crate) use map::hash;
 pub use vec::GcVec;

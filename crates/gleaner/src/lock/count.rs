@@ -12,10 +12,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use gleaner_precise::{Bytes, Owned};
 
-use crate::runtime::SafeRuntime;
-use crate::{Meter, Trace};
-
-pub(super) type RawMutator = gleaner_precise::Mutator<SafeRuntime>;
+use crate::runtime::RawMutator;
+use crate::{Meter, Trace, reserved};
 
 const RESOURCE_BITS: u32 = 20;
 const SIZE_BITS: u32 = 38;
@@ -36,19 +34,6 @@ const SHORT_PERIOD: usize = 32;
 const BYTES_PER_ITEM: usize = 64;
 /// Reserving this much for each write of a period pays for a measurement.
 const RESERVED_PER_WRITE: usize = BYTES_PER_ITEM * ITEMS_PER_WRITE;
-
-thread_local! {
-    /// What the thread has reserved, less what measurements have found or cost since.
-    static RESERVED: Cell<usize> = const { Cell::new(0) };
-}
-
-/// Has the thread's next writes look for growth of `size`.
-#[inline]
-pub(crate) fn expect_growth(size: Bytes) {
-    // Memory that went into objects is never found, and must not pay for measurements without end.
-    const MOST: usize = 1 << 30;
-    RESERVED.set(RESERVED.get().saturating_add(size.get()).min(MOST));
-}
 
 /// What the heap was last told that the contents own, and the period. Zero for a lock that is not counted by
 /// itself: one in a [`Leaf`](crate::Leaf), or in another lock. Relaxed: only the lock's writer uses it.
@@ -90,7 +75,7 @@ impl Count {
             if encode(outer) != self.0.load(Relaxed) {
                 self.report(m, outer, 1);
             }
-        } else if next_sample().max(RESERVED.get() / RESERVED_PER_WRITE) >= self.period()
+        } else if next_sample().max(reserved::get() / RESERVED_PER_WRITE) >= self.period()
             || outer.size > self.get().size + self.get().size / 8
         {
             self.measure_items(m, contents);
@@ -104,7 +89,7 @@ impl Count {
         }
         let (owned, items) = Meter::contents(contents, true);
         let growth = owned.size.saturating_sub(self.get().size).get();
-        RESERVED.set(RESERVED.get().saturating_sub(growth.max(self.period() * RESERVED_PER_WRITE)));
+        reserved::subtract(growth.max(self.period() * RESERVED_PER_WRITE));
         let has_grown = growth >= items * BYTES_PER_ITEM;
         let period = if has_grown { self.period() / 2 } else { self.period() * 2 };
         let longest = match m.heap().memory_limit() {

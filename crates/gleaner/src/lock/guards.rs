@@ -7,9 +7,10 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
 use super::Lock;
-use super::count::{Count, RawMutator};
+use super::count::Count;
 use super::state::{State, Ticket};
 use crate::Trace;
+use crate::runtime::RawMutator;
 
 /// Shared access to the contents of a [`Lock`], or to a part of them.
 #[must_use]

@@ -8,7 +8,6 @@ use std::cell::UnsafeCell;
 use std::fmt;
 
 use count::Count;
-pub(crate) use count::expect_growth;
 pub use guards::{ReadGuard, WriteGuard};
 use state::{State, Ticket};
 

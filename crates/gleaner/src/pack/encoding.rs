@@ -3,16 +3,22 @@
 use super::Pack;
 
 /// The low bits of an address, which hold a variant's number.
-pub(crate) const TAG_MASK: u64 = 7;
+const TAG_MASK: u64 = 7;
 const REFERENCE_TAGS: u64 = TAG_MASK + 1;
 /// The least word that is not a reference.
-pub(super) const IMMEDIATE: u64 = 1 << 48;
+pub(crate) const IMMEDIATE: u64 = 1 << 48;
 /// Says, in a type of two words, that the payload is the second.
 const WIDE: u64 = IMMEDIATE << 1;
 /// Says of such a payload that it was stored under a lock. See `Field`.
 const GUARDED: u64 = IMMEDIATE << 2;
 const NARROW_BITS: u32 = 32;
 const MOST_VARIANTS: u64 = 60_000;
+
+/// The address that `word` refers to. If it is not a reference, the result lies outside every heap.
+#[inline(always)]
+pub(crate) fn address_in(word: u64) -> usize {
+    (word & !TAG_MASK) as usize
+}
 
 /// A value as it is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,7 +138,7 @@ impl Encoding {
         payload.is_scalar()
     }
 
-    pub(super) const fn boxed(self) -> Self {
+    pub(crate) const fn boxed(self) -> Self {
         assert!(
             matches!(self.form, Form::Reference | Form::Tagged),
             "a `NanBox` holds a `Gc`, an `Option` or an enum that derives `Pack`"

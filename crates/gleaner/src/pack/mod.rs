@@ -6,24 +6,22 @@
 //! |---|---|
 //! | 0 | zero for `None`, or an object's address with a variant's number in its low three bits |
 //! | 1 | another variant's number, then up to 32 bits of payload |
-//! | 2 | a [`NanBox`]'s `i32` |
-//! | 3 and up | a [`NanBox`]'s `f64`, offset |
+//! | 2 | a `NanBox`'s `i32` |
+//! | 3 and up | a `NanBox`'s `f64`, offset |
 //!
 //! A 64-bit payload goes in a second word, which the collector never reads, and in which every pattern is
-//! valid. The first word then says so in bits that only a [`NanBox`] would use, which has no second word.
+//! valid. The first word then says so in bits that only a [`NanBox`](crate::NanBox) would use, which has no second word.
 
 mod encoding;
-mod nan_box;
 mod width;
 
-pub(crate) use encoding::TAG_MASK;
 pub use encoding::{Encoding, Packed, Tag, Variant};
-pub use nan_box::{NanBox, Unboxed};
+pub(crate) use encoding::{IMMEDIATE, address_in};
 pub use width::{OneWord, TwoWords, Width};
 
 /// A small `Copy` value that fits a [`Field`](crate::Field) or a [`Handle`](crate::Handle). Derive it.
 ///
-/// It is implemented for `Gc`, numbers, `bool`, `char`, [`NanBox`] and an `Option` of any of these. It can
+/// It is implemented for `Gc`, numbers, `bool`, `char`, [`NanBox`](crate::NanBox) and an `Option` of any of these. It can
 /// be derived for a struct of one packed field, and for an enum each of whose variants holds nothing, one
 /// `Gc`, one scalar or another such enum. At most eight variants in all hold a `Gc`. An enum packs into one word, or
 /// into two if a variant holds a 64-bit number.

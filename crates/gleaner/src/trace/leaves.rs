@@ -9,7 +9,6 @@ use std::sync::{Arc, Mutex, OnceLock, RwLock, atomic};
 use std::{num, time};
 
 use super::meter::{hash_table_bytes, tree_bytes};
-use super::{Meter, Shape, Trace, Tracer};
 
 /// Any value that holds no [`Gc`](crate::Gc). The collector never looks into it.
 ///
@@ -38,16 +37,16 @@ macro_rules! leaves {
     ([$($params:tt)*] $ty:ty $(, |$this:pat_param, $meter:pat_param| $measure:expr)?) => {
         // SAFETY: the type is `'static`, and no `Gc<'static>` exists, so it holds no reference. What is
         // measured is in no cell.
-        unsafe impl<'m, $($params)*> Trace<'m> for $ty {
+        unsafe impl<'m, $($params)*> $crate::Trace<'m> for $ty {
             type At<'a> = Self;
             const BRANDED: bool = false;
-            const SHAPE: Shape = Shape::LEAF;
+            const SHAPE: $crate::trace::Shape = $crate::trace::Shape::LEAF;
             #[inline(always)]
-            fn trace(_: &Self, _: &mut Tracer<'_, '_>) {}
+            fn trace(_: &Self, _: &mut $crate::Tracer<'_, '_>) {}
             #[inline(always)]
-            fn update(_: &mut Self, _: &mut Tracer<'_, '_>) {}
+            fn update(_: &mut Self, _: &mut $crate::Tracer<'_, '_>) {}
             $(#[inline(always)]
-            fn measure($this: &Self, $meter: &mut Meter) {
+            fn measure($this: &Self, $meter: &mut $crate::Meter) {
                 $measure
             })?
         }
@@ -55,6 +54,7 @@ macro_rules! leaves {
     (wrappers: $($name:ident),*) => { $(leaves!([T: 'static] $name<T>);)* };
     ($($ty:ty),*) => { $(leaves!([] $ty);)* };
 }
+pub(crate) use leaves;
 
 leaves!((), bool, char, f32, f64, i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize);
 leaves!(num::NonZeroI8, num::NonZeroI16, num::NonZeroI32, num::NonZeroI64, num::NonZeroIsize);
@@ -64,14 +64,12 @@ leaves!(atomic::AtomicBool, atomic::AtomicU8, atomic::AtomicU16, atomic::AtomicU
 leaves!(atomic::AtomicI8, atomic::AtomicI16, atomic::AtomicI32, atomic::AtomicI64);
 leaves!(atomic::AtomicUsize, atomic::AtomicIsize);
 leaves!(std::any::TypeId, time::Duration, time::Instant, time::SystemTime, std::fs::File);
-leaves!(crate::Erased, crate::ObjectId);
 leaves!(wrappers: Cell, OnceCell, RefCell, Mutex, OnceLock, RwLock, Range, RangeInclusive);
 leaves!([T: ?Sized + 'static] &'static T);
 leaves!([T: ?Sized + 'static] Rc<T>);
 leaves!([T: ?Sized + 'static] Arc<T>);
 leaves!([T: ?Sized + 'static] std::rc::Weak<T>);
 leaves!([T: ?Sized + 'static] std::sync::Weak<T>);
-leaves!([T: ?Sized + 'static] crate::FinalizationQueue<T>, |_, _| {});
 // It counts itself.
 leaves!([] crate::External, |_, _| {});
 leaves!([T: 'static] Leaf<T>, |this, meter| meter.visit_leaf(&this.0));

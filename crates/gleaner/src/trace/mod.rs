@@ -1,6 +1,5 @@
 //! How a type tells the collector where its references are, and what it owns.
 
-mod boxed;
 mod containers;
 mod leaves;
 mod maps;
@@ -10,8 +9,8 @@ mod optional_crates;
 mod shape;
 mod tracer;
 
-pub use boxed::DynBox;
 pub use leaves::Leaf;
+pub(crate) use leaves::leaves;
 pub use maps::TraceKeys;
 pub use meter::Meter;
 pub(crate) use meter::Occasion;

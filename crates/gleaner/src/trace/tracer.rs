@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use gleaner_core::trace::Filter;
-use gleaner_precise::{Runtime, Slots};
+use gleaner_precise::Slots;
 
 use super::{MOST_DEPTH, Trace, Walk, misuse};
-use crate::runtime::SafeRuntime;
+use crate::pack::address_in;
 
 /// A part of a value that was nested too deeply to walk at once, and the function that walks it.
 type Deferred = (*mut (), unsafe fn(*mut (), &mut Tracer<'_, '_>));
@@ -122,7 +122,7 @@ impl<'a, 'b> Tracer<'a, 'b> {
     pub(crate) unsafe fn slot(&mut self, slot: *mut u64) {
         // SAFETY: the word is valid, and others store to it only atomically. Relaxed: it is not followed.
         let word = unsafe { AtomicU64::from_ptr(slot) }.load(Relaxed);
-        if self.filter.admits(SafeRuntime::decode(word)) {
+        if self.filter.admits(address_in(word)) {
             self.reported += 1;
             // SAFETY: the value being walked stays in place until the collector has done with its slots.
             unsafe { self.slots.full(slot) }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 
+use crate::trace::leaves;
 use crate::{Gc, Mutator, Object};
 
 /// Where registered objects arrive, alive again and whole, once nothing else refers to them.
@@ -26,6 +27,8 @@ pub struct FinalizationQueue<T: ?Sized> {
     raw: gleaner_precise::FinalizationQueue,
     objects: PhantomData<fn(&T) -> &T>,
 }
+
+leaves!([T: ?Sized + 'static] FinalizationQueue<T>, |_, _| {});
 
 impl<T: ?Sized + Object<'static>> FinalizationQueue<T> {
     /// An empty queue for this mutator's heap.

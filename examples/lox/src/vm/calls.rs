@@ -5,8 +5,7 @@ use gleaner::{Field, Full, Gc, Mutator};
 use super::interpreter::{Interpreter, error, undefined};
 use super::{Frame, Stop};
 use crate::bytecode::{Capture, Symbol, Symbols};
-use crate::objects::{BoundMethod, Class, Closure, Instance, Upvalue};
-use crate::value::{Object, Value};
+use crate::value::{BoundMethod, Class, Closure, Instance, Object, Upvalue, Value};
 
 /// A call that would begin above this stack slot is a stack overflow.
 const MAX_SLOTS: usize = 1 << 20;

@@ -9,8 +9,7 @@ use gleaner::{Gc, GcMap, InternTable, Mutator};
 
 use super::{Frame, Host, State, Stop};
 use crate::bytecode::{Op, Symbol};
-use crate::objects::{Class, Upvalue};
-use crate::value::{Object, Value, are_equal, is_truthy};
+use crate::value::{Class, Object, Upvalue, Value, are_equal, is_truthy};
 
 /// A view of the [`State`] that lasts until the next safepoint.
 pub(super) struct Interpreter<'a, 'm> {

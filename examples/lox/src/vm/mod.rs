@@ -14,8 +14,7 @@ use gleaner::{Full, Gc, InternTable, Mutator, OutOfMemory, Root, Trace};
 
 use crate::bytecode::{Prototype, Symbols};
 use crate::error::Error;
-use crate::objects::{Closure, Function, Upvalue};
-use crate::value::{Object, Printed, Value};
+use crate::value::{Closure, Function, Object, Printed, Upvalue, Value};
 use interpreter::Interpreter;
 
 /// The calls listed at each end of a long stack trace.

@@ -6,7 +6,7 @@
 use gleaner::observe::CallStack;
 
 use super::{Frame, State};
-use crate::objects::Function;
+use crate::value::Function;
 
 impl State<'_> {
     pub(super) fn walk_calls(&self, file: &str, stack: &mut CallStack) {

@@ -1,16 +1,12 @@
 //! Cheap roots for single values, in a slab that each attachment has to itself.
 
-mod slab;
-
 use std::cell::Cell;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ptr::NonNull;
 
-use slab::{Entry, link_for};
-pub(crate) use slab::{Slab, SlabOwner};
-
 use crate::Mutator;
+use crate::handle_slab::{Entry, link_for};
 use crate::pack::Pack;
 use crate::trace::{At, Trace};
 

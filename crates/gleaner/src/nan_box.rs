@@ -3,8 +3,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use super::encoding::IMMEDIATE;
-use super::{Encoding, OneWord, Pack, Packed};
+use crate::pack::{Encoding, IMMEDIATE, OneWord, Pack, Packed};
 use crate::trace::{Shape, Trace, Tracer};
 
 const INT: u64 = 2 * IMMEDIATE;

@@ -23,7 +23,7 @@ const IN_USE: usize = 1;
 const REFERS: usize = 2;
 
 /// A pointer to an entry always has the provenance of its whole chunk.
-pub(super) struct Entry {
+pub(crate) struct Entry {
     word: UnsafeCell<u64>,
     plain: Cell<u64>,
     /// In use, the slab with the bits above. Free, the next free entry. Relaxed: a pause that misses a
@@ -53,20 +53,20 @@ pub(crate) struct Slab {
 
 /// The link of an entry of `slab` that is in use.
 #[inline(always)]
-pub(super) fn link_for(slab: NonNull<Slab>, refers: bool) -> *mut () {
+pub(crate) fn link_for(slab: NonNull<Slab>, refers: bool) -> *mut () {
     slab.as_ptr().wrapping_byte_add(if refers { IN_USE | REFERS } else { IN_USE }).cast()
 }
 
 impl Entry {
     #[inline(always)]
-    pub(super) fn link(&self) -> *mut () {
+    pub(crate) fn link(&self) -> *mut () {
         self.link.load(Relaxed)
     }
 
     /// # Safety
     /// The slab's mutator is running on this thread.
     #[inline(always)]
-    pub(super) unsafe fn read(&self) -> Packed {
+    pub(crate) unsafe fn read(&self) -> Packed {
         // SAFETY: no pause is running, so nothing is rewriting the word.
         Packed { word: unsafe { *self.word.get() }, plain: self.plain.get() }
     }
@@ -89,7 +89,7 @@ impl Entry {
     /// # Safety
     /// The entry is in use, the caller is on its slab's thread, and it does not use the entry again.
     #[inline(always)]
-    pub(super) unsafe fn release(entry: NonNull<Self>) {
+    pub(crate) unsafe fn release(entry: NonNull<Self>) {
         // SAFETY: an entry in use keeps its slab alive, and links to it.
         unsafe {
             let link = &entry.as_ref().link;
@@ -127,7 +127,7 @@ impl Slab {
     /// # Safety
     /// The slab's mutator is running on this thread. The same goes for `write`, `grow` and `log`.
     #[inline(always)]
-    pub(super) unsafe fn take(&self, link: *mut ()) -> NonNull<Entry> {
+    pub(crate) unsafe fn take(&self, link: *mut ()) -> NonNull<Entry> {
         // SAFETY: the caller's promise, and the free list links entries of this slab.
         unsafe {
             let entry = self.free.get().unwrap_or_else(|| self.grow());
@@ -142,7 +142,7 @@ impl Slab {
 
     /// `entry` is of this slab.
     #[inline(always)]
-    pub(super) unsafe fn write(&self, entry: NonNull<Entry>, packed: Packed, refers: bool) {
+    pub(crate) unsafe fn write(&self, entry: NonNull<Entry>, packed: Packed, refers: bool) {
         // SAFETY: no pause is running, and no other thread has the entry.
         unsafe {
             *entry.as_ref().word.get() = packed.word;

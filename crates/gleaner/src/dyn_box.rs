@@ -4,7 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
-use super::{Meter, Shape, Trace, Tracer};
+use crate::trace::{Meter, Shape, Trace, Tracer};
 use crate::{Object, Unsize};
 
 /// A `Box<dyn Trait>` that can be traced, for a trait that is declared with [`gc_dyn!`](crate::gc_dyn). Unlike a

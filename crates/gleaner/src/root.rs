@@ -3,8 +3,6 @@
 //! A root's value is boxed, so moving or forgetting the root cannot leave the collector a dangling
 //! pointer. It is stored under the brand `'static` and lent out only under a mutator's.
 
-mod registry;
-
 use std::cell::UnsafeCell;
 use std::fmt;
 use std::marker::PhantomData;
@@ -12,10 +10,8 @@ use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use registry::Header;
-pub(crate) use registry::Registry;
-
 use crate::Mutator;
+use crate::root_registry::{Header, Registry};
 use crate::trace::{At, Trace, Tracer};
 
 /// Keeps any traced value alive, and up to date, across safepoints and attachments.

@@ -11,11 +11,11 @@ use gleaner_core::sync::Mutex;
 
 use crate::trace::Tracer;
 
-pub(super) type Update = unsafe fn(NonNull<Header>, &mut Tracer<'_, '_>);
+pub(crate) type Update = unsafe fn(NonNull<Header>, &mut Tracer<'_, '_>);
 
 /// The start of a root's box. Relaxed: both atomics change only under the registry's lock, and a root
 /// becomes clean only in a pause, which every thread that reads the flag has waited for.
-pub(super) struct Header {
+pub(crate) struct Header {
     /// Its place in the list of clean or of dirty roots.
     index: AtomicUsize,
     is_dirty: AtomicBool,
@@ -23,12 +23,12 @@ pub(super) struct Header {
 }
 
 impl Header {
-    pub(super) fn new(update: Update) -> Self {
+    pub(crate) fn new(update: Update) -> Self {
         Self { index: AtomicUsize::new(0), is_dirty: AtomicBool::new(true), update }
     }
 
     #[inline(always)]
-    pub(super) fn is_dirty(&self) -> bool {
+    pub(crate) fn is_dirty(&self) -> bool {
         self.is_dirty.load(Relaxed)
     }
 }
@@ -76,7 +76,7 @@ unsafe impl Sync for Registry {}
 impl Registry {
     /// # Safety
     /// The node is new, and stays valid until it is removed.
-    pub(super) unsafe fn insert(&self, node: NonNull<Header>) {
+    pub(crate) unsafe fn insert(&self, node: NonNull<Header>) {
         let mut lists = self.0.lock();
         // SAFETY: the caller's promise is the same.
         unsafe { lists.push(node, true) };
@@ -87,14 +87,14 @@ impl Registry {
 
     /// # Safety
     /// The node is in this registry. The same goes for `make_dirty`.
-    pub(super) unsafe fn remove(&self, node: NonNull<Header>) {
+    pub(crate) unsafe fn remove(&self, node: NonNull<Header>) {
         // SAFETY: the caller's promise is the same.
         unsafe { self.0.lock().remove(node) }
     }
 
     #[cold]
     #[inline(never)]
-    pub(super) unsafe fn make_dirty(&self, node: NonNull<Header>) {
+    pub(crate) unsafe fn make_dirty(&self, node: NonNull<Header>) {
         let mut lists = self.0.lock();
         // SAFETY: the node is listed, so it may be taken out and put back.
         unsafe {
