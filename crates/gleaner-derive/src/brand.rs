@@ -1,4 +1,7 @@
 //! The generics of a `Trace` implementation, and the type as it is spelled under another brand.
+//!
+//! The *brand* is the lifetime of the references in a type. `Trace::At` names the same type with another lifetime in
+//! its place, so the derive must rewrite the type's arguments, and repeat its bounds for the rewritten ones.
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
@@ -16,10 +19,10 @@ pub(crate) struct Brand {
     pub(crate) other: Lifetime,
     declared: Generics,
     /// The type parameters that may hold references: all but those declared `'static`.
-    carriers: Vec<Carrier>,
+    branded_params: Vec<BrandedParam>,
 }
 
-struct Carrier {
+struct BrandedParam {
     name: Ident,
     sized: bool,
 }
@@ -34,17 +37,20 @@ impl Brand {
         let has_bound = |name: &Ident, test: fn(&TypeParamBound) -> bool| {
             predicates.iter().any(|each| names(&each.bounded_ty, name) && each.bounds.iter().any(test))
         };
-        let carriers = declared
+        let branded_params = declared
             .type_params()
             .filter(|param| !has_bound(&param.ident, is_static))
-            .map(|param| Carrier { name: param.ident.clone(), sized: !has_bound(&param.ident, is_maybe) })
+            .map(|param| BrandedParam {
+                name: param.ident.clone(),
+                sized: !has_bound(&param.ident, is_maybe),
+            })
             .collect();
         let own = declared.lifetimes().next().map(|param| param.lifetime.clone());
         Ok(Self {
             lifetime: own.unwrap_or_else(|| parse_quote!('__gleaner_brand)),
             other: parse_quote!('__gleaner_other),
             declared: declared.clone(),
-            carriers,
+            branded_params,
         })
     }
 
@@ -56,7 +62,7 @@ impl Brand {
             generics.params.insert(0, parse_quote!(#lifetime));
         }
         let clause = &mut generics.make_where_clause().predicates;
-        for Carrier { name, sized } in &self.carriers {
+        for BrandedParam { name, sized } in &self.branded_params {
             let bound = if *sized { quote!(Trace) } else { quote!(Object) };
             clause.push(parse_quote!(#name: ::gleaner::#bound<#lifetime>));
         }
@@ -77,24 +83,27 @@ impl Brand {
         self.declared.params.iter().map(|param| match param {
             GenericParam::Lifetime(_) => self.other.to_token_stream(),
             GenericParam::Const(param) => param.ident.to_token_stream(),
-            GenericParam::Type(param) => match self.carriers.iter().find(|each| each.name == param.ident) {
-                Some(carrier) => self.rebranded(carrier).to_token_stream(),
-                None => param.ident.to_token_stream(),
-            },
+            GenericParam::Type(param) => {
+                match self.branded_params.iter().find(|each| each.name == param.ident) {
+                    Some(branded) => self.rebranded(branded).to_token_stream(),
+                    None => param.ident.to_token_stream(),
+                }
+            }
         })
     }
 
-    /// The value of `Trace::BRANDED`. It never asks a field, so a recursive type makes no cycle.
+    /// The value of `Trace::BRANDED`. It depends on the parameters and not on the fields, so that the constant of a
+    /// recursive type does not depend on itself.
     pub(crate) fn is_branded(&self) -> TokenStream {
-        if self.declared.lifetimes().next().is_some() || self.carriers.iter().any(|each| !each.sized) {
+        if self.declared.lifetimes().next().is_some() || self.branded_params.iter().any(|each| !each.sized) {
             return quote!(true);
         }
         let lifetime = &self.lifetime;
-        let names = self.carriers.iter().map(|carrier| &carrier.name);
+        let names = self.branded_params.iter().map(|branded| &branded.name);
         quote!(false #(|| <#names as ::gleaner::Trace<#lifetime>>::BRANDED)*)
     }
 
-    fn rebranded(&self, Carrier { name, sized }: &Carrier) -> Type {
+    fn rebranded(&self, BrandedParam { name, sized }: &BrandedParam) -> Type {
         let Self { lifetime, other, .. } = self;
         if *sized {
             parse_quote!(<#name as ::gleaner::Trace<#lifetime>>::At<#other>)
@@ -115,8 +124,8 @@ impl VisitMut for Rebrand<'_> {
     }
 
     fn visit_type_mut(&mut self, ty: &mut Type) {
-        match self.0.carriers.iter().find(|carrier| names(ty, &carrier.name)) {
-            Some(carrier) => *ty = self.0.rebranded(carrier),
+        match self.0.branded_params.iter().find(|branded| names(ty, &branded.name)) {
+            Some(branded) => *ty = self.0.rebranded(branded),
             None => visit_mut::visit_type_mut(self, ty),
         }
     }

@@ -1,7 +1,12 @@
 //! The derive macros of the `gleaner` crate, which re-exports and documents them.
 //!
-//! The macros decide nothing from how a type is spelled, since names can be aliased and shadowed. They
-//! ask each field's own trait implementation, by its full path, and leave the arithmetic to constants.
+//! `Trace` expands to a constant that describes where the type's references are, and to functions that visit each
+//! field. `Pack` expands to conversions between an enum and a tagged word. Both are `unsafe` traits, so the macros must
+//! produce either a correct implementation or a compile error, whatever their input.
+//!
+//! That is why they never rely on how a type is spelled, since a name such as `Gc` can be aliased or shadowed. The
+//! generated code asks each field's own implementation of the trait, by its full path. Offsets and tags are worked out
+//! by `const fn`s in the `gleaner` crate, when the compiler knows the real types.
 
 mod brand;
 mod misuse;

@@ -1,15 +1,19 @@
-//! The constants that make a misused field fail in `cargo check`. `gleaner`'s module of the same name has the
-//! messages. A type's spelling says only which questions to ask: the answers come from the type itself.
+//! The constants that make a misused field fail in `cargo check`. The messages are in `gleaner`'s `trace::misuse`.
+//!
+//! A constant inside a generic implementation is evaluated only when code is generated. So the checks are free-standing
+//! constants, which cannot use the type's parameters. A field's spelling decides only which questions they ask. The
+//! answers come from the type itself.
 
 use proc_macro2::{Group, Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::{DeriveInput, Error, GenericArgument, PathArguments, TraitBoundModifier, Type, TypeParamBound};
 
-/// Spells the types in a declaration so that an item outside it can name them.
+/// Rewrites the types in a declaration so that an item outside it, which lacks its parameters, can name them.
 pub(crate) struct Outside<'a>(pub(crate) &'a DeriveInput);
 
 impl Outside<'_> {
-    /// `tokens` with `'static` for the brand and `()` for each type parameter, unless that might not fit one.
+    /// Returns `tokens` with `'static` for the brand and `()` for each type parameter, or `None` if `()` might not be
+    /// valid in place of some parameter.
     pub(crate) fn spell(&self, tokens: &impl ToTokens) -> Option<TokenStream> {
         let tokens: Vec<_> = tokens.to_token_stream().into_iter().collect();
         let is_mark = |at: usize, wanted| matches!(tokens.get(at), Some(TokenTree::Punct(mark)) if mark.as_char() == wanted);
@@ -76,12 +80,14 @@ impl Outside<'_> {
         (!questions.is_empty()).then(|| quote!(::gleaner::__private::first_misuse(&[#(#questions),*])))
     }
 
-    /// One that says what else is wrong with it. That may depend on the shape of the type being derived.
+    /// A constant expression that says what else is wrong with `ty`. It is separate from `why_hidden` because it may
+    /// depend on the shape of the type being derived, which in turn depends on that answer.
     pub(crate) fn misuse(&self, ty: &Type) -> Option<TokenStream> {
         self.probe(ty).map(|probe| quote!(#probe::MISUSE))
     }
 
-    /// Asks of each part of `ty` that has the brand in it whether it hides its references.
+    /// For each part of `ty` that mentions the brand, adds an expression that says whether the part hides its
+    /// references.
     fn ask_about_parts(&self, ty: &Type, outer: Option<&TokenStream>, questions: &mut Vec<TokenStream>) {
         if !self.mentions_brand(ty) {
             return;
@@ -94,7 +100,7 @@ impl Outside<'_> {
             None => quote!(#probe::HIDES),
         }));
         let outer = if matches!(ty, Type::Group(_) | Type::Paren(_)) { outer } else { probe.as_ref() };
-        // A part is judged together with what wraps it, so not if that cannot be named.
+        // The answer for a part depends on the type that wraps it, so skip the parts of a type that cannot be named.
         if probe.is_some() || !matches!(ty, Type::Path(_)) {
             parts(ty).into_iter().for_each(|part| self.ask_about_parts(part, outer, questions));
         }
@@ -123,8 +129,8 @@ fn parts(ty: &Type) -> Vec<&Type> {
     }
 }
 
-/// The spans of the ends of `ty`. On stable Rust, only its own first and last tokens can give a piece of code a span
-/// of several.
+/// The spans of the first and last tokens of `ty`. Stable Rust cannot join spans, so to make an error underline the
+/// whole type, the generated code must begin with the one and end with the other.
 pub(crate) fn ends(ty: &Type) -> (Span, Span) {
     let first = Error::new_spanned(ty, "").span();
     (first, ty.to_token_stream().into_iter().last().map_or(first, |token| token.span()))

@@ -1,4 +1,16 @@
-//! Allocation. None of it collects, so a new object is filled with plain stores.
+//! Allocation.
+//!
+//! Every method here asks the precise heap for an uninitialised object of the right [`TypeInfo`], writes the value into
+//! it, and counts what the value owns outside the heap. The fast path is a pointer bump that is inlined into the
+//! caller.
+//!
+//! Invariant: allocation never collects. The methods take `&self`, and a safepoint needs `&mut self`, so no pause can
+//! see an object before it is complete. A new object is therefore filled with plain stores and no write barrier. If a
+//! closure fails halfway through a slice, the object is abandoned, so the collector never scans the unwritten part.
+//!
+//! Most collectors collect inside the allocation that runs out of room. Here that would end the life of every `Gc` at
+//! each allocation, and the program would have to root each intermediate value. Instead, a thread that is past its
+//! budget asks for a safepoint and goes on allocating. It gets [`Full`] only when there is no room left.
 
 use std::mem::{self, MaybeUninit};
 
@@ -31,7 +43,7 @@ impl<K> Mutator<K> {
     where
         K: Admits<T::At<'static>>,
     {
-        // SAFETY: the information is that of a `T`.
+        // SAFETY: `InfoOf::<T>::VALUE` describes a `T`, and the bound on `K` says that the heap admits one.
         unsafe { self.place_traced(InfoOf::<T>::VALUE, value) }
     }
 
@@ -55,7 +67,7 @@ impl<K> Mutator<K> {
     where
         K: Admits<T::At<'static>>,
     {
-        // SAFETY: the information is that of a `T` seen as a `D`.
+        // SAFETY: the bound on `K` admits the elements, any heap admits `()`, and a slice is an array with no head.
         unsafe { self.place_traced(DynInfoOf::<T, D>::VALUE, value) }
     }
 
@@ -149,7 +161,7 @@ impl<K> Mutator<K> {
     where
         K: Admits<H::At<'static>> + Admits<E::At<'static>>,
     {
-        // SAFETY: the heap admits both types.
+        // SAFETY: the bounds on `K` admit the head and the elements, and the result is a `WithTail` of those types.
         unsafe { self.build_array(head, len, |index| Ok(element(index))) }
     }
 
@@ -163,7 +175,7 @@ impl<K> Mutator<K> {
     where
         K: Admits<H::At<'static>> + Admits<E::At<'static>>,
     {
-        // SAFETY: the heap admits both types, and the information is theirs.
+        // SAFETY: the bounds on `K` admit the head and the elements, and `ArrayInfoOf` describes exactly those types.
         unsafe { self.copy_array(ArrayInfoOf::<H, E, WithTail<H, [E]>>::INFO, head, tail) }
     }
 
@@ -177,24 +189,26 @@ impl<K> Mutator<K> {
     where
         K: Admits<H::At<'static>>,
     {
-        // SAFETY: the heap admits the head, the information is for such an object, and the bytes are UTF-8.
+        // SAFETY: the bound on `K` admits the head, and any heap admits bytes. They come from a `str`, so they are
+        // UTF-8.
         unsafe { self.copy_array(ArrayInfoOf::<H, u8, WithTail<H, str>>::INFO, head, text.as_bytes()) }
     }
 
-    /// [`place`](Self::place), and counts what the value owns.
+    /// Calls [`place`](Self::place), and then counts what the value owns outside the heap.
     ///
     /// # Safety
-    /// As for `place`.
+    /// `info` describes a `T` that is seen as a `U`, and the heap admits a `T`.
     #[inline(always)]
     unsafe fn place_traced<'m, T: Trace<'m>, U: ?Sized>(
         &'m self,
         info: &'static TypeInfo,
         value: T,
     ) -> Result<Gc<'m, U>, Full> {
-        // SAFETY: the caller's promise is the same. The object is then a whole `T`.
+        // SAFETY: `info` gives the size and layout of a `T`, which the heap admits. The `Gc<T>` is used only to measure
+        // it.
         let object = unsafe { self.place::<T, T>(info, value)? };
         self.count_new::<T>(|meter| meter.visit(Gc::get(object)));
-        // SAFETY: the caller says that it may be seen as a `U`.
+        // SAFETY: the object is now initialised, and `info` says that it is seen as a `U`.
         Ok(unsafe { Gc::from_raw(Gc::raw(object)) })
     }
 
@@ -202,7 +216,7 @@ impl<K> Mutator<K> {
     #[inline(always)]
     fn count_new<T>(&self, measure: impl FnOnce(&mut Meter)) {
         if mem::needs_drop::<T>() {
-            self.raw.count_owned(Owned::default(), Meter::total(Occasion::Birth, measure));
+            self.raw.count_owned(Owned::default(), Meter::total(Occasion::Allocation, measure));
         }
     }
 
@@ -277,18 +291,18 @@ impl<K> Mutator<K> {
     }
 }
 
-/// Where the head and the first element of an array go.
+/// Returns the addresses of a new array's head and first element.
 ///
 /// # Safety
 /// The object is new, and was allocated for those types.
 #[inline(always)]
 unsafe fn begin_array<H, E>(array: RawObject) -> (*mut H, *mut E) {
-    // SAFETY: the caller's promise is the same.
+    // SAFETY: the object is new and was allocated for an `H` with elements of type `E`, so it has this layout.
     let start = unsafe { WithTail::<H, [E]>::LAYOUT.begin(array.as_ptr()) };
     (start.cast(), start.wrapping_add(WithTail::<H, [E]>::TAIL_OFFSET).cast())
 }
 
-/// A slice with its first `len` elements written. Dropped only when the closure that fills it fails.
+/// A slice whose first `len` elements are written. It is dropped only if the closure that fills it fails or panics.
 struct HalfBuilt<'m, T, K> {
     mutator: &'m Mutator<K>,
     object: RawObject,
@@ -298,8 +312,9 @@ struct HalfBuilt<'m, T, K> {
 
 impl<T, K> Drop for HalfBuilt<'_, T, K> {
     fn drop(&mut self) {
-        // SAFETY: nothing refers to the object, and exactly these elements were written. Abandoning it
-        // overwrites them, so they move out first, and a panic in a drop finds the heap in order.
+        // SAFETY: nothing refers to the object, and exactly `len` elements were written. Abandoning the object
+        // overwrites them, so they are moved out first. They are dropped last, so that a panic in a destructor leaves
+        // the heap valid.
         unsafe {
             let mut written = Vec::<T>::new();
             if mem::needs_drop::<T>() {

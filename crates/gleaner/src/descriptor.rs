@@ -1,4 +1,14 @@
 //! The static description of each allocated type, built at compile time.
+//!
+//! An object's header leads to a [`TypeInfo`], which tells the precise heap the object's size and where its references
+//! are. The `TypeInfo` in turn points to a [`Descriptor`], which holds what only this crate needs: the functions that
+//! trace, measure and drop the value, and the type ids that a downcast compares. Both are constants, so a type needs no
+//! registration and allocation looks nothing up.
+//!
+//! Invariant: every object that the program can reach has a `TypeInfo` that was made in this module.
+//!
+//! A type's `Shape` becomes a bitmap of references whenever it can. The collector then scans the object with the same
+//! loop as for a C type. Calling `Trace` for every object would be simpler, but would cost an indirect call each time.
 
 use std::any::{TypeId, type_name};
 use std::marker::PhantomData;
@@ -15,20 +25,20 @@ use crate::trace::{Leaf, Meter, Occasion, Trace, Tracer, Walk};
 /// A type's name is not known at compile time, so the runtime asks the descriptor for it.
 const NAME: &str = "a Rust value";
 
-/// What this crate knows of a type beyond its [`TypeInfo`], whose data points here.
+/// What this crate knows of a type beyond its [`TypeInfo`]. The `TypeInfo`'s data pointer points here.
 pub(crate) struct Descriptor {
     pub(crate) name: fn() -> &'static str,
     pub(crate) trace: unsafe fn(RawObject, Visit, &mut Slots<'_>),
-    /// What a dead object was counted as owning.
+    /// Returns what a dead object was counted as owning outside the heap.
     pub(crate) owned: unsafe fn(RawObject) -> Owned,
     pub(crate) destroy: unsafe fn(RawObject),
-    /// Whether no trace looks at the value.
+    /// Whether tracing skips the value altogether.
     pub(crate) is_leaf: bool,
-    /// Of the type under the brand `'static`.
+    /// The id of the allocated type, with `'static` for its brand.
     concrete: TypeId,
-    /// The trait object that it was allocated as, or `concrete` again.
+    /// The id of the trait object that the value was allocated as, or `concrete` if there is none.
     declared: TypeId,
-    /// For a trait object `D`, a `fn(NonNull<u8>) -> *mut D` that finds it from its header.
+    /// For a trait object `D`, a `fn(NonNull<u8>) -> *mut D` that finds the value from the object's header.
     locate: *const (),
 }
 
@@ -54,7 +64,7 @@ impl Descriptor {
         unsafe { mem::transmute::<*const (), fn(NonNull<u8>) -> *mut D>(self.locate)(header) }
     }
 
-    /// For objects that are stored as a `B`, and seen as an `O`.
+    /// The descriptor of objects that are stored as a `B`, and that the program sees as an `O`.
     const fn new<'m, B: ?Sized + Body, O: ?Sized + Object<'m>>() -> Self {
         let id = TypeId::of::<O::Of<'static>>();
         Self {
@@ -89,7 +99,8 @@ impl<'m, H: Trace<'m>, E: Trace<'m>, O: ?Sized + Object<'m>> ArrayInfoOf<'m, H, 
 /// The type information for strings.
 pub(crate) const STR_INFO: &TypeInfo = ArrayInfoOf::<(), u8, str>::INFO;
 
-/// What the objects behind weak references and ephemerons are to a downcast: a type that no one can name.
+/// The type that a downcast finds in the object behind a weak reference or an ephemeron. No user can name it, so such a
+/// downcast always fails.
 struct WeakCell;
 
 const WEAK_DESCRIPTOR: &Descriptor = &Descriptor {
@@ -143,7 +154,8 @@ const fn describe_array<'m, H: Trace<'m>, E: Trace<'m>>(descriptor: &'static Des
     let info =
         TypeInfo::new(NAME, layout.body_size(WithTail::<H, [E]>::TAIL_OFFSET)).with_elements(size_of::<E>());
     let info = match (H::SHAPE.walk, E::SHAPE.walk) {
-        // Only a logged array is always visited whole, by one worker, as one that slides must be.
+        // An overaligned array slides within its object after a move, so one worker must visit all of it. Only a logged
+        // array is never split between workers.
         _ if layout.is_overaligned() => info.with_logged_trace(),
         (Walk::Logged, _) | (_, Walk::Logged) => info.with_logged_trace(),
         (Walk::Bitmap(head), Walk::Bitmap(element)) => {
@@ -166,7 +178,7 @@ trait Body {
     const IS_LEAF: bool;
 
     /// # Safety
-    /// `stored` is the value of the object that `visit` is of.
+    /// `stored` is the value of the object that the collector is visiting with `visit`.
     unsafe fn walk(stored: *mut Self::Stored, visit: Visit, tracer: &mut Tracer<'_, '_>);
     fn size(stored: *mut Self::Stored) -> usize;
     fn measure(stored: &Self::Stored, meter: &mut Meter);
@@ -181,7 +193,7 @@ impl<'m, T: Trace<'m>> Body for Value<'m, T> {
 
     #[inline(always)]
     unsafe fn walk(value: *mut T, visit: Visit, tracer: &mut Tracer<'_, '_>) {
-        // SAFETY: the value is all of that object.
+        // SAFETY: `value` is the whole of the visited object, and `in_pause` comes from that visit.
         unsafe { walk(value, visit.in_pause, tracer) }
     }
 
@@ -224,43 +236,45 @@ impl<'m, H: Trace<'m>, E: Trace<'m>> Body for Array<'m, H, E> {
 }
 
 /// # Safety
-/// `value` is part of the object of a visit that is `in_pause` or not.
+/// `value` is part of the object that the collector is visiting, and `in_pause` is true only during a pause.
 #[inline(always)]
 unsafe fn walk<'m, T: Trace<'m>>(value: *mut T, in_pause: bool, tracer: &mut Tracer<'_, '_>) {
-    // A leaf may be pinned, and so in use even in a pause.
+    // A leaf must not be borrowed uniquely: it may be pinned, and so in use even during a pause.
     if !T::SHAPE.is_leaf() {
-        // SAFETY: in a pause no mutator holds a reference and one worker visits the value. Outside one, the
-        // only unique references are a `Lock`'s, whose object is never traced while it is written.
+        // SAFETY: in a pause, no mutator holds a reference and only one worker visits the value. Outside a pause, only
+        // a `Lock` lends out unique references, and its object is never traced while it is being written.
         unsafe { if in_pause { T::update(&mut *value, tracer) } else { T::trace(&*value, tracer) } }
     }
 }
 
-/// The object's value, aligned as it must be.
+/// Returns the object's value, after realigning it if the object has moved.
 ///
 /// # Safety
 /// The object is stored as a `B`. If it has just moved, nothing else is using it.
 #[inline(always)]
-unsafe fn settled<B: ?Sized + Body>(object: RawObject) -> *mut B::Stored {
-    // SAFETY: the caller's promise is what both need.
+unsafe fn realigned<B: ?Sized + Body>(object: RawObject) -> *mut B::Stored {
+    // SAFETY: the object is stored as a `B`, so it has `B`'s layout. The value slides only if the object has just
+    // moved, and then nothing else is using it.
     unsafe {
         let stored = B::Stored::locate(object.as_ptr());
-        B::LAYOUT.settle(object.as_ptr(), B::size(stored));
+        B::LAYOUT.realign(object.as_ptr(), B::size(stored));
         stored
     }
 }
 
 unsafe fn trace<B: ?Sized + Body>(object: RawObject, visit: Visit, slots: &mut Slots<'_>) {
-    // SAFETY: the collector passes an object of this descriptor. Whoever moves one visits it before anyone else.
-    unsafe { B::walk(settled::<B>(object), visit, &mut Tracer::new(slots)) }
+    // SAFETY: the collector passes an object of this descriptor, which is stored as a `B`. The worker that moves an
+    // object visits it before any other thread can.
+    unsafe { B::walk(realigned::<B>(object), visit, &mut Tracer::new(slots)) }
 }
 
 unsafe fn owned<B: ?Sized + Body>(object: RawObject) -> Owned {
     // SAFETY: the collector passes a dead object of this descriptor, or a copy that only this thread has.
-    Meter::total(Occasion::Death, |meter| B::measure(unsafe { &*settled::<B>(object) }, meter))
+    Meter::total(Occasion::Destruction, |meter| B::measure(unsafe { &*realigned::<B>(object) }, meter))
 }
 
 unsafe fn destroy<B: ?Sized + Body>(object: RawObject) {
-    // SAFETY: the collector passes each dead object once. Its references are stale, but no `Drop` follows them:
-    // a derived type has none, and rule 6 of `Trace` binds the others.
-    unsafe { settled::<B>(object).drop_in_place() }
+    // SAFETY: the collector passes each dead object once. Its references are stale, but no destructor follows them: a
+    // derived type cannot implement `Drop`, and rule 6 of `Trace` forbids it to the others.
+    unsafe { realigned::<B>(object).drop_in_place() }
 }

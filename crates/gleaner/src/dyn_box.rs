@@ -34,12 +34,12 @@ use crate::{Object, Unsize};
 /// ```
 pub struct DynBox<'m, D: ?Sized + 'm> {
     value: Box<D>,
-    /// Invariant: they are those of the value's concrete type.
+    /// Invariant: these functions are for the concrete type of `value`.
     walks: &'static Walks,
     brand: PhantomData<&'m ()>,
 }
 
-/// Each takes the address of a value of one type.
+/// The functions of `Trace` for one type. Each takes the address of a value of that type.
 struct Walks {
     trace: unsafe fn(*const (), &mut Tracer<'_, '_>),
     update: unsafe fn(*mut (), &mut Tracer<'_, '_>),
@@ -62,7 +62,7 @@ impl<'m, D: ?Sized + Object<'m>> DynBox<'m, D> {
                 measure: |value, meter| meter.visit_all(std::iter::once(unsafe { &*value.cast::<T>() })),
             }
         };
-        // SAFETY: `Unsize` is the language's coercion, so this is the same box.
+        // SAFETY: `unsize` is the language's coercion, so the pointer is still the one from `Box::into_raw`.
         let value = unsafe { Box::from_raw(D::unsize(Box::into_raw(Box::new(value)))) };
         Self { value, walks, brand: PhantomData }
     }
@@ -74,7 +74,7 @@ unsafe impl<'m, D: ?Sized + Object<'m>> Trace<'m> for DynBox<'m, D> {
     const SHAPE: Shape = Shape::LOGGED;
 
     fn trace(this: &Self, tracer: &mut Tracer<'_, '_>) {
-        // SAFETY: the walk is for this value's type.
+        // SAFETY: `new` chose the function for the boxed value's type, and the value is borrowed for the call.
         unsafe { (this.walks.trace)((&raw const *this.value).cast(), tracer) }
     }
 
@@ -85,7 +85,7 @@ unsafe impl<'m, D: ?Sized + Object<'m>> Trace<'m> for DynBox<'m, D> {
 
     fn measure(this: &Self, meter: &mut Meter) {
         meter.add_bytes(size_of_val::<D>(&this.value));
-        // SAFETY: the walk is for this value's type.
+        // SAFETY: `new` chose `measure` for the boxed value's type, and `this` keeps the value borrowed.
         unsafe { (this.walks.measure)((&raw const *this.value).cast(), meter) }
     }
 }

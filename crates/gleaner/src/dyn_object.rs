@@ -1,4 +1,7 @@
 //! Trait objects in the heap.
+//!
+//! A `Gc<dyn Trait>` is one word, so it has no room for a vtable. Instead, the object's descriptor holds a function
+//! that coerces the concrete type to the trait object.
 
 use std::ptr::NonNull;
 
@@ -35,8 +38,8 @@ use crate::descriptor::Descriptor;
 /// ```
 #[macro_export]
 macro_rules! gc_dyn {
-    // `$never` only lets the expansion repeat the optional brand, whose given name is not used because
-    // it might be `'static`.
+    // `$never` matches nothing. It exists because an optional part of an expansion must mention a variable. The
+    // lifetime that the user wrote is not used, because it might be `'static`.
     ($($path:ident)::+ <$brand:lifetime>) => { $crate::gc_dyn!(@ $($path)::+ <>); };
     ($($path:ident)::+) => { $crate::gc_dyn!(@ $($path)::+); };
     (@ $($path:ident)::+ $(<$($never:literal)?>)?) => {
@@ -44,7 +47,7 @@ macro_rules! gc_dyn {
         unsafe impl<'m> $crate::__private::Pointee for dyn $($path)::+ $(<$($never)? 'm>)? + 'm {
             #[inline(always)]
             unsafe fn locate(__header: ::core::ptr::NonNull<::core::primitive::u8>) -> *mut Self {
-                // SAFETY: the caller's promise is the same.
+                // SAFETY: `locate` is given only the header of an object that was allocated as this trait object.
                 unsafe { $crate::__private::locate_dyn(__header) }
             }
         }

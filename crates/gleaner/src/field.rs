@@ -1,8 +1,19 @@
 //! A mutable part of an object.
 //!
-//! Most values are one word, which changes in one step. A 64-bit payload is a second word. If another thread may be
-//! using the field, a writer stores those two under one of a few sequence locks, and says so in the first word, which
-//! it stores first. So a reader that finds no such mark, before or after it reads the second word, needs no lock.
+//! A [`Field`] holds a packed value in an atomic word. A store that may write a reference goes through the write
+//! barrier, which tells the collector the address of that one slot. A pause then visits only the slots that were
+//! written. That is the advantage over a `Lock`, whose whole object is scanned again after any write.
+//!
+//! Invariant: the first word alone says whether the field holds a reference, and it changes in one atomic store. So the
+//! collector can read it at any time, with no lock.
+//!
+//! A value with a 64-bit payload needs a second word, and a reader must not pair one store's first word with another's
+//! second. If other threads may be using the field, the writer takes a sequence lock. It stores the first word with a
+//! *guarded* bit set, and then the second word. A reader loads the first word, the second, and the first again. If the
+//! first is unchanged and not guarded, the pair is consistent. Otherwise the reader retries under the sequence lock.
+//!
+//! A lock in each field would make every such field a word bigger, so all fields share a small table of locks, which is
+//! indexed by address.
 
 use std::cell::UnsafeCell;
 use std::fmt;
@@ -20,7 +31,7 @@ struct CacheLine(SeqLock);
 
 static LOCKS: [CacheLine; 61] = [const { CacheLine(SeqLock::new()) }; 61];
 
-/// Has the child of a `fork` start with every lock free. Another heap's thread may have been holding one.
+/// Arranges for the child of a `fork` to start with every lock free, since a thread of another heap may be holding one.
 #[cfg(unix)]
 pub(crate) fn prepare_for_forks() {
     extern "C" fn nothing() {}
@@ -68,17 +79,18 @@ impl<V: Pack> Field<V> {
         self.store(m, value.pack());
     }
 
-    /// The value of an ephemeron whose key is not cleared.
+    /// Reads the value of an ephemeron whose key has not been cleared, through the read barrier for weak slots.
     #[inline(always)]
     pub(crate) fn get_weak<K>(&self, m: &Mutator<K>) -> V {
         if !V::ENCODING.refers {
             return self.get();
         }
         loop {
-            // SAFETY: the word is an ephemeron's value.
+            // SAFETY: the word is the value slot of an ephemeron. The borrow of the field shows that its object is not
+            // stale.
             let word = unsafe { m.raw.load_weak(self.word.as_ptr()) };
             let packed = if Self::is_wide(word) { self.load_wide(word) } else { Packed::one(word) };
-            // A reference that was stored meanwhile must be read as a weak slot too.
+            // If another thread has stored a reference meanwhile, try again, so that it too passes the read barrier.
             if packed.word == word || Self::is_wide(packed.word) {
                 // SAFETY: the words came from `pack`, since the key has not died.
                 return unsafe { V::unpack(packed) };
@@ -103,7 +115,7 @@ impl<V: Pack> Field<V> {
         V::Width::IS_TWO && Packed::is_wide(word)
     }
 
-    /// The value, given that the first word has just been `word`.
+    /// Finishes reading a value of two words, whose first word was just read as `word`.
     #[inline(always)]
     fn load_wide(&self, word: u64) -> Packed {
         let plain = self.plain.load();
@@ -116,13 +128,13 @@ impl<V: Pack> Field<V> {
 
     #[inline(never)]
     fn load_guarded(&self) -> Packed {
-        self.guard().read(|| Packed { word: self.word.load(Acquire), plain: self.plain.load() })
+        self.seqlock().read(|| Packed { word: self.word.load(Acquire), plain: self.plain.load() })
     }
 
     #[inline(always)]
     fn store<K>(&self, m: &Mutator<K>, Packed { word, plain }: Packed) {
         if Self::is_wide(word) {
-            // A field that can hold no `Gc` can be lent to another thread whatever its heap.
+            // A field that cannot hold a `Gc` may be lent to another thread even if its heap is not shared.
             if !V::ENCODING.refers || m.attachment().is_shared() {
                 return self.store_guarded(m, word, plain);
             }
@@ -133,21 +145,22 @@ impl<V: Pack> Field<V> {
 
     #[inline(never)]
     fn store_guarded<K>(&self, m: &Mutator<K>, word: u64, plain: u64) {
-        let _turn = self.guard().write();
+        let _guard = self.seqlock().write();
         self.store_word(m, Packed::guarded(word));
         self.plain.store(plain);
     }
 
-    /// The lock for this field, until it next moves.
-    fn guard(&self) -> &'static SeqLock {
+    /// The lock for this field. It depends on the field's address, so it changes when the object moves.
+    fn seqlock(&self) -> &'static SeqLock {
         &LOCKS[std::ptr::from_ref(self).addr() / size_of::<Self>() % LOCKS.len()].0
     }
 
     #[inline(always)]
     fn store_word<K>(&self, m: &Mutator<K>, word: u64) {
         if V::ENCODING.refers {
-            // SAFETY: the word follows the encoding. A thread has one running mutator, so any reference
-            // in reach is of its heap, and a field in that heap is a slot for as long as its object lives.
+            // SAFETY: the word is aligned, atomic and in the encoding of `pack`. A thread has only one running mutator,
+            // so any reference that it can reach belongs to `m`'s heap. A field in that heap is a slot for its object's
+            // whole life.
             unsafe { m.raw.store(self.word.as_ptr(), word) }
         } else {
             self.word.store(word, Release);
@@ -155,7 +168,8 @@ impl<V: Pack> Field<V> {
     }
 }
 
-/// Vacancy, for the collections: the zero word, even where it is no value. Users never see such a field.
+/// The collections mark an unused field as *vacant* by storing zero, even if zero is not a valid `V`. Users never see
+/// such a field.
 impl<V: Pack> Field<V> {
     #[inline(always)]
     pub(crate) fn vacant() -> Self {
@@ -170,7 +184,7 @@ impl<V: Pack> Field<V> {
     #[inline(always)]
     pub(crate) fn try_get(&self) -> Option<V> {
         let packed = self.load();
-        // SAFETY: the words came from `pack`, or are zero and that is a value.
+        // SAFETY: the words came from `pack`, or they are zero and the encoding says that zero is a valid `V`.
         (V::ENCODING.has_zero || packed.word != 0).then(|| unsafe { V::unpack(packed) })
     }
 
@@ -190,7 +204,9 @@ impl<V: Pack<Width = OneWord>> Field<V> {
     #[inline]
     pub fn swap<K>(&self, m: &Mutator<K>, value: V) -> V {
         let word = value.pack().word;
-        // SAFETY: as in `store` and `get`.
+        // SAFETY: the field's word is aligned and atomic, and a reference in `value` is current, since its brand
+        // borrows this thread's one running mutator. The old word came from `pack`, because users never see a vacant
+        // field.
         unsafe {
             let old = if V::ENCODING.refers {
                 m.raw.swap(self.word.as_ptr(), word)
@@ -207,12 +223,13 @@ impl<V: Pack<Width = OneWord>> Field<V> {
     pub fn compare_exchange<K>(&self, m: &Mutator<K>, current: V, new: V) -> Result<V, V> {
         let (current, new) = (current.pack().word, new.pack().word);
         let outcome = if V::ENCODING.refers {
-            // SAFETY: as in `store`.
+            // SAFETY: the field's word is aligned and atomic, and a reference in `new` is current, since its brand
+            // borrows this thread's one running mutator.
             unsafe { m.raw.compare_exchange(self.word.as_ptr(), current, new) }
         } else {
             self.word.compare_exchange(current, new, AcqRel, Acquire)
         };
-        // SAFETY: as in `get`.
+        // SAFETY: the word was read from this field, so it came from `pack`. Users never see a vacant field.
         let unpack = |word| unsafe { V::unpack(Packed::one(word)) };
         outcome.map(unpack).map_err(unpack)
     }
@@ -241,7 +258,7 @@ impl<V: Pack + fmt::Debug> fmt::Debug for Field<V> {
 impl<V: Pack> Field<V> {
     pub(crate) const SLOT: Shape = Shape { has_field: V::ENCODING.refers, ..Shape::word(V::ENCODING.refers) };
 
-    /// The word that may be a slot.
+    /// The address of the first word, which is a slot if `V` can hold a reference.
     #[inline(always)]
     pub(crate) fn as_ptr(&self) -> *mut u64 {
         self.word.as_ptr()
@@ -250,7 +267,8 @@ impl<V: Pack> Field<V> {
     #[inline(always)]
     pub(crate) fn report(&self, tracer: &mut Tracer<'_, '_>) {
         if V::ENCODING.refers {
-            // SAFETY: the word of a type that refers follows the encoding.
+            // SAFETY: the word is part of the value being traced. `V` can hold a reference, so it uses the encoding of
+            // `pack`.
             unsafe { tracer.slot(self.word.as_ptr()) }
         }
     }
@@ -264,7 +282,7 @@ where
     type At<'a> = Field<V::At<'a>>;
     const BRANDED: bool = V::BRANDED;
     const SHAPE: Shape = Self::SLOT;
-    // Asking for the shape refuses a value that cannot be packed.
+    // Evaluating the shape makes the build fail here if `V` cannot be packed.
     const MISUSE: Option<&'static str> = if Self::SLOT.is_leaf() { None } else { V::MISUSE };
 
     #[inline(always)]
@@ -286,7 +304,7 @@ mod tests {
     fn a_lock_that_is_held_at_a_fork_is_free_in_the_child() {
         let (heap, field, mut status) = (Heap::new(Options::new()).unwrap(), Field::new(None), 0);
         heap.attach(|m| field.set(m, Some(7_u64))).unwrap();
-        let _turn = field.guard().write();
+        let _guard = field.seqlock().write();
         // SAFETY: the child uses only atomics, and never returns. The alarm turns a hang into a failure.
         unsafe {
             let child = libc::fork();

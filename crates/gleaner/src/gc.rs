@@ -1,4 +1,15 @@
 //! The reference to an object.
+//!
+//! A [`Gc`] is the bare address of an object's header. Following one needs no read barrier, and copying one tells the
+//! collector nothing. A slice's length is kept in the object, and a trait object's vtable with its type, so a `Gc`
+//! always fits in one atomic word.
+//!
+//! Invariant: a `Gc<'m, T>` that the program can use points to an initialised `T` that stays in place for `'m`. The
+//! lifetime `'m`, called the *brand*, is a shared borrow of the thread's mutator. Everything that may collect borrows
+//! the mutator uniquely, so the borrow checker proves that no such reference outlives a pause.
+//!
+//! References in roots and in objects do outlive pauses. The collector updates those, and the program gets them back
+//! under a new brand. The alternative, a handle for every reference, would add an indirection to each access.
 
 use std::any::TypeId;
 use std::fmt;
@@ -25,10 +36,11 @@ pub struct Gc<'m, T: ?Sized + 'm> {
     target: PhantomData<(&'m T, *const ())>,
 }
 
-// SAFETY: no `Gc<'static>` can be had, let alone followed. The type only stands for what a root or an
-// object holds, which is reached through a mutator of its heap, and `Admits` checked each object there.
+// SAFETY: the program can never obtain a `Gc<'static>`, so it cannot follow one. The type only names what a root or an
+// object holds. That is reached through a mutator of its heap, and `Admits` has checked each object in the heap.
 unsafe impl<T: ?Sized> Send for Gc<'static, T> {}
-// SAFETY: as for `Send`.
+// SAFETY: the program can never borrow a `Gc<'static>`. A thread sees the stored reference only under the brand of its
+// own mutator, in a heap whose objects `Admits` has checked.
 unsafe impl<T: ?Sized> Sync for Gc<'static, T> {}
 
 /// The target of a [`Gc`] whose type is known only at run time. See [`Gc::erase`].
@@ -131,8 +143,9 @@ impl<'m, T> Gc<'m, T> {
             std::ptr::addr_eq(whole, first(whole)),
             "`upcast` needs the field that the object starts with: put it first, and mark the type `#[repr(C)]`"
         );
-        // SAFETY: a `U` lies where one that was the whole object would. `first` captures nothing, so it got the
-        // reference from a shared borrow of the object alone, and the `U` is there for as long as the object is.
+        // SAFETY: the assertions show that a `U` lies just where it would if it were the whole object. `first` captures
+        // nothing, so its result came from a shared borrow of the object alone, and the `U` lives as long as the
+        // object.
         unsafe { Gc::from_raw(this.object) }
     }
 }
@@ -176,13 +189,15 @@ unsafe impl<'m, T: ?Sized + Object<'m>> Trace<'m> for Gc<'m, T> {
 
     #[inline(always)]
     fn trace(this: &Self, tracer: &mut Tracer<'_, '_>) {
-        // SAFETY: an address follows the encoding, and `trace` only has it read.
+        // SAFETY: the field is an aligned word, and a plain address is valid in the encoding of `pack`. During `trace`
+        // the collector only reads the slot, so a pointer from a shared borrow is enough.
         unsafe { tracer.slot((&raw const this.object).cast_mut().cast()) }
     }
 
     #[inline(always)]
     fn update(this: &mut Self, tracer: &mut Tracer<'_, '_>) {
-        // SAFETY: an address follows the encoding.
+        // SAFETY: the field is an aligned word that is borrowed uniquely, and a plain address is valid in the encoding
+        // of `pack`.
         unsafe { tracer.slot((&raw mut this.object).cast()) }
     }
 }
@@ -200,7 +215,8 @@ unsafe impl<T: ?Sized> Pack for Gc<'_, T> {
 
     #[inline(always)]
     unsafe fn unpack(packed: Packed) -> Self {
-        // SAFETY: the caller says that the word is the current address of a `T`.
+        // SAFETY: `unpack` is given only words from `pack` that the collector has kept up to date, so this is the
+        // current address of a `T`.
         unsafe { Self::from_raw(RawObject::from_address(packed.word as usize)) }
     }
 }

@@ -1,4 +1,12 @@
-//! Cheap roots for single values, in a slab that each attachment has to itself.
+//! Cheap roots for single values.
+//!
+//! A [`Handle`] points to an entry in a slab that its attachment has to itself. The entry holds one packed value, which
+//! pauses update. Making a handle takes an entry off a free list, and dropping it puts the entry back, so neither needs
+//! the `malloc` and the lock of a `Root`. A stack of handle scopes would be as cheap, but its handles could not be
+//! returned, stored or dropped in any order, as ordinary Rust values are.
+//!
+//! Invariant: an entry is read and written only through the running mutator of the attachment that made it, which `get`
+//! and `set` check. So no access overlaps a pause.
 
 use std::cell::Cell;
 use std::fmt;
@@ -70,7 +78,8 @@ impl<S: Trace<'static>> Handle<S> {
     #[inline(always)]
     #[track_caller]
     fn entry<V: Pack, K>(&self, m: &Mutator<K>) -> &Entry {
-        // SAFETY: a slab outlives its handles, so no other can have its address either.
+        // SAFETY: a slab lives as long as any of its handles. That also makes the test below sound, since no other slab
+        // can have taken its address.
         let entry = unsafe { self.entry.as_ref() };
         assert!(
             entry.link() == link_for(m.attachment().handles, V::ENCODING.refers),

@@ -4,9 +4,9 @@
 //! log, from which it drops the entries that no longer refer to anything young. Other traces visit every
 //! chunk that has an entry in use.
 //!
-//! A handle may be dropped inside `blocking`, while a pause reads and rewrites the slab. So dropping one
-//! leaves its value alone and changes only its link and its chunk's count, which are atomic. Everything
-//! else takes a running mutator, and so never overlaps a pause.
+//! A handle may be dropped inside `blocking`, while a pause reads and rewrites the slab. So dropping one leaves its
+//! value alone. Of what a pause reads, it changes only the entry's link and its chunk's count, which are atomic. Every
+//! other operation needs a running mutator, and so never overlaps a pause.
 
 use std::cell::{Cell, UnsafeCell};
 use std::mem::offset_of;
@@ -22,20 +22,20 @@ const CHUNK_ENTRIES: usize = 256;
 const IN_USE: usize = 1;
 const REFERS: usize = 2;
 
-/// A pointer to an entry always has the provenance of its whole chunk.
+/// The storage of one handle. A pointer to an entry always has the provenance of its whole chunk.
 pub(crate) struct Entry {
     word: UnsafeCell<u64>,
     plain: Cell<u64>,
-    /// In use, the slab with the bits above. Free, the next free entry. Relaxed: a pause that misses a
-    /// concurrent drop only keeps the value alive once more.
+    /// For an entry in use, the address of the slab, tagged with `IN_USE` and perhaps `REFERS`. For a free entry, the
+    /// next free one. Relaxed is enough: a pause that misses a concurrent drop only keeps the value alive once more.
     link: AtomicPtr<()>,
-    /// Its place in its chunk.
+    /// The entry's index in its chunk.
     index: u8,
     is_logged: Cell<bool>,
 }
 
 struct Chunk {
-    /// The entries in use. Only the slab's thread changes it.
+    /// The number of entries in use. Only the slab's thread changes it.
     in_use: AtomicUsize,
     entries: [Entry; CHUNK_ENTRIES],
 }
@@ -45,10 +45,10 @@ struct Chunk {
 pub(crate) struct Slab {
     free: Cell<Option<NonNull<Entry>>>,
     chunks: UnsafeCell<Vec<NonNull<Chunk>>>,
-    /// The entries that say that they are logged, each once.
+    /// Each entry whose `is_logged` is set, once.
     log: UnsafeCell<Vec<NonNull<Entry>>>,
-    /// Zero while the attachment lasts, and then the chunks that still have an entry in use.
-    orphans: Cell<usize>,
+    /// Zero while the attachment lasts. After that, the number of chunks that still have an entry in use.
+    chunks_left: Cell<usize>,
 }
 
 /// The link of an entry of `slab` that is in use.
@@ -71,13 +71,13 @@ impl Entry {
         Packed { word: unsafe { *self.word.get() }, plain: self.plain.get() }
     }
 
-    /// The count of the entry's chunk.
+    /// The number of entries in use in the entry's chunk.
     ///
     /// # Safety
     /// The entry's slab is alive for `'a`.
     #[inline(always)]
     unsafe fn count<'a>(entry: NonNull<Self>) -> &'a AtomicUsize {
-        // SAFETY: the entry is that far into its chunk, all of which the pointer may reach.
+        // SAFETY: `index` is the entry's position in its chunk, and the pointer has the provenance of the whole chunk.
         unsafe {
             let first = entry.sub(entry.as_ref().index.into());
             &first.byte_sub(offset_of!(Chunk, entries)).cast::<Chunk>().as_ref().in_use
@@ -99,13 +99,13 @@ impl Entry {
             let count = Self::count(entry);
             let left = count.load(Relaxed) - 1;
             count.store(left, Relaxed);
-            if (*slab).orphans.get() != 0 && left == 0 {
-                Slab::set_orphans(slab, (*slab).orphans.get() - 1);
+            if (*slab).chunks_left.get() != 0 && left == 0 {
+                Slab::set_chunks_left(slab, (*slab).chunks_left.get() - 1);
             }
         }
     }
 
-    /// Reports the word if it is a slot, and returns whether the tracer had a use for it.
+    /// Reports the word if it is a slot, and returns whether it passed the tracer's filter.
     ///
     /// # Safety
     /// The slab's mutator is not running.
@@ -122,16 +122,17 @@ impl Entry {
 }
 
 impl Slab {
-    /// A free entry, now in use with `link`.
+    /// Takes an entry off the free list, and sets its link to `link`.
     ///
     /// # Safety
-    /// The slab's mutator is running on this thread. The same goes for `write`, `grow` and `log`.
+    /// The slab's mutator is running on this thread.
     #[inline(always)]
     pub(crate) unsafe fn take(&self, link: *mut ()) -> NonNull<Entry> {
-        // SAFETY: the caller's promise, and the free list links entries of this slab.
+        // SAFETY: the mutator is running on this thread, so no pause is using the slab and it may grow. The free list
+        // holds only entries of this slab.
         unsafe {
             let entry = self.free.get().unwrap_or_else(|| self.grow());
-            // Relaxed: stopping for the next pause publishes both.
+            // Relaxed is enough for the link and the count: stopping for the next pause publishes both.
             self.free.set(NonNull::new(entry.as_ref().link().cast()));
             entry.as_ref().link.store(link, Relaxed);
             let count = Entry::count(entry);
@@ -140,7 +141,8 @@ impl Slab {
         }
     }
 
-    /// `entry` is of this slab.
+    /// # Safety
+    /// The slab's mutator is running on this thread, and `entry` belongs to this slab.
     #[inline(always)]
     pub(crate) unsafe fn write(&self, entry: NonNull<Entry>, packed: Packed, refers: bool) {
         // SAFETY: no pause is running, and no other thread has the entry.
@@ -153,6 +155,8 @@ impl Slab {
         }
     }
 
+    /// # Safety
+    /// The slab's mutator is running on this thread, and `entry` belongs to this slab.
     #[cold]
     #[inline(never)]
     unsafe fn log(&self, entry: NonNull<Entry>) {
@@ -163,7 +167,10 @@ impl Slab {
         }
     }
 
-    /// Returns a list of new entries.
+    /// Adds a chunk, and returns the first of its entries, which are linked as a free list.
+    ///
+    /// # Safety
+    /// The slab's mutator is running on this thread.
     #[cold]
     #[inline(never)]
     unsafe fn grow(&self) -> NonNull<Entry> {
@@ -197,15 +204,15 @@ impl Slab {
     }
 
     /// # Safety
-    /// The attachment has ended, and the caller is on the slab's thread. With no orphans, nothing uses
-    /// the slab again.
+    /// The attachment has ended, and the caller is on the slab's thread. If the count is zero, this frees the slab, and
+    /// nothing may use it again.
     #[cold]
     #[inline(never)]
-    unsafe fn set_orphans(slab: *mut Self, orphans: usize) {
+    unsafe fn set_chunks_left(slab: *mut Self, chunks_left: usize) {
         // SAFETY: the slab and its chunks came from boxes, and are freed only when they have no user left.
         unsafe {
-            (*slab).orphans.set(orphans);
-            if orphans == 0 {
+            (*slab).chunks_left.set(chunks_left);
+            if chunks_left == 0 {
                 let chunks = Box::from_raw(slab).chunks.into_inner();
                 chunks.into_iter().for_each(|chunk| drop(Box::from_raw(chunk.as_ptr())));
             }
@@ -215,11 +222,12 @@ impl Slab {
     /// # Safety
     /// The slab's mutator is attached and not running.
     pub(crate) unsafe fn trace(&self, tracer: &mut Tracer<'_, '_>) {
-        // SAFETY: the caller's promise leaves the log and the entries' words and flags to this thread.
+        // SAFETY: the mutator is not running, so only this pause uses the log and the entries' words and flags. The
+        // closure gives each chunk to one worker, and does not flush.
         unsafe {
             if !tracer.is_young_only() {
                 let chunks = Vec::from_iter(self.busy_chunks());
-                // A chunk goes with the range that has its first entry, so no two workers meet.
+                // Each chunk goes to the range that has its first entry, so no two workers visit the same one.
                 return tracer.in_parts(chunks.len() * CHUNK_ENTRIES, |some, tracer| {
                     let whole = some.start.div_ceil(CHUNK_ENTRIES)..some.end.div_ceil(CHUNK_ENTRIES);
                     chunks[whole].iter().flat_map(|chunk| &chunk.entries).for_each(|it| _ = it.trace(tracer));
@@ -234,7 +242,7 @@ impl Slab {
     }
 }
 
-/// The attachment's share of its slab.
+/// Keeps the slab alive while the attachment lasts. After that, the slab's remaining handles do.
 pub(crate) struct SlabOwner(NonNull<Slab>);
 
 impl SlabOwner {
@@ -250,6 +258,6 @@ impl SlabOwner {
 impl Drop for SlabOwner {
     fn drop(&mut self) {
         // SAFETY: the mutator has detached, and the owner is not `Send`. Only handles use the slab from now on.
-        unsafe { Slab::set_orphans(self.0.as_ptr(), self.0.as_ref().busy_chunks().count()) }
+        unsafe { Slab::set_chunks_left(self.0.as_ptr(), self.0.as_ref().busy_chunks().count()) }
     }
 }

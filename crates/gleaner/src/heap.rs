@@ -1,4 +1,12 @@
 //! A heap, and attaching a thread to it.
+//!
+//! A [`Heap`] wraps a precise heap, and adds a type parameter that says which threads may use it. [`Heap::attach`]
+//! records the heap in a thread-local variable, makes a slab for the thread's handles, and lends a [`Mutator`] to a
+//! closure. Lending it, instead of returning it, means that the program cannot forget to detach.
+//!
+//! Invariant: a thread runs at most one mutator at a time, across all heaps. So every `Gc` that a thread can use
+//! belongs to the heap of that mutator, and no store has to check that a reference is of the right heap. A brand could
+//! not promise this alone, because it is an ordinary borrow, and borrows of two mutators can have the same lifetime.
 
 use std::error::Error;
 use std::fmt;
@@ -54,7 +62,7 @@ impl<K> Heap<K> {
     }
 
     fn from_raw(raw: &RawHeap) -> &Self {
-        // SAFETY: `Self` is a transparent wrapper.
+        // SAFETY: `Heap` is `repr(transparent)` over the raw heap, so the two have one layout.
         unsafe { &*std::ptr::from_ref(raw).cast() }
     }
 
@@ -68,7 +76,7 @@ impl<K> Heap<K> {
         let SafeRuntime { roots, hasher, is_shared } = self.raw.runtime();
         let name = || foldhash::quality::FixedState::default().hash_one(std::thread::current().id()) | 1;
         let thread = if *is_shared { name() } else { 0 };
-        // These are dropped in reverse: the mutator detaches before its handles' slab is let go.
+        // These are dropped in reverse order, so the mutator detaches before the slab of its handles is released.
         let _running = Running::begin(&self.raw, thread).ok_or(AlreadyAttached)?;
         let handles = SlabOwner::new();
         let mut mutator = Mutator::new(slow_paths::attach(
@@ -99,13 +107,14 @@ impl<K> Heap<K> {
         self.raw.memory_used()
     }
 
-    /// Limits [`memory_used`](Self::memory_used), or with `None` ends that. Above the limit a safepoint collects,
-    /// and returns [`OutOfMemory`](crate::OutOfMemory) if that frees too little: not enough to get under the limit or,
-    /// three times in a row, not enough to leave a sixteenth of it free.
+    /// Limits [`memory_used`](Self::memory_used), or with `None` removes the limit. Above the limit a safepoint
+    /// collects. It returns [`OutOfMemory`](crate::OutOfMemory) if that does not get under the limit, or if three
+    /// collections in a row leave less than a sixteenth of the limit free.
     ///
     /// Until that safepoint a thread can still allocate its headroom, and a `Vec` can grow by any amount. So call
-    /// [`reserve`](Mutator::reserve) before growing one by an amount that a script chooses. That also has
-    /// the next write measure the items of a container, as in a `Lock<Vec<String>>`, which only some writes do.
+    /// [`reserve`](Mutator::reserve) before growing one by an amount that a script chooses. The items of a container,
+    /// such as the strings in a `Lock<Vec<String>>`, are measured after only some writes, and `reserve` makes the next
+    /// write one of those.
     ///
     /// The limit does not see into a cell, a `Mutex`, an `Rc` or a leaf other than a string or a byte vector. Keep
     /// what a script can grow in a [`Lock`](crate::Lock), or count it with [`Mutator::track_external`].
@@ -118,8 +127,8 @@ impl<K> Heap<K> {
         self.raw.memory_limit()
     }
 
-    /// Says whether safepoints and collections drop what dead objects own, as they do at first. If not, that waits
-    /// for [`Mutator::run_destructors`], on any thread, or for the heap's end.
+    /// Sets whether safepoints and collections run the destructors of dead objects, as they do by default. If not, the
+    /// destructors wait until some thread calls [`Mutator::run_destructors`], or until the heap is dropped.
     pub fn set_automatic_destructors(&self, are_automatic: bool) {
         self.raw.set_automatic_destructors(are_automatic);
     }

@@ -1,4 +1,4 @@
-//! Which object a reference is to, in a form that stays the same when the object moves.
+//! Object identity, which stays the same when an object moves.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -6,7 +6,7 @@ use std::hash::{Hash, Hasher};
 use crate::trace::leaves;
 use crate::{Gc, Pack, Trace, running};
 
-/// A number that stands for an object all its life. It prints as an address would.
+/// A number that identifies an object for its whole life. It prints as an address would.
 ///
 /// It is the object's 64-bit identity hash. Two objects that are alive together seldom share one, but a later
 /// object may get that of a dead one. Only [`Gc::ptr_eq`] is proof that two references are to one object.

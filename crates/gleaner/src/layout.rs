@@ -1,8 +1,8 @@
 //! Where a value lies in its object.
 //!
-//! The collector keeps objects aligned to a word. A value that needs more gets spare room in its object, and
-//! starts at the first address there that suits it. The body's first word says which offset that was. When the
-//! object has moved, the value slides to the offset that suits it now, before anything else looks at it.
+//! The collector aligns objects only to a word. A value that needs more is *overaligned*. It gets spare room in its
+//! object, and starts at the first suitably aligned address there. The first word of the body records that offset.
+//! After the object has moved, the value slides to the offset that is aligned now, before anything else looks at it.
 
 use std::ptr::NonNull;
 
@@ -10,7 +10,7 @@ use gleaner_precise::Object as RawObject;
 
 const WORD: usize = size_of::<u64>();
 
-/// The place of one type of value.
+/// Where values of one type lie in their objects.
 #[derive(Clone, Copy)]
 pub(crate) struct Layout {
     /// Where the object's body starts.
@@ -19,12 +19,12 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    /// That of a `T` that is the whole object.
+    /// The layout of an object that holds one `T`.
     pub(crate) const fn value<T>() -> Self {
         Self { body: RawObject::BODY_OFFSET, align: align_of::<T>() }
     }
 
-    /// That of an `H` that is followed by elements of type `E`.
+    /// The layout of an object that holds an `H`, followed by elements of type `E`.
     pub(crate) const fn array<H, E>() -> Self {
         Self { body: RawObject::ARRAY_BODY_OFFSET, align: align_of::<(H, E)>() }
     }
@@ -37,7 +37,7 @@ impl Layout {
 
     /// The size of a body that holds `size` bytes of the value.
     pub(crate) const fn body_size(self, size: usize) -> usize {
-        // The size of a value with elements is rounded up to its alignment, too.
+        // Rust rounds the size of a value with elements up to its alignment, which needs a second padding.
         let paddings = if self.body == RawObject::BODY_OFFSET { 1 } else { 2 };
         if self.is_overaligned() { size + paddings * self.align } else { size }
     }
@@ -61,7 +61,7 @@ impl Layout {
     pub(crate) unsafe fn begin(self, header: NonNull<u8>) -> *mut u8 {
         let start = self.start(header);
         if self.is_overaligned() {
-            // SAFETY: the body's first word is kept for this.
+            // SAFETY: the object is new, and `start` leaves the first word of an overaligned body free for this offset.
             unsafe { header.add(self.body).cast::<usize>().write(start.addr() - header.addr().get()) };
         }
         start
@@ -72,7 +72,7 @@ impl Layout {
     /// # Safety
     /// The object is of this layout. If it has moved since the last call, the caller alone is using it.
     #[inline(always)]
-    pub(crate) unsafe fn settle(self, header: NonNull<u8>, size: usize) {
+    pub(crate) unsafe fn realign(self, header: NonNull<u8>, size: usize) {
         if self.is_overaligned() {
             // SAFETY: `begin` wrote the word, and the body has room for the value at either offset.
             unsafe {

@@ -43,6 +43,13 @@
 //!
 //! The features `hashbrown`, `indexmap` and `smallvec` make those crates' containers `Trace`.
 
+// The modules form layers, and none imports one from a later line:
+//
+// 1. Describing values: `layout`, `pack`, `trace`, `tail`, `object`, `descriptor`, `sharing`.
+// 2. Serving the precise heap: `root_registry`, `handle_slab`, `runtime`, `running`, `reserved`, `slow_paths`.
+// 3. The core of the interface: `mutator`, `gc`, `alloc`, `seqlock`, `field`, `heap`.
+// 4. What is built on that: roots, handles, locks, pins, collections, weak references and the rest.
+
 // The derives name this crate by its full path.
 extern crate self as gleaner;
 

@@ -1,4 +1,16 @@
 //! A thread's access to a heap, and the operations that may collect.
+//!
+//! A *mutator* is a thread of the program, as the collector sees it. Objects move only in a pause, and a pause begins
+//! only when every mutator is at a *safepoint* or inside [`Mutator::blocking`]. The program polls for safepoints
+//! itself, with one load and a branch.
+//!
+//! Invariant: every method that may let a pause begin takes `&mut self`. References borrow from `&self`, so at a
+//! safepoint the only ones left are in roots, handles and objects, where the collector can update them. That is why the
+//! collector needs no stack maps, which Rust does not provide, and no conservative scan of the stack, which would keep
+//! it from moving what it found there.
+//!
+//! This module has only the type and its safepoints. Allocation, roots, handles, pins and profiles each add their
+//! methods in their own module. The slow paths go through [`slow_paths`], so that they are compiled once.
 
 use std::marker::PhantomData;
 use std::time::Duration;
@@ -29,8 +41,8 @@ impl<K> Mutator<K> {
         self.raw.roots()
     }
 
-    /// Whether [`safepoint`](Self::safepoint) has work to do. It is one load, for loops that would have
-    /// to put their state away first.
+    /// Whether [`safepoint`](Self::safepoint) has work to do. This is one load. Use it in a loop that would have to
+    /// save its state in roots before a safepoint.
     #[inline(always)]
     pub fn should_yield(&self) -> bool {
         self.raw.should_yield()
@@ -40,7 +52,7 @@ impl<K> Mutator<K> {
     /// the [headroom](crate::Options::headroom) is sure to be free between two calls.
     ///
     /// # Errors
-    /// When a full collection cannot free the headroom. The heap works again once enough is let go.
+    /// When a full collection cannot free the headroom. The heap works again once the program has dropped enough.
     #[inline(always)]
     pub fn safepoint(&mut self) -> Result<(), OutOfMemory> {
         if self.should_yield() { slow_paths::safepoint(&mut self.raw) } else { Ok(()) }
@@ -81,7 +93,8 @@ impl<K> Mutator<K> {
     /// At once for an object above the limit, and otherwise when an attempt fails after a full collection.
     #[inline]
     pub fn retry<T>(&mut self, mut attempt: impl FnMut(&Self) -> Result<T, Full>) -> Result<T, OutOfMemory> {
-        // SAFETY: `Self` is a transparent wrapper, and this is the mutator that `self` wraps.
+        // SAFETY: `Mutator` is `repr(transparent)` over the raw mutator. `raw` is the one that `self` wraps, so `K` is
+        // right.
         self.raw.retry(|raw| attempt(unsafe { &*std::ptr::from_ref(raw).cast() }))
     }
 
@@ -99,24 +112,26 @@ impl<K> Mutator<K> {
         slow_paths::collect(&mut self.raw, request);
     }
 
-    /// A full collection that asks `abandon` now and then while it marks, and gives up, losing nothing,
-    /// if that returns true. Returns whether it finished.
+    /// Runs a full collection that can be cancelled. It calls `abandon` now and then while it marks, and stops with the
+    /// heap intact if that returns true. Returns whether it finished.
     pub fn collect_unless(&mut self, mut abandon: impl FnMut() -> bool) -> bool {
         slow_paths::collect_unless(&mut self.raw, &mut abandon)
     }
 
-    /// Runs `work`, during which no thread's safepoints and collections run a destructor of this heap. It first waits
-    /// for any that is running. Inside it, a lock that destructors take can be held across a safepoint.
+    /// Runs `work`, and meanwhile keeps every thread's safepoints and collections from running this heap's destructors.
+    /// It first waits for any destructor that is running. So `work` can hold a lock that destructors take across a
+    /// safepoint.
     ///
     /// If the calls of several threads always overlap, destructors wait until a thread outside one reaches the memory
     /// limit, runs short of files or calls [`run_destructors`](Self::run_destructors).
     pub fn without_destructors<R>(&mut self, work: impl FnOnce(&mut Self) -> R) -> R {
-        // SAFETY: `Self` is a transparent wrapper, and this is the mutator that `self` wraps.
+        // SAFETY: `raw` is a unique borrow of the mutator that `self` wraps, and `repr(transparent)` gives both one
+        // layout.
         self.raw.without_destructors(|raw| work(unsafe { &mut *std::ptr::from_mut(raw).cast() }))
     }
 
-    /// Runs every destructor that is waiting, even if this thread is holding them off. It runs none while another thread
-    /// is, and waits for that for up to the `safepoint-timeout` option.
+    /// Runs every destructor that is waiting, even inside [`without_destructors`](Self::without_destructors). While
+    /// another thread is inside that method it runs none, and waits for up to the `safepoint-timeout` option.
     pub fn run_destructors(&mut self) {
         slow_paths::run_destructors(&mut self.raw);
     }
@@ -126,7 +141,7 @@ impl<K> Mutator<K> {
         self.raw.memory_used()
     }
 
-    /// Gives the collector up to `time` that the program has no use for.
+    /// Lets the collector work for up to `time`, while the program has nothing to do.
     pub fn idle(&mut self, time: Duration) {
         slow_paths::idle(&mut self.raw, time);
     }
@@ -141,16 +156,18 @@ impl<K> Mutator<K> {
         slow_paths::write_snapshot(&mut self.raw, file.as_ref())
     }
 
-    /// Forks the process with the heap at rest, and returns the child's id, or 0 in the child. There this
-    /// is the heap's only thread, and the heap works as before. Other heaps work there only if no other thread
-    /// was using them. A heap's only mutator needs none of this, and may call the C library's `fork`.
+    /// Forks the process while the collector is idle, and returns the child's id, or 0 in the child. In the child this
+    /// is the heap's only thread, and the heap works as before. Other heaps work there only if no other thread was
+    /// using them. A thread that is its heap's only mutator does not need this method, and may call the C library's
+    /// `fork`.
     ///
     /// # Safety
-    /// As for `fork(2)` in a program with threads: the child must not use anything, outside this heap,
+    /// The rule of `fork(2)` for programs with threads applies: the child must not use anything, outside this heap,
     /// that another thread may have been changing.
     #[cfg(unix)]
     pub unsafe fn fork(&mut self) -> std::io::Result<u32> {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: the raw `fork` requires only that the child leave alone what other threads were changing outside the
+        // heap, and this method's contract forbids the child to use that.
         unsafe { self.raw.fork() }
     }
 

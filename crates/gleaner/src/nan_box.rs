@@ -7,7 +7,8 @@ use crate::pack::{Encoding, IMMEDIATE, OneWord, Pack, Packed};
 use crate::trace::{Shape, Trace, Tracer};
 
 const INT: u64 = 2 * IMMEDIATE;
-/// Added to a float's bits. Only a NaN could wrap round, and those are all replaced by one that does not.
+/// Added to a float's bits, to put it above every other kind of word. Only a NaN could overflow, so every NaN is first
+/// replaced by one that does not.
 const FLOAT: u64 = 3 * IMMEDIATE;
 
 /// An `f64`, an `i32` or an `E`, in one word.
@@ -64,7 +65,7 @@ impl<E: Pack<Width = OneWord>> NanBox<E> {
     #[inline(always)]
     pub const fn float(value: f64) -> Self {
         if value.is_nan() {
-            // A branch, which is never taken, keeps the test off the path from operand to result.
+            // With a well-predicted branch, the result does not have to wait for the NaN test.
             cold_path();
             return Self::from_word(0x7ff8_0000_0000_0000 + FLOAT);
         }
@@ -158,13 +159,13 @@ unsafe impl<'m, E: Trace<'m> + Pack> Trace<'m> for NanBox<E> {
 
     #[inline(always)]
     fn trace(this: &Self, tracer: &mut Tracer<'_, '_>) {
-        // SAFETY: the word follows the encoding, and `trace` only has it read.
+        // SAFETY: the field is an aligned word in the encoding of `pack`. During `trace` the collector only reads it.
         unsafe { tracer.slot((&raw const this.word).cast_mut()) }
     }
 
     #[inline(always)]
     fn update(this: &mut Self, tracer: &mut Tracer<'_, '_>) {
-        // SAFETY: the word follows the encoding.
+        // SAFETY: the field is an aligned word in the encoding of `pack`, and is borrowed uniquely.
         unsafe { tracer.slot(&raw mut this.word) }
     }
 }

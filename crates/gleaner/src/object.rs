@@ -1,6 +1,7 @@
 //! What a `Gc` can refer to: a traced value, a slice, a string or a trait object.
 //!
-//! A length is kept in the object and a vtable with its type, so that a `Gc` is always one word.
+//! A slice's length is kept in its object, and a trait object's vtable with its type, so that a `Gc` is always one
+//! word.
 
 use std::ptr::{self, NonNull};
 
@@ -10,7 +11,7 @@ use crate::layout::Layout;
 use crate::tail::WithTail;
 use crate::trace::{Trace, misuse};
 
-/// Finds a value in its object. Apart from [`Object`], so that following a `Gc` asks nothing of its brand.
+/// Finds a value in its object. This is separate from [`Object`], so that following a `Gc` needs no bound on its brand.
 ///
 /// # Safety
 /// `locate` returns the value that the object was allocated with.
@@ -24,8 +25,8 @@ pub unsafe trait Pointee {
     unsafe fn locate(header: NonNull<u8>) -> *mut Self;
 }
 
-/// What a [`Gc`](crate::Gc) can refer to: a [`Trace`](trait@Trace) type, a slice of one, `str`, a [`WithTail`], or a trait
-/// declared with [`gc_dyn!`](crate::gc_dyn).
+/// What a [`Gc`](crate::Gc) can refer to: a [`Trace`](trait@Trace) type, a slice of one, `str`, a [`WithTail`], or a
+/// trait declared with [`gc_dyn!`](crate::gc_dyn).
 ///
 /// # Safety
 /// `Of` must be `Self` with only the brand changed.
@@ -37,7 +38,7 @@ pub unsafe trait Object<'m>: Pointee + 'm {
     /// `Self` with `'m` replaced by `'a`.
     type Of<'a>: ?Sized + 'a;
 
-    /// What is wrong with the type, as for `Trace`.
+    /// Why the type cannot be a target, if it cannot. See `Trace::MISUSE`.
     #[doc(hidden)]
     const TARGET_MISUSE: Option<&'static str> = None;
 }
@@ -69,7 +70,7 @@ unsafe impl<T> Pointee for T {
 unsafe impl<T> Pointee for [T] {
     #[inline(always)]
     unsafe fn locate(header: NonNull<u8>) -> *mut [T] {
-        // SAFETY: the object was allocated as such an array.
+        // SAFETY: the object was allocated as a `[T]`, which is stored as an array with `()` for its head.
         unsafe { WithTail::<(), [T]>::locate(header) as *mut [T] }
     }
 }
@@ -78,7 +79,7 @@ unsafe impl<T> Pointee for [T] {
 unsafe impl Pointee for str {
     #[inline(always)]
     unsafe fn locate(header: NonNull<u8>) -> *mut str {
-        // SAFETY: as just said.
+        // SAFETY: the object was allocated as a `str`, which is stored as a slice of bytes.
         unsafe { <[u8]>::locate(header) as *mut str }
     }
 }
@@ -97,35 +98,35 @@ unsafe impl<H, E> Pointee for WithTail<H, [E]> {
 unsafe impl<H> Pointee for WithTail<H, str> {
     #[inline(always)]
     unsafe fn locate(header: NonNull<u8>) -> *mut Self {
-        // SAFETY: the object was allocated with such a tail.
+        // SAFETY: the object was allocated with a `str` for its tail, which is stored as a slice of bytes.
         unsafe { WithTail::<H, [u8]>::locate(header) as *mut Self }
     }
 }
 
-// SAFETY: `Trace` promises the same of `At`.
+// SAFETY: by rule 1 of `Trace`, `T::At` is `T` with only the brand changed.
 unsafe impl<'m, T: Trace<'m>> Object<'m> for T {
     type Of<'a> = T::At<'a>;
     const TARGET_MISUSE: Option<&'static str> = T::MISUSE;
 }
 
-// SAFETY: `Trace` promises the same of `At`.
+// SAFETY: only the elements have a brand, and by rule 1 of `Trace` their `At` changes nothing else.
 unsafe impl<'m, T: Trace<'m>> Object<'m> for [T] {
     type Of<'a> = [T::At<'a>];
     const TARGET_MISUSE: Option<&'static str> = T::MISUSE;
 }
 
-// SAFETY: it has no brand.
+// SAFETY: `str` has no brand, so it is the same type under every one.
 unsafe impl Object<'_> for str {
     type Of<'a> = str;
 }
 
-// SAFETY: `Trace` promises the same of both `At`s.
+// SAFETY: by rule 1 of `Trace`, the `At` of the head and of the elements change only the brand.
 unsafe impl<'m, H: Trace<'m>, E: Trace<'m>> Object<'m> for WithTail<H, [E]> {
     type Of<'a> = WithTail<H::At<'a>, [E::At<'a>]>;
     const TARGET_MISUSE: Option<&'static str> = misuse::first(&[H::MISUSE, E::MISUSE]);
 }
 
-// SAFETY: only the head has a brand, and `Trace` promises the same of its `At`.
+// SAFETY: only the head has a brand, and by rule 1 of `Trace` its `At` changes nothing else.
 unsafe impl<'m, H: Trace<'m>> Object<'m> for WithTail<H, str> {
     type Of<'a> = WithTail<H::At<'a>, str>;
     const TARGET_MISUSE: Option<&'static str> = H::MISUSE;

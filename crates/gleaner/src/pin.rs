@@ -48,7 +48,7 @@ impl<K> Mutator<K> {
             );
         }
         if size_of_val::<T>(&object) != 0 {
-            // The rest of such an object may have slots, or a destructor.
+            // Refuse a reference from `upcast`, since the rest of its object may have slots or a destructor.
             assert!(
                 Gc::downcast::<T>(object).is_some(),
                 "a part of an object cannot be pinned: pin the type that was allocated"
@@ -119,7 +119,8 @@ impl Deref for PinnedBuffer {
 
 impl DerefMut for PinnedBuffer {
     fn deref_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as in `Pinned::deref`, and no `Gc` to the object has been given out.
+        // SAFETY: the pin keeps the bytes in place, and no pause reads or writes them. No `Gc` to the object has been
+        // given out, so this unique borrow of the buffer is the only way to reach them.
         unsafe { &mut *<[u8] as crate::object::Pointee>::locate(self.0.pin.object().as_ptr()) }
     }
 }

@@ -17,15 +17,15 @@ impl<K> Mutator<K> {
         self.raw.write_profile(file)
     }
 
-    /// Says whether this thread's samples wait for [`give_stack`](Self::give_stack), in place of taking the
-    /// native stack. Each then makes [`should_yield`](Self::should_yield) true, so an interpreter that polls after
-    /// allocating stops at the very instruction.
+    /// Sets whether this thread's allocation samples get their stack from [`give_stack`](Self::give_stack), instead of
+    /// from the native stack. Each sample then makes [`should_yield`](Self::should_yield) true, so an interpreter that
+    /// polls after allocating stops at the instruction that allocated.
     pub fn defer_stacks(&self, on: bool) {
         self.raw.defer_stacks(on);
     }
 
-    /// If samples are waiting for a stack, has `walk` add the script's frames for them. Call it just before each
-    /// safepoint: a sample that is still waiting there gets an empty stack.
+    /// If samples are waiting for a stack, calls `walk` to add the script's frames. Call it just before each safepoint:
+    /// a sample that is still waiting at a safepoint gets an empty stack.
     ///
     /// ```
     /// # gleaner::Heap::new(gleaner::Options::new().sample_every(1))?.attach(|m| {

@@ -1,7 +1,14 @@
 //! Values that outlast safepoints.
 //!
-//! A root's value is boxed, so moving or forgetting the root cannot leave the collector a dangling
-//! pointer. It is stored under the brand `'static` and lent out only under a mutator's.
+//! A [`Root`] keeps its value in a box, and lists the box in the heap's [`Registry`], where pauses find and update it.
+//! If the value were stored inline, moving or forgetting the root would leave the collector a dangling pointer.
+//!
+//! The value's type is stored with `'static` for its brand, so a root borrows nothing and can be kept anywhere. The
+//! value is only ever lent out under the brand of a mutator, after a check that the mutator is of the same heap.
+//!
+//! Invariant: the value is borrowed only while a mutator of its heap is running, and so never during a pause. Writes to
+//! it need no barrier. Instead, lending it out in a way that could change it marks the whole root as dirty, and the
+//! next young pause scans it.
 
 use std::cell::UnsafeCell;
 use std::fmt;
@@ -73,7 +80,7 @@ impl<S: Trace<'static>> Root<S> {
     #[inline]
     #[track_caller]
     pub fn get_mut<'r, 'm: 'r, K>(&'r mut self, m: &'m Mutator<K>) -> &'r mut At<'m, S> {
-        // SAFETY: as in `get`, and the root is borrowed uniquely.
+        // SAFETY: no pause can begin while `m` is borrowed, and `&mut self` excludes every other borrow of the value.
         unsafe { &mut *self.value(m, !S::SHAPE.is_leaf()) }
     }
 
@@ -84,7 +91,8 @@ impl<S: Trace<'static>> Root<S> {
     #[track_caller]
     pub fn into_inner<'m, K>(self, m: &'m Mutator<K>) -> At<'m, S> {
         let value = self.value(m, false);
-        // SAFETY: the value is moved out once, and the root is then dropped as one that does not drop it.
+        // SAFETY: the value is read out once. The root is then rebuilt with `ManuallyDrop<S>`, which has the same
+        // layout, so dropping it frees the node without dropping the value again.
         unsafe {
             let value = value.read();
             let this = ManuallyDrop::new(self);

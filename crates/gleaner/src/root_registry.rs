@@ -13,10 +13,10 @@ use crate::trace::Tracer;
 
 pub(crate) type Update = unsafe fn(NonNull<Header>, &mut Tracer<'_, '_>);
 
-/// The start of a root's box. Relaxed: both atomics change only under the registry's lock, and a root
-/// becomes clean only in a pause, which every thread that reads the flag has waited for.
+/// The start of a root's box. Relaxed is enough for both atomics. They change only under the registry's lock, and a
+/// root becomes clean only in a pause, which every thread that reads the flag has waited for.
 pub(crate) struct Header {
-    /// Its place in the list of clean or of dirty roots.
+    /// The root's index in the list of clean roots or of dirty ones.
     index: AtomicUsize,
     is_dirty: AtomicBool,
     update: Update,
@@ -35,7 +35,7 @@ impl Header {
 
 /// The clean roots and the dirty ones, indexed by "is dirty".
 ///
-/// Invariant: every header in them is valid, and says where it is.
+/// Invariant: every listed header is valid, and records its own list and index.
 #[derive(Default)]
 struct Lists([Vec<NonNull<Header>>; 2]);
 
@@ -43,7 +43,7 @@ impl Lists {
     /// # Safety
     /// The node is in neither list, and stays valid until it is removed.
     unsafe fn push(&mut self, node: NonNull<Header>, is_dirty: bool) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `push` is given only nodes that stay valid until they are removed.
         let (header, list) = (unsafe { node.as_ref() }, &mut self.0[usize::from(is_dirty)]);
         header.index.store(list.len(), Relaxed);
         header.is_dirty.store(is_dirty, Relaxed);
@@ -58,19 +58,19 @@ impl Lists {
         let (index, list) = (header.index.load(Relaxed), &mut self.0[usize::from(header.is_dirty())]);
         list.swap_remove(index);
         if let Some(moved) = list.get(index) {
-            // SAFETY: that one is listed too.
+            // SAFETY: `moved` was just read from the list, so by the invariant it is valid.
             unsafe { moved.as_ref() }.index.store(index, Relaxed);
         }
     }
 }
 
-/// One heap's roots. Each root shares it, so its address also tells which heap a root is of.
+/// One heap's roots. Every root holds an `Arc` of it, so its address also tells which heap a root belongs to.
 #[derive(Default)]
 pub(crate) struct Registry(Mutex<Lists>);
 
 // SAFETY: headers change only under the lock, and values are reached only by `trace`.
 unsafe impl Send for Registry {}
-// SAFETY: as for `Send`.
+// SAFETY: every method takes the mutex before it touches the lists.
 unsafe impl Sync for Registry {}
 
 impl Registry {
@@ -78,20 +78,22 @@ impl Registry {
     /// The node is new, and stays valid until it is removed.
     pub(crate) unsafe fn insert(&self, node: NonNull<Header>) {
         let mut lists = self.0.lock();
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: a new node is in neither list, and its root keeps it valid until it is removed.
         unsafe { lists.push(node, true) };
-        // So that no pause has to grow the list of clean roots.
+        // Reserve room now, so that no pause has to allocate when it moves roots to the clean list.
         let [clean, dirty] = &mut lists.0;
         clean.reserve(dirty.len());
     }
 
     /// # Safety
-    /// The node is in this registry. The same goes for `make_dirty`.
+    /// The node is in this registry.
     pub(crate) unsafe fn remove(&self, node: NonNull<Header>) {
-        // SAFETY: the caller's promise is the same.
+        // SAFETY: a node of this registry is always in one of its lists while the lock is free.
         unsafe { self.0.lock().remove(node) }
     }
 
+    /// # Safety
+    /// The node is in this registry.
     #[cold]
     #[inline(never)]
     pub(crate) unsafe fn make_dirty(&self, node: NonNull<Header>) {

@@ -1,4 +1,7 @@
-//! The one mutator that a thread may be running, for the operations that are not given it.
+//! A thread-local record of the mutator that the thread is running.
+//!
+//! It stops a thread from running two mutators at once. It also serves operations that have no mutator among their
+//! arguments, such as `Gc::id` and a lock's `borrow`.
 
 use std::cell::Cell;
 use std::ptr::NonNull;
@@ -21,14 +24,14 @@ thread_local! {
 /// The heap of this thread's running mutator.
 ///
 /// # Safety
-/// There is one, and it goes on running for `'a`.
+/// The thread has a running mutator, which keeps running for `'a`.
 #[inline(always)]
 pub(crate) unsafe fn heap<'a>() -> &'a RawHeap {
     // SAFETY: `Running::begin` stored a borrow that lasts until the mutator has gone.
     unsafe { RUNNING.get().heap.unwrap_unchecked().as_ref() }
 }
 
-/// That mutator's [`Attachment::thread`](crate::runtime::Attachment::thread).
+/// The running mutator's [`Attachment::thread`](crate::runtime::Attachment::thread).
 #[inline(always)]
 pub(crate) fn thread() -> u64 {
     RUNNING.get().thread

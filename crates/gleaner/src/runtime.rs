@@ -1,4 +1,14 @@
 //! The safe API as the precise heap sees it.
+//!
+//! The precise heap is generic over a [`Runtime`], which tells it how to decode a slot, where the roots are, and how to
+//! trace and destroy an object. [`SafeRuntime`] is that runtime for every Rust program. It finds roots in the heap's
+//! registry and in each thread's slab of handles, and passes all that depends on an object's type to its descriptor.
+//!
+//! Invariant: a trace is never left half done. One that has updated only some of a value's references cannot be undone,
+//! so a panic in a hand-written `Trace` aborts the process.
+//!
+//! The runtime has no type parameter, not even the kind of heap. With one, the collector would be compiled again for
+//! each kind, and in each user's crate.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
@@ -17,7 +27,7 @@ use crate::trace::Tracer;
 pub(crate) type RawHeap = gleaner_precise::Heap<SafeRuntime>;
 pub(crate) type RawMutator = gleaner_precise::Mutator<SafeRuntime>;
 
-/// One heap's state.
+/// The state that this crate keeps for each heap.
 #[derive(Default)]
 pub(crate) struct SafeRuntime {
     pub(crate) roots: Arc<Registry>,
@@ -25,13 +35,13 @@ pub(crate) struct SafeRuntime {
     pub(crate) is_shared: bool,
 }
 
-/// One attachment's state, with copies of what its fast paths need of the heap's.
+/// The state that this crate keeps for each attached thread. It copies what the fast paths need from [`SafeRuntime`].
 pub(crate) struct Attachment {
     /// Valid until the mutator has detached.
     pub(crate) handles: NonNull<Slab>,
     pub(crate) roots: Arc<Registry>,
     pub(crate) hasher: RandomState,
-    /// A random odd number that stands for the thread in a `Lock`, or zero if the heap is not shared.
+    /// A random odd number that identifies the thread to a `Lock`, or zero if the heap is not shared.
     pub(crate) thread: u64,
 }
 
@@ -42,11 +52,12 @@ impl Attachment {
     }
 }
 
-// SAFETY: another thread only calls `Slab::trace`, which is made for that.
+// SAFETY: only `handles` is not `Send`. Other threads use it only for `Slab::trace`, while the mutator is not running.
 unsafe impl Send for Attachment {}
 
-// SAFETY: `Trace` has every slot reported, and `pack` keeps all that is not a reference out of the heap's
-// addresses. References outside roots and objects borrow the mutator, so none is left at a safepoint.
+// SAFETY: rule 2 of `Trace` makes each type report every slot, and the encoding of `pack` keeps any word that is not a
+// reference outside the heap's addresses. References outside roots and objects borrow the mutator, so none is left at a
+// safepoint.
 unsafe impl Runtime for SafeRuntime {
     type Slot = u64;
     type ThreadRoots = Attachment;
@@ -75,7 +86,8 @@ unsafe impl Runtime for SafeRuntime {
 
     #[inline]
     unsafe fn trace_object(object: RawObject, visit: Visit, slots: &mut Slots<'_>) {
-        // SAFETY: every object of this heap has a descriptor, and the collector's promises pass on.
+        // SAFETY: every object of this heap has a descriptor, whose `trace` is for that object's type. The collector is
+        // visiting the object with `visit`.
         unsafe {
             let descriptor = Descriptor::of(object.type_info());
             abort_on_panic(descriptor.name, || (descriptor.trace)(object, visit, slots));
@@ -89,18 +101,20 @@ unsafe impl Runtime for SafeRuntime {
     }
 
     unsafe fn destroy(object: RawObject) {
-        // SAFETY: as in `trace_object`.
+        // SAFETY: the object has a descriptor, whose `destroy` is for its type. The collector passes each dead object
+        // once.
         unsafe { (Descriptor::of(object.type_info()).destroy)(object) }
     }
 
     fn type_name(info: &'static TypeInfo) -> &'static str {
-        // Fillers, which are the collector's own, have no data.
-        // SAFETY: every other type of this heap has a descriptor.
+        // SAFETY: only fillers, which the collector makes to cover gaps, have no data. Every other type's is a
+        // descriptor.
         if info.data().is_null() { info.name() } else { (unsafe { Descriptor::of(info) }.name)() }
     }
 }
 
-/// A panic would leave the value half traced. Its message is repeated, since the program's hook may have hidden it.
+/// Runs `trace` and aborts if it panics, since the value would be left half traced. The panic's message is repeated,
+/// because the program's panic hook may have hidden it.
 #[inline(always)]
 fn abort_on_panic(name: fn() -> &'static str, trace: impl FnOnce()) {
     if let Err(panic) = catch_unwind(AssertUnwindSafe(trace)) {

@@ -1,6 +1,11 @@
-//! A sequence lock: writers take turns, and readers check afterwards that none was at work.
+//! A sequence lock: writers exclude each other, and readers check afterwards that no writer was at work.
 //!
-//! It guards short stretches that run none of the user's code and reach no safepoint, so waiting is a spin.
+//! The lock is a counter, which a writer increments before and after its changes. A reader loads the counter, reads the
+//! data, and loads the counter again. If both loads give the same even number, what it read is consistent. Readers
+//! store nothing, so unlike those of a reader-writer lock they do not compete for a cache line.
+//!
+//! Invariant: a writer holds the lock only briefly, runs none of the user's code and reaches no safepoint. So a thread
+//! that waits can spin, and need not let the collector run.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
@@ -10,25 +15,26 @@ use crate::Mutator;
 /// A reader takes the lock after this many tries, so that writers cannot starve it.
 const MOST_TRIES: u32 = 8;
 
-/// Odd while a writer holds it.
+/// The counter is odd while a writer holds the lock.
 #[derive(Default)]
 pub(crate) struct SeqLock(AtomicU64);
 
-/// Holds the lock, and has the count that releases it.
-pub(crate) struct Turn<'a>(&'a SeqLock, u64);
+/// Holds the lock. The number is the value that the counter gets on release.
+pub(crate) struct SeqGuard<'a>(&'a SeqLock, u64);
 
 impl SeqLock {
     pub(crate) const fn new() -> Self {
         Self(AtomicU64::new(0))
     }
 
-    /// Frees it, in a process that does not have the thread that may hold it.
+    /// Frees the lock in the child of a `fork`, where the thread that held it no longer exists.
     #[cfg(unix)]
     pub(crate) fn reset(&self) {
         self.0.store(0, Relaxed);
     }
 
-    /// What `read`, which uses only atomics, gives at a time when nothing is being written.
+    /// Returns the result of a call to `read` that overlapped no write. `read` may race with writers, so it must use
+    /// only atomics.
     #[inline(always)]
     pub(crate) fn read<T>(&self, read: impl Fn() -> T) -> T {
         self.try_read(&read).unwrap_or_else(|| self.read_again(read))
@@ -36,10 +42,10 @@ impl SeqLock {
 
     #[inline(always)]
     fn try_read<T>(&self, read: impl Fn() -> T) -> Option<T> {
-        // Acquire pairs with the Release that ended the last turn.
+        // Acquire pairs with the Release in the drop of the last writer's guard.
         let before = self.0.load(Acquire);
         let value = read();
-        // Pairs with the fence in `try_write`: whoever read a store of a later turn sees that turn's count.
+        // Pairs with the fence in `try_write`: if `read` saw a later writer's store, the next load sees its count.
         fence(Acquire);
         (self.0.load(Relaxed) == before & !1).then_some(value)
     }
@@ -48,62 +54,63 @@ impl SeqLock {
     #[inline(never)]
     fn read_again<T>(&self, read: impl Fn() -> T) -> T {
         (0..MOST_TRIES).find_map(|_| self.try_read(&read)).unwrap_or_else(|| {
-            let _turn = self.write();
+            let _guard = self.write();
             read()
         })
     }
 
     /// Waits for the lock.
     #[inline(never)]
-    pub(crate) fn write(&self) -> Turn<'_> {
+    pub(crate) fn write(&self) -> SeqGuard<'_> {
         self.write_after(|| ()).1
     }
 
     /// Waits for the lock if other threads may share `m`'s heap.
     #[inline(always)]
-    pub(crate) fn write_if_shared<K>(&self, m: &Mutator<K>) -> Option<Turn<'_>> {
+    pub(crate) fn write_if_shared<K>(&self, m: &Mutator<K>) -> Option<SeqGuard<'_>> {
         m.attachment().is_shared().then(|| self.write())
     }
 
-    /// The same, with the result of a `search` after which nothing was written. That may run the user's code.
+    /// Like `write_if_shared`, but also returns the result of a `search` that no write has followed. The search runs
+    /// before the lock is taken, and is repeated if another writer gets in first, so it may call the user's code.
     #[inline(always)]
     pub(crate) fn search_then_write<K, T>(
         &self,
         m: &Mutator<K>,
         search: impl Fn() -> T,
-    ) -> (T, Option<Turn<'_>>) {
+    ) -> (T, Option<SeqGuard<'_>>) {
         if !m.attachment().is_shared() {
             return (search(), None);
         }
-        let (found, turn) = self.write_after(search);
-        (found, Some(turn))
+        let (found, guard) = self.write_after(search);
+        (found, Some(guard))
     }
 
     #[inline(never)]
-    fn write_after<T>(&self, search: impl Fn() -> T) -> (T, Turn<'_>) {
+    fn write_after<T>(&self, search: impl Fn() -> T) -> (T, SeqGuard<'_>) {
         let mut backoff = Backoff::default();
         loop {
-            // Acquire pairs with the Release that ended the last turn.
+            // Acquire pairs with the Release in the drop of the last writer's guard.
             let count = self.0.load(Acquire);
             if count.is_multiple_of(2)
                 && let found = search()
-                && let Some(turn) = self.try_write(count)
+                && let Some(guard) = self.try_write(count)
             {
-                return (found, turn);
+                return (found, guard);
             }
             backoff.wait();
         }
     }
 
-    fn try_write(&self, count: u64) -> Option<Turn<'_>> {
-        // AcqRel keeps the search before the exchange that confirms it, and the turn after it.
+    fn try_write(&self, count: u64) -> Option<SeqGuard<'_>> {
+        // AcqRel keeps the search before the exchange that confirms it, and the writer's changes after it.
         self.0.compare_exchange(count, count + 1, AcqRel, Relaxed).ok()?;
         fence(Release);
-        Some(Turn(self, count + 2))
+        Some(SeqGuard(self, count + 2))
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for SeqGuard<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         self.0.0.store(self.1, Release);

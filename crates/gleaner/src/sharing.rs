@@ -1,4 +1,4 @@
-//! The three kinds of heap.
+//! The three kinds of heap. The kind decides which threads may use a heap, and so which types it may hold.
 
 use std::cell::Cell;
 use std::marker::PhantomData;

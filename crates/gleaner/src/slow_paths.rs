@@ -4,8 +4,8 @@
 //! generic function in the crate that calls it, so each user's crate would compile the whole collector again. These
 //! functions are not generic, so all that they reach is compiled once, here.
 //!
-//! The inlined fast paths call their slow halves directly. Those are marked `#[inline(never)]`, for which the
-//! compiler reuses a copy that a dependency has made.
+//! The inlined fast paths call their slow paths directly. Those are marked `#[inline(never)]`, which lets the compiler
+//! reuse the copy that this crate has already compiled.
 
 use std::io;
 use std::path::Path;

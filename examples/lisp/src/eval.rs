@@ -12,12 +12,12 @@ use crate::{Lisp, primitives};
 type Val = Handle<Value<'static>>;
 type Env = Handle<Gc<'static, Scope<'static>>>;
 
-/// Tail calls do not count.
+/// The limit on nested evaluations. Tail calls do not count.
 const MAX_DEPTH: usize = 10_000;
 
 enum Step {
     Done(Val),
-    /// The result is that of this form, in the scope that the step has left in its `Env`.
+    /// A tail call: evaluate this form next, in the scope that the step has left in its `Env`.
     Tail(Val),
 }
 

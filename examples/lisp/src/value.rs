@@ -109,7 +109,7 @@ impl<'m> Value<'m> {
             .map_or_else(|| text.clone(), |(end, _)| format!("{}...", &text[..end]))
     }
 
-    /// Its text, an atom or a mark at a time.
+    /// The value's text, one atom or punctuation mark at a time.
     fn pieces(self) -> impl Iterator<Item = String> + use<'m> {
         enum Todo<'m> {
             Whole(Value<'m>),

@@ -1,4 +1,7 @@
-//! A Lox value: one word, which holds a number or anything else.
+//! Lox's values, and the objects in the heap that they refer to.
+//!
+//! A value is one word, which holds a number or an [`Object`]. In an object, a part that changes is a `Field` or a
+//! collection, so that the collector sees each store. The other parts are plain Rust fields.
 
 use std::fmt;
 
@@ -105,9 +108,9 @@ pub struct Closure<'m> {
 /// A variable that a closure has captured.
 #[derive(Trace)]
 pub struct Upvalue<'m> {
-    /// Its place on the stack, until its scope ends.
+    /// The variable's slot on the stack, until its scope ends.
     pub slot: Field<Option<u32>>,
-    /// Its value after that.
+    /// The variable's value once its scope has ended.
     pub closed: Field<Value<'m>>,
 }
 
@@ -121,7 +124,7 @@ pub struct BoundMethod<'m> {
 pub struct Class<'m> {
     pub name: Gc<'m, str>,
     pub methods: GcMap<'m, Symbol, Gc<'m, Closure<'m>>>,
-    /// Where its instances keep each field that any of them has had.
+    /// For each field that any instance has had, its index in an instance's `fields`.
     pub layout: GcMap<'m, Symbol, u32>,
 }
 

@@ -1,4 +1,9 @@
 //! A hash map in the heap.
+//!
+//! The map is a hash trie whose leaves are open-addressed tables. A full leaf is rebuilt as a larger one or, past a
+//! fixed size, as a branch of several leaves. So an insertion rehashes at most one leaf, where a single table would
+//! rehash every entry. Lookups take no lock: each bucket has a state word that shows whether it changed while it was
+//! being read.
 
 use std::fmt;
 use std::hash::{BuildHasher, Hasher};
@@ -20,7 +25,7 @@ use crate::{Full, Mutator, Pack, Trace};
 ///
 /// The threads of a shared heap may use it at once. Each call on one entry takes effect as one step.
 pub struct GcMap<'m, K, V> {
-    /// If it is a branch, its count is of the entries that are left of the last `reserve`.
+    /// If this is a branch, its count is how many more entries the last `reserve` has left room for.
     root: Table<'m, K, V>,
     len: Count,
     lock: SeqLock,
@@ -84,7 +89,8 @@ impl<'m, K: Trace<'m> + Pack, V: Trace<'m> + Pack> GcMap<'m, K, V> {
         K: Key,
     {
         let hash = hash(m, &key);
-        let (found, _turn) = self.lock.search_then_write(m, || self.find(hash, |stored| key.matches(stored)));
+        let (found, _guard) =
+            self.lock.search_then_write(m, || self.find(hash, |stored| key.matches(stored)));
         let Some((bucket, _, old)) = found else {
             return self.add(m, (hash, key, value)).map(|()| None);
         };
@@ -95,7 +101,8 @@ impl<'m, K: Trace<'m> + Pack, V: Trace<'m> + Pack> GcMap<'m, K, V> {
     /// Takes out the entry for `key`, and returns its value.
     pub fn remove<S>(&self, m: &'m Mutator<S>, key: impl Key<K>) -> Option<V> {
         let hash = hash(m, &key);
-        let (found, _turn) = self.lock.search_then_write(m, || self.find(hash, |stored| key.matches(stored)));
+        let (found, _guard) =
+            self.lock.search_then_write(m, || self.find(hash, |stored| key.matches(stored)));
         let (bucket, _, value) = found?;
         self.empty(m, bucket);
         Some(value)
@@ -105,7 +112,7 @@ impl<'m, K: Trace<'m> + Pack, V: Trace<'m> + Pack> GcMap<'m, K, V> {
     pub fn retain<S>(&self, m: &'m Mutator<S>, mut keep: impl FnMut(K, V) -> bool) {
         for (hash, key, value) in self.entries().filter(|&(_, key, value)| !keep(key, value)) {
             // The entry may have moved while `keep` ran.
-            let _turn = self.lock.write_if_shared(m);
+            let _guard = self.lock.write_if_shared(m);
             if let Some((bucket, _, now)) = self.find(hash, |stored| stored.pack() == key.pack())
                 && now.pack() == value.pack()
             {
@@ -116,14 +123,14 @@ impl<'m, K: Trace<'m> + Pack, V: Trace<'m> + Pack> GcMap<'m, K, V> {
 
     /// Drops every entry, and the storage.
     pub fn clear<S>(&self, m: &'m Mutator<S>) {
-        let _turn = self.lock.write_if_shared(m);
+        let _guard = self.lock.write_if_shared(m);
         self.root.assign(m, &Table::empty());
         self.len.set(0);
     }
 
     /// Makes room for `additional` more entries. If there is too little, it rehashes the whole map.
     pub fn reserve<S>(&self, m: &'m Mutator<S>, additional: usize) -> Result<(), Full> {
-        let _turn = self.lock.write_if_shared(m);
+        let _guard = self.lock.write_if_shared(m);
         let room = match self.root.node() {
             Node::Leaf(buckets) => most_used(buckets.len()).saturating_sub(self.root.count.get()),
             Node::Branch(_) => self.root.count.get(),
@@ -186,7 +193,7 @@ impl<'m, K: Trace<'m> + Pack, V: Trace<'m> + Pack> GcMap<'m, K, V> {
         }
     }
 
-    /// Moves a leaf's entries to a table that has room for more, and has none removed.
+    /// Moves a leaf's entries to a new table, which has room for more and no tombstones.
     #[inline(never)]
     fn rebuild<S>(
         m: &'m Mutator<S>,

@@ -1,11 +1,15 @@
 //! Growable collections whose storage is in the heap.
 //!
-//! Each is a tree whose leaves are slices of fields, so a pause visits only the elements that were written,
-//! and growing copies only one leaf. A small collection is a single leaf.
+//! Each collection is a tree whose leaves are slices of fields. A small one is a single leaf. Stores go through the
+//! fields' write barrier, so a pause visits only the elements that were written. A `Vec` or `HashMap` in a `Lock` is
+//! simpler, but is scanned whole after any write. The tree also bounds the cost of growing, which copies only one leaf.
 //!
-//! In a shared heap, threads that change one take turns under its lock. Readers take none, and find out afterwards
-//! whether what they read was whole. So every index is checked against the slice in hand, and a vacant field reads
-//! as absent.
+//! In a shared heap, writers take the collection's sequence lock. Readers take no lock, and check afterwards that what
+//! they read was consistent. A slice that a writer has replaced stays valid for them, because it cannot be collected
+//! before their next safepoint.
+//!
+//! Invariant: a reader that races with a writer may see stale data, but never invalid memory. Every index is checked
+//! against the slice that the reader has in hand, and a vacant field reads as absent.
 
 mod key;
 mod map;
@@ -27,18 +31,19 @@ use crate::{Erased, Field, Full, Gc, Mutator};
 /// What a collection's slice holds: fields, which may be vacant.
 ///
 /// # Safety
-/// The shape and the report name every slot, and the type holds only atomics.
+/// `SHAPE` and `report` cover every slot, and the type holds only atomics.
 unsafe trait Element: Sized {
     const SHAPE: Shape;
     fn report(&self, tracer: &mut Tracer<'_, '_>);
 }
 
-/// Lets an element be allocated, without the bounds that rebranding a `Field` would ask of every user.
+/// Makes an element `Trace`, so that it can be allocated. `Field`'s own implementation has bounds for changing the
+/// brand, which every user of a collection would have to repeat.
 #[repr(transparent)]
 struct Stored<E>(E);
 
-// SAFETY: `Element` has the slots reported. `At` is not the same type, but is only used to root or
-// downcast, and no one outside `Part` has a reference to such a slice.
+// SAFETY: an `Element` reports all of its slots. `At` breaks rule 1 of `Trace`, but it matters only for rooting or
+// downcasting a value, and no code outside `Part` has a reference to such a slice.
 unsafe impl<'m, E: Element + 'm> Trace<'m> for Stored<E> {
     type At<'a> = Stored<()>;
     const BRANDED: bool = true;
@@ -53,14 +58,16 @@ unsafe impl<'m, E: Element + 'm> Trace<'m> for Stored<E> {
     }
 }
 
-/// Names the element that holds a collection's items, so that its declaration needs no bounds.
+/// Maps a collection's item types to the element that stores them, so that the collection's declaration needs no
+/// bounds.
 trait Items {
     type Element: Element;
 }
 
-/// A replaceable node, at first an empty leaf, and a count whose meaning is up to the collection.
+/// A link to a node of the tree, and a count whose meaning depends on the collection. It starts as an empty leaf.
 ///
-/// Invariant: a slice of even length holds the items' elements, and one of odd length holds more parts.
+/// Invariant: the length of the slice tells a leaf from a branch. A slice of even length holds elements, and one of odd
+/// length holds more parts.
 struct Part<'m, I> {
     slice: Field<Option<Gc<'m, Erased>>>,
     count: Count,
@@ -124,7 +131,7 @@ impl<'m, E: Element + 'm, I: Items<Element = E> + 'm> Part<'m, I> {
         Ok(Self::holding(Some(Gc::erase(allocate(m, len, part)?))))
     }
 
-    /// Fails if `len` elements are more than the heap's limit, rather than fill it with leaves first.
+    /// Fails at once if `len` elements exceed the heap's limit, instead of filling the heap with leaves first.
     fn check_size<K>(m: &'m Mutator<K>, len: usize, mut element: impl FnMut(usize) -> E) -> Result<(), Full> {
         let fits = len.saturating_mul(size_of::<E>()) <= m.heap().limit().get();
         if fits { Ok(()) } else { allocate(m, len, |at| Ok(element(at))).map(drop) }
@@ -163,7 +170,7 @@ fn allocate<'m, E: Element + 'm, K>(
     })
 }
 
-/// A number that the collection's writer changes. Relaxed: the collection's lock orders it.
+/// A number that only the collection's writer changes. Relaxed is enough, because the collection's lock orders it.
 #[derive(Default)]
 struct Count(AtomicUsize);
 

@@ -10,22 +10,25 @@ use super::{Element, Items, Node, Part};
 use crate::trace::{Shape, Tracer};
 use crate::{Field, Full, Mutator, Pack};
 
-/// States of a bucket. An occupied one has 32 bits of its key's hash, with the top bit set.
+/// States of a bucket. `REMOVED` is a tombstone. An occupied bucket has the top bit set, and 32 bits of its key's hash.
 pub(super) const NEVER_USED: u64 = 0;
 const REMOVED: u64 = 1;
 pub(super) const OCCUPIED: u64 = 1 << 63;
-/// The bits between count the bucket's removals, so that a reader can tell that it held one entry throughout.
+/// The bits between the hash and the top bit count the bucket's removals. A reader that sees the same state before and
+/// after it reads the key and the value knows that they belong to one entry.
 pub(super) const REMOVALS: u64 = OCCUPIED - ONE_REMOVAL;
 const ONE_REMOVAL: u64 = 1 << 32;
 
-/// A position has a bucket's index in its low bits, and above them a digit for each branch on the way.
+/// A *position* names a bucket of the trie, for iteration. Its low bits are the bucket's index in its leaf. Above them
+/// is one digit for each branch on the path to that leaf.
 const BUCKET_BITS: u32 = 32;
 const DIGIT_BITS: u32 = FANOUT.ilog2() + 1;
 
 /// A hash, a key and its value.
 pub(super) type Entry<K, V> = (u64, K, V);
 
-/// A leaf or a branch. A leaf's count is of the buckets that are occupied or were, which lengthen a search.
+/// A leaf or a branch. A leaf's count is the number of its occupied buckets and tombstones, since both lengthen a
+/// search.
 pub(super) type Table<'m, K, V> = Part<'m, (K, V)>;
 
 pub struct Bucket<K: Pack, V: Pack> {
@@ -87,17 +90,17 @@ pub(super) fn first_free<K: Pack, V: Pack>(buckets: &[Bucket<K, V>], hash: u64) 
     probe(buckets, hash as u32).find(|bucket| bucket.state() < OCCUPIED)
 }
 
-/// The entries that a table is to have room for beyond its own.
+/// How many entries a new table must have room for, beyond those that it starts with.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Reserve {
-    /// In the whole map.
+    /// The number for the whole map.
     pub(super) total: usize,
     /// The share of them that would come to this table, if hashes were perfectly even.
     pub(super) expected: usize,
 }
 
 impl Reserve {
-    /// Seven standard deviations above the share, which random hashes exceed once in a trillion.
+    /// The expected share plus seven standard deviations, which random hashes exceed once in a trillion times.
     fn room(self) -> usize {
         self.expected.saturating_add(7 * self.expected.isqrt() + 16).min(self.total)
     }
@@ -147,8 +150,8 @@ impl<'m, K: Pack + 'm, V: Pack + 'm> Table<'m, K, V> {
     }
 }
 
-/// The buckets of a trie from `position` to the end of their leaf, and the position of the first. They are
-/// those of the next leaf if that one has no more.
+/// Returns the buckets from `position` to the end of their leaf, and the position of the first. If that leaf has none
+/// left, returns those of the next leaf.
 pub(super) fn buckets_from<'m, K: Pack + 'm, V: Pack + 'm>(
     node: Node<'m, (K, V)>,
     position: usize,
@@ -168,7 +171,7 @@ pub(super) fn buckets_from<'m, K: Pack + 'm, V: Pack + 'm>(
     }
 }
 
-/// Every bucket of a trie at or after `position`, with its own.
+/// Every bucket of a trie at or after `position`, each with its own position.
 pub(super) fn walk<'m, K: Pack + 'm, V: Pack + 'm>(
     root: Node<'m, (K, V)>,
     position: usize,

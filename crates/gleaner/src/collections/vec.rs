@@ -1,7 +1,7 @@
 //! A growable array in the heap.
 //!
-//! A short one is a single leaf, which doubles. A long one is a branch whose first parts are leaves of
-//! one length, so it grows without copying its elements.
+//! A short array is a single leaf, which doubles when it is full. A long array is a branch of leaves that all have the
+//! same length, followed by empty parts. It grows by adding leaves, without copying its elements.
 
 use std::fmt;
 use std::ops::Range;
@@ -22,7 +22,7 @@ const LONGEST_LEAF: usize = 32 << 10;
 ///
 /// The threads of a shared heap may use it at once. Each call takes effect as one step.
 pub struct GcVec<'m, V> {
-    /// Its count is the length.
+    /// The root's count is the array's length.
     root: Part<'m, (V,)>,
     lock: SeqLock,
 }
@@ -33,7 +33,7 @@ impl<V: Pack> Items for (V,) {
     type Element = Field<V>;
 }
 
-// SAFETY: these are the field's own shape and report.
+// SAFETY: a field holds only atomics, and `SLOT` and `Field::report` both cover its one slot.
 unsafe impl<V: Pack> Element for Field<V> {
     const SHAPE: Shape = Self::SLOT;
 
@@ -127,7 +127,7 @@ impl<'m, V: Trace<'m> + Pack> GcVec<'m, V> {
     #[inline]
     #[track_caller]
     pub fn set<K>(&self, m: &'m Mutator<K>, index: usize, value: V) {
-        let _turn = self.lock.write_if_shared(m);
+        let _guard = self.lock.write_if_shared(m);
         let Some(field) = self.occupied(index) else { out_of_bounds(index, self.len()) };
         field.set(m, value);
     }
@@ -135,7 +135,7 @@ impl<'m, V: Trace<'m> + Pack> GcVec<'m, V> {
     /// Adds an element at the end.
     #[inline]
     pub fn push<K>(&self, m: &'m Mutator<K>, value: V) -> Result<(), Full> {
-        let _turn = self.lock.write_if_shared(m);
+        let _guard = self.lock.write_if_shared(m);
         let len = self.len();
         self.room_at(m, len)?.set(m, value);
         self.root.count.set(len + 1);
@@ -145,7 +145,7 @@ impl<'m, V: Trace<'m> + Pack> GcVec<'m, V> {
     /// Takes the last element off.
     #[inline]
     pub fn pop<K>(&self, m: &'m Mutator<K>) -> Option<V> {
-        let _turn = self.lock.write_if_shared(m);
+        let _guard = self.lock.write_if_shared(m);
         self.take_last(m)
     }
 
@@ -165,7 +165,7 @@ impl<'m, V: Trace<'m> + Pack> GcVec<'m, V> {
     /// If `index` is above the length.
     #[track_caller]
     pub fn insert<K>(&self, m: &'m Mutator<K>, index: usize, value: V) -> Result<(), Full> {
-        let _turn = self.lock.write_if_shared(m);
+        let _guard = self.lock.write_if_shared(m);
         let len = self.len();
         assert!(index <= len, "cannot insert at index {index} of a `GcVec` of length {len}");
         let (mut vacated, node) = (self.room_at(m, len)?, self.root.node());
@@ -179,7 +179,7 @@ impl<'m, V: Trace<'m> + Pack> GcVec<'m, V> {
 
     /// Takes out the element at `index`, if there is one, moving the later ones down.
     pub fn remove<K>(&self, m: &'m Mutator<K>, index: usize) -> Option<V> {
-        let _turn = self.lock.write_if_shared(m);
+        let _guard = self.lock.write_if_shared(m);
         let mut vacated = self.occupied(index)?;
         let value = vacated.try_get();
         for field in self.root.node().fields(index + 1..self.len()) {
@@ -191,7 +191,7 @@ impl<'m, V: Trace<'m> + Pack> GcVec<'m, V> {
 
     /// Drops the elements from `len` on, and keeps the storage.
     pub fn truncate<K>(&self, m: &'m Mutator<K>, len: usize) {
-        let _turn = self.lock.write_if_shared(m);
+        let _guard = self.lock.write_if_shared(m);
         let dropped = len..self.len();
         if !dropped.is_empty() {
             self.root.count.set(len);
@@ -201,13 +201,13 @@ impl<'m, V: Trace<'m> + Pack> GcVec<'m, V> {
 
     /// Drops every element, and the storage.
     pub fn clear<K>(&self, m: &'m Mutator<K>) {
-        let _turn = self.lock.write_if_shared(m);
+        let _guard = self.lock.write_if_shared(m);
         self.root.assign(m, &Part::empty());
     }
 
     /// Makes room for `additional` more elements.
     pub fn reserve<K>(&self, m: &'m Mutator<K>, additional: usize) -> Result<(), Full> {
-        let _turn = self.lock.write_if_shared(m);
+        let _guard = self.lock.write_if_shared(m);
         let Some(last) = self.len().saturating_add(additional).checked_sub(1) else { return Ok(()) };
         self.room_at(m, last).map(drop)
     }
@@ -220,7 +220,7 @@ impl<'m, V: Trace<'m> + Pack> GcVec<'m, V> {
     /// The field at `index`, for which the storage grows if need be.
     #[inline(always)]
     fn room_at<K>(&self, m: &'m Mutator<K>, index: usize) -> Result<&'m Field<V>, Full> {
-        // It takes a second turn only after growing.
+        // The loop repeats only after growing.
         loop {
             match self.root.node().field(index) {
                 Some(field) => return Ok(field),

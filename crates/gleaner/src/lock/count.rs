@@ -1,11 +1,12 @@
 //! Keeping count of what the contents of a lock own, as they change.
 //!
-//! The contents are measured after a write. That takes constant time unless they have items that own something
-//! themselves, as a `Vec<String>` does. Looking at those after every write would make a loop quadratic, so each lock
-//! has a *period*, and its items are measured after about one write in that many. The period starts at one. It
-//! doubles when a measurement finds little growth, up to a share of the number of items, and halves when it finds
-//! much. The items are also measured when their containers alone outgrow the count by an eighth, and when the
-//! thread has reserved enough memory since to pay for it.
+//! The contents are measured after each write. That takes constant time unless they have items that own memory
+//! themselves, as a `Vec<String>` does. Measuring those after every write would make a loop of writes quadratic. So
+//! each lock has a *period*, and its items are measured after about one write in that many.
+//!
+//! The period starts at one. It doubles when a measurement finds little growth, up to a fraction of the number of
+//! items, and halves when one finds much. Two things bring a measurement forward: the containers alone have outgrown
+//! the last count by an eighth, or the thread has [reserved] enough memory to justify the cost.
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -26,17 +27,19 @@ const LONGEST_PERIOD: usize = 1 << 31;
 
 /// At its longest period, a lock has about this many items measured for each write.
 const ITEMS_PER_WRITE: usize = 4;
-/// The same under a memory limit, where a script may be trying to hide growth behind idle writes.
+/// Replaces `ITEMS_PER_WRITE` under a memory limit, where a script may try to lengthen the period with writes that
+/// change nothing, and then grow unnoticed.
 const ITEMS_PER_WRITE_UNDER_LIMIT: usize = 16;
 /// With no memory limit, contents of few items may still reach this period.
 const SHORT_PERIOD: usize = 32;
-/// Growth of this much for each item has cost the program more than measuring it does.
+/// Growth of this many bytes for each item halves the period. It has cost the program more than measuring it does.
 const BYTES_PER_ITEM: usize = 64;
-/// Reserving this much for each write of a period pays for a measurement.
+/// A reservation of this many bytes for each write in the period triggers a measurement.
 const RESERVED_PER_WRITE: usize = BYTES_PER_ITEM * ITEMS_PER_WRITE;
 
-/// What the heap was last told that the contents own, and the period. Zero for a lock that is not counted by
-/// itself: one in a [`Leaf`](crate::Leaf), or in another lock. Relaxed: only the lock's writer uses it.
+/// What the heap was last told that the contents own, and the period, packed in one word. It is zero for a lock that is
+/// not counted separately: one in a [`Leaf`](crate::Leaf), or in another lock. Relaxed is enough, because only the
+/// lock's writer uses it.
 #[derive(Default)]
 pub(super) struct Count(AtomicU64);
 
@@ -56,7 +59,7 @@ impl Count {
         1 << (self.0.load(Relaxed) >> PERIOD_SHIFT)
     }
 
-    /// Starts counting, and returns as much of `owned` as fits.
+    /// Starts counting, and returns `owned` capped to what the word can hold.
     #[inline(always)]
     pub(super) fn begin(&self, owned: Owned) -> Owned {
         self.0.store(encode(owned), Relaxed);
@@ -122,7 +125,7 @@ fn encode(Owned { size, resources }: Owned) -> u64 {
 /// evenly, even over every second or third one.
 #[inline(always)]
 fn next_sample() -> usize {
-    // It is the thread's and not the attachment's, so that attaching for each small job does not restart it.
+    // The phase belongs to the thread, so that a program that attaches anew for each small job does not restart it.
     thread_local!(static PHASE: Cell<u64> = const { Cell::new(0) });
     PHASE.set(PHASE.get().wrapping_add(0x9E37_79B9_7F4A_7C15));
     1 << (PHASE.get() | 1).leading_zeros()

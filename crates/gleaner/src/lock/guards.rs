@@ -8,19 +8,19 @@ use std::ptr::NonNull;
 
 use super::Lock;
 use super::count::Count;
-use super::state::{State, Ticket};
+use super::state::{HolderId, State};
 use crate::Trace;
 use crate::runtime::RawMutator;
 
 /// Shared access to the contents of a [`Lock`], or to a part of them.
 #[must_use]
 pub struct ReadGuard<'m, T: ?Sized> {
-    /// Not a reference, which would have to stay valid after the guard's drop has let a writer in.
+    /// A reference would have to stay valid throughout the guard's drop, which lets a writer in. So this is a pointer.
     value: NonNull<T>,
     hold: ReadHold<'m>,
 }
 
-struct ReadHold<'m>(&'m State, Ticket);
+struct ReadHold<'m>(&'m State, HolderId);
 
 impl Drop for ReadHold<'_> {
     #[inline(always)]
@@ -31,10 +31,10 @@ impl Drop for ReadHold<'_> {
 
 impl<'m, T> ReadGuard<'m, T> {
     /// # Safety
-    /// `ticket` has just been admitted to read `lock`.
+    /// `holder` has just taken `lock` for reading.
     #[inline(always)]
-    pub(super) unsafe fn new(lock: &'m Lock<T>, ticket: Ticket) -> Self {
-        Self { value: NonNull::from(&lock.value).cast(), hold: ReadHold(&lock.state, ticket) }
+    pub(super) unsafe fn new(lock: &'m Lock<T>, holder: HolderId) -> Self {
+        Self { value: NonNull::from(&lock.value).cast(), hold: ReadHold(&lock.state, holder) }
     }
 }
 
@@ -45,7 +45,7 @@ impl<'m, T: ?Sized> ReadGuard<'m, T> {
         ReadGuard { value: part(&this).into(), hold: this.hold }
     }
 
-    /// The same, or this guard again if there is no such part.
+    /// Like [`map`](Self::map), but gives this guard back if `part` returns `None`.
     #[inline]
     pub fn filter_map<U: ?Sized + 'm>(
         this: Self,
@@ -78,7 +78,7 @@ pub struct WriteGuard<'m, T: ?Sized> {
 
 struct WriteHold<'m> {
     state: &'m State,
-    ticket: Ticket,
+    holder: HolderId,
     count: &'m Count,
     mutator: &'m RawMutator,
     /// All of the contents, and the function that counts what they own, if they can own anything.
@@ -94,23 +94,23 @@ impl Drop for WriteHold<'_> {
             // them out has gone.
             unsafe { recount(self.count, self.mutator, self.contents) };
         }
-        self.state.end_write(self.ticket);
+        self.state.end_write(self.holder);
     }
 }
 
 impl<'m, T: Trace<'m>> WriteGuard<'m, T> {
     /// # Safety
-    /// `ticket` has just been admitted to write `lock`, whose object is logged if it needs to be.
+    /// `holder` has just taken `lock` for writing, and the lock's object is logged if the contents can hold references.
     #[inline(always)]
-    pub(super) unsafe fn new(lock: &'m Lock<T>, ticket: Ticket, mutator: &'m RawMutator) -> Self {
+    pub(super) unsafe fn new(lock: &'m Lock<T>, holder: HolderId, mutator: &'m RawMutator) -> Self {
         #[inline]
         unsafe fn recount<'m, T: Trace<'m>>(count: &Count, m: &RawMutator, contents: NonNull<()>) {
-            // SAFETY: the caller passes the contents of the lock that it holds.
+            // SAFETY: only `WriteHold::drop` calls this, with the `T` of the lock that it still holds.
             count.update(m, unsafe { contents.cast::<T>().as_ref() });
         }
         let (Lock { state, count, .. }, value) = (lock, NonNull::from(&lock.value).cast::<T>());
         let recount = needs_drop::<T>().then_some(recount::<T> as _);
-        let hold = WriteHold { state, ticket, count, mutator, contents: value.cast(), recount };
+        let hold = WriteHold { state, holder, count, mutator, contents: value.cast(), recount };
         Self { value, hold, unique: PhantomData }
     }
 }
@@ -122,7 +122,7 @@ impl<'m, T: ?Sized> WriteGuard<'m, T> {
         WriteGuard { value: part(&mut this).into(), hold: this.hold, unique: PhantomData }
     }
 
-    /// The same, or this guard again if there is no such part.
+    /// Like [`map`](Self::map), but gives this guard back if `part` returns `None`.
     #[inline]
     pub fn filter_map<U: ?Sized>(
         mut this: Self,

@@ -1,4 +1,17 @@
 //! Objects whose contents change freely, through a guard.
+//!
+//! A write guard lends out `&mut T`, so the program can add, remove and move references with no barrier on each store.
+//! Instead, taking the guard *logs* the object that holds the lock. If marking is under way, the object is traced
+//! before the write begins, which preserves the marker's snapshot. The next pause then scans the whole object again.
+//!
+//! Invariant: an object is never traced while a write guard for it exists. A guard borrows the mutator, so it cannot
+//! last into a pause, and the concurrent marker has finished with an object once it is logged.
+//!
+//! Logging needs the object's address, which a `&Lock` does not give. That is why `read` and `write` are methods of
+//! `Gc` and [`Interior`]. A barrier for each slot, as a `Field` has, would make pauses shorter, but it cannot work for
+//! a standard container, whose slots are outside the heap and move when it grows.
+//!
+//! `state` decides who holds the lock, `guards` lends out the contents, and `count` tracks the memory that they own.
 
 mod count;
 mod guards;
@@ -9,7 +22,7 @@ use std::fmt;
 
 use count::Count;
 pub use guards::{ReadGuard, WriteGuard};
-use state::{State, Ticket};
+use state::{HolderId, State};
 
 use crate::trace::{Meter, Occasion, Shape, Trace, Tracer, misuse};
 use crate::{Gc, Interior, Mutator, Sharing, running};
@@ -49,20 +62,20 @@ impl<T> fmt::Debug for Lock<T> {
 }
 
 #[inline(always)]
-fn ticket<K: Sharing>(m: &Mutator<K>) -> Ticket {
-    if K::IS_SHARED { Ticket::of(m.attachment().thread) } else { Ticket::ALONE }
+fn holder_of<K: Sharing>(m: &Mutator<K>) -> HolderId {
+    if K::IS_SHARED { HolderId::of(m.attachment().thread) } else { HolderId::UNSHARED }
 }
 
-/// The ticket of the running mutator.
+/// The id of the running mutator, for callers that do not have it at hand.
 #[inline(always)]
-fn own_ticket() -> Ticket {
+fn running_holder() -> HolderId {
     // The hint keeps the atomic paths out of the way in a heap of one thread, where a borrow is a few instructions.
     #[cold]
-    fn shared(thread: u64) -> Ticket {
-        Ticket::of(thread)
+    fn shared(thread: u64) -> HolderId {
+        HolderId::of(thread)
     }
     match running::thread() {
-        0 => Ticket::ALONE,
+        0 => HolderId::UNSHARED,
         thread => shared(thread),
     }
 }
@@ -70,35 +83,36 @@ fn own_ticket() -> Ticket {
 impl<'m, T: Trace<'m>> Interior<'m, Lock<T>> {
     #[inline(always)]
     #[track_caller]
-    fn read_as(self, ticket: Ticket) -> ReadGuard<'m, T> {
-        self.state.read(ticket);
-        // SAFETY: `read` returns only once the ticket is admitted.
-        unsafe { ReadGuard::new(Self::get(self), ticket) }
+    fn read_as(self, holder: HolderId) -> ReadGuard<'m, T> {
+        self.state.read(holder);
+        // SAFETY: `read` returns only once `holder` has the lock for reading.
+        unsafe { ReadGuard::new(Self::get(self), holder) }
     }
 
     #[inline(always)]
-    fn try_read_as(self, ticket: Ticket) -> Option<ReadGuard<'m, T>> {
-        // SAFETY: the guard is made only if the ticket is admitted.
-        self.state.try_read(ticket).then(|| unsafe { ReadGuard::new(Self::get(self), ticket) })
+    fn try_read_as(self, holder: HolderId) -> Option<ReadGuard<'m, T>> {
+        // SAFETY: the closure runs only if `try_read` has taken the lock for `holder`.
+        self.state.try_read(holder).then(|| unsafe { ReadGuard::new(Self::get(self), holder) })
     }
 
     /// # Safety
-    /// `m`'s ticket has just been admitted to write.
+    /// `m`'s thread has just taken the lock for writing.
     #[inline(always)]
     unsafe fn begin_write<K: Sharing>(self, m: &Mutator<K>) -> WriteGuard<'m, T> {
-        // SAFETY: the owner is live, and this lock's contents are not yet lent out. If another lock in it is being
-        // written, the owner needs no more tracing. The guard cannot outlast the next safepoint. The thread has one
-        // running mutator, which `'m` borrows.
+        // SAFETY: the owner is live, and logging may trace it because this lock's contents are not lent out yet. If
+        // another lock in the owner is being written, the owner is logged already and is not traced again. The guard
+        // cannot outlast the next safepoint. The thread has only one running mutator, so `m` is the one that `'m`
+        // borrows.
         unsafe {
             if !T::SHAPE.is_leaf() {
                 m.raw.log_object(Gc::raw(self.owner));
             }
-            WriteGuard::new(Self::get(self), ticket(m), &*std::ptr::from_ref(&m.raw))
+            WriteGuard::new(Self::get(self), holder_of(m), &*std::ptr::from_ref(&m.raw))
         }
     }
 }
 
-/// The same methods serve a lock that is a whole object and one that is a part.
+/// Defines the methods of a lock, both for one that is a whole object and for one that is part of an object.
 macro_rules! access {
     ($reference:ident) => {
         impl<'m, T: Trace<'m>> $reference<'m, Lock<T>> {
@@ -109,13 +123,13 @@ macro_rules! access {
             #[inline]
             #[track_caller]
             pub fn read<K: Sharing>(self, m: &Mutator<K>) -> ReadGuard<'m, T> {
-                Interior::from(self).read_as(ticket(m))
+                Interior::from(self).read_as(holder_of(m))
             }
 
             /// [`read`](Self::read), unless any thread is writing.
             #[inline]
             pub fn try_read<K: Sharing>(self, m: &Mutator<K>) -> Option<ReadGuard<'m, T>> {
-                Interior::from(self).try_read_as(ticket(m))
+                Interior::from(self).try_read_as(holder_of(m))
             }
 
             /// [`read`](Self::read) for code that is given no mutator, such as `Display` or `Iterator`. It costs
@@ -123,13 +137,13 @@ macro_rules! access {
             #[inline]
             #[track_caller]
             pub fn borrow(self) -> ReadGuard<'m, T> {
-                Interior::from(self).read_as(own_ticket())
+                Interior::from(self).read_as(running_holder())
             }
 
             /// [`borrow`](Self::borrow), unless any thread is writing.
             #[inline]
             pub fn try_borrow(self) -> Option<ReadGuard<'m, T>> {
-                Interior::from(self).try_read_as(own_ticket())
+                Interior::from(self).try_read_as(running_holder())
             }
 
             /// Borrows the contents to change them, waiting for any other thread that holds the lock.
@@ -139,16 +153,16 @@ macro_rules! access {
             #[inline]
             #[track_caller]
             pub fn write<K: Sharing>(self, m: &Mutator<K>) -> WriteGuard<'m, T> {
-                self.state.write(ticket(m));
-                // SAFETY: `write` returns only once the ticket is admitted.
+                self.state.write(holder_of(m));
+                // SAFETY: `write` returns only once this thread has the lock for writing.
                 unsafe { Interior::from(self).begin_write(m) }
             }
 
             /// [`write`](Self::write), unless any thread holds the lock.
             #[inline]
             pub fn try_write<K: Sharing>(self, m: &Mutator<K>) -> Option<WriteGuard<'m, T>> {
-                // SAFETY: the guard is made only if the ticket is admitted.
-                self.state.try_write(ticket(m)).then(|| unsafe { Interior::from(self).begin_write(m) })
+                // SAFETY: the closure runs only if `try_write` has taken the lock for this thread.
+                self.state.try_write(holder_of(m)).then(|| unsafe { Interior::from(self).begin_write(m) })
             }
         }
     };
@@ -188,14 +202,14 @@ unsafe impl<'m, T: Trace<'m>> Trace<'m> for Lock<T> {
         // finished with them.
         let contents = || unsafe { &*this.value.get() };
         match meter.occasion {
-            Occasion::Birth => {
-                meter.add(this.count.begin(Meter::total(Occasion::Change, |meter| meter.visit(contents()))));
+            Occasion::Allocation => {
+                meter.add(this.count.begin(Meter::total(Occasion::Write, |meter| meter.visit(contents()))));
             }
-            Occasion::Change => {
+            Occasion::Write => {
                 this.count.forget();
                 meter.visit(contents());
             }
-            Occasion::Death => meter.add(this.count.get()),
+            Occasion::Destruction => meter.add(this.count.get()),
         }
     }
 }

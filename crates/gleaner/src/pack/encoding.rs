@@ -7,9 +7,9 @@ const TAG_MASK: u64 = 7;
 const REFERENCE_TAGS: u64 = TAG_MASK + 1;
 /// The least word that is not a reference.
 pub(crate) const IMMEDIATE: u64 = 1 << 48;
-/// Says, in a type of two words, that the payload is the second.
+/// In a type of two words, this flag says that the payload is in the second word.
 const WIDE: u64 = IMMEDIATE << 1;
-/// Says of such a payload that it was stored under a lock. See `Field`.
+/// This flag says that the second word was stored under a sequence lock. See the `field` module.
 const GUARDED: u64 = IMMEDIATE << 2;
 const NARROW_BITS: u32 = 32;
 const MOST_VARIANTS: u64 = 60_000;
@@ -65,11 +65,11 @@ enum Form {
     Boxed,
 }
 
-/// How a type uses its first word. A type that cannot be encoded fails to compute one.
+/// How a type uses its first word. For a type that cannot be packed, evaluating this constant fails the build.
 #[derive(Clone, Copy, Debug)]
 pub struct Encoding {
     form: Form,
-    /// Whether the word may be a reference. If not, it is no slot and needs no barrier.
+    /// Whether the word may be a reference. If not, it is not a slot and needs no barrier.
     pub(crate) refers: bool,
     /// Whether the zero word is a value.
     pub(crate) has_zero: bool,
@@ -77,7 +77,7 @@ pub struct Encoding {
     tags: Tags,
 }
 
-/// A number of tags for variants that hold a reference, and of tags for the others.
+/// How many tags are used by variants that hold a reference, and how many by the others, which are *immediates*.
 #[derive(Clone, Copy, Debug)]
 struct Tags {
     references: u64,
@@ -167,8 +167,8 @@ impl Tag {
     }
 }
 
-/// One variant of a packed enum, as the tags that those before it take. A variant that holds another enum has a tag
-/// for each variant of that.
+/// One variant of a packed enum, identified by how many tags the variants before it use. A variant that holds another
+/// enum uses one tag for each variant of that enum.
 #[derive(Clone, Copy, Debug)]
 pub struct Variant(Tags);
 
@@ -212,11 +212,13 @@ impl Variant {
             // A subtraction, unlike a mask, folds into the offsets of the loads that follow.
             _ => Packed { word: word - self.shift::<P>(word), plain },
         };
-        // SAFETY: these are the bits that `attach` was given or, for a wide payload, some other number.
+        // SAFETY: these are the bits that `attach` was given. A wide payload may come from another store, but every bit
+        // pattern is valid for it.
         unsafe { P::unpack(payload) }
     }
 
-    /// What turns the tag of a reference or an inner enum into the outer enum's. `word` may have either.
+    /// What to add to the word of a reference or an inner enum to give it the outer enum's tag. `word` may be the word
+    /// before or after that addition.
     #[inline(always)]
     fn shift<P: Pack>(self, word: u64) -> u64 {
         let is_reference = P::ENCODING.tags.immediates == 0 || word < IMMEDIATE;

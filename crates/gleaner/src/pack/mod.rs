@@ -1,6 +1,7 @@
 //! Values that change in one atomic store.
 //!
-//! A remembered slot has no type, so every word that may hold a reference has one encoding:
+//! The write barrier remembers only the address of a slot, and not its type. So the collector must be able to tell from
+//! any word alone whether it is a reference, and every word that may hold one uses the same encoding:
 //!
 //! | Top 16 bits | The rest |
 //! |---|---|
@@ -9,8 +10,13 @@
 //! | 2 | a `NanBox`'s `i32` |
 //! | 3 and up | a `NanBox`'s `f64`, offset |
 //!
-//! A 64-bit payload goes in a second word, which the collector never reads, and in which every pattern is
-//! valid. The first word then says so in bits that only a [`NanBox`](crate::NanBox) would use, which has no second word.
+//! Invariant: a word is a reference only if its top 16 bits are zero. Any other word decodes to an address outside
+//! every heap, so the collector needs only a mask and its usual range check. Rust's own layout of an enum would not do:
+//! it is unspecified, and its tag and payload cannot be changed in one store.
+//!
+//! A 64-bit payload goes in a second word, which the collector never reads, and in which every bit pattern is valid. A
+//! flag in the first word says so. The flag uses bits that otherwise only a [`NanBox`](crate::NanBox) sets, and there
+//! is no clash because a `NanBox` never has a second word.
 
 mod encoding;
 mod width;
@@ -21,10 +27,10 @@ pub use width::{OneWord, TwoWords, Width};
 
 /// A small `Copy` value that fits a [`Field`](crate::Field) or a [`Handle`](crate::Handle). Derive it.
 ///
-/// It is implemented for `Gc`, numbers, `bool`, `char`, [`NanBox`](crate::NanBox) and an `Option` of any of these. It can
-/// be derived for a struct of one packed field, and for an enum each of whose variants holds nothing, one
-/// `Gc`, one scalar or another such enum. At most eight variants in all hold a `Gc`. An enum packs into one word, or
-/// into two if a variant holds a 64-bit number.
+/// It is implemented for `Gc`, numbers, `bool`, `char`, [`NanBox`](crate::NanBox) and an `Option` of any of these. It
+/// can be derived for a struct of one packed field, and for an enum each of whose variants holds nothing, one `Gc`, one
+/// scalar or another such enum. At most eight variants in all hold a `Gc`. An enum packs into one word, or into two if
+/// a variant holds a 64-bit number.
 ///
 /// ```
 /// use gleaner::{Field, Gc, Pack, Trace};
@@ -110,7 +116,7 @@ scalars! { WIDE, TwoWords, |value, word|
     isize: value as u64, word as isize;
 }
 
-// SAFETY: `None` is the zero word, which `Encoding::optional` checks that no `Some` can be.
+// SAFETY: `None` is the zero word, and `Encoding::optional` checks that no `Some` packs to zero.
 unsafe impl<V: Pack> Pack for Option<V> {
     type Width = V::TaggedWidth;
     type TaggedWidth = V::TaggedWidth;

@@ -7,7 +7,9 @@ use std::ops::Range;
 
 use super::{Meter, Shape, Trace, Tracer, Walk, misuse};
 
-/// A type that keeps items of type `T` off the heap, as `|this| shared items, unique items, bytes`.
+/// Implements `Trace` for a container whose items, of type `T`, are outside the heap. After `|this|` come an iterator
+/// over `&T`, one over `&mut T`, and the bytes that the container has allocated. A container with no iterator over
+/// `&mut T` gives an `update` function instead. `leaves` iterates over keys that are measured but not traced.
 macro_rules! container {
     ([$($params:tt)*] $ty:ty => $at:ty, |$this:ident| $shared:expr, $bytes:expr, update: $update:expr $(, leaves: $keys:expr)?) => {
         // SAFETY: only `T` carries the brand, and both iterators yield each item once, in place,
@@ -48,7 +50,7 @@ macro_rules! container {
 }
 pub(super) use container;
 
-/// Workers share a long slice in a root, such as an interpreter's stack.
+/// Updates a slice. If it is long and in a root, like an interpreter's stack, the collector's workers divide it up.
 #[inline(always)]
 fn update_slice<'m, T: Trace<'m>>(items: &mut [T], tracer: &mut Tracer<'_, '_>) {
     let (first, count) = (items.as_mut_ptr(), items.len());
@@ -69,7 +71,7 @@ container!([] LinkedList<T> => LinkedList<T::At<'a>>,
     |it| it.iter(), it.iter_mut(), size_of::<(T, [usize; 2])>() * it.len());
 container!([] BinaryHeap<T> => BinaryHeap<T::At<'a>>, |it| it.iter(), size_of::<T>() * it.capacity(), update: update_queue::<T>);
 
-/// A priority queue lends out none of its items uniquely, as a set does not.
+/// A `BinaryHeap` has no `iter_mut`, so its items are updated in the same way as the keys of a set.
 #[inline(always)]
 fn update_queue<'m, T: Trace<'m>>(queue: &mut BinaryHeap<T>, tracer: &mut Tracer<'_, '_>) {
     // SAFETY: the queue owns its items, and is borrowed uniquely.
@@ -78,7 +80,7 @@ fn update_queue<'m, T: Trace<'m>>(queue: &mut BinaryHeap<T>, tracer: &mut Tracer
     });
 }
 
-/// A type that keeps items of type `T` inline.
+/// Implements `Trace` for a type that holds items of type `T` inline.
 macro_rules! inline {
     ([$($params:tt)*] $ty:ty => $at:ty, $shape:expr) => {
         // SAFETY: only `T` carries the brand, and the shape and both iterators name each item once, in place.
@@ -114,7 +116,7 @@ macro_rules! inline {
 }
 
 const fn optional<'m, T: Trace<'m>>() -> Shape {
-    // A one-word option of a slot can only be using the null pointer for `None`.
+    // If an `Option` of a slot is still one word, `None` must be the null pointer, so the word is always a valid slot.
     if matches!(T::SHAPE.walk, Walk::Bitmap(1)) && size_of::<Option<T>>() == size_of::<u64>() {
         T::SHAPE
     } else {
@@ -125,7 +127,7 @@ const fn optional<'m, T: Trace<'m>>() -> Shape {
 inline!([] Option<T> => Option<T::At<'a>>, optional::<T>());
 inline!([const N: usize] [T; N] => [T::At<'a>; N], T::SHAPE.repeated(size_of::<T>(), N));
 
-// SAFETY: it holds nothing.
+// SAFETY: a `PhantomData` has no bytes and so no slots, and `At` changes only the brand of `T`.
 unsafe impl<'m, T: Trace<'m>> Trace<'m> for PhantomData<T> {
     type At<'a> = PhantomData<T::At<'a>>;
     const BRANDED: bool = false;

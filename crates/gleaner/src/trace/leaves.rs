@@ -32,11 +32,12 @@ impl<T> DerefMut for Leaf<T> {
     }
 }
 
-/// Without a `measure`, a type that needs dropping counts as a resource.
+/// Implements `Trace` for `'static` types. Unless a `measure` is given, a type that needs dropping counts as a
+/// resource.
 macro_rules! leaves {
     ([$($params:tt)*] $ty:ty $(, |$this:pat_param, $meter:pat_param| $measure:expr)?) => {
-        // SAFETY: the type is `'static`, and no `Gc<'static>` exists, so it holds no reference. What is
-        // measured is in no cell.
+        // SAFETY: the type is `'static`, and no `Gc<'static>` exists, so it holds no reference. No `measure` reads
+        // inside a cell, which keeps rule 7 of `Trace`.
         unsafe impl<'m, $($params)*> $crate::Trace<'m> for $ty {
             type At<'a> = Self;
             const BRANDED: bool = false;
@@ -70,7 +71,7 @@ leaves!([T: ?Sized + 'static] Rc<T>);
 leaves!([T: ?Sized + 'static] Arc<T>);
 leaves!([T: ?Sized + 'static] std::rc::Weak<T>);
 leaves!([T: ?Sized + 'static] std::sync::Weak<T>);
-// It counts itself.
+// An `External` has already told the heap its size.
 leaves!([] crate::External, |_, _| {});
 leaves!([T: 'static] Leaf<T>, |this, meter| meter.visit_leaf(&this.0));
 leaves!([] String, |this, meter| meter.add_bytes(this.capacity()));

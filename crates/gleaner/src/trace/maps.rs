@@ -45,7 +45,8 @@ impl<C> DerefMut for TraceKeys<C> {
     }
 }
 
-/// A set of traced keys `K`, or a map from them to traced values, as `|this| bytes`.
+/// Implements `Trace` for a set of traced keys `K`. After `|this|` come the bytes that it has allocated and, for a map,
+/// the name of the type of its values.
 macro_rules! keyed {
     ([$($params:tt)*] $ty:ty => $at:ty, |$this:ident| $bytes:expr $(, $value:ident)?) => {
         // SAFETY: only keys and values carry the brand. The iterators yield each once, in place, without calling

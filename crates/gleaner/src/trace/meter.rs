@@ -1,7 +1,8 @@
 //! Adding up what a value owns outside the heap.
 //!
-//! An object is measured when it is made, and again when it is destroyed. The two agree, since only a
-//! [`Lock`](crate::Lock) lets what is measured change, and a lock remembers what it was last counted as.
+//! An object is measured when it is allocated, and the heap adds the result to its total. It is measured again when it
+//! is destroyed, and the heap subtracts the result. The two must agree. They do, because what is measured can change
+//! only inside a [`Lock`](crate::Lock), which reports each change and remembers the last figure that it reported.
 
 use std::any::Any;
 use std::mem::needs_drop;
@@ -16,19 +17,19 @@ type Deferred = (*const (), unsafe fn(*const (), &mut Meter));
 /// Why a value is being measured.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Occasion {
-    Birth,
-    /// It is the contents of a lock.
-    Change,
-    Death,
+    Allocation,
+    /// The value is the contents of a lock.
+    Write,
+    Destruction,
 }
 
-/// What [`Trace::measure`] tells what a value owns outside the heap. Only this crate makes one.
+/// Adds up what a value owns outside the heap, for [`Trace::measure`]. Only this crate makes one.
 pub struct Meter {
     owned: Owned,
     pub(crate) occasion: Occasion,
     /// Whether it looks at the items of containers, or only counts them.
     enters_items: bool,
-    /// The items so far that may own something.
+    /// How many items have been seen that may own something.
     items: usize,
     depth: u32,
     /// Empty whenever the depth is zero.
@@ -36,7 +37,7 @@ pub struct Meter {
 }
 
 impl Meter {
-    /// What `measure` reports.
+    /// Runs `measure` with a new meter, and returns the total.
     #[inline(always)]
     pub(crate) fn total(occasion: Occasion, measure: impl FnOnce(&mut Self)) -> Owned {
         let mut meter = Self::new(occasion, true);
@@ -44,10 +45,11 @@ impl Meter {
         meter.owned
     }
 
-    /// What the contents of a lock own, with or without what their items own, and the number of those items.
+    /// Returns what the contents of a lock own, and how many of their items may own something. What those items own is
+    /// included only if `enters_items` is true.
     #[inline(always)]
     pub(crate) fn contents<'m, T: Trace<'m>>(contents: &T, enters_items: bool) -> (Owned, usize) {
-        let mut meter = Self::new(Occasion::Change, enters_items);
+        let mut meter = Self::new(Occasion::Write, enters_items);
         T::measure(contents, &mut meter);
         (meter.owned, meter.items)
     }
@@ -91,7 +93,8 @@ impl Meter {
         }
     }
 
-    /// All else is always inlined, so that measuring without items comes down to a few loads.
+    /// This is the only step that is not always inlined, so that a measurement that skips the items is just a few
+    /// loads.
     fn measure_items<'m: 'a, 'a, T: Trace<'m>>(&mut self, items: impl Iterator<Item = &'a T>) {
         unsafe fn measure<'m, T: Trace<'m>>(item: *const (), meter: &mut Meter) {
             // SAFETY: this is a reference that `visit_all` was given, which rule 2 of `Trace` keeps valid.
@@ -139,7 +142,8 @@ impl Meter {
     #[inline(never)]
     fn measure_deferred(&mut self) {
         while let Some((item, measure)) = self.deferred.pop() {
-            // SAFETY: the two were paired by `visit_all`, and the outermost value is still being measured.
+            // SAFETY: `measure_items` stored each item with the function for its type. The outermost value is still
+            // being measured, so the item is still borrowed.
             unsafe { measure(item, self) }
         }
     }
@@ -160,7 +164,7 @@ pub(super) fn hash_table_bytes<T>(capacity: usize) -> usize {
     (capacity + capacity.div_ceil(8)) * (size_of::<T>() + 1)
 }
 
-/// The same for a B-tree, whose nodes are about two thirds full.
+/// The memory of a B-tree with `len` entries of type `T`. Its nodes are about two thirds full.
 #[inline(always)]
 pub(super) fn tree_bytes<T>(len: usize) -> usize {
     (len + len / 2) * size_of::<T>()

@@ -1,8 +1,9 @@
 //! Telling the user, at the field, what is wrong with its type and what to write instead.
 //!
-//! The type system refuses each of these misuses anyway, but late or in words that name no remedy. So the derive
-//! asks a [`Probe`] about each part of a field's type, in a constant that `cargo check` evaluates. A field that is
-//! refused in this way is not walked, which is sound because the same constant stops the build.
+//! The type system refuses each of these misuses anyway, but only when code is generated, or with an error that names
+//! no remedy. So the derive asks a [`Probe`] about each part of a field's type, in a constant that `cargo check`
+//! evaluates. A field that is refused in this way is not traced. That is sound because the same constant stops the
+//! build.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -12,7 +13,7 @@ use std::sync::{Arc, Mutex, OnceLock, RwLock};
 
 use super::{Leaf, Meter, Shape, Trace, TraceKeys, Tracer};
 
-/// A message, if there is anything to say.
+/// The message for a misuse, or `None` if there is no misuse.
 pub type Misuse = Option<&'static str>;
 
 pub(crate) const FIELD_OFF_HEAP: &str = "a `Field`, `GcVec`, `GcMap` or weak table must sit inline in its object, \
@@ -30,7 +31,7 @@ const BORROWED: &str = "an object can hold no borrow but a `'static` one: hold a
 const IN_KEY: &str = "the collector does not look at the keys of a standard map or set: wrap the whole collection \
     in `TraceKeys`, and make a key of a `Gc` with `ByIdentity`";
 
-/// The first message.
+/// The first of the messages that is not `None`.
 pub const fn first(mut all: &[Misuse]) -> Misuse {
     while let [None, rest @ ..] = all {
         all = rest;
@@ -38,20 +39,20 @@ pub const fn first(mut all: &[Misuse]) -> Misuse {
     if let [found, ..] = all { *found } else { None }
 }
 
-/// What is wrong with keeping a `T` off the heap.
+/// Why a `T` cannot be kept outside the heap, as in a `Box` or a `Vec`, if it cannot.
 pub(crate) const fn off_heap<'m, T: Trace<'m>>() -> Misuse {
     if T::SHAPE.has_field { Some(FIELD_OFF_HEAP) } else { T::MISUSE }
 }
 
-/// Answers questions about a `T` whose brand is `'static`. An inherent constant, where one applies, takes the
-/// place of [`Innocent`]'s.
+/// Answers questions about a `T` whose brand is `'static`. Rust prefers an inherent constant to a trait's, so the
+/// inherent ones below override the defaults in [`Innocent`] for the types that they cover.
 pub struct Probe<T: ?Sized>(PhantomData<T>);
 
-/// The answers for every other type.
+/// The default answers, for a type that is not misused.
 pub trait Innocent {
     /// Why the type would hide the references in it.
     const HIDES: Misuse = None;
-    /// Whether it makes up for that in the collection that it wraps.
+    /// Whether the type traces the keys of the collection that it wraps, which would otherwise be hidden.
     const TRACES_KEYS: bool = false;
     /// Its [`Trace::MISUSE`].
     const MISUSE: Misuse = None;
@@ -100,14 +101,14 @@ hides! {
     [K: Trace<'static>] BTreeSet<K> => in_key::<K>();
 }
 
-/// How the derive walks a field of type `T`: as `T` does, unless the field `IS_REFUSED`. The program then fails
-/// to compile with one message, and not also with three about lifetimes.
+/// How the derive walks a field of type `T`. It uses `T`'s own `Trace`, unless the field `IS_REFUSED`. Then it asks
+/// nothing of `T`, so that the user sees our one message, and not also several errors about lifetimes.
 pub struct Member<T, const IS_REFUSED: bool>(PhantomData<T>);
 
 /// The items of [`Trace`] that a field contributes to.
 ///
 /// # Safety
-/// As for `Trace`.
+/// The items must keep rules 2 to 7 of [`Trace`] for the field.
 #[expect(missing_docs, reason = "they are those of `Trace`")]
 pub unsafe trait Walks<'m, T> {
     const SHAPE: Shape;
@@ -116,7 +117,7 @@ pub unsafe trait Walks<'m, T> {
     fn measure(field: &T, meter: &mut Meter);
 }
 
-// SAFETY: these are the type's own walks.
+// SAFETY: every item forwards to `T`'s implementation of `Trace`, which keeps those rules.
 unsafe impl<'m, T: Trace<'m>> Walks<'m, T> for Member<T, false> {
     const SHAPE: Shape = T::SHAPE;
 
@@ -144,7 +145,7 @@ unsafe impl<T> Walks<'_, T> for Member<T, true> {
     fn measure(_: &T, _: &mut Meter) {}
 }
 
-/// The same for a field that is marked `#[trace(leaf)]`.
+/// How the derive walks a field that is marked `#[trace(leaf)]`.
 pub struct LeafMember<T>(PhantomData<T>);
 
 // SAFETY: a `'static` type holds no reference.

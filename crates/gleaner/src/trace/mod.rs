@@ -1,4 +1,18 @@
 //! How a type tells the collector where its references are, and what it owns.
+//!
+//! A type says where its references are in two ways. Its [`Shape`] is a constant, and for most types it is a bitmap of
+//! the words that hold references, or *slots*. The collector scans such an object without calling this crate. The rest,
+//! such as enums and containers, are walked by their [`Trace`] functions, which pass each slot to a [`Tracer`]. A third
+//! function tells a [`Meter`] how much memory the value owns outside the heap.
+//!
+//! There are two walks, because the collector works both beside the program and in pauses. `trace` takes `&Self`, and
+//! only reads slots while mutators may be running. `update` takes `&mut Self`, and lets a pause rewrite the slots of
+//! objects that have moved. A single walk through `&Self` would have to write through a shared reference.
+//!
+//! Invariant: both walks report every slot, at the address where it lies, and a slot never changes without the
+//! collector's knowledge. A `Field` has a write barrier, a `Lock` logs its object, and no other cell may hold a `Gc`.
+//!
+//! This module implements `Trace` for the types of other crates. This crate's own types do so where they are defined.
 
 mod containers;
 mod leaves;
@@ -18,7 +32,8 @@ pub use shape::Shape;
 pub(crate) use shape::Walk;
 pub use tracer::Tracer;
 
-/// A walk recurses through at most this many containers. What lies deeper waits in a list.
+/// A walk recurses through at most this many containers, so that it cannot overflow the stack. Deeper parts are put in
+/// a list and walked afterwards.
 const MOST_DEPTH: u32 = 32;
 
 /// A type that can live in the heap or in a root. Derive it.
@@ -117,16 +132,17 @@ pub unsafe trait Trace<'m>: Sized + 'm {
     #[doc(hidden)]
     const SHAPE: Shape = Shape::LOGGED;
 
-    /// What is wrong with the type, for the derive to report. It looks into no derived type, which has a check
-    /// of its own.
+    /// Why the type cannot be stored, if it cannot, for the derive to report. It does not look into derived types,
+    /// since each of those has its own check.
     #[doc(hidden)]
     const MISUSE: Option<&'static str> = None;
 
-    /// Shows the collector the parts that it must read. Mutators may be running. This and the next two are not
-    /// methods, which would hide those of a `Gc`'s target.
+    /// Passes each part that may hold a `Gc` to `tracer`, which only reads it. Mutators may be running.
+    ///
+    /// This function and the next two take no `self`, because as methods they would hide those of a `Gc`'s target.
     fn trace(this: &Self, tracer: &mut Tracer<'_, '_>);
 
-    /// Shows it the same parts in a pause, when it may rewrite their references.
+    /// Passes the same parts to `tracer` during a pause, when the collector may rewrite their references.
     fn update(this: &mut Self, tracer: &mut Tracer<'_, '_>);
 
     /// Says what the value owns outside the heap. It is called only for a type that needs dropping, which by
@@ -140,7 +156,8 @@ pub unsafe trait Trace<'m>: Sized + 'm {
 /// The stored type `S`, such as `Node<'static>`, as code under the brand `'m` sees it.
 pub type At<'m, S> = <S as Trace<'static>>::At<'m>;
 
-/// The derive implements this, which conflicts with an implementation of `Drop`. The error quotes its name.
+/// Stops a derived type from implementing `Drop`. The derive implements this trait, and so does every type with a
+/// `Drop`, so a type with both fails to compile. The compiler's error quotes the name, which says what to do.
 pub trait TracedTypesMustLeaveDropToALeafField {}
 
 #[expect(drop_bounds, reason = "it is the explicit implementation that is meant, not drop glue")]

@@ -7,9 +7,10 @@ const SLOT_BYTES: usize = size_of::<u64>();
 pub(crate) enum Walk {
     /// Bit `i` says that word `i` is a slot. The collector makes no call.
     Bitmap(u64),
-    /// A call reports slots inside the value, which stay slots for its whole life.
+    /// The collector calls `Trace`. The slots are inside the value, and stay slots for its whole life.
     Custom,
-    /// A call reports slots that are off the heap or that come and go.
+    /// The collector calls `Trace`, and the slots may be outside the heap, or come and go. Their addresses cannot be
+    /// remembered, so a write *logs* the whole object for the collector to scan again.
     Logged,
 }
 
@@ -31,8 +32,8 @@ impl Shape {
         Self { walk: Walk::Bitmap(refers as u64), has_field: false }
     }
 
-    /// A value that keeps its items off the heap, which may hold references if they are `branded`. It does not ask
-    /// for their shape, of which this one may be a part.
+    /// The shape of a container whose items are outside the heap. They may hold references if they are `branded`. It
+    /// does not depend on the items' shape, because in a recursive type that would depend on this one.
     pub(crate) const fn off_heap(branded: bool) -> Self {
         if branded { Self::LOGGED } else { Self::LEAF }
     }
@@ -58,7 +59,7 @@ impl Shape {
         }
     }
 
-    /// Adds a member that only a call can find, such as one of an enum's.
+    /// Adds a member that a bitmap cannot describe, such as a field of an enum's variant.
     pub const fn with_alternative(self, member: Self) -> Self {
         let walk = match (self.walk, member.walk) {
             (own, Walk::Bitmap(0)) => own,
@@ -68,7 +69,7 @@ impl Shape {
         Self { walk, has_field: self.has_field || member.has_field }
     }
 
-    /// `count` of these, `stride` bytes apart.
+    /// The shape of `count` such values, `stride` bytes apart.
     pub(crate) const fn repeated(self, stride: usize, count: usize) -> Self {
         let (mut whole, mut index) = (Self::LEAF, 0);
         // Once the bitmap has overflowed, further elements change nothing.

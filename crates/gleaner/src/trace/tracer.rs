@@ -1,4 +1,7 @@
-//! Taking the addresses of a value's slots.
+//! Passing the addresses of a value's slots to the collector.
+//!
+//! Each trace has a *filter*: the regions of the heap that it cares about. The tracer tests every slot against it, so
+//! in a young pause a slot that refers to an old object is never buffered.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -12,7 +15,7 @@ use crate::pack::address_in;
 /// A part of a value that was nested too deeply to walk at once, and the function that walks it.
 type Deferred = (*mut (), unsafe fn(*mut (), &mut Tracer<'_, '_>));
 
-/// A walk over some of many items.
+/// A function that walks a range of items, and that several workers may call at once.
 struct SharedWalk<'a>(&'a dyn Fn(Range<usize>, &mut Tracer<'_, '_>));
 
 impl SharedWalk<'_> {
@@ -21,10 +24,10 @@ impl SharedWalk<'_> {
     }
 }
 
-// SAFETY: only `Tracer::in_parts` makes one, whose caller vouches for calls on several threads.
+// SAFETY: only `Tracer::in_parts` makes one, and it requires a function that is sound to call on several threads.
 unsafe impl Sync for SharedWalk<'_> {}
 
-/// What [`Trace::trace`] and [`Trace::update`] show the parts of a value to. Only the collector makes one.
+/// Receives the parts of a value from [`Trace::trace`] and [`Trace::update`]. Only the collector makes one.
 pub struct Tracer<'a, 'b> {
     slots: &'a mut Slots<'b>,
     filter: Filter,
@@ -41,7 +44,7 @@ impl<'a, 'b> Tracer<'a, 'b> {
         Self { filter: slots.filter(), slots, reported: 0, skipped: 0, depth: 0, deferred: Vec::new() }
     }
 
-    /// Shows a part of the value, in [`Trace::trace`].
+    /// Traces a part of the value. Call it from [`Trace::trace`].
     #[inline(always)]
     pub fn visit<'m, T: Trace<'m>>(&mut self, part: &T) {
         const { assert!(!T::SHAPE.has_field, "{}", misuse::FIELD_OFF_HEAP) };
@@ -56,7 +59,7 @@ impl<'a, 'b> Tracer<'a, 'b> {
         }
     }
 
-    /// Shows a part of the value, in [`Trace::update`].
+    /// Updates a part of the value. Call it from [`Trace::update`].
     #[inline(always)]
     pub fn visit_mut<'m, T: Trace<'m>>(&mut self, part: &mut T) {
         const { assert!(!T::SHAPE.has_field, "{}", misuse::FIELD_OFF_HEAP) };
@@ -71,8 +74,8 @@ impl<'a, 'b> Tracer<'a, 'b> {
         }
     }
 
-    /// [`visit_mut`](Self::visit_mut) for a key of a map that lends out none uniquely. An update changes
-    /// neither a key's hash nor its order.
+    /// Like [`visit_mut`](Self::visit_mut), for a key of a map that gives no `&mut` access to its keys. An update
+    /// changes neither a key's hash nor its order.
     ///
     /// # Safety
     /// The key must lie in memory from the global allocator, which a container owns, and the caller must have
@@ -80,9 +83,10 @@ impl<'a, 'b> Tracer<'a, 'b> {
     #[inline(always)]
     pub unsafe fn visit_key<'m, T: Trace<'m>>(&mut self, key: *const T) {
         if !T::SHAPE.is_leaf() {
-            // SAFETY: nothing else is using the key. The pointer came from a shared borrow and allows no write, so
-            // this goes by its address alone. The compiler must assume that the allocator exposed that block. Miri
-            // does not, and the standard maps offer no other way to change a key in place.
+            // SAFETY: the container is borrowed uniquely, so nothing else is using the key. The pointer came from a
+            // shared borrow and allows no write, so a new one is made from its address. The compiler must assume that
+            // the allocator exposed the block's provenance. Miri does not, but the standard maps offer no other way to
+            // change a key in place.
             self.visit_mut(unsafe { &mut *std::ptr::with_exposed_provenance_mut::<T>(key.addr()) });
         }
     }
@@ -120,7 +124,8 @@ impl<'a, 'b> Tracer<'a, 'b> {
     /// `slot` is an aligned word of the value being walked, and follows the encoding of [`crate::pack`].
     #[inline(always)]
     pub(crate) unsafe fn slot(&mut self, slot: *mut u64) {
-        // SAFETY: the word is valid, and others store to it only atomically. Relaxed: it is not followed.
+        // SAFETY: the word is valid and aligned, and other threads store to it only atomically. Relaxed is enough,
+        // because the reference is only tested here, and not followed.
         let word = unsafe { AtomicU64::from_ptr(slot) }.load(Relaxed);
         if self.filter.admits(address_in(word)) {
             self.reported += 1;
@@ -131,8 +136,8 @@ impl<'a, 'b> Tracer<'a, 'b> {
         }
     }
 
-    /// Walks `items`, each of which is a `T` or holds one. Unless they nest, that is with a tracer that is a
-    /// local variable, so that its filter and counts stay in registers.
+    /// Walks `items`, each of which is a `T` or holds one. If they cannot nest, it uses a tracer in a local variable,
+    /// so that the filter and the counts stay in registers.
     #[inline(always)]
     pub(crate) fn for_each<'m, T: Trace<'m>, I>(
         &mut self,
@@ -150,7 +155,8 @@ impl<'a, 'b> Tracer<'a, 'b> {
         self.skipped += std::mem::take(&mut local.skipped);
     }
 
-    /// Calls `walk` with ranges that cover `0..count`. If they are of roots, the collector's workers may share them.
+    /// Calls `walk` with ranges that cover `0..count`. If the items are roots, the collector's workers may divide the
+    /// ranges among themselves.
     ///
     /// # Safety
     /// `walk` must be sound to call with different ranges on several threads at once, though it need not be `Sync`.
@@ -181,13 +187,13 @@ impl<'a, 'b> Tracer<'a, 'b> {
         self.filter.is_young_only()
     }
 
-    /// How many slots the collector has had a use for.
+    /// How many slots have passed the filter.
     #[inline(always)]
     pub(crate) fn reported(&self) -> usize {
         self.reported
     }
 
-    /// Has the collector finish with the slots so far.
+    /// Makes the collector process every slot that has been reported so far.
     pub(crate) fn flush(&mut self) {
         self.slots.flush();
     }

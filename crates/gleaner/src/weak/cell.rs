@@ -34,7 +34,7 @@ impl<'m, K: ?Sized> Cell<'m, K> {
         key: Option<Gc<'m, K>>,
         value: V,
     ) -> Result<Self, Full> {
-        // SAFETY: the caller's promise. Any heap admits the body, which holds only atomics.
+        // SAFETY: `info` describes the `Body<V>` that is written here. Any heap admits it, since it holds only atomics.
         let object = unsafe { m.place(info, Body { key: AtomicU64::new(key.pack().word), value })? };
         Ok(Self(object, PhantomData))
     }
@@ -43,7 +43,8 @@ impl<'m, K: ?Sized> Cell<'m, K> {
     /// The object was made with a `V`, or `V` is `()`.
     #[inline(always)]
     unsafe fn body<V>(&self) -> &'m Body<V> {
-        // SAFETY: the caller's promise, and the object stays in place for `'m`.
+        // SAFETY: the object holds a `Body<V>`, or `V` is `()` and only the key is borrowed, which `repr(C)` puts
+        // first. The brand keeps the object in place for `'m`.
         unsafe { &*Body::locate(Gc::raw(self.0).as_ptr()) }
     }
 
@@ -64,7 +65,7 @@ impl<'m, K: ?Sized> Cell<'m, K> {
         unsafe { is_weak_cleared::<SafeRuntime>(self.slot().as_ptr()) }
     }
 
-    /// The key's address, or zero. Marking is not told, so no reference may be made from it.
+    /// The key's address, or zero. This skips the read barrier, so the result must not be turned into a reference.
     #[inline(always)]
     fn peek(&self) -> u64 {
         self.slot().load(Acquire)
@@ -94,18 +95,19 @@ impl<'m, T: ?Sized> Weak<'m, T> {
     /// A weak reference to `target`.
     #[inline]
     pub fn new<S>(m: &'m Mutator<S>, target: Gc<'m, T>) -> Result<Self, Full> {
-        // SAFETY: the information is that of a body with no value.
+        // SAFETY: `weak_info` describes an object of one weak slot, which is a `Body<()>`.
         unsafe { Cell::new(m, const { &weak_info(false) }, Some(target), ()) }.map(Self)
     }
 
-    /// A *long* weak reference, which lasts until its target dies for good. It still leads to one that was found
-    /// dead but is kept for a [`FinalizationQueue`](crate::FinalizationQueue), and so can bring that back.
+    /// A *long* weak reference, which is cleared only when its target is finally reclaimed. It still leads to a target
+    /// that was found dead but is waiting in a [`FinalizationQueue`](crate::FinalizationQueue), and so can resurrect
+    /// it.
     ///
-    /// While a program has long weak references, the pause that ends a marking decides all weak references and
-    /// finalizers, and not only as many as the pause goal allows.
+    /// While a program has long weak references, the pause that ends marking processes all weak references and
+    /// finalizers, even if that exceeds the pause goal.
     #[inline]
     pub fn long<S>(m: &'m Mutator<S>, target: Gc<'m, T>) -> Result<Self, Full> {
-        // SAFETY: the information is that of a body with no value.
+        // SAFETY: `weak_info` describes an object of one weak slot, which is a `Body<()>`.
         unsafe { Cell::new(m, const { &weak_info(true) }, Some(target), ()) }.map(Self)
     }
 
@@ -139,17 +141,18 @@ impl<S> Mutator<S> {
     where
         S: Admits<T::At<'static>>,
     {
-        // SAFETY: the information is that of a body with no value.
+        // SAFETY: `weak_info` describes an object of one weak slot, which is a `Body<()>`.
         let cell = unsafe { Cell::new(self, const { &weak_info(false) }, None, ())? };
         let object = self.try_alloc(make(Weak(cell)))?;
-        // No pause has come between the two, so they are of one age and the store needs no barrier. Release pairs
-        // with the Acquire of a thread that was given the weak reference meanwhile.
+        // No pause has come between the two allocations, so both objects have the same age and the store needs no
+        // barrier. Release pairs with the Acquire of a thread that was given the weak reference meanwhile.
         cell.slot().store(object.pack().word, Release);
         Ok(object)
     }
 }
 
-/// A weak key, and a value that is held only while the key lives: even if the value refers to the key.
+/// A weak key, and a value that is kept alive only while the key is. A reference from the value does not keep the key
+/// alive.
 ///
 /// It is one word. [`WeakMap`](crate::WeakMap) is a table of them.
 #[repr(transparent)]
@@ -162,7 +165,7 @@ impl<'m, K: ?Sized, V: Trace<'m> + Pack> Ephemeron<'m, K, V> {
         Self::with_length::<S, false>(m, key, value)
     }
 
-    /// The same with a [long](Weak::long) key.
+    /// Ties `value` to `key`, which it holds by a [long](Weak::long) weak reference.
     #[inline]
     pub fn long<S>(m: &'m Mutator<S>, key: Gc<'m, K>, value: V) -> Result<Self, Full> {
         Self::with_length::<S, true>(m, key, value)
@@ -230,7 +233,7 @@ macro_rules! like_a_reference {
             }
         }
 
-        // SAFETY: it is transparently one `Gc`, and `At` changes every brand.
+        // SAFETY: the type is `repr(transparent)` over one `Gc`, which is its only slot, and `At` changes every brand.
         unsafe impl<'m, $key: ?Sized + Object<'m> $(, $value: Trace<'m>)?> Trace<'m> for $name<'m, $key $(, $value)?> {
             type At<'a> = $name<'a, $key::Of<'a> $(, $value::At<'a>)?>;
             const BRANDED: bool = true;
@@ -247,7 +250,7 @@ macro_rules! like_a_reference {
             }
         }
 
-        // SAFETY: it packs as its `Gc` does.
+        // SAFETY: the type holds only a `Gc`, and packs as that object's address, which is what `REFERENCE` says.
         unsafe impl<$key: ?Sized $(, $value)?> Pack for $name<'_, $key $(, $value)?> {
             type Width = OneWord;
             type TaggedWidth = OneWord;
@@ -260,7 +263,8 @@ macro_rules! like_a_reference {
 
             #[inline(always)]
             unsafe fn unpack(packed: Packed) -> Self {
-                // SAFETY: the caller's promise is the same.
+                // SAFETY: the word came from `pack` above, so it is a packed `Gc`, and the collector has kept it
+                // current.
                 Self(Cell(unsafe { Gc::unpack(packed) }, PhantomData) $(, PhantomData::<fn($value) -> $value>)?)
             }
         }

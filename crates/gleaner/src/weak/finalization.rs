@@ -36,8 +36,8 @@ impl<T: ?Sized + Object<'static>> FinalizationQueue<T> {
         Self { raw: m.raw.heap().finalization_queue(), objects: PhantomData }
     }
 
-    /// Has `object` put here when it dies. Each registration is delivered once, in no order, and the
-    /// members of a dead cycle together.
+    /// Registers `object`, so that it is put in this queue when it dies. Each registration is delivered once, in no
+    /// particular order. The members of a dead cycle are delivered together.
     ///
     /// # Panics
     /// If the queue is of another heap.

@@ -15,15 +15,15 @@ use crate::{Erased, Field, Full, Gc, Mutator, Pack, Trace};
 /// The type packs as the address of an object whose first slot is weak.
 pub(super) unsafe trait Entry: Pack {}
 
-// SAFETY: it is a reference to such an object.
+// SAFETY: a `Weak` packs as the address of its cell, whose only slot is weak.
 unsafe impl<T: ?Sized> Entry for Weak<'_, T> {}
-// SAFETY: as for `Weak`.
+// SAFETY: an `Ephemeron` packs as the address of its cell, whose first slot is the weak key.
 unsafe impl<K: ?Sized, V> Entry for Ephemeron<'_, K, V> {}
 
 /// A set of `E`s, each filed under a hash. Threads may search it at any time, but change it only under its lock.
 #[repr(C)]
 pub(super) struct Index<'m, E> {
-    /// Only the view changes it, but for clearing. Every entry that it leads to was added as an `E`.
+    /// Only `clear` and the precise heap's `WeakIndex` change it. Every entry that it leads to was added as an `E`.
     root: Field<Option<Gc<'m, Erased>>>,
     pub(super) lock: SeqLock,
     /// Invariant, like any cell.
@@ -36,7 +36,7 @@ impl<'m, E: Entry> Index<'m, E> {
         Self { root: Field::new(None), lock: SeqLock::new(), entries: PhantomData }
     }
 
-    /// What `matches` first makes of an entry with this hash.
+    /// Calls `matches` on the entries with this hash, and returns its first result that is not `None`.
     #[inline]
     pub(super) fn find<S, T>(
         &self,
@@ -44,7 +44,7 @@ impl<'m, E: Entry> Index<'m, E> {
         hash: u64,
         matches: impl Fn(E) -> Option<T>,
     ) -> Option<T> {
-        // SAFETY: the object is an entry of this index.
+        // SAFETY: the view yields only current entries of this index, and `add` took each as an `E`.
         self.view(m).find(hash, |object| matches(unsafe { entry(object) }))
     }
 
@@ -54,7 +54,7 @@ impl<'m, E: Entry> Index<'m, E> {
         hash: u64,
         matches: impl Fn(E) -> Option<T>,
     ) -> Option<T> {
-        // SAFETY: the object is an entry of this index.
+        // SAFETY: the view yields only current entries of this index, and `add` took each as an `E`.
         self.view(m).remove(hash, |object| matches(unsafe { entry(object) }))
     }
 
@@ -65,19 +65,19 @@ impl<'m, E: Entry> Index<'m, E> {
 
     /// The iterator reads the root at once, and so does not borrow the index.
     pub(super) fn iter<'s, S>(&self, m: &'s Mutator<S>) -> impl Iterator<Item = E> + use<'m, 's, E, S> {
-        // SAFETY: the objects are entries of this index.
+        // SAFETY: `add` took each entry as an `E`, and the iterator borrows `m`, so no pause can make one stale.
         self.view(m).entries().map(|object| unsafe { entry(object) })
     }
 
     pub(super) fn clear<S>(&self, m: &Mutator<S>) {
-        let _turn = self.lock.write_if_shared(m);
+        let _guard = self.lock.write_if_shared(m);
         self.root.set(m, None);
     }
 
     #[inline(always)]
     fn view<'s, S>(&self, m: &'s Mutator<S>) -> WeakIndex<'s, SafeRuntime> {
-        // SAFETY: a field is fit for `store`, this one holds zero or a plain address, and callers do not
-        // keep the view. A thread has one running mutator, so the index is of its heap.
+        // SAFETY: a field's word is a valid target for the write barrier, and this one holds zero or an untagged
+        // address. No caller keeps the view. A thread has only one running mutator, so the index belongs to `m`'s heap.
         unsafe { WeakIndex::at(&m.raw, self.root.as_ptr()) }
     }
 }

@@ -58,7 +58,7 @@ impl<'m, K: ?Sized + Object<'m>, V: Trace<'m> + Pack> WeakMap<'m, K, V> {
 
     /// Sets the value for `key`, and returns the one that it replaces.
     pub fn insert<S>(&self, m: &'m Mutator<S>, key: Gc<'m, K>, value: V) -> Result<Option<V>, Full> {
-        let _turn = self.entries.lock.write_if_shared(m);
+        let _guard = self.entries.lock.write_if_shared(m);
         if let Some((entry, _)) = self.find(m, key) {
             return Ok(entry.replace(m, value));
         }
@@ -69,7 +69,7 @@ impl<'m, K: ?Sized + Object<'m>, V: Trace<'m> + Pack> WeakMap<'m, K, V> {
 
     /// Takes out the entry for `key`, and returns its value.
     pub fn remove<S>(&self, m: &'m Mutator<S>, key: Gc<'m, K>) -> Option<V> {
-        let _turn = self.entries.lock.write_if_shared(m);
+        let _guard = self.entries.lock.write_if_shared(m);
         self.entries.remove(m, hash(m, &ByIdentity(key)), |entry| entry.value_for(m, key))
     }
 
@@ -141,7 +141,7 @@ impl<'m, T: ?Sized + Object<'m>> InternTable<'m, T> {
         let search_again = || m.attachment().is_shared().then(|| self.find(m, hash, &key)).flatten();
         match self.entries.lock.search_then_write(m, search_again) {
             (Some(known), _) => Ok(known),
-            (None, _turn) => self.entries.add(m, hash, entry).map(|()| made),
+            (None, _guard) => self.entries.add(m, hash, entry).map(|()| made),
         }
     }
 

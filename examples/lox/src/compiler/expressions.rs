@@ -99,7 +99,7 @@ impl Compiler<'_> {
             Kind::And | Kind::Or => {
                 let skip = self.emit_jump(if operator == Kind::And { Op::And } else { Op::Or });
                 self.operand_of(precedence(operator));
-                return self.land(skip);
+                return self.patch_jump(skip);
             }
             Kind::EqualEqual | Kind::BangEqual => Op::Equal,
             Kind::Less => Op::Less,

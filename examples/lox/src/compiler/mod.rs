@@ -39,13 +39,13 @@ struct Compiler<'s> {
     tokens: Tokens<'s>,
     symbols: &'s mut Symbols,
     /// The functions under way, innermost last.
-    functions: Vec<Draft<'s>>,
+    functions: Vec<FunctionState<'s>>,
     /// `None` outside any class.
     class_has_superclass: Option<bool>,
     nesting: usize,
 }
 
-struct Draft<'s> {
+struct FunctionState<'s> {
     prototype: Prototype,
     role: Role,
     variables: Variables<'s>,
@@ -70,14 +70,14 @@ impl<'s> Compiler<'s> {
         self.nesting -= 1;
     }
 
-    fn current(&mut self) -> &mut Draft<'s> {
+    fn current(&mut self) -> &mut FunctionState<'s> {
         self.functions.last_mut().expect("the script is under way until the end")
     }
 
     fn begin_function(&mut self, name: &str, role: Role) {
         let prototype = Prototype { name: name.into(), ..Prototype::default() };
         let slot_zero = if matches!(role, Role::Method | Role::Initializer) { "this" } else { "" };
-        self.functions.push(Draft { prototype, role, variables: Variables::new(slot_zero) });
+        self.functions.push(FunctionState { prototype, role, variables: Variables::new(slot_zero) });
     }
 
     fn end_function(&mut self) -> Prototype {
@@ -116,7 +116,7 @@ impl<'s> Compiler<'s> {
         ForwardJump { op, index }
     }
 
-    fn land(&mut self, jump: ForwardJump) {
+    fn patch_jump(&mut self, jump: ForwardJump) {
         let target = self.here();
         self.current().prototype.code[jump.index] = (jump.op)(target);
     }

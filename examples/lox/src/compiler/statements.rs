@@ -72,14 +72,14 @@ impl Compiler<'_> {
                 break;
             }
             exits.push(self.emit_jump(Op::Jump));
-            self.land(skip);
+            self.patch_jump(skip);
             if !self.tokens.accept(Kind::If) {
                 self.statement();
                 break;
             }
         }
         for exit in exits {
-            self.land(exit);
+            self.patch_jump(exit);
         }
     }
 
@@ -89,7 +89,7 @@ impl Compiler<'_> {
         let exit = self.emit_jump(Op::JumpIfFalse);
         self.statement();
         self.emit(Op::Loop(start));
-        self.land(exit);
+        self.patch_jump(exit);
     }
 
     fn condition(&mut self, missing_paren: &str) {
@@ -122,13 +122,13 @@ impl Compiler<'_> {
             self.emit(Op::Pop);
             self.tokens.expect(Kind::RightParen, "Expect ')' after for clauses.");
             self.emit(Op::Jump(condition));
-            self.land(to_body);
+            self.patch_jump(to_body);
         }
 
         self.statement();
         self.emit(Op::Loop(again));
         if let Some(exit) = exit {
-            self.land(exit);
+            self.patch_jump(exit);
         }
         self.end_scope();
     }

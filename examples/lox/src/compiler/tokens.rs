@@ -6,7 +6,7 @@ use crate::error::Error;
 #[derive(Default)]
 pub struct CompileErrors {
     pub messages: Vec<String>,
-    /// The source was sound until it ended inside braces or a string, so more lines could mend it.
+    /// The source was valid until it ended inside braces or a string, so more lines could complete it.
     pub unfinished: bool,
 }
 

@@ -156,7 +156,9 @@ fn close_over<'m>(
             let slot = Some(maker.base as u32 + local);
             open.binary_search_by_key(&slot, |upvalue| upvalue.slot.get()).map(|at| open[at]).or_else(|at| {
                 let upvalue = Upvalue { slot: Field::new(slot), closed: Field::new(Object::Nil.into()) };
-                m.try_alloc(upvalue).inspect(|&upvalue| open.insert(at, upvalue))
+                let upvalue = m.try_alloc(upvalue)?;
+                open.insert(at, upvalue);
+                Ok(upvalue)
             })
         }
     })?;

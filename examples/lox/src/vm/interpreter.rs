@@ -1,7 +1,8 @@
 //! The dispatch loop.
 //!
-//! Invariant: an instruction allocates before it changes the stack, so one that finds the heap full can run
-//! again. It then polls, as do loops and calls.
+//! Invariant: an instruction allocates before it changes the stack, so one that finds the heap full can run again.
+//! After allocating it *polls*, which means that it checks whether the collector wants a safepoint. Loops and calls
+//! poll too.
 //!
 //! Every method of [`Interpreter`] is inlined, which lets its fields live in registers.
 

@@ -1,7 +1,11 @@
 //! The VM's state, and its dealings with the collector.
 //!
-//! All the state is in one [`Root`]. An [`Interpreter`] borrows it and runs with plain references until the
-//! collector wants a turn. It is then put away, and the borrow checker sees to it that no reference is left.
+//! All the state is in one [`Root`]. An [`Interpreter`] borrows it, and runs with plain references until the collector
+//! asks for a safepoint. The interpreter then writes its registers back and returns to [`Vm::run`], which calls the
+//! safepoint and starts a new one. The borrow checker proves that no reference is left outside the root.
+//!
+//! An instruction that finds the heap full returns in the same way, and is run again after a collection. So no
+//! instruction has to root its operands, as it would if any allocation could collect.
 
 mod calls;
 mod interpreter;
@@ -65,7 +69,7 @@ enum Stop {
     Yield,
     /// The instruction has had no effect, and can run again once the heap has room.
     HeapFull(Full),
-    /// Likewise, once the stack has this many slots.
+    /// The instruction has had no effect, and can run again once the stack has this many slots.
     StackFull(usize),
     Error(String),
     Output(io::Error),

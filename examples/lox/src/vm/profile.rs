@@ -10,7 +10,7 @@ use crate::value::Function;
 
 impl State<'_> {
     pub(super) fn walk_calls(&self, file: &str, stack: &mut CallStack) {
-        // A call that has yet to begin is an initializer's, whose caller made the instance.
+        // Skip a frame that has run no instruction. It is an initializer's, and its caller allocated the instance.
         for Frame { closure, next, .. } in self.frames.iter().rev().filter(|frame| frame.next > 0) {
             let Function { name, lines, .. } = &*closure.function;
             if !stack.push(if name.is_empty() { "script" } else { name }, file, lines[next - 1]) {
