@@ -4,23 +4,20 @@
 //! generic function in the crate that calls it, so each user's crate would compile the whole collector again. These
 //! functions are not generic, so all that they reach is compiled once, here.
 //!
-//! The inlined fast paths call their slow halves directly. Those are marked `#[inline(never)]`, for which the
-//! compiler reuses a copy that a dependency has made.
+//! The inlined fast paths call their slow paths directly. Those are marked `#[inline(never)]`, which lets the compiler
+//! reuse the copy that this crate has already compiled.
 
 use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use gleaner_precise::{CyclePoint, Heap, Mutator};
+use gleaner_precise::CyclePoint;
 
-use crate::runtime::{Attachment, SafeRuntime};
+use crate::runtime::{Attachment, RawHeap, RawMutator, SafeRuntime};
 use crate::{HeapError, Options, Request};
 
-type RawHeap = Heap<SafeRuntime>;
-type RawMutator = Mutator<SafeRuntime>;
-
 pub(crate) fn new_heap(is_shared: bool, options: Options) -> Result<RawHeap, HeapError> {
-    Heap::new(SafeRuntime { is_shared, ..SafeRuntime::default() }, options)
+    RawHeap::new(SafeRuntime { is_shared, ..SafeRuntime::default() }, options)
 }
 
 pub(crate) fn attach(heap: &RawHeap, attachment: Attachment) -> RawMutator {

@@ -109,7 +109,7 @@ impl<'m> Value<'m> {
             .map_or_else(|| text.clone(), |(end, _)| format!("{}...", &text[..end]))
     }
 
-    /// Its text, an atom or a mark at a time.
+    /// The value's text, one atom or punctuation mark at a time.
     fn pieces(self) -> impl Iterator<Item = String> + use<'m> {
         enum Todo<'m> {
             Whole(Value<'m>),
@@ -137,6 +137,12 @@ impl<'m> Value<'m> {
                 Todo::Whole(Self::Table(_)) => "#<weak-table>".into(),
             })
         })
+    }
+}
+
+impl Error {
+    pub(crate) fn expected(wanted: &str, found: Value<'_>) -> Self {
+        Self::Program(format!("expected {wanted}, not {}", found.brief()))
     }
 }
 

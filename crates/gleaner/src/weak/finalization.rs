@@ -3,6 +3,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 
+use crate::trace::leaves;
 use crate::{Gc, Mutator, Object};
 
 /// Where registered objects arrive, alive again and whole, once nothing else refers to them.
@@ -27,14 +28,16 @@ pub struct FinalizationQueue<T: ?Sized> {
     objects: PhantomData<fn(&T) -> &T>,
 }
 
+leaves!([T: ?Sized + 'static] FinalizationQueue<T>, |_, _| {});
+
 impl<T: ?Sized + Object<'static>> FinalizationQueue<T> {
     /// An empty queue for this mutator's heap.
     pub fn new<K>(m: &Mutator<K>) -> Self {
         Self { raw: m.raw.heap().finalization_queue(), objects: PhantomData }
     }
 
-    /// Has `object` put here when it dies. Each registration is delivered once, in no order, and the
-    /// members of a dead cycle together.
+    /// Registers `object`, so that it is put in this queue when it dies. Each registration is delivered once, in no
+    /// particular order. The members of a dead cycle are delivered together.
     ///
     /// # Panics
     /// If the queue is of another heap.

@@ -5,8 +5,7 @@ use gleaner::{Field, Full, Gc, Mutator};
 use super::interpreter::{Interpreter, error, undefined};
 use super::{Frame, Stop};
 use crate::bytecode::{Capture, Symbol, Symbols};
-use crate::objects::{BoundMethod, Class, Closure, Instance, Upvalue};
-use crate::value::{Object, Value};
+use crate::value::{BoundMethod, Class, Closure, Instance, Object, Upvalue, Value};
 
 /// A call that would begin above this stack slot is a stack overflow.
 const MAX_SLOTS: usize = 1 << 20;
@@ -157,7 +156,9 @@ fn close_over<'m>(
             let slot = Some(maker.base as u32 + local);
             open.binary_search_by_key(&slot, |upvalue| upvalue.slot.get()).map(|at| open[at]).or_else(|at| {
                 let upvalue = Upvalue { slot: Field::new(slot), closed: Field::new(Object::Nil.into()) };
-                m.try_alloc(upvalue).inspect(|&upvalue| open.insert(at, upvalue))
+                let upvalue = m.try_alloc(upvalue)?;
+                open.insert(at, upvalue);
+                Ok(upvalue)
             })
         }
     })?;
