@@ -52,7 +52,7 @@ pub unsafe trait Runtime: Send + Sync + Sized + 'static {
     /// For the safe API: whether a thread has several TLABs, chosen by type. Code that inlines allocation by
     /// [`fast_path`](crate::fast_path) knows only one.
     #[doc(hidden)]
-    const HAS_LANES: bool = false;
+    const HAS_SEVERAL_TLABS: bool = false;
 
     /// Whether [`tags`](Self::tags) is applied to every word before `decode` or `untag_compressed`.
     #[doc(hidden)]

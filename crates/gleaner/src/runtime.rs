@@ -63,7 +63,7 @@ unsafe impl Runtime for SafeRuntime {
     type ThreadRoots = Attachment;
 
     const TRACES_ARE_DERIVED: bool = true;
-    const HAS_LANES: bool = true;
+    const HAS_SEVERAL_TLABS: bool = true;
 
     #[inline(always)]
     fn decode(word: u64) -> usize {

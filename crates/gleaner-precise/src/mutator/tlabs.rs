@@ -26,13 +26,17 @@ impl<R: Runtime> Mutator<R> {
     /// The indices of the TLABs that this runtime uses.
     #[inline(always)]
     pub(super) fn tlabs() -> std::ops::Range<usize> {
-        0..if R::HAS_LANES { TLABS } else { 1 }
+        0..if R::HAS_SEVERAL_TLABS { TLABS } else { 1 }
     }
 
     /// Arrays use the first TLAB. Other types are told apart by size, which is known when they are compiled.
     #[inline(always)]
     pub(super) fn tlab_for(info: &TypeInfo) -> usize {
-        if R::HAS_LANES && !info.has_elements() { 1 + info.fixed_size().words() % (TLABS - 1) } else { 0 }
+        if R::HAS_SEVERAL_TLABS && !info.has_elements() {
+            1 + info.fixed_size().words() % (TLABS - 1)
+        } else {
+            0
+        }
     }
 
     #[inline(always)]
