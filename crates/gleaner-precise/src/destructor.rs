@@ -1,23 +1,28 @@
 //! Dead objects that wait for their destructors.
 //!
-//! Each is copied out of the heap, so that its memory is free as soon as the collection ends, and a mutator
-//! destroys the copy later, in slices. A large one waits in place instead. So do small ones for whose copies
-//! the process's limits have no room: their regions are then left alone, and the next marking frees them.
-//! Objects without a destructor are in no list and cost nothing.
+//! A destructor is the runtime's code and may take long, so it never runs in a pause. The collection copies each dead
+//! object that has one out of the heap, and mutators destroy the copies later, a slice at a time. Leaving the objects
+//! where they died would save the copy, but their regions could not be reused until every destructor had run.
+//!
+//! Two kinds of object do wait in place: large ones, and small ones for whose copies the process's limits have no
+//! room. The regions of those small ones are neither filled nor compacted, and the next marking frees them.
+//!
+//! Invariant: an object with a destructor is in exactly one list from its allocation until it is destroyed, so it is
+//! destroyed once. Objects without a destructor are in no list and cost nothing.
 
 use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
 
 use gleaner_core::memory::{Addr, Bytes, Span};
+use gleaner_core::pool::ThreadPool;
 use gleaner_core::sync::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use gleaner_core::sync::{AtomicBool, AtomicUsize, Mutex};
 
 use crate::alloc::Space;
-use crate::external::OwnedChange;
+use crate::external::{ExternalTotal, OwnedChange};
 use crate::region::{Attributes, Memory, RegionId};
 use crate::segments::Segments;
-use crate::shared::Shared;
-use crate::watchdog::Watch;
+use crate::watchdog::{Watch, Watchdog};
 use crate::{Object, Owned, Runtime};
 
 /// A batch ends at this size, so that no vector grows large and then doubles.
@@ -45,14 +50,14 @@ impl Batch {
 
 /// The objects that one collection has found dead.
 #[derive(Default)]
-pub(crate) struct RemainsList {
+pub(crate) struct DeadObjects {
     batches: Vec<Batch>,
     copied: Bytes,
-    /// `None` if everything is copied.
+    /// How much may be copied before objects are left in place. `None` if there is no limit.
     room: Option<Bytes>,
 }
 
-impl RemainsList {
+impl DeadObjects {
     /// A list whose copies leave most of `spare` free. A batch's vectors may take twice what they hold.
     pub(crate) fn within(spare: Bytes) -> Self {
         Self { room: Some(spare / 4), ..Self::default() }
@@ -83,32 +88,35 @@ impl RemainsList {
     }
 
     /// # Safety
-    /// As for [`add`](Self::add), for each of them.
+    /// Each of `objects` must meet the conditions of [`add`](Self::add).
     pub(crate) unsafe fn add_all(&mut self, memory: &Memory, objects: &Segments<Object>) {
-        // SAFETY: the caller's promise passes on.
+        // SAFETY: the caller guarantees that each is dead, intact, has a destructor and is added only here.
         objects.iter().for_each(|&object| unsafe { self.add(memory, object) });
     }
 }
 
-/// Runs destructors under the watchdog's eye, and stops counting what their objects owned.
-pub(crate) struct Destroyer<'a, R: Runtime> {
-    heap: &'a Shared<R>,
+/// Runs destructors while the watchdog times them, and stops counting what their objects owned.
+pub(crate) struct Destroyer<'a> {
+    watchdog: &'a Watchdog,
+    pool: &'a ThreadPool,
+    external: &'a ExternalTotal,
     /// It begins with the first destructor, so that a heap with none starts no thread for it.
     watch: Option<Watch<'a>>,
     released: OwnedChange,
 }
 
-impl<'a, R: Runtime> Destroyer<'a, R> {
-    pub(crate) fn new(heap: &'a Shared<R>) -> Self {
-        Self { heap, watch: None, released: OwnedChange::default() }
+impl<'a> Destroyer<'a> {
+    pub(crate) fn new(watchdog: &'a Watchdog, pool: &'a ThreadPool, external: &'a ExternalTotal) -> Self {
+        Self { watchdog, pool, external, watch: None, released: OwnedChange::default() }
     }
 
     /// # Safety
     /// `object` must be dead but whole, have a destructor, and be passed only once.
     #[inline]
-    pub(crate) unsafe fn destroy(&mut self, object: Object) {
-        let watch = self.watch.get_or_insert_with(|| self.heap.watchdog.watch::<R>(self.heap.crew.pool()));
-        // SAFETY: the caller's promise is what all three ask for.
+    pub(crate) unsafe fn destroy<R: Runtime>(&mut self, object: Object) {
+        let watch = self.watch.get_or_insert_with(|| self.watchdog.watch::<R>(self.pool));
+        // SAFETY: the object is whole, so its header names its type. It is dead, has a destructor and comes here only
+        // once, which is what `owned` and `destroy` need.
         unsafe {
             watch.begin(object.type_info());
             self.released.add(R::owned(object), Owned::default());
@@ -117,16 +125,16 @@ impl<'a, R: Runtime> Destroyer<'a, R> {
     }
 }
 
-impl<R: Runtime> Drop for Destroyer<'_, R> {
+impl Drop for Destroyer<'_> {
     fn drop(&mut self) {
-        self.heap.external.release(self.released);
+        self.external.release(self.released);
     }
 }
 
 #[derive(Default)]
 pub(crate) struct DestructorQueue {
     batches: Mutex<VecDeque<Batch>>,
-    /// Written under the lock. It spares taking that.
+    /// Whether `batches` has any, so that asking takes no lock. It is written under the lock.
     waiting: AtomicBool,
     /// Whether destructors run only when the program asks. Relaxed: the program orders its own calls.
     is_manual: AtomicBool,
@@ -136,7 +144,7 @@ pub(crate) struct DestructorQueue {
     runners: AtomicUsize,
     /// How often a thread has begun to run some. SeqCst, to be in one order with `runners`.
     runs: AtomicUsize,
-    /// The threads that must have destructors run, for which new holds wait.
+    /// The threads that cannot go on until destructors have run. New holds wait for them.
     demands: AtomicUsize,
 }
 
@@ -205,23 +213,23 @@ impl DestructorQueue {
         self.is_manual.load(Relaxed)
     }
 
-    pub(crate) fn push(&self, remains: RemainsList) {
-        if !remains.batches.is_empty() {
+    pub(crate) fn push(&self, to_destroy: DeadObjects) {
+        if !to_destroy.batches.is_empty() {
             let mut batches = self.batches.lock();
             // Newest first, so that `malloc` can shrink its heap bit by bit and not all at the end.
-            batches.extend(remains.batches.into_iter().rev());
+            batches.extend(to_destroy.batches.into_iter().rev());
             self.waiting.store(true, Relaxed);
         }
     }
 
     pub(crate) fn is_waiting(&self, space: &Space) -> bool {
         // Acquire pairs with the Release in `run`, to show the count of runs that came before it.
-        self.waiting.load(Acquire) || !space.doomed.is_empty()
+        self.waiting.load(Acquire) || !space.dead_large.is_empty()
     }
 
     /// Whether running the destructors would let go of memory in the heap.
     pub(crate) fn is_holding_memory(&self, space: &Space) -> bool {
-        !space.doomed.is_empty() || self.batches.lock().iter().any(|batch| !batch.in_place.is_empty())
+        !space.dead_large.is_empty() || self.batches.lock().iter().any(|batch| !batch.in_place.is_empty())
     }
 
     /// The small regions in which dead objects wait. Only in a pause, when no thread has taken a batch.
@@ -235,7 +243,12 @@ impl DestructorQueue {
 
     /// Runs waiting destructors for as long as `goes_on`, which is asked before each, and returns true if
     /// none is left. If one panics, the others stay queued.
-    pub(crate) fn run<R: Runtime>(&self, heap: &Shared<R>, mut goes_on: impl FnMut() -> bool) -> bool {
+    pub(crate) fn run<R: Runtime>(
+        &self,
+        space: &Mutex<Space>,
+        destroyer: Destroyer<'_>,
+        mut goes_on: impl FnMut() -> bool,
+    ) -> bool {
         struct Requeue<'a>(&'a DestructorQueue, Batch);
         impl Drop for Requeue<'_> {
             fn drop(&mut self) {
@@ -259,10 +272,11 @@ impl DestructorQueue {
         if !goes_on() {
             return false;
         }
-        let (space, mut destroyer) = (&*heap.space, Destroyer::new(heap));
-        for doomed in std::iter::from_fn(|| space.lock().doomed.pop()).map(|run| Free(space, run)) {
-            // SAFETY: it is dead and intact, and was listed once.
-            unsafe { destroyer.destroy(Object::at(doomed.1.start)) }
+        // As a parameter it would be dropped after `_runner`, and it updates the counts when it is dropped.
+        let mut destroyer = destroyer;
+        for large in std::iter::from_fn(|| space.lock().dead_large.pop()).map(|run| Free(space, run)) {
+            // SAFETY: a large object is listed once, when it is found dead, and stays intact until `Free` drops.
+            unsafe { destroyer.destroy::<R>(Object::at(large.1.start)) }
             if !goes_on() {
                 return false;
             }
@@ -275,7 +289,7 @@ impl DestructorQueue {
             while let Some(object) = batch.1.pop() {
                 // SAFETY: it is whole, and popping it first means that it is destroyed once. No pause comes
                 // before this returns.
-                unsafe { destroyer.destroy(object) };
+                unsafe { destroyer.destroy::<R>(object) };
                 if !goes_on() {
                     return false;
                 }

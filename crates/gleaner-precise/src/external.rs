@@ -1,4 +1,4 @@
-//! What objects own outside the heap.
+//! Counting what objects own outside the heap, so that collections come as often as if it were inside.
 
 use std::ops::AddAssign;
 
@@ -33,8 +33,8 @@ pub(crate) struct OwnedChange {
 }
 
 impl OwnedChange {
-    /// Changes are passed on in lumps of this size, to spare the lock.
-    const BYTES_LUMP: usize = 64 << 10;
+    /// A thread reports its changes in batches of this size, so that it seldom takes the space's lock.
+    const BYTES_BATCH: usize = 64 << 10;
 
     #[inline(always)]
     pub(crate) fn add(&mut self, before: Owned, after: Owned) {
@@ -43,8 +43,8 @@ impl OwnedChange {
     }
 
     #[inline(always)]
-    pub(crate) fn is_lump(self, resources: usize) -> bool {
-        self.bytes.unsigned_abs() >= Self::BYTES_LUMP || self.resources.unsigned_abs() >= resources
+    pub(crate) fn is_full_batch(self, resources: usize) -> bool {
+        self.bytes.unsigned_abs() >= Self::BYTES_BATCH || self.resources.unsigned_abs() >= resources
     }
 
     /// How many more resources there are.
@@ -81,7 +81,7 @@ pub(crate) struct ExternalTotal {
     resources: Tally,
     /// The memory that the resources are thought to hold.
     in_resources: AtomicUsize,
-    /// The bytes that destroyed objects have owned, ever.
+    /// The total that was owned by all the objects destroyed so far.
     released: Tally,
 }
 

@@ -10,7 +10,6 @@ use gleaner_core::os;
 use gleaner_core::sync::{Arc, Mutex, Ordering::Relaxed};
 
 use crate::alloc::{Budget, Space};
-use crate::destructor::Destroyer;
 use crate::object::Header;
 use crate::pause::Collector;
 use crate::policy::{Capacity, Occupancy, Policy, Quiet, Situation};
@@ -21,15 +20,16 @@ use crate::{FinalizationQueue, HeapError, Object, Pin, Runtime};
 
 /// A garbage-collected heap. Clones are handles to the same one.
 ///
-/// When the last handle and the last [`Mutator`](crate::Mutator) have gone, the heap runs the remaining destructors and gives
-/// its memory back. The process's last heap also joins the collector's threads.
+/// When the last handle and the last [`Mutator`](crate::Mutator) have gone, the heap runs the remaining destructors
+/// and gives its memory back. The process's last heap also joins the collector's threads.
 pub struct Heap<R: Runtime>(Arc<Owner<R>>);
 
-/// Counts the embedder's handles apart from the background threads' ones.
+/// Shuts the heap down when the embedder's last handle goes. Background threads hold only the inner `Arc`.
 struct Owner<R: Runtime>(Arc<Scheduler<R>>);
 
 impl<R: Runtime> Heap<R> {
     /// Makes a heap. It takes address space, memory and threads only as it grows.
+    #[inline(never)]
     pub fn new(runtime: R, options: Options) -> Result<Self, HeapError> {
         os::with_default_floats(|| Self::make(runtime, options))
     }
@@ -185,6 +185,7 @@ impl<R: Runtime> fmt::Debug for Heap<R> {
 }
 
 impl<R: Runtime> Drop for Owner<R> {
+    #[inline(never)]
     fn drop(&mut self) {
         let heap = &self.0;
         if os::is_exiting() {
@@ -208,10 +209,10 @@ impl<R: Runtime> Drop for Owner<R> {
             .into_iter()
             .flatten();
         let mut destroy_the_rest = || {
-            heap.destructors.run(heap, || true);
-            let mut destroyer = Destroyer::new(heap);
+            heap.run_destructors(|| true);
+            let mut destroyer = heap.destroyer();
             // SAFETY: with no mutator left every object is dead, and each is in one list.
-            left.by_ref().for_each(|object| unsafe { destroyer.destroy(object) });
+            left.by_ref().for_each(|object| unsafe { destroyer.destroy::<R>(object) });
         };
         let mut first_panic = None;
         while let Err(panic) = catch_unwind(AssertUnwindSafe(&mut destroy_the_rest)) {

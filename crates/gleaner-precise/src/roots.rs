@@ -1,7 +1,8 @@
 //! The roots of a stopped world.
 //!
-//! The thread that leads a pause walks them. Where the runtime reports a large set in parts, all workers look
-//! through those, and the leader acts on the few slots, or the bitmaps of targets, that they bring back.
+//! The thread that leads a pause walks the roots. A runtime may report a large set of them in parts, and then all the
+//! workers search those. They bring back only the few slots that matter to this pause, or bitmaps of the targets, and
+//! the leader acts on those.
 
 use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
@@ -15,41 +16,42 @@ use gleaner_core::world::Stopped;
 
 use crate::alloc::Space;
 use crate::mark::{GreySet, Marker};
-use crate::object::{Edge, LooseSlot, for_each_loose_slot};
+use crate::pin::{Scanner, objects_at};
 use crate::region::Attributes;
+use crate::scan::{Edge, RawSlot, for_each_raw_slot};
 use crate::shared::Shared;
-use crate::thread::Thread;
+use crate::thread::ThreadState;
 use crate::{AmbiguousRoots, Object, Runtime, Slots};
 
 /// Roots are processed this many at a time, so that their worklist stays small.
 const BATCH: usize = 1024;
 /// The items of a large set of roots that one worker takes at a time.
 const PART: usize = 8 << 10;
-/// The leader acts on what workers have brought back after this many parts for each, so that it stays small.
+/// The leader acts on the workers' results after this many parts for each worker, so that the results stay small.
 const PARTS_PER_ROUND: usize = 16;
 
 pub(crate) struct Roots<'a, R: Runtime> {
     heap: &'a Shared<R>,
-    stopped: &'a Stopped<'a, Thread<R>>,
+    stopped: &'a Stopped<'a, ThreadState<R>>,
     /// The slots and ambiguous words that this pause has looked at.
     pub(crate) scanned: Cell<usize>,
-    /// The time that it has spent copying what they refer to, which is no fixed cost.
+    /// The time spent copying what they refer to, which policy must not count as a fixed cost.
     pub(crate) copy_time: Cell<Duration>,
 }
 
 impl<'a, R: Runtime> Roots<'a, R> {
-    pub(crate) fn new(heap: &'a Shared<R>, stopped: &'a Stopped<'a, Thread<R>>) -> Self {
+    pub(crate) fn new(heap: &'a Shared<R>, stopped: &'a Stopped<'a, ThreadState<R>>) -> Self {
         Self { heap, stopped, scanned: Cell::default(), copy_time: Cell::default() }
     }
 
     /// Visits every root that can be updated. A slot is valid only during its visit.
-    pub(crate) fn for_each(&self, mut visit: impl FnMut(LooseSlot)) -> RootsByKind {
+    pub(crate) fn for_each(&self, mut visit: impl FnMut(RawSlot)) -> RootsByKind {
         self.walk(Filter::default(), None, &RefCell::new(&mut visit), |visit, root| visit(root), |_| {})
     }
 
-    /// Processes the roots that refer to condemned objects with `tracer`, and leaves the tasks that this
-    /// makes. If those are all young, the runtime may leave out the roots that it knows to be old.
-    pub(crate) fn feed<J: Job<Root = LooseSlot>>(
+    /// Has `tracer` process the roots that refer to condemned objects, and leaves the resulting tasks queued. If only
+    /// young objects are condemned, the runtime may leave out the roots that it knows to be old.
+    pub(crate) fn feed<J: Job<Root = RawSlot>>(
         &self,
         tracer: &mut dyn Tracer<J>,
         job: &J,
@@ -59,7 +61,7 @@ impl<'a, R: Runtime> Roots<'a, R> {
         let filter = map.filter(Attributes::CONDEMNED | Attributes::YOUNG);
         let is_wanted = |root| {
             // SAFETY: a root is valid while it is being reported.
-            unsafe { Edge::Loose(root).target::<R>(map) }.is_some_and(|it| filter.admits(it.bits()))
+            unsafe { Edge::Raw(root).target::<R>(map) }.is_some_and(|it| filter.admits(it.bits()))
         };
         let add = |(tracer, is_needed): &mut (&mut dyn Tracer<J>, bool), root| {
             if is_wanted(root) {
@@ -77,8 +79,8 @@ impl<'a, R: Runtime> Roots<'a, R> {
         let (filter, state) =
             (if is_young_only { filter.young_only() } else { filter }, RefCell::new((tracer, false)));
         let share = |parts, find: FindPart<'_>| {
-            let keep = |kept: &mut Vec<LooseSlot>, root| kept.extend(is_wanted(root).then_some(root));
-            let act = |kept: &mut Vec<LooseSlot>| {
+            let keep = |kept: &mut Vec<RawSlot>, root| kept.extend(is_wanted(root).then_some(root));
+            let act = |kept: &mut Vec<RawSlot>| {
                 let state = &mut *state.borrow_mut();
                 for batch in kept.chunks(BATCH) {
                     batch.iter().for_each(|&root| add(state, root));
@@ -100,7 +102,7 @@ impl<'a, R: Runtime> Roots<'a, R> {
         parts: usize,
         find: FindPart<'_>,
         filter: Filter,
-        add: impl Fn(&mut T, LooseSlot) + Sync,
+        add: impl Fn(&mut T, RawSlot) + Sync,
         act: impl Fn(&mut T),
     ) -> (Vec<T>, usize) {
         let (crew, mut results) = (&self.heap.crew, Vec::<(T, usize)>::new());
@@ -110,7 +112,7 @@ impl<'a, R: Runtime> Roots<'a, R> {
                 let storage = &mut BatchStorage::with_filter(filter);
                 let process = |batch: Batch<'_>| {
                     *count += batch.full.len() + batch.compressed.len();
-                    for_each_loose_slot(batch, |root| add(own, root));
+                    for_each_raw_slot(batch, |root| add(own, root));
                 };
                 buffer_slots(storage, |slots| find(first + part, slots), process);
                 *count += storage.take_skipped();
@@ -121,20 +123,20 @@ impl<'a, R: Runtime> Roots<'a, R> {
         (results.into_iter().map(|(own, _)| own).collect(), count)
     }
 
-    /// Gives each root to `add`, but for some that `filter` does not admit, and calls `finish` before the
-    /// slots so far become invalid.
+    /// Gives each root to `add`, though it may skip those that `filter` does not admit. It calls `finish` before the
+    /// slots given so far become invalid.
     fn walk<T>(
         &self,
         filter: Filter,
         share: Option<RunParts<'_>>,
         state: &RefCell<T>,
-        add: impl Fn(&mut T, LooseSlot),
+        add: impl Fn(&mut T, RawSlot),
         finish: impl Fn(&mut T),
     ) -> RootsByKind {
         let (mut costs, runtime) = (RootsByKind::default(), &self.heap.runtime);
         self.heap.finalization.for_each_ready(|ready| {
             let (began, state) = (Instant::now(), &mut *state.borrow_mut());
-            ready.iter_mut().for_each(|object| add(state, LooseSlot::holding(object)));
+            ready.iter_mut().for_each(|object| add(state, RawSlot::holding(object)));
             finish(state);
             costs.add(RootKind::Finalizers, RootTimes::new(ready.len(), Duration::ZERO, began.elapsed()));
         });
@@ -143,7 +145,7 @@ impl<'a, R: Runtime> Roots<'a, R> {
         let share = share.filter(|_| self.heap.crew.size() > 1).map(|run| ShareParts { part_size, run });
         let process = |batch: Batch<'_>| {
             let state = &mut *state.borrow_mut();
-            for_each_loose_slot(batch, |root| add(state, root));
+            for_each_raw_slot(batch, |root| add(state, root));
             finish(state);
         };
         let of_threads = |slots: &mut Slots<'_>| {
@@ -165,18 +167,22 @@ impl<'a, R: Runtime> Roots<'a, R> {
     /// regions with any of `old`. One may be listed twice. Nothing may be forwarded, and no buffer open.
     pub(crate) fn pinned(&self, space: &mut Space, old: Attributes, times: &mut RootsByKind) -> Vec<Object> {
         let (heap, began, mut hits) = (self.heap, Instant::now(), Vec::new());
-        let words = &mut AmbiguousRoots::new::<R>(heap.memory.map, old, &heap.crew, &mut hits);
+        let mut scanner = Scanner::<R>::new(heap.memory.map, old, &heap.crew, &mut hits);
+        let words = &mut AmbiguousRoots(&mut scanner);
         for thread in self.stopped.members() {
             // SAFETY: the world is stopped, so the thread is not using its data, and waits in a frame below
             // the stack that it published.
             unsafe {
                 heap.runtime.trace_ambiguous_roots(thread.roots(), words);
-                thread.local().stack.inspect(|stack| words.range(stack.start.as_ptr(), stack.end.as_ptr()));
+                if let Some(stack) = thread.local().stack {
+                    words.range(stack.start.as_ptr(), stack.end.as_ptr());
+                }
             }
         }
-        self.scanned.set(self.scanned.get() + words.scanned());
-        // SAFETY: the caller's promise.
-        let mut objects = unsafe { AmbiguousRoots::resolve(hits, &heap.memory, &heap.crew, space, old) };
+        self.scanned.set(self.scanned.get() + scanner.scanned());
+        // SAFETY: the world is stopped, and this is called after the buffers are retired and before anything is
+        // forwarded.
+        let mut objects = unsafe { objects_at(hits, &heap.memory, &heap.crew, space, old) };
         objects.extend(heap.pins.objects(&heap.memory, old != Attributes::FREE));
         times.add(RootKind::Pinned, RootTimes::new(objects.len(), began.elapsed(), Duration::ZERO));
         objects
@@ -194,7 +200,7 @@ impl<'a, R: Runtime> Roots<'a, R> {
         let mut pinned = self.pinned(space, Attributes::OLD | Attributes::LARGE, times);
         let grey_objects = |tracer: &mut dyn Tracer<Marker<R, FULL>>, objects: &mut [Object]| {
             for batch in objects.chunks_mut(BATCH) {
-                batch.iter_mut().for_each(|object| tracer.add_root(LooseSlot::holding(object)));
+                batch.iter_mut().for_each(|object| tracer.add_root(RawSlot::holding(object)));
                 tracer.trace_roots_only(job);
             }
         };
@@ -203,7 +209,7 @@ impl<'a, R: Runtime> Roots<'a, R> {
         // The target of a root, unless `set` has taken it.
         let sift = |set: &mut GreySet, root| {
             // SAFETY: a root is valid while it is being reported.
-            unsafe { Edge::Loose(root).target::<R>(map) }.filter(|&it| !set.try_add(map, it))
+            unsafe { Edge::Raw(root).target::<R>(map) }.filter(|&it| !set.try_add(map, it))
         };
         let share = |parts, find: FindPart<'_>| {
             let add =

@@ -7,7 +7,7 @@ use gleaner_core::observe::profile::CallStack;
 use gleaner_core::sync::{AtomicU32, AtomicU64, Ordering};
 use gleaner_core::trace::Slots;
 
-use crate::{AmbiguousRoots, Object, Owned, TypeInfo};
+use crate::{Object, Owned, TypeInfo};
 
 /// How a runtime encodes references and finds its roots. The collector is compiled once for each.
 ///
@@ -48,6 +48,11 @@ pub unsafe trait Runtime: Send + Sync + Sized + 'static {
     /// For the safe API, whose traces cannot skip a field, and whose padding would seem to be one.
     #[doc(hidden)]
     const TRACES_ARE_DERIVED: bool = false;
+
+    /// For the safe API: whether a thread has several TLABs, chosen by type. Code that inlines allocation by
+    /// [`fast_path`](crate::fast_path) knows only one.
+    #[doc(hidden)]
+    const HAS_SEVERAL_TLABS: bool = false;
 
     /// Whether [`tags`](Self::tags) is applied to every word before `decode` or `untag_compressed`.
     #[doc(hidden)]
@@ -109,7 +114,7 @@ pub unsafe trait Runtime: Send + Sync + Sized + 'static {
     /// just before [`destroy`](Self::destroy).
     ///
     /// # Safety
-    /// As for `destroy`.
+    /// `object` must meet the condition of [`destroy`](Self::destroy).
     #[inline(always)]
     unsafe fn owned(_object: Object) -> Owned {
         Owned::default()
@@ -119,6 +124,52 @@ pub unsafe trait Runtime: Send + Sync + Sized + 'static {
     fn type_name(info: &'static TypeInfo) -> &'static str {
         info.name()
     }
+}
+
+impl TypeInfo {
+    /// Panics unless every bit of both bitmaps names an aligned slot inside the object.
+    #[inline(always)]
+    pub(crate) fn check<R: Runtime>(&'static self) {
+        assert!(
+            self.fits_slots_of(R::Slot::SIZE),
+            "bad type `{}`: a bitmap names a slot that is unaligned or outside it. Bits count slots of {}",
+            R::type_name(self),
+            R::Slot::SIZE
+        );
+    }
+}
+
+/// Takes words that may or may not be references.
+///
+/// A word that points at or into an object, as it is or as [`Runtime::decode`] reads it, keeps that
+/// object alive and in place. So does either half of it, where references are compressed. A pointer just
+/// past an object's end does not.
+pub struct AmbiguousRoots<'a>(pub(crate) &'a mut (dyn ScanWords + Send + Sync));
+
+impl AmbiguousRoots<'_> {
+    /// Reports one word.
+    #[inline]
+    pub fn word(&mut self, word: usize) {
+        self.0.word(word);
+    }
+
+    /// Reports every aligned word from `start` up to `end`.
+    ///
+    /// # Safety
+    /// That memory must be readable, by any thread. It need not be initialised.
+    pub unsafe fn range(&mut self, start: *const u8, end: *const u8) {
+        // SAFETY: the scanner needs only readable memory, which this function requires of its caller.
+        unsafe { self.0.range(start, end) }
+    }
+}
+
+/// The collector's side of [`AmbiguousRoots`]. It is compiled for the runtime, so a whole range costs one call.
+pub(crate) trait ScanWords {
+    fn word(&mut self, word: usize);
+
+    /// # Safety
+    /// The memory from `start` up to `end` must be readable, by any thread.
+    unsafe fn range(&mut self, start: *const u8, end: *const u8);
 }
 
 /// An encoding as data: a word is a reference if it has `value` in the bits of `test`, and its address
@@ -156,14 +207,14 @@ pub trait Slot: Word {
     /// Reports a slot of this type, with [`Slots::full`] or [`Slots::compressed`].
     ///
     /// # Safety
-    /// As for those.
+    /// `slot` must meet the conditions of [`Slots::full`] or [`Slots::compressed`], whichever fits its width.
     unsafe fn report(slot: *mut Self, slots: &mut Slots<'_>);
 }
 
 impl Slot for u64 {
     #[inline(always)]
     unsafe fn report(slot: *mut Self, slots: &mut Slots<'_>) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the slot is 64 bits wide, and the caller keeps it valid for as long as `full` requires.
         unsafe { slots.full(slot) }
     }
 }
@@ -171,7 +222,7 @@ impl Slot for u64 {
 impl Slot for u32 {
     #[inline(always)]
     unsafe fn report(slot: *mut Self, slots: &mut Slots<'_>) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the slot is 32 bits wide, and the caller keeps it valid for as long as `compressed` requires.
         unsafe { slots.compressed(slot) }
     }
 }
@@ -201,25 +252,28 @@ mod sealed {
         ($atomic:ty) => {
             #[inline(always)]
             unsafe fn load(slot: Addr, order: Ordering) -> Self {
-                // SAFETY: the trait's contract is that of `from_ptr`.
+                // SAFETY: the trait requires a valid, aligned slot that other threads access only atomically.
                 unsafe { <$atomic>::from_ptr(slot.as_ptr()) }.load(order)
             }
 
             #[inline(always)]
             unsafe fn store(self, slot: Addr, order: Ordering) {
-                // SAFETY: as in `load`.
+                // SAFETY: the trait requires that the slot is valid and aligned, and that no access races but atomic
+                // ones.
                 unsafe { <$atomic>::from_ptr(slot.as_ptr()) }.store(self, order)
             }
 
             #[inline(always)]
             unsafe fn swap(self, slot: Addr) -> Self {
-                // SAFETY: as in `load`. AcqRel publishes our object and acquires the one we get.
+                // SAFETY: the trait requires a valid, aligned slot with only atomic access. AcqRel publishes our
+                // object and acquires the one that we get.
                 unsafe { <$atomic>::from_ptr(slot.as_ptr()) }.swap(self, Ordering::AcqRel)
             }
 
             #[inline(always)]
             unsafe fn replace_if(self, slot: Addr, current: Self) -> Result<Self, Self> {
-                // SAFETY: as in `load`. The orderings are those of `swap`.
+                // SAFETY: the trait requires a valid, aligned slot with only atomic access. Release publishes our
+                // object, and Acquire shows the one that we find.
                 let slot = unsafe { <$atomic>::from_ptr(slot.as_ptr()) };
                 slot.compare_exchange(current, self, Ordering::AcqRel, Ordering::Acquire)
             }

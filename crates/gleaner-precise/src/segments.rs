@@ -1,8 +1,8 @@
-//! A list that is kept in short pieces.
+//! A list that is kept in short segments.
 //!
-//! The collector's lists can have millions of entries. In pieces, such a list never doubles or moves as it
-//! grows, changes hands in a pause at the cost of one word for each piece, and can be worked off a piece at a
-//! time beside the program.
+//! The collector's lists can have millions of entries. A segmented list never doubles or moves as it grows. It
+//! changes hands in a pause at a small cost for each segment, and can be worked off a segment at a time beside the
+//! program.
 
 use std::collections::VecDeque;
 
@@ -161,7 +161,9 @@ mod tests {
                 }
                 3 => {
                     list.remove_last(|number| number % 1000 == 1);
-                    twin.iter().rposition(|number| number % 1000 == 1).map(|at| twin.remove(at));
+                    if let Some(at) = twin.iter().rposition(|number| number % 1000 == 1) {
+                        twin.remove(at);
+                    }
                 }
                 _ => {
                     let mut more = Segments::default();

@@ -12,7 +12,7 @@ use gleaner_core::world::{Stopped, World};
 use crate::Runtime;
 use crate::alloc::Space;
 use crate::control::{Driver, State};
-use crate::destructor::DestructorQueue;
+use crate::destructor::{Destroyer, DestructorQueue};
 use crate::external::ExternalTotal;
 use crate::mark::Cycle;
 use crate::neighbours::Neighbours;
@@ -22,7 +22,7 @@ use crate::remember::Queues;
 use crate::resources::ResourceWatch;
 use crate::runtime::Word;
 use crate::samples::Samples;
-use crate::thread::Thread;
+use crate::thread::ThreadState;
 use crate::watchdog::Watchdog;
 use crate::weak::QueueList;
 
@@ -44,7 +44,7 @@ pub(crate) struct Shared<R: Runtime> {
     pub(crate) pause_goal: Duration,
     pub(crate) memory: Arc<Memory>,
     pub(crate) space: Arc<Mutex<Space>>,
-    pub(crate) world: World<Thread<R>>,
+    pub(crate) world: World<ThreadState<R>>,
     /// What the last pause left for the next, and what threads have handed over since.
     pub(crate) queues: Mutex<Queues>,
     pub(crate) cycle: Cycle<R>,
@@ -150,20 +150,35 @@ impl<R: Runtime> Shared<R> {
         limit != usize::MAX && (self.memory_used(space) + size).get() > limit
     }
 
+    pub(crate) fn destroyer(&self) -> Destroyer<'_> {
+        Destroyer::new(&self.watchdog, self.crew.pool(), &self.external)
+    }
+
+    /// Runs waiting destructors for as long as `goes_on`, and returns true if none is left.
+    pub(crate) fn run_destructors(&self, goes_on: impl FnMut() -> bool) -> bool {
+        self.destructors.run::<R>(&self.space, self.destroyer(), goes_on)
+    }
+
     pub(crate) fn assist_time(&self) -> Duration {
         Duration::from_nanos(self.assisted.load(Relaxed))
     }
 
-    /// Retires every thread's buffer and takes over its queues, also those of threads that were left behind
-    /// in a parent process.
-    pub(crate) fn gather(&self, stopped: &Stopped<'_, Thread<R>>, queues: &mut Queues, space: &mut Space) {
+    /// Retires every thread's TLABs and takes over its queues. In the child of a `fork`, that includes the threads
+    /// that were left behind in the parent.
+    #[inline(never)]
+    pub(crate) fn gather(
+        &self,
+        stopped: &Stopped<'_, ThreadState<R>>,
+        queues: &mut Queues,
+        space: &mut Space,
+    ) {
         for thread in stopped.take_lost() {
             // SAFETY: the thread was parked or stopped at the fork, and does not exist here.
             unsafe { thread.local() }.leave(&self.memory, &self.cycle, queues, space);
             space.set_threads(stopped.members().len());
         }
         for thread in stopped.members() {
-            // SAFETY: the world is stopped.
+            // SAFETY: the world is stopped, so only this thread, the leader, uses a thread's data.
             unsafe { thread.local() }.hand_over(&self.memory, &self.cycle, queues, space);
         }
     }

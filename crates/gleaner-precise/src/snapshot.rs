@@ -9,12 +9,12 @@ use gleaner_core::observe::{Graph, RootsByKind, Via, write_snapshot};
 use gleaner_core::trace::{BatchStorage, buffer_slots};
 use gleaner_core::world::Stopped;
 
-use crate::object::{Edge, for_each_edge, for_each_loose_slot};
 use crate::region::{Attributes, RegionMap};
 use crate::roots::Roots;
 use crate::runtime::Word;
+use crate::scan::{Edge, for_each_edge, for_each_raw_slot};
 use crate::shared::Shared;
-use crate::thread::Thread;
+use crate::thread::ThreadState;
 use crate::{Object, Runtime, Slots, TypeInfo, Visit};
 
 /// The reachable objects at one moment.
@@ -29,7 +29,7 @@ pub(crate) struct Snapshot {
 }
 
 impl<R: Runtime> Shared<R> {
-    pub(crate) fn snapshot(&self, stopped: &Stopped<'_, Thread<R>>) -> Snapshot {
+    pub(crate) fn snapshot(&self, stopped: &Stopped<'_, ThreadState<R>>) -> Snapshot {
         // Ambiguous roots are resolved by parsing regions, which must have no open buffer.
         self.gather(stopped, &mut self.queues.lock(), &mut self.space.lock());
         let (graph, batch, awaiting, names) = Default::default();
@@ -50,7 +50,7 @@ impl Snapshot {
         write_snapshot(&self.graph, |label, _| self.names[&label].clone(), out)
     }
 
-    fn add_roots<R: Runtime>(&mut self, heap: &Shared<R>, stopped: &Stopped<'_, Thread<R>>) {
+    fn add_roots<R: Runtime>(&mut self, heap: &Shared<R>, stopped: &Stopped<'_, ThreadState<R>>) {
         self.graph.roots(format_args!("global roots"));
         self.add_slots::<R>(|slots| heap.runtime.trace_global_roots(slots));
         for thread in stopped.members() {
@@ -75,11 +75,12 @@ impl Snapshot {
 
     fn add_slots<R: Runtime>(&mut self, report: impl FnOnce(&mut Slots<'_>)) {
         buffer_slots(&mut self.batch, report, |batch| {
-            for_each_loose_slot(batch, |root| {
+            for_each_raw_slot(batch, |root| {
                 // SAFETY: a root is valid while its batch is processed.
-                unsafe { Edge::Loose(root).target::<R>(self.map) }
-                    .filter(|&target| self.map.at(target) != Attributes::FREE)
-                    .inspect(|target| self.graph.root(target.bits()));
+                let target = unsafe { Edge::Raw(root).target::<R>(self.map) };
+                if let Some(target) = target.filter(|&target| self.map.at(target) != Attributes::FREE) {
+                    self.graph.root(target.bits());
+                }
             });
         });
     }
@@ -88,7 +89,7 @@ impl Snapshot {
     /// `object` must be an object, and the world stopped.
     unsafe fn add_object<R: Runtime>(&mut self, object: Object) {
         let Self { graph, map, batch, awaiting, names } = self;
-        // SAFETY: the caller's promise.
+        // SAFETY: it is an object and no collection is under way, so its header names its type.
         let (info, size) = unsafe { (object.type_info(), object.size(object.header())) };
         let label = std::ptr::from_ref(info).addr();
         names.entry(label).or_insert_with(|| R::type_name(info).to_owned());
@@ -118,11 +119,13 @@ impl Snapshot {
                 graph.refer(via, target.bits());
             }
         };
-        // SAFETY: the caller's promise.
+        // SAFETY: the object is of type `info`, the visit covers exactly its elements, and the world is stopped.
         unsafe {
             let whole = Visit { elements: 0..object.element_count(info), in_pause: false };
             for_each_edge::<R>(object, info, whole, batch, |edge| {
-                edge.target::<R>(*map).filter(is_in_use).inspect(|&target| add(edge.address(), target));
+                if let Some(target) = edge.target::<R>(*map).filter(is_in_use) {
+                    add(edge.address(), target);
+                }
             });
         }
         if !awaiting.is_empty() {

@@ -4,28 +4,31 @@ use std::cell::UnsafeCell;
 use std::time::Instant;
 
 use gleaner_core::memory::{Addr, Bytes, Span};
+use gleaner_core::observe::profile::Countdown;
 
-use crate::Runtime;
 use crate::alloc::{Buffer, Reservation, Space};
 use crate::external::OwnedChange;
 use crate::mark::Cycle;
-use crate::mutator::Sampler;
 use crate::policy::Lag;
 use crate::region::Memory;
 use crate::remember::Queues;
+use crate::{Object, Runtime, TypeInfo};
+
+/// The number of allocation buffers (TLABs) that a thread has.
+pub(crate) const TLABS: usize = 4;
 
 /// What the heap keeps for an attached thread.
 ///
 /// Invariant: only that thread uses it while it is running, and only a pause's leader while it is not.
-pub(crate) struct Thread<R: Runtime> {
+pub(crate) struct ThreadState<R: Runtime> {
     local: UnsafeCell<Local>,
     roots: UnsafeCell<R::ThreadRoots>,
 }
 
 // SAFETY: by the invariant one thread at a time uses it, and the world's lock orders their turns.
-unsafe impl<R: Runtime> Sync for Thread<R> {}
+unsafe impl<R: Runtime> Sync for ThreadState<R> {}
 
-impl<R: Runtime> Thread<R> {
+impl<R: Runtime> ThreadState<R> {
     pub(crate) fn new(roots: R::ThreadRoots) -> Self {
         Self { local: UnsafeCell::new(Local::new()), roots: UnsafeCell::new(roots) }
     }
@@ -38,43 +41,46 @@ impl<R: Runtime> Thread<R> {
 }
 
 #[expect(clippy::mut_from_ref, reason = "the invariant makes the access exclusive")]
-impl<R: Runtime> Thread<R> {
+impl<R: Runtime> ThreadState<R> {
     /// # Safety
-    /// It must be the caller's turn, and no other result of this call may be in use.
+    /// The caller must be this thread while it is running, or a pause's leader while it is not. No other result of
+    /// this call may be in use.
     #[inline(always)]
     pub(crate) unsafe fn local(&self) -> &mut Local {
-        // SAFETY: the caller's promise.
+        // SAFETY: only the caller may use this thread's data now, and it holds no other reference to it.
         unsafe { &mut *self.local.get() }
     }
 
     /// # Safety
-    /// As for `local`.
+    /// The caller must be this thread while it is running, or a pause's leader while it is not. No other reference to
+    /// the roots may be in use.
     pub(crate) unsafe fn roots(&self) -> &mut R::ThreadRoots {
-        // SAFETY: the caller's promise.
+        // SAFETY: only the caller may use this thread's roots now, and it holds no other reference to them.
         unsafe { &mut *self.roots.get() }
     }
 }
 
+/// The part of a thread's data that does not depend on the runtime.
 pub(crate) struct Local {
-    pub(crate) buffer: Buffer,
+    pub(crate) buffers: [Buffer; TLABS],
     pub(crate) reservation: Reservation,
     /// The memory for a huge object, while the thread zeroes it.
     pub(crate) zeroing: Option<Span>,
     pub(crate) queues: Queues,
     /// The references that the barrier saved for the marker.
     pub(crate) saved: Vec<Addr>,
-    /// How many of them were not yet marked, since that last mattered.
+    /// How many saved references it has greyed since it last checked that they are being marked.
     pub(crate) greyed: usize,
     /// External bytes not yet charged to the budget.
     pub(crate) external: Bytes,
     /// Changes in what objects own, of which the heap has not been told.
     pub(crate) owned: OwnedChange,
-    /// What it has taken of its headroom since a safepoint last found all of that free.
+    /// What it has taken of its headroom since a safepoint last found the whole headroom free.
     pub(crate) headroom_used: Bytes,
     /// Its share of the calls that are holding destructors off.
     pub(crate) destructor_holds: usize,
     /// How many opaque resources the thread may make before it tells the heap.
-    pub(crate) resources_lump: usize,
+    pub(crate) resources_batch: usize,
     /// The allocations since the last collection for `stress`.
     pub(crate) allocations: usize,
     pub(crate) debt: Debt,
@@ -84,13 +90,26 @@ pub(crate) struct Local {
     pub(crate) stack: Option<Span>,
 }
 
+/// What a thread keeps while its heap takes samples.
+pub(crate) struct Sampler {
+    /// One for each TLAB. A byte has the same chance of being sampled whichever countdown counts it.
+    pub(crate) countdowns: [Countdown; TLABS],
+    pub(crate) defers_stacks: bool,
+    /// The stack that the thread was born with, once a sample has needed it.
+    pub(crate) own_stack: Option<Span>,
+    /// The samples that have no stack yet. It is empty whenever a pause could move their objects.
+    pub(crate) waiting: Vec<(Object, &'static TypeInfo, Bytes)>,
+}
+
 /// What a thread owes to concurrent work, and to watching the process's limits.
 pub(crate) struct Debt {
     pub(crate) lag: Lag,
+    /// What it has allocated while the work was behind, since it last helped.
     pub(crate) allocated: Bytes,
     pub(crate) last_paid: Instant,
     /// When to ask the system again how large the heap may be, if it has a limit.
     pub(crate) measure_at: Option<Instant>,
+    /// It checks that time once in this many objects with destructors. A power of two.
     pub(crate) owners_per_check: usize,
     /// The objects with destructors that it has made, and how many of them its last slice of destructors
     /// made up for.
@@ -104,7 +123,7 @@ impl Local {
     fn new() -> Self {
         let now = Instant::now();
         Self {
-            buffer: Buffer::default(),
+            buffers: Default::default(),
             reservation: Reservation::default(),
             zeroing: None,
             queues: Queues::default(),
@@ -113,7 +132,7 @@ impl Local {
             external: Bytes::ZERO,
             owned: OwnedChange::default(),
             destructor_holds: 0,
-            resources_lump: 1,
+            resources_batch: 1,
             headroom_used: Bytes::ZERO,
             allocations: 0,
             sampler: None,
@@ -133,11 +152,11 @@ impl Local {
 
     /// Counts an allocation that the fast path did not make, and says whether to sample it.
     #[inline(always)]
-    pub(crate) fn is_sampled(&mut self, size: Bytes) -> bool {
-        self.sampler.as_mut().is_some_and(|sampler| sampler.countdown.advance(size))
+    pub(crate) fn is_sampled(&mut self, size: Bytes, tlab: usize) -> bool {
+        self.sampler.as_mut().is_some_and(|sampler| sampler.countdowns[tlab].advance(size))
     }
 
-    /// Retires the buffer and hands over the queues, for a pause.
+    /// Retires the buffers and hands over the queues, for a pause.
     pub(crate) fn hand_over<R: Runtime>(
         &mut self,
         memory: &Memory,
@@ -147,12 +166,12 @@ impl Local {
     ) {
         // A pause may end the work that was behind. The next refill judges afresh.
         self.debt.lag = Lag::None;
-        self.buffer.retire(memory, space);
+        self.buffers.iter_mut().for_each(|buffer| buffer.retire(memory, space));
         queues.append(&mut self.queues);
         cycle.add_saved(&mut self.saved);
     }
 
-    /// The same, for a thread that is not coming back.
+    /// Hands over everything, its reservation included, for a thread that is not coming back.
     pub(crate) fn leave<R: Runtime>(
         &mut self,
         memory: &Memory,
@@ -162,7 +181,9 @@ impl Local {
     ) {
         self.hand_over(memory, cycle, queues, space);
         space.cancel(&mut self.reservation);
-        // SAFETY: the run is in no list, and its thread was lost in a fork before it became an object.
-        self.zeroing.take().into_iter().for_each(|run| unsafe { space.free_large(run) });
+        if let Some(run) = self.zeroing.take() {
+            // SAFETY: the run is in no list, and its thread was lost in a fork before it became an object.
+            unsafe { space.free_large(run) };
+        }
     }
 }

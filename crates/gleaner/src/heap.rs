@@ -1,60 +1,24 @@
 //! A heap, and attaching a thread to it.
+//!
+//! A [`Heap`] wraps a precise heap, and adds a type parameter that says which threads may use it. [`Heap::attach`]
+//! records the heap in a thread-local variable, makes a slab for the thread's handles, and lends a [`Mutator`] to a
+//! closure. Lending it, instead of returning it, means that the program cannot forget to detach.
+//!
+//! Invariant: a thread runs at most one mutator at a time, across all heaps. So every `Gc` that a thread can use
+//! belongs to the heap of that mutator, and no store has to check that a reference is of the right heap. A brand could
+//! not promise this alone, because it is an ordinary borrow, and borrows of two mutators can have the same lifetime.
 
-use std::cell::Cell;
 use std::error::Error;
 use std::fmt;
 use std::hash::BuildHasher;
 use std::marker::PhantomData;
 
-use crate::handle::SlabOwner;
+use crate::handle_slab::SlabOwner;
 use crate::observe::Statistics;
 use crate::running::Running;
-use crate::runtime::{Attachment, SafeRuntime};
-use crate::{Bytes, HeapError, Mutator, Options};
-
-/// Marks a heap that stays on one thread and may hold anything. Its collector still works in parallel.
-pub struct Single(PhantomData<*const ()>);
-
-/// Marks a heap that one thread at a time may use, and whose objects are `Send`. It can be handed to
-/// another thread, but not cloned or shared.
-pub struct Movable(PhantomData<Cell<()>>);
-
-/// Marks a heap that any number of threads may attach to, and whose objects are `Send` and `Sync`.
-pub struct Shared(());
-
-mod sealed {
-    pub trait Sealed {
-        const IS_SHARED: bool;
-    }
-
-    pub trait Admits<T> {}
-}
-
-/// [`Single`], [`Movable`] or [`Shared`].
-pub trait Sharing: sealed::Sealed + 'static {}
-
-impl<K: sealed::Sealed + 'static> Sharing for K {}
-
-impl sealed::Sealed for Single {
-    const IS_SHARED: bool = false;
-}
-
-impl sealed::Sealed for Movable {
-    const IS_SHARED: bool = false;
-}
-
-impl sealed::Sealed for Shared {
-    const IS_SHARED: bool = true;
-}
-
-/// Says that a heap of this kind may hold a `T`: any type if it is [`Single`], those that are `Send` if it
-/// is [`Movable`], and those that are `Send` and `Sync` if it is [`Shared`].
-pub trait Admits<T>: Sharing + sealed::Admits<T> {}
-
-impl<T, K: Sharing + sealed::Admits<T>> Admits<T> for K {}
-impl<T> sealed::Admits<T> for Single {}
-impl<T: Send> sealed::Admits<T> for Movable {}
-impl<T: Send + Sync> sealed::Admits<T> for Shared {}
+use crate::runtime::{Attachment, RawHeap, SafeRuntime};
+use crate::sharing::{Movable, Shared, Sharing, Single};
+use crate::{Bytes, HeapError, Mutator, Options, slow_paths};
 
 /// A collected heap. A process may have many.
 ///
@@ -62,7 +26,7 @@ impl<T: Send + Sync> sealed::Admits<T> for Shared {}
 /// memory and the collector's threads. If a destructor panics then, the others still run first.
 #[repr(transparent)]
 pub struct Heap<K = Single> {
-    raw: gleaner_precise::Heap<SafeRuntime>,
+    raw: RawHeap,
     sharing: PhantomData<K>,
 }
 
@@ -94,12 +58,11 @@ impl<K> Heap<K> {
     {
         #[cfg(unix)]
         crate::field::prepare_for_forks();
-        let runtime = SafeRuntime { is_shared: K::IS_SHARED, ..SafeRuntime::default() };
-        Ok(Self { raw: gleaner_precise::Heap::new(runtime, options)?, sharing: PhantomData })
+        Ok(Self { raw: slow_paths::new_heap(K::IS_SHARED, options)?, sharing: PhantomData })
     }
 
-    pub(crate) fn from_raw(raw: &gleaner_precise::Heap<SafeRuntime>) -> &Self {
-        // SAFETY: `Self` is a transparent wrapper.
+    fn from_raw(raw: &RawHeap) -> &Self {
+        // SAFETY: `Heap` is `repr(transparent)` over the raw heap, so the two have one layout.
         unsafe { &*std::ptr::from_ref(raw).cast() }
     }
 
@@ -113,15 +76,13 @@ impl<K> Heap<K> {
         let SafeRuntime { roots, hasher, is_shared } = self.raw.runtime();
         let name = || foldhash::quality::FixedState::default().hash_one(std::thread::current().id()) | 1;
         let thread = if *is_shared { name() } else { 0 };
-        // These are dropped in reverse: the mutator detaches before its handles' slab is let go.
-        let _running = Running::begin(&self.raw, thread)?;
+        // These are dropped in reverse order, so the mutator detaches before the slab of its handles is released.
+        let _running = Running::begin(&self.raw, thread).ok_or(AlreadyAttached)?;
         let handles = SlabOwner::new();
-        let mut mutator = Mutator::new(self.raw.attach(Attachment {
-            handles: handles.slab(),
-            roots: roots.clone(),
-            hasher: hasher.clone(),
-            thread,
-        }));
+        let mut mutator = Mutator::new(slow_paths::attach(
+            &self.raw,
+            Attachment { handles: handles.slab(), roots: roots.clone(), hasher: hasher.clone(), thread },
+        ));
         Ok(work(&mut mutator))
     }
 
@@ -146,13 +107,14 @@ impl<K> Heap<K> {
         self.raw.memory_used()
     }
 
-    /// Limits [`memory_used`](Self::memory_used), or with `None` ends that. Above the limit a safepoint collects,
-    /// and returns [`OutOfMemory`](crate::OutOfMemory) if that frees too little: not enough to get under the limit or,
-    /// three times in a row, not enough to leave a sixteenth of it free.
+    /// Limits [`memory_used`](Self::memory_used), or with `None` removes the limit. Above the limit a safepoint
+    /// collects. It returns [`OutOfMemory`](crate::OutOfMemory) if that does not get under the limit, or if three
+    /// collections in a row leave less than a sixteenth of the limit free.
     ///
     /// Until that safepoint a thread can still allocate its headroom, and a `Vec` can grow by any amount. So call
-    /// [`reserve`](Mutator::reserve) before growing one by an amount that a script chooses. That also has
-    /// the next write measure the items of a container, as in a `Lock<Vec<String>>`, which only some writes do.
+    /// [`reserve`](Mutator::reserve) before growing one by an amount that a script chooses. The items of a container,
+    /// such as the strings in a `Lock<Vec<String>>`, are measured after only some writes, and `reserve` makes the next
+    /// write one of those.
     ///
     /// The limit does not see into a cell, a `Mutex`, an `Rc` or a leaf other than a string or a byte vector. Keep
     /// what a script can grow in a [`Lock`](crate::Lock), or count it with [`Mutator::track_external`].
@@ -165,10 +127,17 @@ impl<K> Heap<K> {
         self.raw.memory_limit()
     }
 
-    /// Says whether safepoints and collections drop what dead objects own, as they do at first. If not, that waits
-    /// for [`Mutator::run_destructors`], on any thread, or for the heap's end.
+    /// Sets whether safepoints and collections run the destructors of dead objects, as they do by default. If not, the
+    /// destructors wait until some thread calls [`Mutator::run_destructors`], or until the heap is dropped.
     pub fn set_automatic_destructors(&self, are_automatic: bool) {
         self.raw.set_automatic_destructors(are_automatic);
+    }
+}
+
+impl<K> Mutator<K> {
+    /// The heap that this thread is attached to.
+    pub fn heap(&self) -> &Heap<K> {
+        Heap::from_raw(self.raw.heap())
     }
 }
 
@@ -187,6 +156,12 @@ impl Clone for Heap<Shared> {
 impl<K> fmt::Debug for Heap<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Heap").field("limit", &self.limit()).finish_non_exhaustive()
+    }
+}
+
+impl<K> fmt::Debug for Mutator<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Mutator").field("heap", self.heap()).finish_non_exhaustive()
     }
 }
 

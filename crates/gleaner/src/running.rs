@@ -1,14 +1,14 @@
-//! The one mutator that a thread may be running, for the operations that are not given it.
+//! A thread-local record of the mutator that the thread is running.
+//!
+//! It stops a thread from running two mutators at once. It also serves operations that have no mutator among their
+//! arguments, such as `Gc::id` and a lock's `borrow`.
 
 use std::cell::Cell;
 use std::ptr::NonNull;
 
 use gleaner_core::fatal;
 
-use crate::AlreadyAttached;
-use crate::runtime::SafeRuntime;
-
-type RawHeap = gleaner_precise::Heap<SafeRuntime>;
+use crate::runtime::RawHeap;
 
 #[derive(Clone, Copy, Default)]
 struct State {
@@ -24,14 +24,14 @@ thread_local! {
 /// The heap of this thread's running mutator.
 ///
 /// # Safety
-/// There is one, and it goes on running for `'a`.
+/// The thread has a running mutator, which keeps running for `'a`.
 #[inline(always)]
 pub(crate) unsafe fn heap<'a>() -> &'a RawHeap {
     // SAFETY: `Running::begin` stored a borrow that lasts until the mutator has gone.
     unsafe { RUNNING.get().heap.unwrap_unchecked().as_ref() }
 }
 
-/// That mutator's [`Attachment::thread`](crate::runtime::Attachment::thread).
+/// The running mutator's [`Attachment::thread`](crate::runtime::Attachment::thread).
 #[inline(always)]
 pub(crate) fn thread() -> u64 {
     RUNNING.get().thread
@@ -41,12 +41,13 @@ pub(crate) fn thread() -> u64 {
 pub(crate) struct Running<'h>(std::marker::PhantomData<&'h RawHeap>);
 
 impl<'h> Running<'h> {
-    pub(crate) fn begin(heap: &'h RawHeap, thread: u64) -> Result<Self, AlreadyAttached> {
+    /// Returns `None` if the thread is already running a mutator.
+    pub(crate) fn begin(heap: &'h RawHeap, thread: u64) -> Option<Self> {
         if RUNNING.get().heap.is_some() {
-            return Err(AlreadyAttached);
+            return None;
         }
         RUNNING.set(State { heap: Some(heap.into()), thread });
-        Ok(Self(std::marker::PhantomData))
+        Some(Self(std::marker::PhantomData))
     }
 }
 

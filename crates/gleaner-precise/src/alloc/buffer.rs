@@ -1,7 +1,7 @@
-//! A thread's or worker's private stretch of young or old space.
+//! A private allocation buffer: a mutator's TLAB, or the buffer into which a worker copies.
 //!
-//! An old buffer is one hole at a time, from a piece of a region that it alone searches. The whole hole
-//! is made valid when it is taken, so placing an object costs no more than in a young buffer.
+//! An old buffer takes a range of an old region, which nobody else searches, and fills one hole of it at a time. The
+//! whole hole is made valid when it is taken, so placing an object costs no more than in a young buffer.
 
 use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::os::prefetch;
@@ -11,7 +11,7 @@ use super::old::next_hole;
 use crate::object::fill;
 use crate::region::Memory;
 
-/// An object above this size does not make an old buffer pass over smaller holes.
+/// A larger object gets old space of its own. Looking for a hole for it would make the buffer skip many small ones.
 const LARGEST_IN_HOLES: Bytes = Bytes::new(512);
 
 /// What a buffer asks [`Space::take`] for.
@@ -22,18 +22,29 @@ pub(crate) enum Want {
         most: Bytes,
     },
     /// Up to this much of an old region, to search for holes.
-    OldPiece(Bytes),
+    OldRange(Bytes),
     /// Exactly this much old space, already valid.
     Old(Bytes),
+}
+
+impl Want {
+    /// The same request, for no more than `size`. The object that it is for must fit in that.
+    pub(crate) fn at_most(self, size: Bytes) -> Self {
+        match self {
+            Self::Young { least, most } => Self::Young { least, most: most.min(size) },
+            Self::OldRange(most) => Self::OldRange(most.min(size)),
+            Self::Old(_) => self,
+        }
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct Buffer {
     pub(crate) free: Span,
-    /// The part of an old buffer's piece that it has not searched.
-    piece: Span,
+    /// The part of an old buffer's range that it has not searched.
+    range: Span,
     is_old: bool,
-    /// Refills since it was last retired, halved then.
+    /// Counts refills, and is halved when the buffer is retired. It sets the size of the next refill.
     refills: u32,
     /// What was left unused at the ends.
     pub(crate) waste: Bytes,
@@ -61,11 +72,11 @@ impl Buffer {
             return take(Want::Old(size)).map(|exact| exact.start);
         } else if self.is_old {
             let hole = loop {
-                match next_hole(memory, &mut self.piece, size) {
+                match next_hole(memory, &mut self.range, size) {
                     Some(hole) => break hole,
                     None => {
                         self.close();
-                        self.piece = take(Want::OldPiece((self.next_size(usual) * 2).max(size)))?;
+                        self.range = take(Want::OldRange((self.next_size(usual) * 2).max(size)))?;
                     }
                 }
             };
@@ -105,16 +116,16 @@ impl Buffer {
             self.waste += space.return_young(unused);
             return;
         }
-        let mut piece = std::mem::take(&mut self.piece);
+        let mut range = std::mem::take(&mut self.range);
         if !unused.is_empty() {
-            debug_assert_eq!(unused.end, piece.start);
+            debug_assert_eq!(unused.end, range.start);
             memory.make_hole(unused);
             if memory.is_marking() {
                 memory.remove_live(memory.map.region_of(unused.start), unused.size());
             }
-            piece.start = unused.start;
+            range.start = unused.start;
         }
-        space.old.give_back(memory, piece);
+        space.old.give_back(memory, range);
     }
 
     /// A buffer starts small and doubles up to `usual`, so that many threads that allocate little do not
@@ -134,8 +145,8 @@ impl Buffer {
     }
 }
 
-/// Holes are cold, and too short for the processor to see a stream in them. So each asks for as much
-/// memory as it has, a little further on.
+/// Holes are seldom in the cache, and are too short for the processor to see a stream in them. So taking a hole
+/// prefetches as much memory as it has, a little further on, where the next holes will be.
 #[inline]
 fn prefetch_beyond(hole: Span) {
     const DISTANCE: Bytes = Bytes::kib(2);

@@ -22,7 +22,7 @@ use crate::{Full, Object, OutOfMemory};
 pub(crate) struct Reservation {
     /// What the mutator may still allocate from it.
     left: Bytes,
-    /// The whole regions that stand for that.
+    /// The size of the whole regions that the pool has set aside for it.
     regions: Bytes,
 }
 
@@ -62,7 +62,7 @@ pub(crate) struct Space {
     pub(crate) young_large: LargeObjects,
     pub(crate) old_large: LargeObjects,
     /// Dead large objects that wait in place for their destructors, being too big to copy out.
-    pub(crate) doomed: Vec<Span>,
+    pub(crate) dead_large: Vec<Span>,
     /// The free space that the last compaction left in regions with pinned objects.
     pub(crate) held_by_pins: Bytes,
     /// Whether the last evacuation left objects in place, and so did not free all of eden.
@@ -71,7 +71,7 @@ pub(crate) struct Space {
     young_regions: Vec<RegionId>,
     /// The young space that is being handed out. Eden goes on from where the survivors end.
     young_cursor: Span,
-    /// More of it, between pinned objects. Each is a filler.
+    /// More young space to hand out, which lies between pinned objects. Each gap holds a filler.
     young_gaps: Vec<Span>,
     /// Where each buffer began, so that finding an object means parsing one buffer and not a region.
     young_starts: Vec<Addr>,
@@ -96,7 +96,7 @@ impl Space {
             large_area: LargeArea::new(memory),
             young_large: LargeObjects::default(),
             old_large: LargeObjects::default(),
-            doomed: Vec::new(),
+            dead_large: Vec::new(),
             held_by_pins: Bytes::ZERO,
             has_kept_regions: false,
             exhaustion: Exhaustion::default(),
@@ -186,7 +186,7 @@ impl Space {
     /// Memory for a buffer, and the number of free bytes in it.
     pub(crate) fn take(&mut self, want: Want) -> Option<(Span, Bytes)> {
         match want {
-            Want::OldPiece(most) => self.old.take_piece(&self.memory, &mut self.pool, most),
+            Want::OldRange(most) => self.old.take_range(&self.memory, &mut self.pool, most),
             Want::Old(size) => Some((self.old.take_medium(&self.memory, &mut self.pool, size)?, size)),
             Want::Young { least, most } => {
                 while self.young_cursor.size() < least {
@@ -295,20 +295,20 @@ impl Space {
         self.young_regions.iter().map(used).collect()
     }
 
-    /// The same space, cut where each buffer began.
-    pub(crate) fn young_stretches(&mut self) -> Vec<Span> {
+    /// The used parts of the young regions, cut where each buffer began.
+    pub(crate) fn young_buffer_spans(&mut self) -> Vec<Span> {
         let mut starts = self.young_starts.clone();
         starts.sort_unstable();
-        let mut stretches = Vec::new();
+        let mut spans = Vec::new();
         for mut rest in self.young_spans() {
             for &start in &starts[starts.partition_point(|&start| start < rest.start)
                 ..starts.partition_point(|&start| start < rest.end)]
             {
-                stretches.push(rest.take_up_to(start - rest.start));
+                spans.push(rest.take_up_to(start - rest.start));
             }
-            stretches.push(rest);
+            spans.push(rest);
         }
-        stretches
+        spans
     }
 
     /// Takes back a condemned region as a young one, whose gaps eden will fill.
@@ -318,7 +318,7 @@ impl Space {
     pub(crate) unsafe fn keep_young(&mut self, region: RegionId) {
         let (memory, whole) = (&*self.memory, self.memory.map.span(region));
         for gap in memory.holes(region) {
-            // SAFETY: the caller's promise.
+            // SAFETY: a gap has no valid bit, and the caller guarantees that only valid objects are in use here.
             unsafe { fill(gap) };
             self.young_gaps.push(gap);
         }
@@ -338,7 +338,7 @@ impl Space {
         Young { regions, large: std::mem::take(&mut self.young_large).runs }
     }
 
-    /// Makes the large objects in `runs` old if they are valid, and frees or dooms the others.
+    /// Makes the large objects in `runs` old if they are valid. The others are freed, or wait for their destructors.
     ///
     /// # Safety
     /// Those others must be dead, with clean cards.
@@ -354,7 +354,7 @@ impl Space {
             unsafe {
                 let header = Object::at(run.start).header();
                 if header.filler_size().is_none() && header.type_info().has_destructor() {
-                    self.doomed.push(run);
+                    self.dead_large.push(run);
                 } else {
                     self.free_large(run);
                 }
@@ -365,30 +365,34 @@ impl Space {
     /// # Safety
     /// The run must be in no list, and nothing may use its object again.
     pub(crate) unsafe fn free_large(&mut self, run: Span) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that the run's object is never used again.
         unsafe { self.memory.poison(run) };
         self.large_area.release(&self.memory, run, &mut self.pool);
     }
 
-    /// Once marks have become the valid objects: frees the dead old large objects and the empty old
-    /// regions, forgets all holes, and returns the other old regions with their live bytes, for the
-    /// caller to add back to `old`. Regions with `remains` are not to be filled yet, and come second.
+    /// Frees the dead old large objects and the empty old regions, once the marks have become the valid bitmap. It
+    /// forgets all holes, and returns two lists of the other old regions, with their live bytes. The caller adds the
+    /// first back to `old`. The second has those in `awaiting_destructors`, whose holes must not be filled yet.
     ///
     /// # Safety
     /// Old objects that are not valid must be dead, with clean cards, and no buffer may be open.
-    pub(crate) unsafe fn free_dead(&mut self, remains: &HashSet<RegionId>) -> [Vec<(RegionId, Bytes)>; 2] {
+    pub(crate) unsafe fn free_dead(
+        &mut self,
+        awaiting_destructors: &HashSet<RegionId>,
+    ) -> [Vec<(RegionId, Bytes)>; 2] {
         debug_assert!(self.young_large.runs.is_empty(), "an evacuation settles young large objects first");
         let runs = std::mem::take(&mut self.old_large).runs;
-        // SAFETY: the caller's promise.
+        // SAFETY: these runs are old, and the caller guarantees that the invalid ones are dead, with clean cards.
         unsafe { self.settle_large(runs) };
         self.old = OldSpace::default();
         let (mut survivors, mut withheld) = (Vec::new(), Vec::new());
         for region in self.pool.small_regions() {
-            if remains.contains(&region) {
+            if awaiting_destructors.contains(&region) {
                 self.old.withhold(self.memory.live(region));
                 withheld.push((region, self.memory.live(region)));
             } else if self.memory.map.get(region).has(Attributes::OLD) {
-                // SAFETY: the caller's promise.
+                // SAFETY: what is not valid in an old region is dead, and no destructor waits for an object in this
+                // one.
                 unsafe { self.memory.poison_holes(region) };
                 match self.memory.live(region) {
                     Bytes::ZERO => self.pool.release(region),

@@ -1,8 +1,17 @@
-//! Full compaction, in place and in parallel. It needs no free region.
+//! Full compaction: sliding the marked objects down, in place and in parallel.
 //!
-//! After marking, the sparse regions are dealt into chains, and each chain's objects slide towards its
-//! first region, around any that are pinned. New addresses follow from side tables alone, so one pass both moves objects and
-//! redirects their slots, and no worker depends on another.
+//! The sparse regions are dealt into *chains*, at most one for each worker. Dense regions stay as they are.
+//!
+//! 1. Each worker plans its chain, so that the objects slide towards its first region, around any that are pinned.
+//! 2. The leader redirects the roots.
+//! 3. The workers move the objects and redirect their slots, in a single pass.
+//! 4. The marks and live bytes are rebuilt to describe the new places.
+//!
+//! Invariant: once the plan is made, an object's new address follows from side tables alone. So redirecting a slot
+//! never reads its target, which may have been overwritten, and no worker depends on another.
+//!
+//! Evacuation cannot do this job, because a full collection comes when there may be no free region to copy into. For
+//! the same reason the forwarding table takes no memory of its own: see `forwarding`.
 
 mod forwarding;
 
@@ -14,16 +23,17 @@ use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::trace::{BatchStorage, Crew};
 
 use crate::mark::parts_of;
-use crate::object::{Edge, Header, LooseSlot, for_each_edge};
+use crate::object::Header;
 use crate::region::{Attributes, Memory, RegionId};
 use crate::remember::Watched;
+use crate::scan::{Edge, RawSlot, for_each_edge};
 use crate::{Object, Runtime, Visit};
 
 /// Each chain ends in a part-filled region, so there is only one for this many regions.
 const REGIONS_PER_CHAIN: usize = 32;
 
 /// Calls its argument with every root.
-type RootWalk<'a> = &'a mut dyn FnMut(&mut dyn FnMut(LooseSlot));
+type RootWalk<'a> = &'a mut dyn FnMut(&mut dyn FnMut(RawSlot));
 /// Gives the new address of a marked object.
 pub(crate) type Relocation<'a> = &'a dyn Fn(Addr) -> Addr;
 
@@ -31,11 +41,11 @@ pub(crate) type Relocation<'a> = &'a dyn Fn(Addr) -> Addr;
 pub(crate) struct Outside<'a> {
     pub(crate) roots: RootWalk<'a>,
     pub(crate) watched: &'a mut Watched,
-    /// Is told where each marked object will be.
+    /// Called once with the new addresses, so that a profile can follow its sampled objects.
     pub(crate) samples: &'a dyn Fn(Relocation<'_>),
     pub(crate) pinned: &'a [Object],
     /// The regions in which dead objects wait for their destructors.
-    pub(crate) remains: &'a HashSet<RegionId>,
+    pub(crate) awaiting_destructors: &'a HashSet<RegionId>,
 }
 
 /// A root may be reported twice, or be an object's slot as well, and must be redirected only once.
@@ -48,7 +58,7 @@ struct RedirectedRoots {
 impl RedirectedRoots {
     #[inline(always)]
     fn includes(&self, edge: Edge) -> bool {
-        (self.any_in_heap || matches!(edge, Edge::Loose(_))) && self.addresses.contains(&edge.address())
+        (self.any_in_heap || matches!(edge, Edge::Raw(_))) && self.addresses.contains(&edge.address())
     }
 }
 
@@ -68,7 +78,8 @@ pub(crate) unsafe fn compact<R: Runtime>(
 ) -> Bytes {
     let (map, region_size) = (memory.map, memory.geometry.region);
     let (dense, sparse): (Vec<RegionId>, Vec<_>) = regions.iter().partition(|&&region| {
-        outside.remains.contains(&region) || memory.live(region) >= region_size - region_size / 64
+        outside.awaiting_destructors.contains(&region)
+            || memory.live(region) >= region_size - region_size / 64
     });
     dense.iter().for_each(|&region| map.set(region, Attributes::OLD));
     sparse.iter().for_each(|&region| map.set(region, Attributes::CONDEMNED));
@@ -78,14 +89,14 @@ pub(crate) unsafe fn compact<R: Runtime>(
 
     let forwarding = Forwarding::new(memory, outside.pinned);
     let filled: Vec<OnceLock<Vec<Span>>> = chains.iter().map(|_| OnceLock::new()).collect();
-    // SAFETY: the caller's promise; each region is in one chain.
+    // SAFETY: the world is stopped with complete marks, and each region is in one chain, so it has one planner.
     crew.for_each(count, |index| _ = filled[index].set(unsafe { forwarding.plan(&chains[index]) }));
 
     let mut done = RedirectedRoots::default();
     (outside.roots)(&mut |root| {
         // SAFETY: a root is valid while it is being reported.
         unsafe {
-            let edge = Edge::Loose(root);
+            let edge = Edge::Raw(root);
             if edge.target::<R>(map).is_some_and(|target| forwarding.place_of(target) != target)
                 && done.addresses.insert(root.address)
             {
@@ -99,7 +110,7 @@ pub(crate) unsafe fn compact<R: Runtime>(
     let watched = destructibles.iter_mut().chain(finalizable.iter_mut().map(|each| &mut each.object));
     watched.for_each(|object| *object = Object::at(forwarding.place_of(object.addr())));
 
-    // SAFETY: the objects are marked and stay in place.
+    // SAFETY: the large objects are marked, so they are valid, and they never move.
     let parts: Vec<_> = large
         .iter()
         .flat_map(|&object| unsafe { parts_of(memory, object) }.map(move |part| (object, part)))
@@ -182,7 +193,8 @@ unsafe fn redirect_slots<R: Runtime>(
     part: Visit,
     batch: &mut BatchStorage,
 ) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the object is whole at its final place, the world is stopped, and this part has one visitor. Its slots
+    // still hold old addresses, which is what `place_of` takes.
     unsafe {
         for_each_edge::<R>(object, object.type_info(), part, batch, |edge| {
             if !done.includes(edge) {

@@ -49,8 +49,8 @@ impl Driver {
     }
 }
 
-/// Marking is paced by bytes allocated, and few are between these pauses. So some of them wait for the
-/// concurrent work, or a slow marker would never get as far as a remark or a mixed pause.
+/// Marking is paced by allocation, and little is allocated between the pauses of `stress`. So some of them first
+/// finish the concurrent work. Otherwise a slow marker would never get as far as a remark or a mixed pause.
 pub(super) fn on_stress(state: &State) -> Step {
     match state.driver.stress_pauses {
         Some(count) if count % 13 == 12 => Step::FinishAndPause(Order::Ordinary, Cause::Stress),
@@ -100,7 +100,7 @@ pub(super) fn toward(state: &State, point: CyclePoint) -> Step {
         (Stage::Marking, _) if point >= CyclePoint::BeforeRemark => Step::Work,
         (Stage::Drained, CyclePoint::Clearing) => advance(Effort::Steps(0)),
         (Stage::Drained, _) if point > CyclePoint::Clearing => advance(Effort::WithinGoal),
-        (Stage::Chores, _) if point >= CyclePoint::BeforeMixed => Step::Work,
+        (Stage::Cleanup, _) if point >= CyclePoint::BeforeMixed => Step::Work,
         (Stage::Idle, CyclePoint::Finished) if state.has_candidates => advance(Effort::All),
         _ => Step::Rest(None),
     }

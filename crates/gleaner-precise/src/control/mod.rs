@@ -1,18 +1,20 @@
 //! What happens next: the heap's one state machine.
 //!
-//! A thread that has a reason to act takes a [`State`], which is a snapshot, and asks [`next`] what to do. If
-//! the answer is a pause, the state may change while the world stops. So the pause takes a new snapshot and
-//! asks [`plan`] what to do in it. Both are pure functions. Amounts, such as how much may be allocated or
-//! whether old space is full enough to mark, are `policy`'s business and come in as facts.
+//! A thread that has a reason to act copies the facts into a [`State`], and asks [`next`] what to do. If the answer
+//! is a pause, the facts may change while the world stops. So the pause takes a new `State` and asks [`plan()`] what to
+//! do in it. Amounts, such as how much may be allocated or whether old space is full enough to mark, are decided by
+//! `policy` and come in as facts.
 //!
 //! ```text
-//! Idle -start-> Marking <-> Drained -remark-> Chores -> Idle with candidates -mixed pauses-> Idle
+//! Idle -start-> Marking <-> Drained -remark-> Cleanup -> Idle with candidates -mixed pauses-> Idle
 //! ```
 //!
 //! A remark that runs out of time goes back to `Marking`. A full collection goes from anywhere to `Idle`.
 //!
-//! The program drives the machine by allocating. The `stress` option and a test that holds the cycle are two
-//! more [`Driver`]s, and nothing outside this module knows which is in charge.
+//! Invariant: both functions are pure, and nothing outside this module knows which [`Driver`] is in charge. The
+//! program drives the machine by allocating. The `stress` option and a test that holds the cycle are the other
+//! drivers. If each thread decided for itself where it stands, the rules would be spread over allocation, safepoints
+//! and the background threads, and could be tested only with a running heap.
 
 mod drivers;
 mod plan;
@@ -28,8 +30,8 @@ pub(crate) use plan::{Course, Effort, Ending, Plan, plan};
 
 /// How long candidates wait for the program to pause by itself.
 const MIXED_WAIT: Duration = Duration::from_millis(15);
-/// A young pause, a remark and a mixed pause, after which only a full collection can end a shortage.
-const PARTIAL_REMEDIES: usize = 3;
+/// A shortage may try a young pause, a remark and a mixed pause. After those, only a full collection can end it.
+const MOST_PARTIAL_ATTEMPTS: usize = 3;
 
 /// Where the concurrent cycle stands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,7 +43,7 @@ pub(crate) enum Stage {
     /// Nothing is left to do beside the program, so it is time for a remark.
     Drained,
     /// The dead are freed. Marks are being cleared, and references to candidates found.
-    Chores,
+    Cleanup,
 }
 
 /// All that decisions depend on.
@@ -57,7 +59,7 @@ pub(crate) struct State {
     pub(crate) since_pause: Duration,
     /// Whether the heap is large enough that garbage is worth looking for at leisure.
     pub(crate) is_worth_shrinking: bool,
-    /// How long until such a look is due. `None` if the program has not run since the last marking.
+    /// How long until marking should start for that reason. `None` if the program has not run since the last marking.
     pub(crate) until_quiet: Option<Duration>,
     /// Whether free memory is waiting to go back to the system.
     pub(crate) has_excess: bool,
@@ -87,7 +89,7 @@ pub(crate) enum Trigger {
     /// The program has lent it to the collector, and may be willing to wait for a whole cycle.
     Idle { may_start: bool },
     /// There is too little room, after this many pauses that were meant to make some.
-    Shortage { remedies: usize },
+    Shortage { attempts: usize },
     /// It has made the number of allocations that the `stress` option names.
     Stress,
     /// A test wants the cycle at this point.
@@ -101,7 +103,7 @@ pub(crate) enum Order {
     Ordinary,
     /// Start marking, unless it is under way.
     StartMarking,
-    /// Take the next step of the cycle, although a test holds it.
+    /// Take the next step of the cycle with this effort, even if a test holds it.
     Advance(Effort),
     Full,
 }
@@ -127,7 +129,7 @@ pub(crate) fn next(state: &State, trigger: Trigger) -> Step {
             }
             step => step,
         },
-        Trigger::Shortage { remedies } => on_shortage(state, remedies),
+        Trigger::Shortage { attempts } => on_shortage(state, attempts),
         Trigger::Stress => drivers::on_stress(state),
         Trigger::Hold(point) => drivers::toward(state, point),
     }
@@ -160,18 +162,18 @@ fn on_idle(state: &State, may_start: bool) -> Step {
     }
 }
 
-fn on_shortage(state: &State, remedies: usize) -> Step {
+fn on_shortage(state: &State, attempts: usize) -> Step {
     let is_mid_cycle = state.driver.allows_work() && (state.is_marking() || state.has_candidates);
-    if is_mid_cycle && remedies < PARTIAL_REMEDIES {
-        Step::FinishAndPause(Order::Ordinary, Cause::Limit)
-    } else if remedies == 0 && state.has_young {
+    if is_mid_cycle && attempts < MOST_PARTIAL_ATTEMPTS {
+        Step::FinishAndPause(Order::Advance(Effort::All), Cause::Limit)
+    } else if attempts == 0 && state.has_young {
         Step::Pause(Order::Ordinary, Cause::Limit)
     } else {
         Step::Pause(Order::Full, Cause::Limit)
     }
 }
 
-/// The part of the state that allocation can afford to look at each time that it takes a buffer.
+/// The few facts that are cheap enough for allocation to check each time that it takes a buffer.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Load {
     pub(crate) is_pause_due: bool,
@@ -182,8 +184,8 @@ pub(crate) struct Load {
 }
 
 impl Load {
-    /// Whether there is work or a clock that nobody is attending to. The thread then asks for a background
-    /// thread, and in case none comes, does the job at its own next safepoint.
+    /// Whether there is concurrent work, or a timer to watch, and no background thread for it. The mutator then asks
+    /// for one. In case none comes, it also does the job at its own next safepoint.
     pub(crate) fn is_neglected(self) -> bool {
         !self.is_attended && (self.has_paced_work || self.is_worth_shrinking)
     }

@@ -4,7 +4,7 @@ use gleaner_core::observe::Cause;
 
 use super::{Order, Stage, State};
 
-/// How much a remark does before it leaves the rest to concurrent work.
+/// How much a remark or a mixed pause does before it leaves the rest for later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Effort {
     All,
@@ -17,21 +17,22 @@ pub(crate) enum Effort {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ending {
     Nothing,
-    /// The evacuation must leave nothing young.
+    /// Start marking. The evacuation must leave nothing young for that.
     StartMarking,
-    /// If the evacuation has made that due, and has happened to leave nothing young.
+    /// Start marking if the evacuation has made it due, and has happened to leave nothing young.
     StartMarkingIfDue,
     Remark(Effort),
 }
 
+/// The main work of a pause.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Course {
     Full,
     Evacuate {
-        /// Whether the last cycle's chores and candidates are given up first.
+        /// Whether the last cycle's cleanup and candidates are given up first.
         abandons_cycle: bool,
-        /// Whether candidates go along with the young.
-        is_mixed: bool,
+        /// If candidates go along with the young, how hard to work on them.
+        mixed: Option<Effort>,
         ending: Ending,
     },
 }
@@ -41,7 +42,8 @@ pub(crate) struct Plan {
     pub(crate) course: Course,
     /// Whether a remark chooses candidates although no regions are short.
     pub(crate) forces_candidates: bool,
-    /// Whether to share even the least work, and to allocate in old space next. `None` leaves both as they are.
+    /// For `stress`: whether workers share even the least work, and whether mutators then allocate directly in old
+    /// space. `None` leaves both as they are.
     pub(crate) forces_sharing_and_direct: Option<(bool, bool)>,
 }
 
@@ -68,12 +70,11 @@ fn evacuation(
     effort: Option<Effort>,
 ) -> Course {
     if (order == Order::StartMarking || cause == Cause::Idle) && !state.is_marking() {
-        return Course::Evacuate { abandons_cycle: true, is_mixed: false, ending: Ending::StartMarking };
+        return Course::Evacuate { abandons_cycle: true, mixed: None, ending: Ending::StartMarking };
     }
     let may_advance = matches!(order, Order::Advance(_)) || state.driver.allows_work();
     let effort = match order {
         Order::Advance(effort) => effort,
-        _ if cause == Cause::Limit => Effort::All,
         _ => effort.unwrap_or(Effort::WithinGoal),
     };
     let ending = match state.stage {
@@ -84,8 +85,8 @@ fn evacuation(
         Stage::Idle => Ending::StartMarkingIfDue,
         Stage::Drained => Ending::Remark(effort),
         Stage::Marking if matches!(cause, Cause::Marking | Cause::Limit) => Ending::Remark(effort),
-        Stage::Marking | Stage::Chores => Ending::Nothing,
+        Stage::Marking | Stage::Cleanup => Ending::Nothing,
     };
     let is_mixed = may_advance && state.stage == Stage::Idle && state.has_candidates;
-    Course::Evacuate { abandons_cycle: false, is_mixed, ending }
+    Course::Evacuate { abandons_cycle: false, mixed: is_mixed.then_some(effort), ending }
 }

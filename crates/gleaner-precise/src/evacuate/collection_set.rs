@@ -6,7 +6,7 @@ use gleaner_core::trace::Worklist;
 
 use crate::Object;
 use crate::alloc::Space;
-use crate::destructor::RemainsList;
+use crate::destructor::DeadObjects;
 use crate::object::Header;
 use crate::region::{Attributes, Memory, RegionId};
 use crate::remember::{Group, Queues};
@@ -28,10 +28,10 @@ impl CollectionSet {
         for (index, used) in young.regions.iter().enumerate() {
             let region = map.region_of(used.start);
             map.set(region, Attributes::CONDEMNED);
-            memory.plots.reset(*used);
+            memory.leases.reset(*used);
             memory.region(region).index.store(index as u32, Relaxed);
         }
-        // Cards of condemned objects would keep garbage alive, and those that live are scanned whole.
+        // The cards of condemned objects would keep garbage alive. Survivors are scanned whole, and need none.
         for &run in &young.large {
             map.set(map.region_of(run.start), Attributes::LARGE | Attributes::CONDEMNED);
             memory.cards.clean(run);
@@ -39,11 +39,22 @@ impl CollectionSet {
         for &region in &old.regions {
             map.set(region, Attributes::OLD | Attributes::CONDEMNED);
             memory.cards.clean(map.span(region));
-            memory.plots.reset(map.span(region));
+            memory.leases.reset(map.span(region));
             memory.valid().clear_range::<false>(map.bits(map.span(region)));
         }
         space.old.remove_withheld(old.live);
         Self { young: young.regions, young_large: young.large, old }
+    }
+
+    /// Estimates what survived of the last `size` bytes that were allocated, from the survivors of each young region.
+    pub(crate) fn survivors_of_newest(&self, mut size: Bytes, surviving_words: &[usize]) -> Bytes {
+        let newest_first = self.young.iter().zip(surviving_words).rev();
+        let of_region = |(used, &words): (&Span, &usize)| {
+            let part = used.size().min(size);
+            size -= part;
+            (Bytes::WORD * words).scale(part.fraction_of(used.size().max(Bytes::WORD)))
+        };
+        newest_first.map(of_region).sum()
     }
 
     /// Lets the young regions of these pinned objects stay young. Making them old would take a region out
@@ -53,7 +64,7 @@ impl CollectionSet {
     /// They must be objects, and nothing may have been traced yet.
     pub(crate) unsafe fn stay_young_around(&self, memory: &Memory, pinned: &[Object]) {
         for object in pinned {
-            // SAFETY: the caller's promise.
+            // SAFETY: each is an object, and nothing is forwarded before the trace begins.
             let is_recent = unsafe { object.header() }.age() < Header::OLDEST;
             if is_recent && memory.map.at(object.addr()) == Attributes::CONDEMNED {
                 memory
@@ -138,8 +149,8 @@ impl CollectionSet {
     ///
     /// # Safety
     /// The trace must be complete, and `release` not yet called.
-    pub(crate) unsafe fn sweep_destructibles(&mut self, memory: &Memory, queues: &mut Queues) -> RemainsList {
-        let mut remains = RemainsList::default();
+    pub(crate) unsafe fn sweep_destructibles(&mut self, memory: &Memory, queues: &mut Queues) -> DeadObjects {
+        let mut to_destroy = DeadObjects::default();
         let condemned = std::mem::take(&mut queues.young.destructibles);
         for object in condemned.into_iter().chain(std::mem::take(&mut self.old.watched.destructibles)) {
             // SAFETY: condemned memory is intact until `release`.
@@ -150,10 +161,10 @@ impl CollectionSet {
                 }
                 Some(place) => queues.old.destructibles.push(Object::at(place)),
                 // SAFETY: the trace did not reach it, and it was in one list only.
-                None => unsafe { remains.add(memory, object) },
+                None => unsafe { to_destroy.add(memory, object) },
             }
         }
-        remains
+        to_destroy
     }
 
     /// Frees what was evacuated or never reached, and makes the rest old.
@@ -165,7 +176,8 @@ impl CollectionSet {
         for used in self.young.into_iter().chain(self.old.regions.iter().map(|&region| map.span(region))) {
             let region = map.region_of(used.start);
             if memory.region(region).has_kept.swap(false, Relaxed) {
-                // SAFETY: the trace is complete.
+                // SAFETY: condemning the region left it no valid bit, and the finished trace set them for kept
+                // objects only.
                 unsafe { keep_region(memory, space, region) };
             } else {
                 // SAFETY: everything that lived here was copied, and every reference redirected.

@@ -1,6 +1,7 @@
 //! The evacuation job: slots, cards, logged objects and the scanning of copies.
 //!
-//! A slot may be queued twice, so doing one first checks that it still points into the collection set.
+//! A slot may be queued twice, so a worker first checks that it still points into the collection set. An *owner* is
+//! an object of a logged type, which may own slots outside the heap.
 
 use std::marker::PhantomData;
 use std::time::Instant;
@@ -14,16 +15,18 @@ use gleaner_core::trace::{BatchStorage, Job, Worklist};
 use super::blank::is_blank;
 use super::copy::Copier;
 use crate::alloc::Space;
-use crate::object::{Edge, Header, LooseSlot, for_each_edge, for_each_slot_in};
+use crate::object::Header;
 use crate::policy::OwnerScans;
 use crate::region::{Attributes, Memory, RegionMap};
 use crate::remember::{Queues, Referrers};
 use crate::runtime::Word;
+use crate::scan::{Edge, RawSlot, for_each_edge, for_each_slot_in};
 use crate::task::{Chunk, Task, Work};
 use crate::weak::{Discovered, Discoveries, WeakJob, examine};
 use crate::{Object, Runtime, TypeInfo, Visit};
 
-/// An owner with this many slots that need nothing done is likely to be written between any two pauses.
+/// An owner with this many slots that need no work counts as big. It is likely to be written between any two pauses,
+/// so scanning it is a fixed cost.
 const BIG_OWNER: usize = 16 << 10;
 
 /// What differs from one evacuation to the next.
@@ -44,8 +47,8 @@ pub(crate) struct Evacuator<R> {
     pub(super) fail_every: Option<usize>,
     /// Varies which copies `fail_every` hits.
     pub(super) evacuations: usize,
-    /// The "old is full" latch: the smallest size that old space has refused in this pause.
-    /// Relaxed: a worker that misses it only asks once more.
+    /// The smallest size that old space has refused in this pause, so that workers stop asking. Relaxed: a worker
+    /// that misses it only asks once more.
     pub(super) refused: AtomicUsize,
     discoveries: Discoveries,
     owner_scans: Mutex<OwnerScans>,
@@ -117,7 +120,8 @@ impl<R: Runtime> Evacuator<R> {
         if !attributes.has(Attributes::CONDEMNED) {
             return;
         }
-        // SAFETY: the caller's promise. Nothing has been forwarded yet, and no other worker is running.
+        // SAFETY: it is an object in a condemned region. Nothing has been forwarded yet, and no other worker is
+        // running.
         unsafe {
             let header = object.header();
             if attributes.has(Attributes::LARGE) {
@@ -138,11 +142,12 @@ impl<R: Runtime> Evacuator<R> {
         let word = unsafe { R::Slot::load(slot, Relaxed) };
         let Some(from) = map.target::<R, _>(word) else { return };
         let attributes = map.at(from);
-        // A slot that is a root too may have been redirected as one, which did not remember it.
+        // A slot that is also a root may have been redirected already. That did not remember it, so the test below is
+        // made even if nothing moves now.
         let mut to = from;
         if attributes.has(Attributes::CONDEMNED) {
             to = self.relocate::<SHARED>(from, attributes, worker, tasks);
-            // SAFETY: as above.
+            // SAFETY: a queued slot is valid and aligned, and other workers access it only atomically.
             unsafe { word.moved::<R>(from, to).store(slot, Relaxed) };
         }
         if map.at(to).has(Attributes::YOUNG) && !map.at(slot).has(Attributes::YOUNG) {
@@ -250,7 +255,7 @@ impl<R: Runtime> Evacuator<R> {
 
     /// Scans an old owner from the log, and notes what that cost beyond its slots that needed work.
     fn do_owner(&self, owner: Object, worker: &mut Worker, tasks: &mut Worklist<Task>) {
-        // The clock is read once a round, since most owners take less time than that does.
+        // Most owners take less time than reading the clock does, so it is read once for each round of tasks.
         let began = *worker.scans_began.get_or_insert_with(Instant::now);
         let (slots, idle) = self.scan_owner(owner, worker, tasks);
         worker.copier.findings.report.remembered_slots += slots + idle;
@@ -262,26 +267,27 @@ impl<R: Runtime> Evacuator<R> {
         }
     }
 
-    /// Returns the number of slots that needed work, and of those that did not. Whether a target will stay
-    /// young is not known yet, so an old owner is logged again if it may: at worst, the next pause scans
-    /// it for nothing.
+    /// Returns the number of slots that needed work, and the number that did not. It is not known yet whether a
+    /// target will stay young, so an old owner is logged again if one may. At worst, the next pause scans it for
+    /// nothing.
     fn scan_owner(&self, owner: Object, worker: &mut Worker, tasks: &mut Worklist<Task>) -> (usize, usize) {
         let Worker { copier, batch, .. } = worker;
         // An owner cannot be split, so this may take long.
-        copier.lease.end(&self.memory.plots);
+        copier.lease.end(&self.memory.leases);
         batch.take_skipped();
         let (map, mut slots, mut idle, mut may_stay_young, mut groups) = (copier.map, 0, 0, false, 0);
-        // SAFETY: as in `scan_chunk`. The slots stay valid until the world restarts.
+        // SAFETY: the owner is a copy, kept or old, so its header names its type. The world is stopped, so its slots
+        // stay valid, and only this worker visits it.
         unsafe {
             let info = owner.type_info();
             let whole = Visit { elements: 0..owner.element_count(info), in_pause: true };
             for_each_edge::<R>(owner, info, whole, batch, |edge| {
                 slots += 1;
-                let Edge::Loose(slot) = edge else { return self.scan_slot(edge.address(), copier, tasks) };
+                let Edge::Raw(slot) = edge else { return self.scan_slot(edge.address(), copier, tasks) };
                 let Some(target) = edge.target::<R>(map) else { return idle += 1 };
                 if map.at(target).has(Attributes::CONDEMNED) {
                     may_stay_young = true;
-                    tasks.push(Task::loose(slot));
+                    tasks.push(Task::raw(slot));
                 } else if map.at(target).has(Attributes::YOUNG) {
                     // The slot is a root too, and was redirected as one.
                     may_stay_young = true;
@@ -303,7 +309,7 @@ impl<R: Runtime> Evacuator<R> {
         (slots - idle, idle + batch.take_skipped())
     }
 
-    fn do_loose<const SHARED: bool>(&self, slot: LooseSlot, worker: &mut Worker, tasks: &mut Worklist<Task>) {
+    fn do_raw<const SHARED: bool>(&self, slot: RawSlot, worker: &mut Worker, tasks: &mut Worklist<Task>) {
         let map = worker.copier.map;
         let new_place = |from| match map.at(from) {
             attributes if attributes.has(Attributes::CONDEMNED) => {
@@ -312,7 +318,7 @@ impl<R: Runtime> Evacuator<R> {
             _ => from,
         };
         // SAFETY: a root or a queued slot is valid.
-        unsafe { Edge::Loose(slot).redirect::<R>(map, new_place) }
+        unsafe { Edge::Raw(slot).redirect::<R>(map, new_place) }
     }
 
     /// Returns the number of steps that it counts for.
@@ -326,7 +332,7 @@ impl<R: Runtime> Evacuator<R> {
         match task.work(worker.copier.map) {
             Work::Plain => unreachable!("the loop does plain slots itself"),
             Work::GreyBitmap => unreachable!("only marking has grey objects"),
-            Work::Loose(slot) => self.do_loose::<SHARED>(slot, worker, tasks),
+            Work::Raw(slot) => self.do_raw::<SHARED>(slot, worker, tasks),
             Work::Owner(owner) => self.do_owner(owner, worker, tasks),
             Work::Chunk(chunk) => {
                 self.scan_chunk(chunk, worker, tasks);
@@ -356,7 +362,9 @@ impl<R: Runtime> Evacuator<R> {
             copier.findings.report.remembered_slots += 1;
             self.scan_slot(slot, copier, tasks);
             // SAFETY: a remembered slot is valid.
-            unsafe { Edge::Fixed(slot).target::<R>(copier.map) }.inspect(|&target| prefetch_before(target));
+            if let Some(target) = unsafe { Edge::Fixed(slot).target::<R>(copier.map) } {
+                prefetch_before(target);
+            }
         }
     }
 }
@@ -369,7 +377,7 @@ fn prefetch_before(target: Addr) {
 }
 
 impl<R: Runtime> Job for Evacuator<R> {
-    type Root = LooseSlot;
+    type Root = RawSlot;
     type Task = Task;
     type Worker = Worker;
 
@@ -384,8 +392,8 @@ impl<R: Runtime> Job for Evacuator<R> {
         }
     }
 
-    fn trace_root(&self, root: LooseSlot, worker: &mut Worker, tasks: &mut Worklist<Task>) {
-        self.do_loose::<false>(root, worker, tasks);
+    fn trace_root(&self, root: RawSlot, worker: &mut Worker, tasks: &mut Worklist<Task>) {
+        self.do_raw::<false>(root, worker, tasks);
         self.discoveries.publish(&mut worker.copier.discovered);
     }
 
@@ -405,7 +413,7 @@ impl<R: Runtime> Job for Evacuator<R> {
                 None => done += self.do_other::<SHARED>(task, worker, tasks),
             }
         }
-        worker.copier.lease.end(&self.memory.plots);
+        worker.copier.lease.end(&self.memory.leases);
         self.discoveries.publish(&mut worker.copier.discovered);
     }
 }

@@ -1,7 +1,7 @@
 //! The concurrent work that is waiting, and doing a slice of it.
 //!
-//! A thread does a slice while it counts as running, and hands back what is unfinished before it parks.
-//! So a pause finds all the work here, and the stage changes under nobody's feet.
+//! A thread counts as running while it does a slice, and hands back what is unfinished before it parks. So a pause
+//! finds all the work here, and the stage never changes in the middle of a slice.
 
 use std::time::Instant;
 
@@ -16,10 +16,10 @@ use gleaner_core::{fatal, os};
 
 use super::job::prefetch_mark;
 use super::references::References;
-use super::{Chore, GreySet, Marker};
+use super::{CleanupTask, GreySet, Marker};
 use crate::Runtime;
 use crate::control::Stage;
-use crate::destructor::RemainsList;
+use crate::destructor::DeadObjects;
 use crate::region::{Attributes, Memory, RegionId};
 use crate::remember::{Candidates, Watched};
 use crate::task::Task;
@@ -39,7 +39,7 @@ pub(crate) enum Progress {
 
 struct Backlog<R: Runtime> {
     grey: Worklist<Task>,
-    chores: Vec<Chore>,
+    cleanup: Vec<CleanupTask>,
     /// Slices in progress.
     active: usize,
     is_marking: bool,
@@ -56,7 +56,7 @@ pub(crate) struct Cycle<R: Runtime> {
     pub(crate) marker: Marker<R, false>,
     pub(crate) candidates: Mutex<Candidates>,
     backlog: Mutex<Backlog<R>>,
-    /// Apart from the backlog, since one step after another would keep barriers from that lock.
+    /// It has a lock of its own, since a long series of steps would keep the write barrier from the backlog's.
     references: Mutex<References>,
     /// Bytes of work done in this stage. Relaxed: until a pause reads it, it only sets the pace.
     done: Padded<AtomicUsize>,
@@ -68,7 +68,7 @@ impl<R: Runtime> Cycle<R> {
     pub(crate) fn new(memory: &Arc<Memory>, finalization: &Arc<QueueList>) -> Self {
         let backlog = Backlog {
             grey: Worklist::new(),
-            chores: Vec::new(),
+            cleanup: Vec::new(),
             active: 0,
             is_marking: false,
             is_stepping: false,
@@ -90,11 +90,11 @@ impl<R: Runtime> Cycle<R> {
     pub(crate) fn stage(&self) -> Stage {
         let backlog = self.backlog.lock();
         let has_work =
-            backlog.active > 0 || !backlog.grey.is_empty() || !backlog.chores.is_empty() || !backlog.is_dry;
+            backlog.active > 0 || !backlog.grey.is_empty() || !backlog.cleanup.is_empty() || !backlog.is_dry;
         match (backlog.is_marking, has_work) {
             (true, true) => Stage::Marking,
             (true, false) => Stage::Drained,
-            (false, true) => Stage::Chores,
+            (false, true) => Stage::Cleanup,
             (false, false) => Stage::Idle,
         }
     }
@@ -107,7 +107,7 @@ impl<R: Runtime> Cycle<R> {
         self.done.fetch_add(work.get(), Relaxed);
     }
 
-    /// Only in a pause, with no chores left.
+    /// Only in a pause, with no cleanup left.
     pub(crate) fn start_marking(&self) {
         self.memory.set_marking(true);
         let mut backlog = self.backlog.lock();
@@ -118,19 +118,19 @@ impl<R: Runtime> Cycle<R> {
 
     /// Ends a marking whose last step has been taken. Returns the watched objects that live on, and the dead
     /// ones whose destructors are due. Only in a pause.
-    pub(crate) fn finish_marking(&self) -> (Watched, RemainsList) {
+    pub(crate) fn finish_marking(&self) -> (Watched, DeadObjects) {
         self.end_marking().finish()
     }
 
-    /// Gives up any marking and chores. Returns the watched objects that they had, and the regions whose
-    /// marks the chores had yet to clear. Only in a pause, or when the heap is dropped.
+    /// Gives up any marking and cleanup. Returns the watched objects that they had, and the regions whose marks are
+    /// still to be cleared. Only in a pause, or when the heap is dropped.
     pub(crate) fn abandon(&self) -> (Watched, Vec<RegionId>) {
         let (mut watched, mut regions) = (self.end_marking().abandon(), Vec::new());
-        for chore in std::mem::take(&mut self.backlog.lock().chores) {
-            match chore {
-                Chore::ClearMarks(region) => regions.push(region),
-                Chore::FileWatched(mut some) => watched.append(&mut some),
-                Chore::SearchRegion(..) | Chore::SearchLarge(..) => {}
+        for task in std::mem::take(&mut self.backlog.lock().cleanup) {
+            match task {
+                CleanupTask::ClearMarks(region) => regions.push(region),
+                CleanupTask::FileWatched(mut some) => watched.append(&mut some),
+                CleanupTask::SearchRegion(..) | CleanupTask::SearchLarge(..) => {}
             }
         }
         watched.append(&mut self.candidates.lock().elsewhere);
@@ -150,17 +150,17 @@ impl<R: Runtime> Cycle<R> {
     }
 
     /// Only in a pause.
-    pub(crate) fn add_chores(&self, chores: Vec<Chore>) {
-        self.backlog.lock().chores.extend(chores);
+    pub(crate) fn add_cleanup(&self, cleanup: Vec<CleanupTask>) {
+        self.backlog.lock().cleanup.extend(cleanup);
     }
 
-    /// Greys the old, unmarked ones among the `objects` that the barrier saved, empties that, and
-    /// returns how many they were.
-    /// Sifting them here, many at a time, lets the cache misses on their marks overlap.
+    /// Empties `objects`, which the barrier saved, and greys those that are old and unmarked. Returns how many those
+    /// were. Filtering many at a time lets the cache misses on their marks overlap.
     #[inline(never)]
     pub(crate) fn add_saved(&self, objects: &mut Vec<Addr>) -> usize {
         let (memory, map, marks) = (&*self.memory, self.memory.map, &**self.memory.marks().words());
-        // All that the program can reach is marked. The value of a dead ephemeron is not, and must stay so.
+        // All that the program can reach is marked by now. What is not, such as the value of a dead ephemeron, must
+        // stay unmarked.
         if memory.is_clearing() {
             objects.clear();
         }
@@ -168,7 +168,7 @@ impl<R: Runtime> Cycle<R> {
         objects.iter().for_each(|&object| prefetch_mark(marks, map, object));
         let mut unmarked = 0;
         for index in 0..objects.len() {
-            // No branch on the mark, which would be a guess that waits for the miss.
+            // A branch on the mark would often be mispredicted, and would then wait for the cache miss.
             let object = objects[index];
             objects[unmarked] = object;
             unmarked += (!marks[map.bit(object) / 64].load(Relaxed) >> (map.bit(object) % 64) & 1) as usize;
@@ -199,9 +199,9 @@ impl<R: Runtime> Cycle<R> {
     /// false if there is none to take.
     ///
     /// # Safety
-    /// Marking must have run dry, and no worker or other slice may be running.
+    /// Nothing may be grey, and no worker or other slice may be running.
     pub(crate) unsafe fn step(&self, tasks: &mut Worklist<Task>) -> bool {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller guarantees that nothing is grey and that no other thread is marking.
         unsafe { self.references.lock().step(&self.memory, &self.marker, &self.finalization, tasks) }
     }
 
@@ -213,9 +213,10 @@ impl<R: Runtime> Cycle<R> {
 
     /// The memory in the lists of watched objects that concurrent work and the candidates have. Only in a pause.
     pub(crate) fn watched_size(&self) -> Bytes {
-        let size =
-            |chore: &Chore| if let Chore::FileWatched(some) = chore { some.size() } else { Bytes::ZERO };
-        let to_file: Bytes = self.backlog.lock().chores.iter().map(size).sum();
+        let size = |task: &CleanupTask| {
+            if let CleanupTask::FileWatched(some) = task { some.size() } else { Bytes::ZERO }
+        };
+        let to_file: Bytes = self.backlog.lock().cleanup.iter().map(size).sum();
         let deciding = self.references.lock().watched_size();
         to_file + deciding + self.candidates.lock().watched_size()
     }
@@ -233,10 +234,10 @@ impl<R: Runtime> Cycle<R> {
     fn work_slice(&self, deadline: Instant, mut interrupt: impl FnMut() -> bool) -> Progress {
         gleaner_core::faults::delay_point();
         let mut backlog = self.backlog.lock();
-        if let Some(chore) = backlog.chores.pop() {
+        if let Some(task) = backlog.cleanup.pop() {
             backlog.active += 1;
             drop(backlog);
-            fatal::abort_on_panic("concurrent work", || self.run_chore(chore));
+            fatal::abort_on_panic("concurrent work", || self.run_cleanup(task));
             self.backlog.lock().active -= 1;
             return Progress::Worked;
         }
@@ -276,8 +277,9 @@ impl<R: Runtime> Cycle<R> {
         tracer.release(&mut |worker, _| self.add_done(self.marker.finish(&worker)));
     }
 
-    /// Hands all `tasks` back if `stopped`, half if they are many, or takes more if there are none. The only
-    /// thread at work takes a step with the weak objects when nothing is grey. Says whether to go on.
+    /// Trades work with the backlog, and says whether to go on. It hands back all `tasks` if `stopped`, and otherwise
+    /// half of them, or takes more if there are none. When nothing is grey, the only thread at work takes a step in
+    /// deciding weak objects.
     fn rebalance(&self, tasks: &mut Worklist<Task>, stopped: bool) -> bool {
         let mut backlog = self.backlog.lock();
         let Backlog { grey, is_stepping, is_dry, active, .. } = &mut *backlog;
@@ -305,10 +307,10 @@ impl<R: Runtime> Cycle<R> {
         !tasks.is_empty()
     }
 
-    fn run_chore(&self, chore: Chore) {
-        let weight = chore.weight(&self.memory);
-        // SAFETY: our caller counts as running, and a pause that drops candidates takes the chores too.
-        unsafe { chore.run::<R>(&self.memory, &self.candidates) };
+    fn run_cleanup(&self, task: CleanupTask) {
+        let weight = task.weight(&self.memory);
+        // SAFETY: our caller counts as running, and a pause that drops the candidates drops their cleanup tasks too.
+        unsafe { task.run::<R>(&self.memory, &self.candidates) };
         self.add_done(weight);
     }
 }

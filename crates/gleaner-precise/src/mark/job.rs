@@ -1,8 +1,8 @@
 //! The marking job, for a concurrent cycle and for a full collection.
 //!
-//! An object is queued unseen, prefetched a few steps before its turn, and marked only as it is scanned.
-//! For a logged object the mark is also the claim: whoever sets it, marker or writer, does so holding
-//! the header's busy bit and traces the object there and then, so nobody reads a vector that is growing.
+//! An object is queued without being read, prefetched a few steps before its turn, and marked only as it is scanned.
+//! For an object of a logged type the mark is also a claim. Whoever sets it, marker or writer, holds the header's
+//! busy bit and traces the object at once, so nobody reads a vector that is growing.
 
 use std::marker::PhantomData;
 
@@ -12,9 +12,9 @@ use gleaner_core::sync::{Arc, AtomicU64, Mutex, Ordering::Relaxed};
 use gleaner_core::trace::{BatchStorage, Job, Worklist};
 
 use super::grey_set::{GreyBitmap, GreySet};
-use crate::object::{Edge, Header, LooseSlot, for_each_edge, for_each_slot_in};
+use crate::object::Header;
 use crate::region::{Attributes, Memory, RegionId, RegionMap};
-use crate::runtime::Word;
+use crate::scan::{Edge, RawSlot, for_each_edge, for_each_slot_in};
 use crate::task::{Chunk, Task, Work};
 use crate::weak::{Discovered, Discoveries, WeakJob, examine};
 use crate::{Object, Runtime, Visit};
@@ -33,7 +33,7 @@ const CACHED_REGIONS: usize = 1024;
 pub(crate) struct Marker<R, const FULL: bool> {
     memory: Arc<Memory>,
     discoveries: Discoveries,
-    /// There is a task for each, unless the marking that made it was given up.
+    /// The worklists hold one task for each of these, unless the marking that made it was given up.
     grey_bitmaps: Mutex<Vec<GreyBitmap>>,
     runtime: PhantomData<fn(R)>,
 }
@@ -96,7 +96,7 @@ impl<R: Runtime, const FULL: bool> Marker<R, FULL> {
     /// The slot must be valid.
     #[inline(always)]
     unsafe fn grey(&self, edge: Edge, map: RegionMap, tasks: &mut Worklist<Task>) {
-        // SAFETY: the caller's promise.
+        // SAFETY: `target` only reads the slot, which the caller guarantees to be valid.
         if let Some(target) = unsafe { edge.target::<R>(map) }
             && self.traces(target, map)
         {
@@ -104,47 +104,14 @@ impl<R: Runtime, const FULL: bool> Marker<R, FULL> {
         }
     }
 
-    /// The first test of old is the common one, and uses the caller's copy of the map.
+    /// Whether this marking covers `object`. The test for an old region comes first because it is the common case,
+    /// and uses the caller's copy of the map.
     #[inline(always)]
     fn traces(&self, object: Addr, map: RegionMap) -> bool {
         if FULL {
             return map.at(object) != Attributes::FREE;
         }
         map.at(object).has(Attributes::OLD) || self.memory.is_old(object)
-    }
-
-    /// Marks `cell`, a plain object of fixed size with one slot, and goes on while that leads to one nearby
-    /// with the same header. Only one worker can follow a list, so it must not wait behind tasks that others
-    /// could do. Returns what is left of `steps`.
-    #[inline(never)]
-    fn follow_list<const SHARED: bool>(
-        &self,
-        mut cell: Object,
-        header: Header,
-        mut steps: usize,
-        pending: &mut PendingMarks,
-        worker: &mut Worker,
-        tasks: &mut Worklist<Task>,
-    ) -> usize {
-        let (map, marks) = (self.memory.map, &**self.memory.marks().words());
-        // SAFETY: the header is the cell's.
-        let (info, size) = unsafe { (header.type_info(), cell.size(header)) };
-        let link = info.body_offset() + R::Slot::SIZE * info.references().ilog2() as usize;
-        loop {
-            self.mark::<SHARED>(pending, map.bit(cell.addr()), size, worker);
-            // SAFETY: every cell has the same type, whose bitmap names this slot.
-            let next = unsafe { Edge::Fixed(cell.addr() + link).target::<R>(map) };
-            let Some(next) = next.filter(|&next| self.traces(next, map)) else { return steps };
-            let is_near = next.bits().abs_diff(cell.addr().bits()) < READ_AHEAD.get();
-            cell = Object::at(next);
-            let is_due = steps > 0 && is_near && !pending.is_marked(marks, map.bit(next));
-            // SAFETY: an unmarked object was complete when marking began, and has not moved.
-            if !is_due || unsafe { cell.header() } != header {
-                tasks.push(Task::plain(next));
-                return steps;
-            }
-            steps -= 1;
-        }
     }
 
     /// `size` is at most 64 words.
@@ -261,7 +228,7 @@ impl<R: Runtime, const FULL: bool> Marker<R, FULL> {
             self.count(worker, map.region_of(object.addr()), size);
             // SAFETY: the object is valid. Relaxed: the bit was set before this trace began.
             if unsafe { object.header().has(Header::AWAITED) } {
-                // SAFETY: as above.
+                // SAFETY: the object is valid, and its header is changed atomically.
                 unsafe { object.header_word() }.fetch_and(!Header::AWAITED, Relaxed);
                 worker.discovered.woken.push(object);
             }
@@ -331,7 +298,8 @@ pub(crate) unsafe fn claim_owner<R: Runtime>(
     batch: &mut BatchStorage,
     visit: impl FnMut(Edge),
 ) -> Option<Bytes> {
-    // SAFETY: the caller's promise. It was unmarked, so no writer has got past the barrier.
+    // SAFETY: the object is valid, and the caller holds its busy bit. It is traced only if it was unmarked, and then
+    // no writer has got past the barrier.
     unsafe {
         let (info, size) = (header.type_info(), owner.size(header));
         memory.marks().claim_range::<true>(memory.map.bits(Span::new(owner.addr(), size))).then(|| {
@@ -343,7 +311,7 @@ pub(crate) unsafe fn claim_owner<R: Runtime>(
 }
 
 impl<R: Runtime, const FULL: bool> Job for Marker<R, FULL> {
-    type Root = LooseSlot;
+    type Root = RawSlot;
     type Task = Task;
     type Worker = Worker;
 
@@ -356,9 +324,9 @@ impl<R: Runtime, const FULL: bool> Job for Marker<R, FULL> {
         }
     }
 
-    fn trace_root(&self, root: LooseSlot, _worker: &mut Worker, tasks: &mut Worklist<Task>) {
+    fn trace_root(&self, root: RawSlot, _worker: &mut Worker, tasks: &mut Worklist<Task>) {
         // SAFETY: a root is valid.
-        unsafe { self.grey(Edge::Loose(root), self.memory.map, tasks) }
+        unsafe { self.grey(Edge::Raw(root), self.memory.map, tasks) }
     }
 
     fn trace_tasks<const SHARED: bool>(
@@ -400,21 +368,17 @@ impl<R: Runtime, const FULL: bool> Job for Marker<R, FULL> {
                 }
             });
 
-            // The bit comes first: an object placed during marking may still be being built.
+            // The mark is tested before the header is read, since an object placed during marking may be half built.
             if pending.is_marked(marks, map.bit(object.addr())) {
                 continue;
             }
             // SAFETY: an unmarked object was complete when marking began, and has not moved.
             let header = unsafe { object.header() };
-            // SAFETY: as above.
+            // SAFETY: that is the object's own header, and marking forwards nothing.
             let (info, size) = unsafe { (header.type_info(), object.size(header)) };
             let is_plain = info.is_simple() && !header.has(Header::AWAITED) && size.words() <= 64;
             if !is_plain {
                 self.visit_complex(object, size, worker, tasks);
-                continue;
-            }
-            if info.references().is_power_of_two() && !info.has_elements() {
-                steps = self.follow_list::<SHARED>(object, header, steps, &mut pending, worker, tasks);
                 continue;
             }
             self.mark::<SHARED>(&mut pending, map.bit(object.addr()), size, worker);

@@ -20,7 +20,7 @@ use gleaner_core::trace::Worklist;
 
 use super::Marker;
 use crate::Runtime;
-use crate::destructor::RemainsList;
+use crate::destructor::DeadObjects;
 use crate::region::Memory;
 use crate::remember::Watched;
 use crate::segments::Segments;
@@ -35,7 +35,7 @@ enum Phase {
     Mark,
     Clear,
     FindFinalizable,
-    /// Marking what those refer to.
+    /// Marking the dead objects with finalizers, and what they refer to.
     Resurrect,
     /// Clearing the weak slots that this found.
     ClearResurrected,
@@ -51,20 +51,21 @@ pub(super) struct References {
     live: Watched,
     dead: Watched,
     resurrected: Segments<Registration>,
-    remains: RemainsList,
+    to_destroy: DeadObjects,
 }
 
 impl References {
-    /// Starts clearing. `old` is every old object that is watched, and `spare` what the process can take.
+    /// Starts clearing. `old` is every old object that is watched, and `spare` is the memory that the process can
+    /// still take.
     pub(super) fn start_clearing(&mut self, old: Watched, spare: Bytes) {
         debug_assert_eq!(self.phase, Phase::Mark);
-        (self.phase, self.undecided, self.remains) = (Phase::Clear, old, RemainsList::within(spare));
+        (self.phase, self.undecided, self.to_destroy) = (Phase::Clear, old, DeadObjects::within(spare));
     }
 
     /// Does a little, which may add `tasks`. Returns false if nothing is left to do without a pause.
     ///
     /// # Safety
-    /// Marking must have run dry, and no other thread may be marking.
+    /// Nothing may be grey, and no other thread may be marking.
     pub(super) unsafe fn step<R: Runtime>(
         &mut self,
         memory: &Memory,
@@ -80,10 +81,7 @@ impl References {
             Phase::FindFinalizable => (self.find_finalizable(job), Phase::Resurrect),
             Phase::Resurrect => (self.resurrect(tasks) || follow_ephemerons(tasks), Phase::ClearResurrected),
             Phase::ClearResurrected => (job.discoveries().clear_some(tasks), Phase::Deliver),
-            Phase::Deliver => {
-                let segment = self.resurrected.take_segment();
-                (segment.map(|dead| queues.deliver_later(memory, dead)).is_some(), Phase::FindDestructible)
-            }
+            Phase::Deliver => (self.deliver(memory, queues), Phase::FindDestructible),
             Phase::FindDestructible => (self.find_destructible(memory), Phase::Done),
             Phase::Done => return false,
         };
@@ -107,11 +105,17 @@ impl References {
         true
     }
 
+    fn deliver(&mut self, memory: &Memory, queues: &QueueList) -> bool {
+        let Some(segment) = self.resurrected.take_segment() else { return false };
+        queues.deliver_later(memory, segment);
+        true
+    }
+
     fn find_destructible(&mut self, memory: &Memory) -> bool {
         let Some(mut segment) = self.undecided.destructibles.take_segment() else { return false };
         let mut dead = segment.extract(|object| !memory.is_marked(object.addr()));
         // SAFETY: marking is complete, so they are dead, and intact until the cycle ends. Each is listed once.
-        unsafe { self.remains.add_all(memory, &dead) };
+        unsafe { self.to_destroy.add_all(memory, &dead) };
         self.dead.destructibles.append(&mut dead);
         self.live.destructibles.append(&mut segment);
         true
@@ -128,9 +132,9 @@ impl References {
     }
 
     /// The watched objects that live on, and the dead ones whose destructors are due.
-    pub(super) fn finish(self) -> (Watched, RemainsList) {
+    pub(super) fn finish(self) -> (Watched, DeadObjects) {
         debug_assert_eq!(self.phase, Phase::Done);
-        (self.live, self.remains)
+        (self.live, self.to_destroy)
     }
 
     /// Every object that is still watched, for a cycle that is given up and frees nothing.

@@ -27,8 +27,10 @@ struct Account<'a> {
 }
 
 impl<'a> Account<'a> {
-    fn of(Local { reservation, headroom_used, debt, buffer, .. }: &'a mut Local) -> (Self, &'a mut Buffer) {
-        (Self { reservation, headroom_used, debt }, buffer)
+    fn of(
+        Local { reservation, headroom_used, debt, buffers, .. }: &'a mut Local,
+    ) -> (Self, &'a mut [Buffer]) {
+        (Self { reservation, headroom_used, debt }, buffers)
     }
 }
 
@@ -50,7 +52,8 @@ impl<R: Runtime> Mutator<R> {
         let size = size.ok_or_else(|| self.full(info.size_for(length)))?;
         self.safepoint()?;
         if size >= HUGE.max(self.shared().memory.geometry.region) {
-            // SAFETY: the caller's promise.
+            // SAFETY: `size` is the object's and at least a region, so it is large. Our caller initialises the object
+            // in time if zeros will not do.
             return unsafe { self.allocate_huge(info, length, size) };
         }
         // SAFETY: the object is zeroed at once, and zero is no reference.
@@ -69,10 +72,10 @@ impl<R: Runtime> Mutator<R> {
         }
     }
 
-    /// Zeroes the object while pauses go on, before it is one.
+    /// Zeroes the memory while pauses go on, and only then makes it an object.
     ///
     /// # Safety
-    /// As for `allocate`. `size` must be the object's, and large.
+    /// The caller must meet the condition of [`allocate`](Self::allocate). `size` must be the object's, and large.
     #[cold]
     #[inline(never)]
     unsafe fn allocate_huge(
@@ -96,9 +99,10 @@ impl<R: Runtime> Mutator<R> {
         let is_sampled = self.with_local(|local| {
             local.zeroing = None;
             self.with_space(&mut local.debt, |space| space.adopt_large(run, size));
-            self.close_window(local);
-            let is_sampled = local.is_sampled(size);
-            self.open_window(local);
+            let tlab = Self::tlab_for(info);
+            self.save_bump_pointer(local, tlab);
+            let is_sampled = local.is_sampled(size, tlab);
+            self.load_bump_pointer(local, tlab);
             is_sampled
         });
         if is_sampled {
@@ -122,15 +126,16 @@ impl<R: Runtime> Mutator<R> {
             info.check::<R>();
         }
         let Some(size) = info.size_for(length) else { return Err(self.full(None)) };
-        let mut window = Span { start: self.cursor.get(), end: self.limit.get() };
-        let object = match window.bump(size) {
-            Some(start) => {
-                self.cursor.set(window.start);
-                Object::at(start)
-            }
-            None => self.refill_and_allocate(size, info).ok_or_else(|| self.full(Some(size)))?,
+        // No `Option` here: the compiler would keep its tag, and test it after the bump.
+        let bump_pointer = self.bump_pointer(Self::tlab_for(info));
+        let start = bump_pointer.cursor.get();
+        let object = if start + size <= bump_pointer.limit.get() {
+            bump_pointer.cursor.set(start + size);
+            Object::at(start)
+        } else {
+            self.refill_and_allocate(size, info).ok_or_else(|| self.full(Some(size)))?
         };
-        // SAFETY: the memory was just allocated.
+        // SAFETY: this thread has just taken `size` bytes there, which is what the type and length need.
         Ok(unsafe { self.begin_object(object, info, length) })
     }
 
@@ -195,7 +200,7 @@ impl<R: Runtime> Mutator<R> {
     }
 
     fn with_destructibles<T>(&self, work: impl FnOnce(&mut Segments<Object>) -> T) -> T {
-        self.with_local(|local| match local.buffer.is_old() {
+        self.with_local(|local| match local.buffers[0].is_old() {
             true => work(&mut local.queues.old.destructibles),
             false => work(&mut local.queues.young.destructibles),
         })
@@ -211,10 +216,11 @@ impl<R: Runtime> Mutator<R> {
                     self.raise_flag();
                 }
             }
-            self.close_window(local);
-            let outcome = (self.find_room(local, size), local.is_sampled(size));
-            self.open_window(local);
-            outcome
+            let tlab = Self::tlab_for(info);
+            self.save_bump_pointer(local, tlab);
+            let (start, is_sampled) = (self.find_room(local, size, tlab), local.is_sampled(size, tlab));
+            self.load_bump_pointer(local, tlab);
+            (start.or_else(|| self.borrow_room(local, size)), is_sampled)
         });
         let object = Object::at(start?);
         if is_sampled {
@@ -224,9 +230,10 @@ impl<R: Runtime> Mutator<R> {
     }
 
     #[inline(always)]
-    fn find_room(&self, local: &mut Local, size: Bytes) -> Option<Addr> {
+    fn find_room(&self, local: &mut Local, size: Bytes, tlab: usize) -> Option<Addr> {
         let memory = &self.shared().memory;
-        let (mut account, buffer) = Account::of(local);
+        let (mut account, buffers) = Account::of(local);
+        let buffer = &mut buffers[tlab];
         if size > memory.geometry.largest_small() {
             let large = |space: &mut Space| Some((space.take_large(size)?, size));
             return (size <= memory.geometry.limit)
@@ -236,15 +243,21 @@ impl<R: Runtime> Mutator<R> {
         }
         buffer.free.bump(size).or_else(|| {
             buffer.refill_and_allocate(memory, size, |want| {
+                let is_reserved = account.reservation.covers(size);
                 self.take(&mut account, size, |space| {
-                    space.take(want).inspect(|&(_, free)| space.budget.charge_small(free))
+                    // Reservations and the headroom allow for one partly used buffer, so all the TLABs share that.
+                    let is_counted = is_reserved || self.own_headroom(space, size).is_some();
+                    let share = (memory.geometry.buffer() / Self::tlabs().len()).max(size);
+                    let (span, free) = space.take(if is_counted { want.at_most(share) } else { want })?;
+                    space.budget.charge_small(free);
+                    Some((span, free))
                 })
             })
         })
     }
 
-    /// Lets `take` get memory for an object of `size`, unless that would come out of other threads' headroom or
-    /// be too far above the memory limit.
+    /// Lets `take` get memory for an object of `size`. It refuses if the memory would come out of other threads'
+    /// headroom, or would go too far above the memory limit.
     fn take(
         &self,
         Account { reservation, headroom_used, debt }: &mut Account<'_>,
@@ -254,14 +267,18 @@ impl<R: Runtime> Mutator<R> {
         self.with_space(debt, |space| {
             let allowed = self.own_headroom(space, size).filter(|_| !reservation.covers(size));
             if let Some(allowed) = allowed {
-                // Only a safepoint that is not skipped can give the thread its headroom again.
+                // The thread gets its headroom back only on the slow path of a safepoint.
                 self.raise_flag();
                 if **headroom_used + size > allowed {
                     return None;
                 }
             }
             let taken = space.drawing_on(reservation, |space| {
-                take(space).inspect(|&(_, size)| **headroom_used += allowed.map_or(Bytes::ZERO, |_| size))
+                let (span, size) = take(space)?;
+                if allowed.is_some() {
+                    **headroom_used += size;
+                }
+                Some((span, size))
             });
             if taken.is_none() {
                 space.budget.due.get_or_insert(Cause::Limit);

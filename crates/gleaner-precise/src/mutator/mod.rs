@@ -1,8 +1,15 @@
-//! A thread's way into the heap.
+//! What a thread of the program calls: allocation, the write barrier, safepoints and requests.
 //!
-//! The [`Mutator`] holds what the fast paths read, so that they need no indirection. The rest is in a
-//! [`Thread`], which a pause may use while the mutator is parked. Phases change only in pauses, so the
-//! mutator reads them once each time that it resumes.
+//! Each fast path is a few inlined instructions that read only the [`Mutator`]: its bump pointers, its poll flag, and
+//! its copies of the region map and of whether marking is under way. Everything else is behind a call, in a
+//! [`ThreadState`], which a pause may use while the thread is stopped or parked.
+//!
+//! So a thread that lets pauses happen does so in two steps. `suspend` writes its bump pointers back to its TLABs,
+//! and `resume` reloads them and the other copies.
+//!
+//! Invariant: objects move, and the collector's phase changes, only while the thread is between those two steps,
+//! which is only inside a method that takes `&mut self`. The copies therefore never go out of date. Reading the
+//! heap's own state instead would add an indirection to every allocation and every store.
 
 mod allocation;
 mod barrier;
@@ -16,24 +23,24 @@ mod requests;
 mod retry;
 mod safepoint;
 mod snapshot;
+mod tlabs;
 
-use std::cell::Cell;
 use std::fmt;
 use std::mem::offset_of;
 use std::ptr::NonNull;
 
-use gleaner_core::memory::{Addr, Bytes, Span};
+use gleaner_core::memory::{Bytes, Span};
 use gleaner_core::observe::Occasion;
 use gleaner_core::sync::{Arc, AtomicBool, Ordering::Relaxed};
 use gleaner_core::world::Member;
 use gleaner_core::{fatal, os};
-pub(crate) use profile::Sampler;
 pub use requests::Request;
+use tlabs::BumpPointer;
 
 use crate::alloc::Buffer;
 use crate::region::RegionMap;
 use crate::schedule::Scheduler;
-use crate::thread::{Local, Thread};
+use crate::thread::{Local, TLABS, ThreadState};
 use crate::weak::note_clearing;
 use crate::{Heap, Runtime, fast_path};
 
@@ -42,16 +49,15 @@ use crate::{Heap, Runtime, fast_path};
 /// Objects move only in methods that take `&mut self`.
 #[repr(C)]
 pub struct Mutator<R: Runtime> {
-    /// The part of the thread's buffer that the fast path may use. While the thread runs, `cursor` is the
-    /// truth about where the buffer's free space starts.
-    cursor: Cell<Addr>,
-    limit: Cell<Addr>,
+    /// The one that [`fast_path`] describes. The others come after all the fields that it gives offsets for.
+    first_bump_pointer: BumpPointer,
     /// The flag in `thread`.
     poll: NonNull<AtomicBool>,
     is_marking: bool,
     /// Its attributes are for the barrier alone: see [`RegionMap::without_barrier`].
     map: RegionMap,
-    thread: Arc<Member<Thread<R>>>,
+    other_bump_pointers: [BumpPointer; TLABS - 1],
+    thread: Arc<Member<ThreadState<R>>>,
     heap: Heap<R>,
 }
 
@@ -67,20 +73,20 @@ impl<R: Runtime> Heap<R> {
 }
 
 impl<R: Runtime> Mutator<R> {
+    #[inline(never)]
     fn attach(heap: Heap<R>, roots: R::ThreadRoots) -> Self {
         const {
-            assert!(
-                offset_of!(Self, cursor) == fast_path::CURSOR && offset_of!(Self, limit) == fast_path::LIMIT
-            );
+            assert!(offset_of!(Self, first_bump_pointer.cursor) == fast_path::CURSOR);
+            assert!(offset_of!(Self, first_bump_pointer.limit) == fast_path::LIMIT);
             assert!(offset_of!(Self, poll) == fast_path::POLL && offset_of!(Self, map) == fast_path::BASE);
             assert!(offset_of!(Self, is_marking) == fast_path::IS_MARKING);
         }
         let shared = heap.shared();
-        let thread = shared.world.attach(Thread::new(roots));
+        let thread = shared.world.attach(ThreadState::new(roots));
         shared.space.lock().set_threads(shared.world.population());
         let mut mutator = Self {
-            cursor: Cell::default(),
-            limit: Cell::default(),
+            first_bump_pointer: BumpPointer::default(),
+            other_bump_pointers: Default::default(),
             poll: NonNull::from(thread.poll_flag()),
             map: shared.memory.map,
             is_marking: false,
@@ -133,14 +139,15 @@ impl<R: Runtime> Mutator<R> {
     /// is `Runtime::trace_object`, which may not use the heap.
     #[inline(always)]
     fn with_local<T>(&self, work: impl FnOnce(&mut Local) -> T) -> T {
-        // SAFETY: the thread is running, and this is the only access, as said above.
+        // SAFETY: the thread is running, so no pause is using its data, and calls of this function do not nest.
         work(unsafe { self.thread.local() })
     }
 
-    /// Makes the thread's data whole.
+    /// Brings the thread's data up to date, so that a pause can use it.
+    #[inline(never)]
     fn suspend(&mut self) {
         self.give_stack(|_| ());
-        self.with_local(|local| self.close_window(local));
+        self.with_local(|local| Self::tlabs().for_each(|tlab| self.save_bump_pointer(local, tlab)));
     }
 
     /// Runs `away`, during which pauses may use the thread's data and scan its stack, and which must leave
@@ -170,23 +177,27 @@ impl<R: Runtime> Mutator<R> {
     }
 
     /// Catches up with what any pause has changed.
+    #[inline(never)]
     fn resume(&mut self) {
         let heap = self.shared();
         let (map, is_marking, is_direct) =
             (heap.memory.map, heap.memory.is_marking(), heap.memory.is_direct());
         if !heap.has_run.load(Relaxed) {
             heap.has_run.store(true, Relaxed);
-            // A task that found the heap undisturbed has left for good.
+            // The background task stops once it finds that no mutator has run, so it must be woken again.
             if heap.is_worth_shrinking(&heap.space.lock()) {
                 heap.background.wake(heap);
             }
         }
         self.with_local(|local| {
-            if local.buffer.is_old() != is_direct {
-                debug_assert!(local.buffer.free.is_empty(), "the pause that changed this retired the buffer");
-                local.buffer = Buffer::new(is_direct);
+            for tlab in Self::tlabs() {
+                let buffer = &mut local.buffers[tlab];
+                if buffer.is_old() != is_direct {
+                    debug_assert!(buffer.free.is_empty(), "the pause that changed this retired the buffer");
+                    *buffer = Buffer::new(is_direct);
+                }
+                self.load_bump_pointer(local, tlab);
             }
-            self.open_window(local);
         });
         if heap.memory.is_clearing() {
             note_clearing(&heap.memory);
@@ -194,37 +205,15 @@ impl<R: Runtime> Mutator<R> {
         self.is_marking = is_marking;
         self.map = if is_direct && !is_marking { map.without_barrier() } else { map };
     }
-
-    /// The fast path stops short of the next sample. Under `stress` it gets nothing, so that every allocation is
-    /// counted.
-    #[inline(always)]
-    fn open_window(&self, local: &Local) {
-        let free = local.buffer.free;
-        let room = match &local.sampler {
-            _ if self.shared().settings.stress.is_some() => Bytes::ZERO,
-            Some(sampler) => sampler.countdown.left().min(free.size()),
-            None => free.size(),
-        };
-        self.cursor.set(free.start);
-        self.limit.set(free.start + room);
-    }
-
-    /// Takes note of what the fast path has allocated since the window was opened.
-    #[inline(always)]
-    fn close_window(&self, local: &mut Local) {
-        let opened_at = std::mem::replace(&mut local.buffer.free.start, self.cursor.get());
-        if let Some(sampler) = &mut local.sampler {
-            sampler.countdown.skip(self.cursor.get() - opened_at);
-        }
-    }
 }
 
 impl<R: Runtime> Drop for Mutator<R> {
+    #[inline(never)]
     fn drop(&mut self) {
         if self.shared().settings.snapshot.is_some() && self.shared().world.population() == 1 {
             self.snapshot_on(Occasion::LastDetach);
         }
-        // A thread that attaches for each small job never gathers a lump.
+        // Report even the least growth: a thread that attaches for each small job never fills a batch.
         self.report_owned(Bytes::new(1));
         self.suspend();
         let heap = self.shared();

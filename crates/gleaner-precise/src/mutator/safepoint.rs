@@ -41,8 +41,11 @@ impl<R: Runtime> Mutator<R> {
     /// the limit is refused without a collection.
     #[inline(always)]
     pub fn reserve(&mut self, size: Bytes) -> Result<(), OutOfMemory> {
-        let is_in_hand = size <= self.limit.get() - self.cursor.get();
-        if is_in_hand && !self.should_yield() { Ok(()) } else { self.yield_to_heap(Some(size)) }
+        if self.fits_in_a_tlab(size) && !self.should_yield() {
+            Ok(())
+        } else {
+            self.yield_to_heap(Some(size))
+        }
     }
 
     /// Runs `wait` while pauses go on without this thread. Use it around anything that may take long:
@@ -69,15 +72,16 @@ impl<R: Runtime> Mutator<R> {
 
     /// Raises the flag for whatever came up while this thread was away, and asks for a background thread if
     /// the heap needs one and has none.
+    #[inline(never)]
     pub(super) fn poll_if_needed(&self) {
         let heap = self.shared();
         let space = heap.space.lock();
         let load = heap.load(&space);
         let is_short = space.is_short() || heap.exceeds_memory_limit(&space, Bytes::ZERO);
-        let has_chores = heap.destructors.is_waiting(&space) || heap.resources.is_look_due();
-        // Only a safepoint that is not skipped gives the thread its headroom again.
+        let has_other_work = heap.destructors.is_waiting(&space) || heap.resources.is_look_due();
+        // The thread gets its headroom back only on the slow path of a safepoint.
         let has_used_headroom = self.with_local(|local| local.headroom_used > Bytes::ZERO);
-        if load.wants_safepoint() || is_short || has_chores || has_used_headroom {
+        if load.wants_safepoint() || is_short || has_other_work || has_used_headroom {
             self.raise_flag();
         }
         drop(space);
@@ -101,11 +105,15 @@ impl<R: Runtime> Mutator<R> {
             if self.with_local(|local| stress.is_some_and(|period| local.allocations >= period)) {
                 self.with_local(|local| local.allocations = 0);
                 let step = self.shared().next(Trigger::Stress);
-                self.prepare(step).map(|(order, cause)| self.pause(order, cause));
+                if let Some((order, cause)) = self.prepare(step) {
+                    self.pause(order, cause);
+                }
             }
             self.watch_resources();
             let due = self.shared().space.lock().budget.due;
-            due.and_then(|cause| self.try_pause(Order::Ordinary, cause, &mut || false, |_, _| ()));
+            if let Some(cause) = due {
+                self.try_pause(Order::Ordinary, cause, &mut || false, |_, _| ());
+            }
         }
         let room = self.keep_within_memory_limit(request).and_then(|()| self.make_room(request));
         if room.is_ok() {
@@ -146,13 +154,15 @@ impl<R: Runtime> Mutator<R> {
                 None => true,
             })
         };
-        let (mut remedies, mut verdict) = (0, None);
+        let (mut attempts, mut verdict) = (0, None);
         while !has_room(self, &mut self.shared().space.lock()) {
             if self.relieve_pressure() && has_room(self, &mut self.shared().space.lock()) {
                 break;
             }
-            verdict.map_or(Ok(()), Err)?;
-            let step = self.shared().next(Trigger::Shortage { remedies });
+            if let Some(error) = verdict {
+                return Err(error);
+            }
+            let step = self.shared().next(Trigger::Shortage { attempts });
             let Some((order, cause)) = self.prepare(step) else { continue };
             let has_room_by_discarding = |mutator: &Self, space: &mut Space, is_last_resort| {
                 space.discard_for(request.unwrap_or(Bytes::ZERO), is_last_resort);
@@ -176,7 +186,7 @@ impl<R: Runtime> Mutator<R> {
                 Some((_, (true, ..))) => break,
                 Some((_, (false, true, _))) => self.destroy_all(),
                 Some((Kind::Full, (false, false, error))) => verdict = Some(error),
-                Some(_) => remedies += 1,
+                Some(_) => attempts += 1,
                 None => {}
             }
         }
@@ -195,8 +205,8 @@ impl<R: Runtime> Mutator<R> {
         is_squeezed
     }
 
-    /// Leads a pause, and calls `inspect` before the world restarts; unless another thread is leading
-    /// one, in which case it sits that out and returns `None`.
+    /// Leads a pause, and calls `inspect` before the world restarts. If another thread is already leading one, it
+    /// waits for that to end and returns `None`.
     pub(super) fn try_pause<T>(
         &mut self,
         order: Order,
@@ -220,6 +230,7 @@ impl<R: Runtime> Mutator<R> {
         self.pause_unless(order, cause, &mut || false)
     }
 
+    #[inline(never)]
     pub(super) fn pause_unless(&mut self, order: Order, cause: Cause, abandon: Abandon<'_>) -> Kind {
         loop {
             if let Some((kind, ())) = self.try_pause(order, cause, abandon, |_, _| ()) {
@@ -228,8 +239,8 @@ impl<R: Runtime> Mutator<R> {
         }
     }
 
-    /// Does this thread's share of concurrent work: what it owes for outrunning it, or all of it a slice
-    /// at a time if there is no background thread.
+    /// Does this thread's share of concurrent work (a mark assist). That is what it owes for outrunning the work or,
+    /// with no background thread, a regular slice of it.
     fn help(&mut self) {
         let heap = self.shared();
         let is_unattended = !heap.background.is_running();
@@ -250,6 +261,7 @@ impl<R: Runtime> Mutator<R> {
     }
 
     /// Does concurrent work, or waits for it if it cannot be shared, until `time` is up or none is left.
+    #[inline(never)]
     pub(super) fn work_for(&mut self, time: Duration) {
         /// Short, so that progress is reported.
         const STEP: Duration = Duration::from_millis(1);

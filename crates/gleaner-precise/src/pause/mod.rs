@@ -1,9 +1,15 @@
 //! What happens while the world is stopped.
 //!
-//! A pause carries out the [`Plan`] that `control` makes for it. Every pause but a full collection begins with
-//! an evacuation, which may be of nothing, and may go on to start or finish marking. Each ends by setting the
-//! mutators' next budget. It has the space and the queues to itself throughout, and lends the space only to the
-//! workers that copy.
+//! The thread that stopped the world *leads* the pause, and calls in workers for the parallel parts. It takes over
+//! each thread's buffers and queues, asks `control` for a [`Plan`], and carries that out. Last, it asks `policy` how
+//! much the mutators may allocate before the next pause.
+//!
+//! Every pause but a full collection begins with an evacuation, even if nothing is young. It may then go on to start
+//! or to finish marking. Those steps are not pauses of their own, because each needs the evacuation first: marking
+//! starts with nothing young, and freeing the dead expects no young large object.
+//!
+//! Invariant: the leader has the space and the queues to itself throughout, and no mutator has an open buffer. It
+//! lends the space only to the workers that copy. Half a pause cannot be undone, so a panic in one aborts.
 
 mod evacuation;
 mod full;
@@ -28,7 +34,7 @@ use crate::policy::{Occupancy, Policy, Situation, explain_overrun};
 use crate::remember::Queues;
 use crate::roots::Roots;
 use crate::shared::Shared;
-use crate::thread::Thread;
+use crate::thread::ThreadState;
 use crate::verify::Verifier;
 
 /// Asked while a full collection marks, which is given up if it returns true.
@@ -93,12 +99,12 @@ impl<'a> Announcement<'a> {
         Self { turn, order, began: observers.stopping(&mut report), report }
     }
 
-    /// Runs the pause, shows `inspect` what it was and what it left, and restarts the world.
+    /// Runs the pause, lets `inspect` see its kind and the space that it left, and restarts the world.
     pub(crate) fn run<R: Runtime, T>(
         self,
         heap: &Shared<R>,
         collector: &Mutex<Collector<R>>,
-        mut stopped: Stopped<'_, Thread<R>>,
+        mut stopped: Stopped<'_, ThreadState<R>>,
         abandon: Abandon<'_>,
         inspect: impl FnOnce(Kind, &mut Space) -> T,
     ) -> (Ended<'a>, T) {
@@ -173,7 +179,8 @@ struct Pause<'a, R: Runtime> {
 }
 
 impl<R: Runtime> Pause<'_, R> {
-    fn run(&mut self, stopped: &Stopped<'_, Thread<R>>, order: Order, abandon: Abandon<'_>) {
+    #[inline(never)]
+    fn run(&mut self, stopped: &Stopped<'_, ThreadState<R>>, order: Order, abandon: Abandon<'_>) {
         let heap = self.heap;
         self.gather(stopped, order == Order::Full);
         self.charge(Phase::Stop);
@@ -193,11 +200,11 @@ impl<R: Runtime> Pause<'_, R> {
         (report.goal, report.roots) = (Some(heap.pause_goal), report.roots_by_kind.total());
     }
 
-    fn gather(&mut self, stopped: &Stopped<'_, Thread<R>>, cancels_reservations: bool) {
+    fn gather(&mut self, stopped: &Stopped<'_, ThreadState<R>>, cancels_reservations: bool) {
         let (heap, space) = (self.heap, &mut *self.space);
         heap.gather(stopped, &mut self.queues, space);
         for thread in stopped.members().iter().filter(|_| cancels_reservations) {
-            // SAFETY: the world is stopped.
+            // SAFETY: the world is stopped, so only this thread, the leader, uses a thread's data.
             space.cancel(&mut unsafe { thread.local() }.reservation);
         }
         self.queues.old.append(&mut heap.cycle.candidates.lock().elsewhere);
@@ -214,7 +221,7 @@ impl<R: Runtime> Pause<'_, R> {
             self.heap.crew.set_eager(shares_eagerly);
             self.collector.policy.try_direct(allocates_directly);
         }
-        let Course::Evacuate { abandons_cycle, is_mixed, ending } = plan.course else {
+        let Course::Evacuate { abandons_cycle, mixed, ending } = plan.course else {
             return self.collect_fully(abandon);
         };
         if abandons_cycle {
@@ -222,7 +229,7 @@ impl<R: Runtime> Pause<'_, R> {
         }
         let threshold =
             if ending == Ending::StartMarking { 0 } else { self.collector.policy.tenuring_threshold() };
-        self.evacuate(threshold, is_mixed);
+        self.evacuate(threshold, mixed);
         match ending {
             Ending::StartMarking => self.start_marking(),
             Ending::StartMarkingIfDue if self.is_marking_due() && !self.space.has_young() => {

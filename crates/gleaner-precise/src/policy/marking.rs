@@ -1,4 +1,6 @@
 //! When marking starts: early enough to finish before old space runs out, at the measured rates.
+//!
+//! The *slack* is the free space that is left when marking starts, which the program uses up while it runs.
 
 use std::time::Duration;
 
@@ -9,9 +11,9 @@ use super::{Capacity, Occupancy};
 
 /// Marking is given this much more time than it is expected to take.
 const MARGIN: f64 = 1.4;
-/// The most of the free space that marking starts with. What is allocated during a cycle outlives it, so
-/// an earlier start means more cycles, and those cost more than the help that mutators then have to give.
-const LONGEST_RUNWAY: f64 = 0.2;
+/// The largest slack, as a share of the free space. What is allocated during a cycle outlives it, so an earlier start
+/// means more cycles. Those cost more than the help that mutators must give after a late one.
+const LARGEST_SLACK: f64 = 0.2;
 /// Waking the marker, and the pauses at either end.
 const OVERHEAD: Duration = Duration::from_millis(2);
 /// Rates are averaged over about this long, however many pauses that is.
@@ -19,7 +21,7 @@ const MEMORY: Duration = Duration::from_millis(50);
 /// External memory may grow by this much, or by its own size, between cycles.
 const EXTERNAL_SLACK: Bytes = Bytes::mib(32);
 
-pub(super) fn external_runway(external: Bytes) -> Bytes {
+pub(super) fn external_slack(external: Bytes) -> Bytes {
     external.max(EXTERNAL_SLACK)
 }
 
@@ -28,7 +30,8 @@ pub(super) struct MarkingModel {
     /// Bytes per second that old space takes, and that it takes in whole regions although it has holes.
     consumption: Average,
     region_consumption: Average,
-    /// The second's share of the first. It is averaged over bytes, so that a quick change is not missed.
+    /// The share of old space's growth that takes whole regions. It is averaged over bytes and not over time, so that
+    /// a quick change is not missed.
     region_share: Average,
     live: Option<Bytes>,
     previous: Occupancy,
@@ -97,29 +100,29 @@ impl MarkingModel {
         Bytes::new((self.consumption.mean() * time.as_secs_f64()) as usize)
     }
 
-    fn longest_runway(&self, capacity: Capacity) -> Bytes {
-        capacity.size().saturating_sub(self.live.unwrap_or(Bytes::ZERO)).scale(LONGEST_RUNWAY)
+    fn largest_slack(&self, capacity: Capacity) -> Bytes {
+        capacity.size().saturating_sub(self.live.unwrap_or(Bytes::ZERO)).scale(LARGEST_SLACK)
     }
 
     /// The whole regions that objects too big for the holes are expected to take during one marking, and
     /// the mixed pauses after it.
     pub(super) fn regions_needed(&self, capacity: Capacity, now: Occupancy) -> Bytes {
         let seconds = self.expected_time(now).as_secs_f64() * MARGIN * 2.0;
-        let (rate, longest) = (self.region_consumption.mean(), self.longest_runway(capacity));
+        let (rate, largest) = (self.region_consumption.mean(), self.largest_slack(capacity));
         // However quick marking is, it starts and ends only in pauses, which come an eden apart.
         let share = self.region_share.mean();
-        Bytes::new((rate * seconds) as usize).clamp(longest.scale(share * 0.8), longest)
+        Bytes::new((rate * seconds) as usize).clamp(largest.scale(share * 0.8), largest)
     }
 
     /// How much more old space can be used before marking must start. `imminent` will be promoted before
     /// the next chance to start.
     pub(super) fn distance(&self, capacity: Capacity, now: Occupancy, imminent: Bytes) -> Bytes {
         let external =
-            (self.external_floor + external_runway(self.external_floor)).saturating_sub(now.external);
-        let longest = self.longest_runway(capacity);
-        let runway = self.consumption_in(self.expected_time(now).mul_f64(MARGIN)) + imminent;
+            (self.external_floor + external_slack(self.external_floor)).saturating_sub(now.external);
+        let largest = self.largest_slack(capacity);
+        let slack = self.consumption_in(self.expected_time(now).mul_f64(MARGIN)) + imminent;
         let supply = capacity.supply(now);
-        let mut distance = supply.all.saturating_sub(runway.clamp(longest / 3, longest));
+        let mut distance = supply.all.saturating_sub(slack.clamp(largest / 3, largest));
         let regions_needed = self.regions_needed(capacity, now);
         if regions_needed >= capacity.region() {
             distance = distance.min(supply.regions.saturating_sub(regions_needed));

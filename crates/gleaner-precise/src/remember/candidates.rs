@@ -35,7 +35,7 @@ impl Referrers {
         self.add(memory, Task::plain(slot), slot, group_index(memory, target));
     }
 
-    /// The set of groups that holds just that of `target`, which is in a candidate.
+    /// A set of groups with one member: the group of `target`, which is in a candidate.
     #[inline]
     pub(crate) fn group_set(memory: &Memory, target: Addr) -> u64 {
         1 << group_index(memory, target)
@@ -110,7 +110,7 @@ impl Candidates {
 
     fn list_for(&mut self, memory: &Memory, object: Object) -> &mut Watched {
         let group = self.groups[usize::from(group_index(memory, object.addr()))].as_mut();
-        &mut group.expect("no group is collected before the chores are done").watched
+        &mut group.expect("no group is collected before the cleanup are done").watched
     }
 
     /// The memory in the lists of watched objects that are kept here.

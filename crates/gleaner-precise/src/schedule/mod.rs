@@ -1,4 +1,14 @@
 //! Carrying out `control`'s steps: leading pauses, and doing the work between them.
+//!
+//! Mutators and background threads use the same [`Scheduler`]. Each asks it what comes next, and then does a slice of
+//! concurrent work or leads a pause. The background threads belong to a pool that all heaps share. They also touch
+//! the memory that a growing heap is about to use, and give back what a shrinking one no longer needs.
+//!
+//! Invariant: a background thread never waits for a mutator. It leads a pause only if no mutator is running, and
+//! otherwise raises their poll flags. If it waited for them to stop, a thread that never polls would hang it, and the
+//! program could not safely wait for the pool, as it does before a `fork`.
+//!
+//! Nothing depends on there being a background thread. Without one, mutators do all the work at their safepoints.
 
 mod background;
 
@@ -17,7 +27,7 @@ use crate::control::{self, Load, Step, Trigger};
 use crate::mark::Progress;
 use crate::pause::{Abandon, Announcement, Collector};
 use crate::shared::Shared;
-use crate::thread::Thread;
+use crate::thread::ThreadState;
 
 /// What a growing heap keeps resident beyond its use.
 const TOUCH_AHEAD: Bytes = Bytes::mib(16);
@@ -44,7 +54,7 @@ impl<R: Runtime> Scheduler<R> {
         control::next(&self.state(&self.space.lock()), trigger)
     }
 
-    /// The same, and a pause that this calls for is made due for whichever thread can lead it.
+    /// What to do now that time has passed. If that is a pause, it is made due for whichever thread can lead it.
     pub(crate) fn next_on_time(&self) -> Step {
         let mut space = self.space.lock();
         let step = control::next(&self.state(&space), Trigger::Time);
@@ -67,7 +77,7 @@ impl<R: Runtime> Scheduler<R> {
     /// Runs a pause, calls `inspect` and restarts the world.
     pub(crate) fn collect<T>(
         self: &Arc<Self>,
-        stopped: Stopped<'_, Thread<R>>,
+        stopped: Stopped<'_, ThreadState<R>>,
         announced: Announcement<'_>,
         abandon: Abandon<'_>,
         inspect: impl FnOnce(&mut Space) -> T,
@@ -101,10 +111,14 @@ impl<R: Runtime> Scheduler<R> {
         let page = if space.budget.is_growing { space.pool.plan_to_touch(TOUCH_AHEAD, most) } else { None };
         space.budget.is_growing = page.is_some();
         drop(space);
-        page.inspect(|&page| self.memory.touch(page)).is_some()
+        if let Some(page) = page {
+            self.memory.touch(page);
+        }
+        page.is_some()
     }
 
-    /// Marks, does a chore or gives memory back. The caller counts as running and holds no object.
+    /// Does a slice of marking or cleanup, or gives memory back. The caller counts as running and holds no object.
+    #[inline(never)]
     pub(crate) fn work_slice(&self, deadline: Instant, interrupt: impl FnMut() -> bool) -> Progress {
         if !self.driver().allows_work() {
             return Progress::Finished;

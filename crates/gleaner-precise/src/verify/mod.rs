@@ -16,11 +16,12 @@ use skipped::SkippedFields;
 
 use crate::alloc::Space;
 use crate::control::Stage;
-use crate::object::{Edge, Form, Header, for_each_edge};
+use crate::object::Header;
 use crate::region::{Attributes, Memory};
 use crate::remember::{Candidates, Queues};
 use crate::roots::Roots;
 use crate::runtime::Word;
+use crate::scan::{Edge, Form, for_each_edge};
 use crate::shared::Shared;
 use crate::task::Task;
 use crate::{Object, Runtime, Visit};
@@ -131,7 +132,7 @@ impl Verifier {
         let remembered = Remembered::new(queues, &heap.cycle.candidates.lock(), are_built);
         let batch = &mut BatchStorage::default();
         for &object in &objects {
-            // SAFETY: the object was parsed.
+            // SAFETY: `parse` found it, and checked that its header is plausible.
             unsafe { object.type_info() }.check::<R>();
             let is_old = memory.is_old(object.addr());
             let check = |edge, target| {
@@ -145,13 +146,13 @@ impl Verifier {
                     ));
                 }
             };
-            // SAFETY: the object was parsed.
+            // SAFETY: `parse` returns only objects, and the world is stopped.
             unsafe { for_each_target::<R>(memory, object, batch, check) };
         }
         // After a pause, a skipped field no longer looks like a reference.
         if !R::TRACES_ARE_DERIVED && when == "before" {
             let is_object = |target: Addr| is_start(memory, target);
-            // SAFETY: the objects were parsed.
+            // SAFETY: these are the objects that `parse` found, and the world is stopped.
             unsafe { self.skipped.check::<R>(map, &objects, is_object, &found) };
         }
         objects.iter().for_each(|&object| set_start(memory, object, false));
@@ -186,12 +187,12 @@ impl Verifier {
             unsafe {
                 let (info, body) = (object.type_info(), Addr::new(object.body()));
                 let is_dead = |key| is_ours(memory, key) && memory.is_old(key) && !memory.is_marked(key);
-                let is_doomed = is_clearing
+                let is_being_cleared = is_clearing
                     && info.is_weak()
                     && Edge::Fixed(body).target::<R>(memory.map).is_some_and(is_dead);
                 let weak_end = body + R::Slot::SIZE * info.weak_references().count_ones() as usize;
                 for_each_target::<R>(memory, object, batch, |edge, target| {
-                    if !is_doomed || edge.address() >= weak_end {
+                    if !is_being_cleared || edge.address() >= weak_end {
                         reach(&mut reached, Some((object, edge)), target)
                     }
                 })
@@ -278,10 +279,10 @@ fn for_each_root_target<R: Runtime>(heap: &Shared<R>, roots: &Roots<'_, R>, mut 
     heap.finalization.for_each_settled(|object| visit(object.addr()));
     roots.for_each(|root| {
         // SAFETY: a root is valid during its visit.
-        unsafe { Edge::Loose(root).target::<R>(memory.map) }
-            .into_iter()
-            .filter(|&target| is_ours(memory, target))
-            .for_each(&mut visit)
+        let target = unsafe { Edge::Raw(root).target::<R>(memory.map) };
+        if let Some(target) = target.filter(|&target| is_ours(memory, target)) {
+            visit(target);
+        }
     });
 }
 
@@ -293,14 +294,14 @@ unsafe fn for_each_target<R: Runtime>(
     batch: &mut BatchStorage,
     mut visit: impl FnMut(Edge, Addr),
 ) {
-    // SAFETY: the caller's promise.
+    // SAFETY: it is an object, the visit covers exactly its elements, and no mutator can be changing it.
     unsafe {
         let info = object.type_info();
         let whole = Visit { elements: 0..object.element_count(info), in_pause: false };
         for_each_edge::<R>(object, info, whole, batch, |edge| {
-            edge.target::<R>(memory.map)
-                .filter(|&target| is_ours(memory, target))
-                .inspect(|&target| visit(edge, target));
+            if let Some(target) = edge.target::<R>(memory.map).filter(|&target| is_ours(memory, target)) {
+                visit(edge, target);
+            }
         });
     }
 }

@@ -11,9 +11,9 @@ use gleaner_core::os;
 use gleaner_core::trace::BatchStorage;
 
 use super::holder;
-use crate::object::{Edge, for_each_edge};
 use crate::region::RegionMap;
 use crate::runtime::Word;
+use crate::scan::{Edge, for_each_edge};
 use crate::{Object, Runtime, Visit};
 
 /// A type's address, and an offset in its body or first element.
@@ -37,11 +37,11 @@ impl SkippedFields {
     ) {
         let (batch, mut traced, slot_size) = (&mut BatchStorage::default(), Vec::new(), R::Slot::SIZE);
         for &object in objects {
-            // SAFETY: the caller's promise.
+            // SAFETY: each is an object, so its header names its type, and it has a length if that has elements.
             let (info, length) = unsafe { (object.type_info(), object.element_count(object.type_info())) };
             traced.clear();
             let whole = Visit { elements: 0..length, in_pause: false };
-            // SAFETY: the caller's promise.
+            // SAFETY: the object is of type `info`, the visit covers exactly its elements, and the world is stopped.
             unsafe { for_each_edge::<R>(object, info, whole, batch, |edge| traced.push(edge.address())) };
             traced.sort_unstable();
 

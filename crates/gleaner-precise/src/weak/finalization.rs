@@ -13,8 +13,8 @@ use gleaner_core::trace::{Tracer, Worklist};
 
 use super::WeakJob;
 use crate::Object;
-use crate::object::LooseSlot;
 use crate::region::{Attributes, Memory, RegionId};
+use crate::scan::RawSlot;
 use crate::segments::Segments;
 use crate::task::Task;
 
@@ -23,7 +23,7 @@ struct Waiting {
     /// Settled, and yet to be found by the marking that is under way.
     unmarked: Segments<Object>,
     settled: Segments<Object>,
-    /// Those that the next pause may move.
+    /// Not settled: the next pause may move them.
     recent: Segments<Object>,
     /// Found dead by the marking that is under way, whose end lets the program see all of them at once.
     arriving: Segments<Object>,
@@ -61,7 +61,9 @@ impl FinalizationQueue {
     /// Marking may not have found the object yet, so the caller must tell it.
     pub(crate) fn pop(&self) -> Option<Object> {
         let Waiting { unmarked, settled, recent, count, .. } = &mut *self.ready.lock();
-        unmarked.pop().or_else(|| settled.pop()).or_else(|| recent.pop()).inspect(|_| *count -= 1)
+        let object = unmarked.pop().or_else(|| settled.pop()).or_else(|| recent.pop())?;
+        *count -= 1;
+        Some(object)
     }
 
     pub(crate) fn register(&self, object: Object) -> Registration {
@@ -106,7 +108,11 @@ impl SettledRegions {
 impl Listed {
     fn for_each(&mut self, mut visit: impl FnMut(&mut Waiting, &mut SettledRegions)) {
         let regions = &mut self.regions;
-        self.queues.retain(|queue| queue.upgrade().map(|ready| visit(&mut ready.lock(), regions)).is_some());
+        self.queues.retain(|queue| {
+            let Some(ready) = queue.upgrade() else { return false };
+            visit(&mut ready.lock(), regions);
+            true
+        });
     }
 }
 
@@ -122,7 +128,7 @@ impl QueueList {
         self.0.lock().for_each(|waiting, _| waiting.recent.slices_mut().for_each(&mut process));
     }
 
-    /// Visits the others.
+    /// Visits the settled objects, and those that are about to arrive.
     pub(crate) fn for_each_settled(&self, mut visit: impl FnMut(Object)) {
         self.0.lock().for_each(|Waiting { unmarked, settled, arriving, .. }, _| {
             unmarked.iter().chain(settled.iter()).chain(arriving.iter()).copied().for_each(&mut visit);
@@ -146,7 +152,7 @@ impl QueueList {
         });
     }
 
-    /// Undoes that, for a full collection, which may move anything.
+    /// Makes every waiting object a root again, for a full collection, which may move anything.
     pub(crate) fn unsettle(&self) {
         self.0.lock().for_each(|Waiting { unmarked, settled, recent, .. }, _| {
             unmarked.append(settled);
@@ -184,7 +190,9 @@ impl QueueList {
         let regions = &mut self.0.lock().regions;
         for Registration { object, queue } in dead {
             regions.add(memory, object);
-            queue.upgrade().inspect(|ready| ready.lock().arriving.push(object));
+            if let Some(ready) = queue.upgrade() {
+                ready.lock().arriving.push(object);
+            }
         }
     }
 
@@ -228,7 +236,7 @@ pub(crate) fn resurrect<J: WeakJob>(
     registered: &mut Segments<Registration>,
 ) {
     let mut dead = take_dead(job, registered);
-    dead.iter_mut().for_each(|each| tracer.add_root(LooseSlot::holding(&mut each.object)));
+    dead.iter_mut().for_each(|each| tracer.add_root(RawSlot::holding(&mut each.object)));
     tracer.trace_roots_only(job);
     for Registration { object, queue } in dead {
         if let Some(ready) = queue.upgrade() {

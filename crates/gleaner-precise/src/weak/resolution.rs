@@ -1,10 +1,10 @@
 //! Deciding weak slots and ephemerons.
 //!
-//! A worker that meets a weak object whose key has not been reached sets it aside. When the trace runs dry,
-//! each ephemeron that is still undecided waits on its key: a bit in the key's header makes whoever reaches it
-//! say so. Each is thus looked at a fixed number of times, in whatever order a chain of them lies. Last, what is
-//! left is cleared. Both go in short steps, which a pause takes one after another and concurrent marking takes
-//! beside the program.
+//! A worker that meets a weak object whose key has not been reached sets it aside. When nothing is left to trace,
+//! each ephemeron that is still undecided waits for its key: a bit is set in the key's header, and whoever reaches
+//! the key reports it. So each ephemeron is examined a fixed number of times, in whatever order a chain of them lies.
+//! Last, the weak objects that are left are cleared. Both the waiting and the clearing go in short steps, which a
+//! pause takes one after another and concurrent marking takes beside the program.
 //!
 //! A trace does all this in two rounds, before and after it resurrects the dead that have finalizers. The first
 //! round passes the long weak objects that it would have cleared on to the second.
@@ -17,15 +17,16 @@ use gleaner_core::sync::{
 use gleaner_core::trace::{Job, Tracer, Worklist};
 
 use super::waiters::Waiters;
-use crate::object::{Edge, Header, LooseSlot, for_each_slot_in};
+use crate::object::Header;
 use crate::region::RegionMap;
 use crate::runtime::Word;
+use crate::scan::{Edge, RawSlot, for_each_slot_in};
 use crate::segments::{SEGMENT, Segments};
 use crate::task::Task;
 use crate::{Object, Runtime};
 
 /// A job that gives `Work::Weak` tasks to [`examine`], and reports the awaited keys that it reaches.
-pub(crate) trait WeakJob: Job<Root = LooseSlot, Task = Task> {
+pub(crate) trait WeakJob: Job<Root = RawSlot, Task = Task> {
     type Runtime: Runtime;
     fn map(&self) -> RegionMap;
     fn discoveries(&self) -> &Discoveries;
@@ -120,8 +121,10 @@ impl Discoveries {
                 // A mutator may mark a logged key at this very moment. AcqRel pairs with its change to the
                 // header in `log_old`, so either it sees the bit or the second look sees its mark.
                 let key = unreached(job, ephemeron, 0).map(Object::at);
-                key.inspect(|key| _ = key.header_word().fetch_or(Header::AWAITED, AcqRel))
-                    .filter(|key| !job.is_live(key.addr()))
+                if let Some(key) = key {
+                    key.header_word().fetch_or(Header::AWAITED, AcqRel);
+                }
+                key.filter(|key| !job.is_live(key.addr()))
             };
             match awaited {
                 Some(key) => waiters.add(key, ephemeron),
@@ -131,12 +134,19 @@ impl Discoveries {
         true
     }
 
-    /// Once no key can be reached any more, queues some of the undecided objects to be cleared. Returns false
-    /// if none was left, which ends the round. The tasks from the last call have then been done. No worker may be running.
+    /// Once no more keys can be reached, queues some of the undecided objects to be cleared. Returns false if none
+    /// was left, which ends the round. The tasks from the last call must be done, and no worker may be running.
     pub(crate) fn clear_some(&self, tasks: &mut Worklist<Task>) -> bool {
         let plain = self.all.lock().plain.take_segment();
-        let has_some = plain.map(|segment| queue(segment, tasks)).is_some()
-            || self.waiters.lock().take_some().map(|waiting| queue(waiting, tasks)).is_some();
+        let has_some = if let Some(segment) = plain {
+            queue(segment, tasks);
+            true
+        } else if let Some(waiting) = self.waiters.lock().take_some() {
+            queue(waiting, tasks);
+            true
+        } else {
+            false
+        };
         self.is_final.store(has_some, Relaxed);
         if !has_some {
             let Discovered { ephemerons, postponed, .. } = &mut *self.all.lock();
@@ -167,7 +177,8 @@ fn queue(objects: impl IntoIterator<Item = Object>, tasks: &mut Worklist<Task>) 
 /// # Safety
 /// `object` must be a weak object with such a slot, which the trace has reached and not yet decided.
 unsafe fn unreached<J: WeakJob>(job: &J, object: Object, index: usize) -> Option<Addr> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the trace has reached the object, so it is whole, and it has a slot at `index`. An undecided slot still
+    // holds the address that its target had when the trace began.
     unsafe {
         let slot = Addr::new(object.body()) + <J::Runtime as Runtime>::Slot::SIZE * index;
         Edge::Fixed(slot).target::<J::Runtime>(job.map()).filter(|&target| !job.is_live(target))
@@ -185,7 +196,8 @@ pub(crate) unsafe fn examine<J: WeakJob>(
     found: &mut Discovered,
     trace: impl FnMut(Addr),
 ) {
-    // SAFETY: the caller's promise. Slots are cleared with atomic stores, as mutators may be reading them.
+    // SAFETY: it is a whole weak object that only this worker is examining, and `weak` names its own slots. They are
+    // cleared with atomic stores, since mutators may be reading them.
     unsafe {
         let (body, info, discoveries) = (Addr::new(object.body()), object.type_info(), job.discoveries());
         let weak = info.weak_references();

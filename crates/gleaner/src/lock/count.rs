@@ -1,21 +1,20 @@
 //! Keeping count of what the contents of a lock own, as they change.
 //!
-//! The contents are measured after a write. That takes constant time unless they have items that own something
-//! themselves, as a `Vec<String>` does. Looking at those after every write would make a loop quadratic, so each lock
-//! has a *period*, and its items are measured after about one write in that many. The period starts at one. It
-//! doubles when a measurement finds little growth, up to a share of the number of items, and halves when it finds
-//! much. The items are also measured when their containers alone outgrow the count by an eighth, and when the
-//! thread has reserved enough memory since to pay for it.
+//! The contents are measured after each write. That takes constant time unless they have items that own memory
+//! themselves, as a `Vec<String>` does. Measuring those after every write would make a loop of writes quadratic. So
+//! each lock has a *period*, and its items are measured after about one write in that many.
+//!
+//! The period starts at one. It doubles when a measurement finds little growth, up to a fraction of the number of
+//! items, and halves when one finds much. Two things bring a measurement forward: the containers alone have outgrown
+//! the last count by an eighth, or the thread has [reserved] enough memory to justify the cost.
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use gleaner_precise::{Bytes, Owned};
 
-use crate::runtime::SafeRuntime;
-use crate::{Meter, Trace};
-
-pub(super) type RawMutator = gleaner_precise::Mutator<SafeRuntime>;
+use crate::runtime::RawMutator;
+use crate::{Meter, Trace, reserved};
 
 const RESOURCE_BITS: u32 = 20;
 const SIZE_BITS: u32 = 38;
@@ -28,30 +27,19 @@ const LONGEST_PERIOD: usize = 1 << 31;
 
 /// At its longest period, a lock has about this many items measured for each write.
 const ITEMS_PER_WRITE: usize = 4;
-/// The same under a memory limit, where a script may be trying to hide growth behind idle writes.
+/// Replaces `ITEMS_PER_WRITE` under a memory limit, where a script may try to lengthen the period with writes that
+/// change nothing, and then grow unnoticed.
 const ITEMS_PER_WRITE_UNDER_LIMIT: usize = 16;
 /// With no memory limit, contents of few items may still reach this period.
 const SHORT_PERIOD: usize = 32;
-/// Growth of this much for each item has cost the program more than measuring it does.
+/// Growth of this many bytes for each item halves the period. It has cost the program more than measuring it does.
 const BYTES_PER_ITEM: usize = 64;
-/// Reserving this much for each write of a period pays for a measurement.
+/// A reservation of this many bytes for each write in the period triggers a measurement.
 const RESERVED_PER_WRITE: usize = BYTES_PER_ITEM * ITEMS_PER_WRITE;
 
-thread_local! {
-    /// What the thread has reserved, less what measurements have found or cost since.
-    static RESERVED: Cell<usize> = const { Cell::new(0) };
-}
-
-/// Has the thread's next writes look for growth of `size`.
-#[inline]
-pub(crate) fn expect_growth(size: Bytes) {
-    // Memory that went into objects is never found, and must not pay for measurements without end.
-    const MOST: usize = 1 << 30;
-    RESERVED.set(RESERVED.get().saturating_add(size.get()).min(MOST));
-}
-
-/// What the heap was last told that the contents own, and the period. Zero for a lock that is not counted by
-/// itself: one in a [`Leaf`](crate::Leaf), or in another lock. Relaxed: only the lock's writer uses it.
+/// What the heap was last told that the contents own, and the period, packed in one word. It is zero for a lock that is
+/// not counted separately: one in a [`Leaf`](crate::Leaf), or in another lock. Relaxed is enough, because only the
+/// lock's writer uses it.
 #[derive(Default)]
 pub(super) struct Count(AtomicU64);
 
@@ -71,7 +59,7 @@ impl Count {
         1 << (self.0.load(Relaxed) >> PERIOD_SHIFT)
     }
 
-    /// Starts counting, and returns as much of `owned` as fits.
+    /// Starts counting, and returns `owned` capped to what the word can hold.
     #[inline(always)]
     pub(super) fn begin(&self, owned: Owned) -> Owned {
         self.0.store(encode(owned), Relaxed);
@@ -90,7 +78,7 @@ impl Count {
             if encode(outer) != self.0.load(Relaxed) {
                 self.report(m, outer, 1);
             }
-        } else if next_sample().max(RESERVED.get() / RESERVED_PER_WRITE) >= self.period()
+        } else if next_sample().max(reserved::get() / RESERVED_PER_WRITE) >= self.period()
             || outer.size > self.get().size + self.get().size / 8
         {
             self.measure_items(m, contents);
@@ -104,7 +92,7 @@ impl Count {
         }
         let (owned, items) = Meter::contents(contents, true);
         let growth = owned.size.saturating_sub(self.get().size).get();
-        RESERVED.set(RESERVED.get().saturating_sub(growth.max(self.period() * RESERVED_PER_WRITE)));
+        reserved::subtract(growth.max(self.period() * RESERVED_PER_WRITE));
         let has_grown = growth >= items * BYTES_PER_ITEM;
         let period = if has_grown { self.period() / 2 } else { self.period() * 2 };
         let longest = match m.heap().memory_limit() {
@@ -137,7 +125,7 @@ fn encode(Owned { size, resources }: Owned) -> u64 {
 /// evenly, even over every second or third one.
 #[inline(always)]
 fn next_sample() -> usize {
-    // It is the thread's and not the attachment's, so that attaching for each small job does not restart it.
+    // The phase belongs to the thread, so that a program that attaches anew for each small job does not restart it.
     thread_local!(static PHASE: Cell<u64> = const { Cell::new(0) });
     PHASE.set(PHASE.get().wrapping_add(0x9E37_79B9_7F4A_7C15));
     1 << (PHASE.get() | 1).leading_zeros()

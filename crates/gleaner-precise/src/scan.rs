@@ -1,4 +1,4 @@
-//! Finding the slots of an object.
+//! Finding the slots of an object, and reading and redirecting slots of every form.
 
 use std::ops::Range;
 
@@ -6,10 +6,9 @@ use gleaner_core::memory::Addr;
 use gleaner_core::sync::Ordering::{self, Acquire, Relaxed};
 use gleaner_core::trace::{Batch, BatchStorage, buffer_slots};
 
-use super::{Object, TypeInfo};
 use crate::region::RegionMap;
 use crate::runtime::Word;
-use crate::{Runtime, Visit};
+use crate::{Object, Runtime, TypeInfo, Visit};
 
 /// A place that may hold a reference.
 #[derive(Clone, Copy)]
@@ -17,29 +16,29 @@ pub(crate) enum Edge {
     /// An aligned `Runtime::Slot` in the heap, which a card can remember.
     Fixed(Addr),
     /// A root, or a slot that is remembered by logging its owner.
-    Loose(LooseSlot),
+    Raw(RawSlot),
 }
 
 impl Edge {
     #[inline(always)]
     pub(crate) fn address(self) -> Addr {
         match self {
-            Self::Fixed(address) | Self::Loose(LooseSlot { address, .. }) => address,
+            Self::Fixed(address) | Self::Raw(RawSlot { address, .. }) => address,
         }
     }
 
     /// The object that it refers to, if any.
     ///
     /// # Safety
-    /// The slot must be valid. The same goes for `redirect`.
+    /// The slot must be valid, and no other thread may be writing it if it is unaligned.
     #[inline(always)]
     pub(crate) unsafe fn target<R: Runtime>(self, map: RegionMap) -> Option<Addr> {
-        // SAFETY: the caller's promise. Acquire pairs with the Release of `Mutator::store`, so that a
-        // concurrent tracer sees the target as its maker left it.
+        // SAFETY: the slot is valid, and is read at the width that its form gives. Acquire pairs with the Release of
+        // `Mutator::store`, so that a concurrent tracer sees the target as its maker left it.
         unsafe {
             match self {
                 Self::Fixed(slot) => map.target::<R, _>(R::Slot::load(slot, Acquire)),
-                Self::Loose(LooseSlot { address, form }) => match form {
+                Self::Raw(RawSlot { address, form }) => match form {
                     Form::Full => map.target::<R, u64>(read(address, Acquire)),
                     Form::Compressed => map.target::<R, u32>(read(address, Acquire)),
                     Form::Object => Some(address.as_ptr::<Object>().read().addr()),
@@ -49,14 +48,16 @@ impl Edge {
     }
 
     /// If the slot refers to an object, points it where `new_place` says that the object has gone.
-    /// Only in a pause; another worker may be making the same change.
+    ///
+    /// # Safety
+    /// The slot must be valid and the world stopped. Another worker may be making the same change to an aligned slot.
     #[inline(always)]
     pub(crate) unsafe fn redirect<R: Runtime>(self, map: RegionMap, new_place: impl FnOnce(Addr) -> Addr) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the slot is valid, no mutator is running, and it is accessed at the width that its form gives.
         unsafe {
             match self {
                 Self::Fixed(slot) => redirect::<R, R::Slot>(slot, map, new_place),
-                Self::Loose(LooseSlot { address, form }) => match form {
+                Self::Raw(RawSlot { address, form }) => match form {
                     Form::Full => redirect::<R, u64>(address, map, new_place),
                     Form::Compressed => redirect::<R, u32>(address, map, new_place),
                     Form::Object => {
@@ -69,14 +70,14 @@ impl Edge {
     }
 }
 
-/// A slot anywhere in memory, perhaps unaligned.
+/// A slot anywhere in memory, of any width and perhaps unaligned.
 #[derive(Clone, Copy)]
-pub(crate) struct LooseSlot {
+pub(crate) struct RawSlot {
     pub(crate) address: Addr,
     pub(crate) form: Form,
 }
 
-/// How a loose slot holds its reference.
+/// How a raw slot holds its reference.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Form {
     Full,
@@ -85,7 +86,7 @@ pub(crate) enum Form {
     Object,
 }
 
-impl LooseSlot {
+impl RawSlot {
     pub(crate) fn holding(object: &mut Object) -> Self {
         Self { address: Addr::new(object), form: Form::Object }
     }
@@ -96,21 +97,22 @@ impl LooseSlot {
 #[inline(always)]
 unsafe fn read<W: Word>(slot: Addr, order: Ordering) -> W {
     let pointer = slot.as_ptr::<W>();
-    // SAFETY: the caller's promise.
+    // SAFETY: the slot is valid. An aligned one is read atomically, and an unaligned one has no writer.
     unsafe { if pointer.is_aligned() { W::load(slot, order) } else { pointer.read_unaligned() } }
 }
 
 /// # Safety
-/// As for `read`.
+/// `slot` must be valid, and if it is unaligned no other thread may be using it.
 #[inline(always)]
 unsafe fn redirect<R: Runtime, W: Word>(slot: Addr, map: RegionMap, new_place: impl FnOnce(Addr) -> Addr) {
-    // SAFETY: the caller's promise. Relaxed, here and below: workers never follow a redirected slot.
+    // SAFETY: the slot is valid, and is ours if it is unaligned. Relaxed, here and below: workers never follow a
+    // redirected slot.
     let word: W = unsafe { read(slot, Relaxed) };
     let Some(from) = map.target::<R, W>(word) else { return };
     let to = new_place(from);
     if to != from {
         let (word, pointer) = (word.moved::<R>(from, to), slot.as_ptr::<W>());
-        // SAFETY: the caller's promise.
+        // SAFETY: the slot is valid. An aligned one is written atomically, and an unaligned one is ours.
         unsafe {
             if pointer.is_aligned() { word.store(slot, Relaxed) } else { pointer.write_unaligned(word) }
         }
@@ -118,9 +120,9 @@ unsafe fn redirect<R: Runtime, W: Word>(slot: Addr, map: RegionMap, new_place: i
 }
 
 #[inline(always)]
-pub(crate) fn for_each_loose_slot(batch: Batch<'_>, mut visit: impl FnMut(LooseSlot)) {
-    batch.full.iter().for_each(|&address| visit(LooseSlot { address, form: Form::Full }));
-    batch.compressed.iter().for_each(|&address| visit(LooseSlot { address, form: Form::Compressed }));
+pub(crate) fn for_each_raw_slot(batch: Batch<'_>, mut visit: impl FnMut(RawSlot)) {
+    batch.full.iter().for_each(|&address| visit(RawSlot { address, form: Form::Full }));
+    batch.compressed.iter().for_each(|&address| visit(RawSlot { address, form: Form::Compressed }));
 }
 
 /// Visits the slots that `bitmap` names, counting from `start`. It goes backwards, so that what is
@@ -168,13 +170,13 @@ pub(crate) unsafe fn for_each_edge<R: Runtime>(
         let report = |slots: &mut crate::Slots<'_>| unsafe { R::trace_object(object, part, slots) };
         buffer_slots(storage, report, |batch| {
             if logged {
-                for_each_loose_slot(
+                for_each_raw_slot(
                     batch,
                     #[inline(always)]
-                    |slot| visit(Edge::Loose(slot)),
+                    |slot| visit(Edge::Raw(slot)),
                 );
             } else {
-                for_each_loose_slot(batch, |slot| visit(Edge::Fixed(slot.address)));
+                for_each_raw_slot(batch, |slot| visit(Edge::Fixed(slot.address)));
             }
         });
     }
