@@ -43,7 +43,9 @@ pub(super) struct Recorder {
 
 impl Recorder {
     pub(super) fn new(file: OutputFile, born: Instant, settings: &Settings) -> Self {
-        let program = std::env::args_os().next().unwrap_or_default();
+        // musl tells a shared library nothing of the arguments.
+        let program = std::env::args_os().next().or_else(|| Some(std::env::current_exe().ok()?.into()));
+        let program = program.unwrap_or_default();
         let header = json!({
             "format": RECORDING_FORMAT,
             "version": env!("CARGO_PKG_VERSION"),
