@@ -88,3 +88,7 @@ pub mod observe {
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/guide-runtime-trait.md")]
 mod guide {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../compatibility/25fa843/guide-runtime-trait.md")]
+mod earlier_guide {}

@@ -67,3 +67,14 @@ mod guides {
     #[doc = include_str!("../../../docs/from-gc-arena-or-rc.md")]
     mod from_gc_arena_or_rc {}
 }
+
+/// So does the code that the guides of an earlier version showed.
+#[cfg(doctest)]
+mod earlier_guides {
+    #[doc = include_str!("../../../compatibility/25fa843/front-page.md")]
+    mod readme {}
+    #[doc = include_str!("../../../compatibility/25fa843/guide-rust.md")]
+    mod rust {}
+    #[doc = include_str!("../../../compatibility/25fa843/from-gc-arena-or-rc.md")]
+    mod from_gc_arena_or_rc {}
+}

@@ -83,26 +83,54 @@ fn the_ports_give_the_specified_checksums_and_compression_saves_memory() {
     }
 }
 
+/// Builds and runs each program in `page`, with `flags`. The scratch files are called `name`.
+///
 /// A block with a `main` ends a program. The blocks that follow it may use all but that.
+fn run_programs_of(page: &str, name: &str, flags: &[&str]) {
+    let flags = [&["-Wno-unused-function", "-Wno-unused-variable"], flags].concat();
+    let source = scratch(&format!("{name}.c"));
+    let (mut before, mut programs) = (String::new(), 0);
+    for block in c_blocks(page) {
+        let Some((rest, _)) = block.split_once("int main(") else {
+            before += &block;
+            continue;
+        };
+        fs::write(&source, before.clone() + &block).unwrap();
+        let program = compile(name, &source, &flags);
+        succeed(program().env("GLEANER_OPTIONS", "verify"));
+        (before, programs) = (before + rest, programs + 1);
+    }
+    assert!(programs > 0, "{page} has no program");
+    fs::write(&source, before).unwrap();
+    succeed(compiler().arg("-fsyntax-only").args(flags).arg(source));
+}
+
 #[test]
 fn the_guides_compile_and_run() {
-    for page in ["guide-c", "from-libgc"] {
-        let (mut before, mut programs) = (String::new(), 0);
-        for block in c_blocks(&format!("docs/{page}.md")) {
-            let Some((rest, _)) = block.split_once("int main(") else {
-                before += &block;
-                continue;
-            };
-            let source = scratch(&format!("{page}.c"));
-            fs::write(&source, before.clone() + &block).unwrap();
-            let program = compile(page, &source, &["-Wno-unused-function", "-Wno-unused-variable"]);
-            succeed(program().env("GLEANER_OPTIONS", "verify"));
-            (before, programs) = (before + rest, programs + 1);
-        }
-        assert!(programs > 0, "{page} has no program");
-        fs::write(scratch(&format!("{page}.c")), before).unwrap();
-        succeed(
-            compiler().args(["-fsyntax-only", "-Wno-unused-function"]).arg(scratch(&format!("{page}.c"))),
-        );
+    for page in ["docs/guide-c.md", "docs/from-libgc.md", "docs/profiling.md"] {
+        run_programs_of(page, "guide", &[]);
+    }
+}
+
+const EARLIER_GUIDES: [&str; 2] = ["compatibility/25fa843/guide-c.md", "compatibility/25fa843/from-libgc.md"];
+
+#[test]
+fn earlier_programs_compile_and_run() {
+    for page in EARLIER_GUIDES {
+        run_programs_of(page, "earlier-source", &[]);
+    }
+}
+
+/// The header's inline functions and structs are compiled into a program, so the library must go on serving them.
+#[test]
+fn programs_built_with_an_earlier_header_run() {
+    // That version did not run on Windows.
+    if crate::build::is_for_windows() {
+        return;
+    }
+    // Its include guard then keeps today's header out.
+    let header = repository("compatibility/25fa843/include/gleaner.h");
+    for page in EARLIER_GUIDES {
+        run_programs_of(page, "earlier-binary", &["-include", header.to_str().unwrap()]);
     }
 }
