@@ -56,7 +56,7 @@ pub(crate) fn is_refused(call: Call) -> bool {
     (first_refused.load(Relaxed)..end.load(Relaxed)).contains(&count.fetch_add(1, Relaxed))
 }
 
-/// From now on, every crew is [eager](crate::trace::Crew::set_eager).
+/// From now on, every gang is [eager](crate::trace::WorkGang::set_eager).
 pub fn share_eagerly() {
     SHARES_EAGERLY.store(true, Relaxed);
 }

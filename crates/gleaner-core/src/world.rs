@@ -12,7 +12,7 @@ use crate::pool::ThreadMark;
 use crate::sync::{
     Arc, AtomicBool, AtomicU64, Condvar, Mutex, MutexGuard, Ordering::Relaxed, spin_loop, spins, turns_within,
 };
-use crate::trace::Crew;
+use crate::trace::WorkGang;
 use crate::{fatal, os};
 
 /// Threads mostly stop within microseconds, which is sooner than a leader that slept would wake. It does
@@ -83,13 +83,13 @@ pub struct World<T> {
     restarted: Condvar,
     /// How long to wait for threads before naming those that have not stopped.
     patience: Duration,
-    crew: Arc<Crew>,
+    gang: Arc<WorkGang>,
 }
 
 impl<T> World<T> {
     /// A world that names, on standard error, each thread that takes longer than `patience` to stop.
-    /// Threads that it stops at a safepoint stand by to help `crew`.
-    pub fn new(patience: Duration, crew: Arc<Crew>) -> Self {
+    /// Threads that it stops at a safepoint stand by to help `gang`.
+    pub fn new(patience: Duration, gang: Arc<WorkGang>) -> Self {
         Self {
             state: Mutex::new(State {
                 members: Vec::new(),
@@ -104,7 +104,7 @@ impl<T> World<T> {
             all_parked: Condvar::default(),
             restarted: Condvar::default(),
             patience,
-            crew,
+            gang,
         }
     }
 
@@ -276,7 +276,7 @@ impl<T> World<T> {
             let has_restarted = || self.restarts.load(Relaxed) != restarts;
             if waiting == Waiting::Helping {
                 drop(state);
-                self.crew.stand_by(has_restarted);
+                self.gang.stand_by(has_restarted);
                 state = self.state.lock();
             }
             while !has_restarted() {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use gleaner_core::sync::model::{UnsafeCell, check, modelled, race, spawn};
 use gleaner_core::sync::{Condvar, Mutex, yield_now};
-use gleaner_core::trace::{Crew, Job, ParallelTracer, Tracer, Worklist};
+use gleaner_core::trace::{Job, ParallelTracer, Tracer, WorkGang, Worklist};
 use gleaner_core::world::{Member, World};
 
 /// Loom fails the check if two uses of it are not ordered.
@@ -50,7 +50,7 @@ impl Job for Tree {
         tasks.push(node);
     }
 
-    /// It makes no progress alone, so that the crew is called.
+    /// It makes no progress alone, so that the gang is called.
     fn trace_tasks<const SHARED: bool>(&self, worker: &mut usize, tasks: &mut Worklist<usize>, _: usize) {
         if let Some(node) = SHARED.then(|| tasks.pop()).flatten() {
             DONE_BY_HELPERS.fetch_add(usize::from(*worker > 0), Relaxed);
@@ -64,7 +64,7 @@ impl Job for Tree {
 fn trace(workers: usize, nodes: usize, stop_at: Option<usize>) {
     let tree = Tree { nodes: (0..nodes).map(|_| Guarded::default()).collect() };
     modelled(|| {
-        let mut tracer = ParallelTracer::new(Arc::new(Crew::new(workers)));
+        let mut tracer = ParallelTracer::new(Arc::new(WorkGang::new(workers)));
         tracer.prepare(&tree);
         (0..2).for_each(|root| tracer.add_root(root));
         let mut asked = 0;
@@ -95,12 +95,12 @@ fn three_workers_do_each_task_once_and_end() {
 
 #[test]
 fn a_stopped_trace_loses_no_task() {
-    // The leader asks 16 times before it calls the crew.
+    // The leader asks 16 times before it calls the gang.
     check(2, || trace(2, 6, Some(19)));
 }
 
 fn world() -> World<Guarded> {
-    World::new(Duration::from_secs(3600), Arc::new(Crew::new(1)))
+    World::new(Duration::from_secs(3600), Arc::new(WorkGang::new(1)))
 }
 
 /// Uses every thread's data, as a pause does.
@@ -131,8 +131,8 @@ fn a_thread_that_only_polls_is_stopped() {
 fn a_stopped_thread_helps_or_leaves_its_place_to_a_sleeper() {
     check(2, || {
         modelled(|| {
-            let crew = Arc::new(Crew::new(2));
-            let world = Arc::new(World::new(Duration::from_secs(3600), Arc::clone(&crew)));
+            let gang = Arc::new(WorkGang::new(2));
+            let world = Arc::new(World::new(Duration::from_secs(3600), Arc::clone(&gang)));
             let [leader, other] = [(); 2].map(|()| world.attach(Guarded::default()));
             let (its_world, itself) = (Arc::clone(&world), Arc::clone(&other));
             let poller = spawn(c"poller", move || {
@@ -149,7 +149,7 @@ fn a_stopped_thread_helps_or_leaves_its_place_to_a_sleeper() {
                 *is_taken.lock() = true;
                 taken.notify_one();
             };
-            crew.run(&help, || {
+            gang.run(&help, || {
                 let mut is_taken = is_taken.lock();
                 while !*is_taken {
                     is_taken = taken.wait(is_taken);

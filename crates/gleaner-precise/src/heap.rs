@@ -48,7 +48,7 @@ impl<R: Runtime> Heap<R> {
         let space = Space::new(&memory, settings.headroom, budget).map_err(|_| geometry.refused())?;
 
         let background = Background::new(settings.worker_count());
-        let heap = Shared::new(runtime, &options, memory, space, Arc::clone(background.crew()));
+        let heap = Shared::new(runtime, &options, memory, space, Arc::clone(background.gang()));
         let collector = Mutex::new(Collector::new(&heap, policy));
         Ok(Self(Arc::new(Owner(Arc::new(Scheduler { heap, collector, background })))))
     }
@@ -218,7 +218,7 @@ impl<R: Runtime> Drop for Owner<R> {
         while let Err(panic) = catch_unwind(AssertUnwindSafe(&mut destroy_the_rest)) {
             first_panic.get_or_insert(panic);
         }
-        heap.watchdog.dismiss(heap.crew.pool());
+        heap.watchdog.dismiss(heap.gang.pool());
         // SAFETY: nothing is left that uses the heap but its pins.
         unsafe { heap.pins.outlive_heap(pinned) };
         if let Some(panic) = first_panic.filter(|_| !std::thread::panicking()) {

@@ -105,10 +105,10 @@ impl<'a, R: Runtime> Roots<'a, R> {
         add: impl Fn(&mut T, RawSlot) + Sync,
         act: impl Fn(&mut T),
     ) -> (Vec<T>, usize) {
-        let (crew, mut results) = (&self.heap.crew, Vec::<(T, usize)>::new());
-        let round = PARTS_PER_ROUND * crew.size();
+        let (gang, mut results) = (&self.heap.gang, Vec::<(T, usize)>::new());
+        let round = PARTS_PER_ROUND * gang.size();
         for first in (0..parts).step_by(round) {
-            results = crew.gather(round.min(parts - first), results, |part, (own, count)| {
+            results = gang.gather(round.min(parts - first), results, |part, (own, count)| {
                 let storage = &mut BatchStorage::with_filter(filter);
                 let process = |batch: Batch<'_>| {
                     *count += batch.full.len() + batch.compressed.len();
@@ -141,8 +141,8 @@ impl<'a, R: Runtime> Roots<'a, R> {
             costs.add(RootKind::Finalizers, RootTimes::new(ready.len(), Duration::ZERO, began.elapsed()));
         });
         let storage = &mut BatchStorage::with_filter(filter);
-        let part_size = self.heap.crew.part_size(PART);
-        let share = share.filter(|_| self.heap.crew.size() > 1).map(|run| ShareParts { part_size, run });
+        let part_size = self.heap.gang.part_size(PART);
+        let share = share.filter(|_| self.heap.gang.size() > 1).map(|run| ShareParts { part_size, run });
         let process = |batch: Batch<'_>| {
             let state = &mut *state.borrow_mut();
             for_each_raw_slot(batch, |root| add(state, root));
@@ -167,7 +167,7 @@ impl<'a, R: Runtime> Roots<'a, R> {
     /// regions with any of `old`. One may be listed twice. Nothing may be forwarded, and no buffer open.
     pub(crate) fn pinned(&self, space: &mut Space, old: Attributes, times: &mut RootsByKind) -> Vec<Object> {
         let (heap, began, mut hits) = (self.heap, Instant::now(), Vec::new());
-        let mut scanner = Scanner::<R>::new(heap.memory.map, old, &heap.crew, &mut hits);
+        let mut scanner = Scanner::<R>::new(heap.memory.map, old, &heap.gang, &mut hits);
         let words = &mut AmbiguousRoots(&mut scanner);
         for thread in self.stopped.members() {
             // SAFETY: the world is stopped, so the thread is not using its data, and waits in a frame below
@@ -182,7 +182,7 @@ impl<'a, R: Runtime> Roots<'a, R> {
         self.scanned.set(self.scanned.get() + scanner.scanned());
         // SAFETY: the world is stopped, and this is called after the buffers are retired and before anything is
         // forwarded.
-        let mut objects = unsafe { objects_at(hits, &heap.memory, &heap.crew, space, old) };
+        let mut objects = unsafe { objects_at(hits, &heap.memory, &heap.gang, space, old) };
         objects.extend(heap.pins.objects(&heap.memory, old != Attributes::FREE));
         times.add(RootKind::Pinned, RootTimes::new(objects.len(), began.elapsed(), Duration::ZERO));
         objects

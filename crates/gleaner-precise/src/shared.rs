@@ -6,7 +6,7 @@ use gleaner_core::memory::{Addr, Bytes};
 use gleaner_core::observe::Observers;
 use gleaner_core::options::{Options, Settings};
 use gleaner_core::sync::{Arc, AtomicBool, AtomicU64, AtomicUsize, Mutex, Ordering::Relaxed};
-use gleaner_core::trace::Crew;
+use gleaner_core::trace::WorkGang;
 use gleaner_core::world::{Stopped, World};
 
 use crate::Runtime;
@@ -48,7 +48,7 @@ pub(crate) struct Shared<R: Runtime> {
     /// What the last pause left for the next, and what threads have handed over since.
     pub(crate) queues: Mutex<Queues>,
     pub(crate) cycle: Cycle<R>,
-    pub(crate) crew: Arc<Crew>,
+    pub(crate) gang: Arc<WorkGang>,
     pub(crate) destructors: DestructorQueue,
     pub(crate) watchdog: Watchdog,
     /// The `safepoint-timeout` option.
@@ -79,7 +79,7 @@ impl<R: Runtime> Shared<R> {
         options: &Options,
         memory: Arc<Memory>,
         space: Space,
-        crew: Arc<Crew>,
+        gang: Arc<WorkGang>,
     ) -> Self {
         let (settings, finalization) = (options.settings().clone(), Arc::default());
         let samples = Samples::new(&settings);
@@ -88,7 +88,7 @@ impl<R: Runtime> Shared<R> {
         Self {
             neighbours: Neighbours::join(memory.map.addresses()),
             runtime,
-            world: World::new(patience, Arc::clone(&crew)),
+            world: World::new(patience, Arc::clone(&gang)),
             watchdog: Watchdog::new((settings.worker_count() > 1).then_some(patience)),
             patience,
             pause_goal: pause_goal(&settings),
@@ -99,7 +99,7 @@ impl<R: Runtime> Shared<R> {
             memory,
             space: Arc::new(Mutex::new(space)),
             queues: Mutex::default(),
-            crew,
+            gang,
             destructors: DestructorQueue::default(),
             external: Arc::default(),
             resources: ResourceWatch::default(),
@@ -151,7 +151,7 @@ impl<R: Runtime> Shared<R> {
     }
 
     pub(crate) fn destroyer(&self) -> Destroyer<'_> {
-        Destroyer::new(&self.watchdog, self.crew.pool(), &self.external)
+        Destroyer::new(&self.watchdog, self.gang.pool(), &self.external)
     }
 
     /// Runs waiting destructors for as long as `goes_on`, and returns true if none is left.

@@ -309,7 +309,7 @@ impl Job for Marker {
         tasks: &mut Worklist<Task>,
         steps: usize,
     ) {
-        // A tracer works alone only until it first calls its crew.
+        // A tracer works alone only until it first calls its gang.
         if !SHARED {
             self.scan_some::<ALONE>(tasks, steps);
             return;

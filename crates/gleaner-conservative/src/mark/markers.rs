@@ -10,7 +10,7 @@ use gleaner_core::observe::WorkerReport;
 use gleaner_core::os;
 use gleaner_core::sync::Arc;
 use gleaner_core::trace::{
-    BatchStorage, Crew, ParallelTracer, RootTimes, SerialTracer, Tracer, Worklist, buffer_roots,
+    BatchStorage, ParallelTracer, RootTimes, SerialTracer, Tracer, WorkGang, Worklist, buffer_roots,
 };
 
 use super::claim::role::ALONE;
@@ -49,8 +49,8 @@ impl Markers {
     /// Helpers start now or not at all: starting a thread takes locks that a stopped thread may hold.
     pub(crate) fn hire(&mut self) {
         if self.parallel.is_none() && self.count() > 1 {
-            let crew = Crew::new(self.count());
-            self.parallel = crew.start().then(|| ParallelTracer::new(Arc::new(crew)));
+            let gang = WorkGang::new(self.count());
+            self.parallel = gang.start().then(|| ParallelTracer::new(Arc::new(gang)));
         }
     }
 

@@ -1,11 +1,11 @@
 //! Graph tracing, generic over the job: evacuating, marking precisely or marking conservatively.
 //!
 //! A trace is `prepare`, any mix of `add_root`, `trace_roots_only` and `trace_all`, then `release`.
-//! Nothing recurses, and no call here uses `malloc` once the [`Crew`] has started, because a stopped
+//! Nothing recurses, and no call here uses `malloc` once the [`WorkGang`] has started, because a stopped
 //! thread may hold its lock.
 
-mod crew;
 mod filter;
+mod gang;
 mod parallel;
 mod root_buffer;
 mod serial;
@@ -15,8 +15,8 @@ mod worklist;
 
 use std::time::{Duration, Instant};
 
-pub use crew::Crew;
 pub use filter::Filter;
+pub use gang::WorkGang;
 pub use parallel::ParallelTracer;
 pub use root_buffer::{
     Batch, BatchStorage, FindPart, RootTimes, RunParts, ShareParts, Slots, buffer_roots, buffer_slots,
@@ -103,10 +103,10 @@ pub trait Tracer<J: Job> {
     fn release(&mut self, flush: &mut dyn FnMut(J::Worker, SharingCost));
 }
 
-/// The serial tracer for a crew of one, and otherwise the parallel one.
-pub fn tracer_for<J: Job + 'static>(crew: &Arc<Crew>) -> Box<dyn Tracer<J> + Send> {
-    match crew.size() {
+/// The serial tracer for a gang of one, and otherwise the parallel one.
+pub fn tracer_for<J: Job + 'static>(gang: &Arc<WorkGang>) -> Box<dyn Tracer<J> + Send> {
+    match gang.size() {
         1 => Box::new(SerialTracer::new()),
-        _ => Box::new(ParallelTracer::new(Arc::clone(crew))),
+        _ => Box::new(ParallelTracer::new(Arc::clone(gang))),
     }
 }

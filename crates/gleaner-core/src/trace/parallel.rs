@@ -1,33 +1,33 @@
 //! The work-stealing tracer.
 //!
 //! Atomic forwarding costs about 30% and waking a helper about 50 µs, so the calling thread starts
-//! alone, as a serial tracer, and calls the crew only once a backlog has lasted. From then on each
+//! alone, as a serial tracer, and calls the gang only once a backlog has lasted. From then on each
 //! worker pops from a private stack, and sets out a batch only while another is idle.
 
 use std::time::{Duration, Instant};
 
 use super::sharing::Trays;
 use super::termination::Termination;
-use super::{Crew, Job, STEPS, SerialTracer, SharingCost, Tracer, Worklist};
+use super::{Job, STEPS, SerialTracer, SharingCost, Tracer, WorkGang, Worklist};
 use crate::sync::{Arc, Mutex, Padded};
 
-/// Rounds of `STEPS` tasks that must end with work to spare before the crew is called.
+/// Rounds of `STEPS` tasks that must end with work to spare before the gang is called.
 const ROUNDS_ALONE: usize = 16;
 /// The same, if no helper would have to be woken.
 const ROUNDS_BESIDE_HELPERS: usize = 2;
-/// With an eager crew: the tasks between two looks for an idle worker, and how often and how long the
+/// With an eager gang: the tasks between two looks for an idle worker, and how often and how long the
 /// leader naps until a helper has taken its first batch.
 const EAGER_STEPS: usize = 32;
 const EAGER_NAPS: usize = 20;
 const EAGER_NAP: Duration = Duration::from_micros(20);
 
-/// Traces on the calling thread and, when that pays, on a [`Crew`].
+/// Traces on the calling thread and, when that pays, on a [`WorkGang`].
 pub struct ParallelTracer<J: Job> {
     leader: SerialTracer<J>,
     leader_cost: SharingCost,
     helpers: Box<[Padded<Mutex<Helper<J>>>]>,
     trays: Trays<J::Task>,
-    crew: Arc<Crew>,
+    gang: Arc<WorkGang>,
 }
 
 struct Helper<J: Job> {
@@ -37,20 +37,20 @@ struct Helper<J: Job> {
 }
 
 impl<J: Job> ParallelTracer<J> {
-    /// A tracer with as many workers as `crew` has.
-    pub fn new(crew: Arc<Crew>) -> Self {
+    /// A tracer with as many workers as `gang` has.
+    pub fn new(gang: Arc<WorkGang>) -> Self {
         let helper = |_| Helper { tasks: Worklist::new(), worker: None, cost: SharingCost::default() };
         Self {
             leader: SerialTracer::new(),
             leader_cost: SharingCost::default(),
-            helpers: (1..crew.size()).map(helper).map(Mutex::new).map(Padded).collect(),
-            trays: Trays::new(crew.size()),
-            crew,
+            helpers: (1..gang.size()).map(helper).map(Mutex::new).map(Padded).collect(),
+            trays: Trays::new(gang.size()),
+            gang,
         }
     }
 
     /// Returns false if `stop` ended the trace with work left, all of it then with the leader.
-    fn trace_with_crew(&mut self, job: &J, is_eager: bool, stop: &mut dyn FnMut() -> bool) -> bool {
+    fn trace_with_gang(&mut self, job: &J, is_eager: bool, stop: &mut dyn FnMut() -> bool) -> bool {
         let steps = if is_eager { EAGER_STEPS } else { STEPS };
         let team = Team { job, steps, trays: &self.trays, termination: Termination::new() };
         let (worker, tasks) = self.leader.leader();
@@ -65,7 +65,7 @@ impl<J: Job> ParallelTracer<J> {
                 (cost.worker, cost.helped) = (index, Some((joined, Instant::now())));
             }
         };
-        self.crew.run(&help, || {
+        self.gang.run(&help, || {
             let naps = (0..EAGER_NAPS).take_while(|_| is_eager && team.trays.any_stocked());
             naps.for_each(|_| std::thread::sleep(EAGER_NAP));
             team.work(0, worker, tasks, &mut self.leader_cost, stop);
@@ -74,7 +74,7 @@ impl<J: Job> ParallelTracer<J> {
         for helper in &mut self.helpers {
             helper.get_mut().tasks.give_oldest(usize::MAX, tasks);
         }
-        for owner in 0..self.crew.size() {
+        for owner in 0..self.gang.size() {
             self.trays.take(owner, tasks);
         }
         tasks.is_empty()
@@ -143,9 +143,9 @@ impl<J: Job> Tracer<J> for ParallelTracer<J> {
     fn trace_until(&mut self, job: &J, stop: &mut dyn FnMut() -> bool) -> bool {
         self.trace_roots_only(job);
         let (worker, tasks) = self.leader.leader();
-        let is_eager = self.crew.is_eager();
+        let is_eager = self.gang.is_eager();
         let steps = if is_eager { 1 } else { STEPS };
-        let rounds_alone = || match (is_eager, self.crew.is_awake()) {
+        let rounds_alone = || match (is_eager, self.gang.is_awake()) {
             (true, _) => 1,
             (false, true) => ROUNDS_BESIDE_HELPERS,
             (false, false) => ROUNDS_ALONE,
@@ -161,7 +161,7 @@ impl<J: Job> Tracer<J> for ParallelTracer<J> {
             job.trace_tasks::<false>(worker, tasks, steps);
             backlogged_rounds += usize::from(tasks.len() >= 2);
         }
-        self.trace_with_crew(job, is_eager, stop)
+        self.trace_with_gang(job, is_eager, stop)
     }
 
     fn leader(&mut self) -> (&mut J::Worker, &mut Worklist<J::Task>) {

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use gleaner_core::trace::{Crew, Job, Tracer, Worklist, tracer_for};
+use gleaner_core::trace::{Job, Tracer, WorkGang, Worklist, tracer_for};
 
 /// Visits a graph, counting in each worker the nodes that it was first to reach.
 struct Visit {
@@ -74,7 +74,7 @@ impl Job for Visit {
 }
 
 fn tracer(workers: usize) -> Box<dyn Tracer<Visit> + Send> {
-    tracer_for(&Arc::new(Crew::new(workers)))
+    tracer_for(&Arc::new(WorkGang::new(workers)))
 }
 
 /// Each worker's index and count.
@@ -140,11 +140,11 @@ fn helpers_steal_from_a_backlog() {
 }
 
 #[test]
-fn an_eager_crew_shares_a_tiny_graph() {
-    let (job, crew) = (Visit::binary_tree(31), Arc::new(Crew::new(2)));
-    crew.set_eager(true);
+fn an_eager_gang_shares_a_tiny_graph() {
+    let (job, gang) = (Visit::binary_tree(31), Arc::new(WorkGang::new(2)));
+    gang.set_eager(true);
     job.awaits_helper.store(true, Relaxed);
-    let mut tracer = tracer_for(&crew);
+    let mut tracer = tracer_for(&gang);
     tracer.prepare(&job);
     tracer.add_root(0);
     tracer.trace_all(&job);
@@ -182,23 +182,23 @@ fn a_stopped_trace_loses_no_task() {
 }
 
 #[test]
-fn a_crew_does_each_item_once() {
-    let crew = Crew::new(5);
+fn a_gang_does_each_item_once() {
+    let gang = WorkGang::new(5);
     for count in [0, 1, 2, 1000] {
         let done: Vec<_> = (0..count).map(|_| AtomicUsize::new(0)).collect();
-        crew.for_each(count, |item| _ = done[item].fetch_add(1, Relaxed));
+        gang.for_each(count, |item| _ = done[item].fetch_add(1, Relaxed));
         assert!(done.iter().all(|times| times.load(Relaxed) == 1));
     }
 }
 
 #[test]
 fn a_thread_that_stands_by_helps_and_leaves_when_released() {
-    let (crew, has_helped) = (Crew::new(2), AtomicBool::new(false));
-    assert!(crew.start());
+    let (gang, has_helped) = (WorkGang::new(2), AtomicBool::new(false));
+    assert!(gang.start());
     std::thread::scope(|scope| {
         let stander = scope.spawn(|| {
             while !has_helped.load(Relaxed) {
-                crew.stand_by(|| has_helped.load(Relaxed));
+                gang.stand_by(|| has_helped.load(Relaxed));
             }
         });
         let id = stander.thread().id();
@@ -209,7 +209,7 @@ fn a_thread_that_stands_by_helps_and_leaves_when_released() {
                 is_taken.store(true, Relaxed);
             };
             // Someone always comes: the thread that stands by, or else one that is woken.
-            crew.run(&help, || {
+            gang.run(&help, || {
                 while !is_taken.load(Relaxed) {
                     std::thread::yield_now();
                 }
@@ -222,14 +222,14 @@ fn a_thread_that_stands_by_helps_and_leaves_when_released() {
 #[test]
 fn the_shared_pool_comes_to_rest_between_the_phases_of_another_threads_pauses() {
     use gleaner_core::pool::{ThreadPool, hold_shared_pool};
-    let crew = Crew::in_pool(2, ThreadPool::shared(1));
+    let gang = WorkGang::in_pool(2, ThreadPool::shared(1));
     for _ in 0..3000 {
         // The last phase ends without a helper, after one that had a late one. A lost wake-up hangs here.
         std::thread::scope(|scope| {
             scope.spawn(|| (0..3).for_each(|_| drop(hold_shared_pool())));
             let done = std::sync::atomic::AtomicUsize::new(0);
             (0..8).for_each(|_| {
-                crew.for_each(4, |_| _ = done.fetch_add(1, std::sync::atomic::Ordering::Relaxed))
+                gang.for_each(4, |_| _ = done.fetch_add(1, std::sync::atomic::Ordering::Relaxed))
             });
             assert_eq!(done.into_inner(), 32);
         });

@@ -3,21 +3,21 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
-use gleaner_core::trace::Crew;
+use gleaner_core::trace::WorkGang;
 use gleaner_core::world::World;
 
-fn world_with_crew<T>(workers: usize) -> (World<T>, Arc<Crew>) {
-    let crew = Arc::new(Crew::new(workers));
-    (World::new(Duration::from_secs(600), Arc::clone(&crew)), crew)
+fn world_with_gang<T>(workers: usize) -> (World<T>, Arc<WorkGang>) {
+    let gang = Arc::new(WorkGang::new(workers));
+    (World::new(Duration::from_secs(600), Arc::clone(&gang)), gang)
 }
 
 #[test]
 fn no_thread_runs_while_the_world_is_stopped() {
-    let (world, crew) = world_with_crew::<AtomicUsize>(3);
+    let (world, gang) = world_with_gang::<AtomicUsize>(3);
     let pauses = AtomicUsize::new(0);
     thread::scope(|scope| {
         for seed in 0..6 {
-            let (world, crew, pauses) = (&world, &crew, &pauses);
+            let (world, gang, pauses) = (&world, &gang, &pauses);
             scope.spawn(move || {
                 let mut random = fastrand::Rng::with_seed(seed);
                 for _ in 0..20 {
@@ -44,7 +44,7 @@ fn no_thread_runs_while_the_world_is_stopped() {
                                 };
                                 let before = counts();
                                 let helpers = Mutex::new(Vec::new());
-                                crew.run(&|index| helpers.lock().unwrap().push(index), thread::yield_now);
+                                gang.run(&|index| helpers.lock().unwrap().push(index), thread::yield_now);
                                 let helpers = helpers.into_inner().unwrap();
                                 assert!(matches!(helpers[..], [] | [1 | 2] | [1, 2] | [2, 1]), "{helpers:?}");
                                 assert!(before.iter().all(|count| count % 2 == 0) && before == counts());
@@ -65,7 +65,7 @@ fn no_thread_runs_while_the_world_is_stopped() {
 
 #[test]
 fn stopping_if_alone_never_waits() {
-    let (world, _) = world_with_crew(1);
+    let (world, _) = world_with_gang(1);
     let _other = world.attach(());
     assert!(world.try_unpark());
     assert!(world.stop_if_alone().is_none());

@@ -52,7 +52,7 @@ impl<'a> Forwarding<'a> {
         if !self.map.at(object).has(Attributes::CONDEMNED) {
             return object;
         }
-        // Relaxed, throughout: the crew orders planning before moving.
+        // Relaxed, throughout: the gang orders planning before moving.
         let origin = self.memory.cards.word_at(self.block_of(object)).load(Relaxed) as usize;
         if origin == 0 {
             return object;

@@ -20,7 +20,7 @@ use std::sync::OnceLock;
 
 use forwarding::Forwarding;
 use gleaner_core::memory::{Addr, Bytes, Span};
-use gleaner_core::trace::{BatchStorage, Crew};
+use gleaner_core::trace::{BatchStorage, WorkGang};
 
 use crate::mark::parts_of;
 use crate::object::Header;
@@ -71,7 +71,7 @@ impl RedirectedRoots {
 /// `regions` must be all the small regions, and `large` all the marked large objects.
 pub(crate) unsafe fn compact<R: Runtime>(
     memory: &Memory,
-    crew: &Crew,
+    gang: &WorkGang,
     regions: &[RegionId],
     large: &[Object],
     outside: Outside<'_>,
@@ -83,14 +83,14 @@ pub(crate) unsafe fn compact<R: Runtime>(
     });
     dense.iter().for_each(|&region| map.set(region, Attributes::OLD));
     sparse.iter().for_each(|&region| map.set(region, Attributes::CONDEMNED));
-    let count = (sparse.len() / REGIONS_PER_CHAIN).clamp(1, crew.size());
+    let count = (sparse.len() / REGIONS_PER_CHAIN).clamp(1, gang.size());
     let chains: Vec<Vec<RegionId>> =
         (0..count).map(|first| sparse.iter().copied().skip(first).step_by(count).collect()).collect();
 
     let forwarding = Forwarding::new(memory, outside.pinned);
     let filled: Vec<OnceLock<Vec<Span>>> = chains.iter().map(|_| OnceLock::new()).collect();
     // SAFETY: the world is stopped with complete marks, and each region is in one chain, so it has one planner.
-    crew.for_each(count, |index| _ = filled[index].set(unsafe { forwarding.plan(&chains[index]) }));
+    gang.for_each(count, |index| _ = filled[index].set(unsafe { forwarding.plan(&chains[index]) }));
 
     let mut done = RedirectedRoots::default();
     (outside.roots)(&mut |root| {
@@ -115,7 +115,7 @@ pub(crate) unsafe fn compact<R: Runtime>(
         .iter()
         .flat_map(|&object| unsafe { parts_of(memory, object) }.map(move |part| (object, part)))
         .collect();
-    crew.for_each(count + dense.len() + parts.len(), |item| {
+    gang.for_each(count + dense.len() + parts.len(), |item| {
         let batch = &mut BatchStorage::default();
         // SAFETY: the plan is complete, and each marked object or part of one is in exactly one item.
         unsafe {
@@ -137,7 +137,7 @@ pub(crate) unsafe fn compact<R: Runtime>(
         }
     });
 
-    crew.for_each(count, |index| {
+    gang.for_each(count, |index| {
         for &region in &chains[index] {
             memory.cards.clean(map.span(region));
             memory.marks().clear_range::<false>(map.bits(map.span(region)));

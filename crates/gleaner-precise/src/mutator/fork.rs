@@ -34,7 +34,7 @@ impl<R: Runtime> Mutator<R> {
                 let _space = heap.space.lock();
                 fork()
             };
-            let fork = || heap.crew.around_fork(fork);
+            let fork = || heap.gang.around_fork(fork);
             let fork = || heap.observers.around_fork(fork);
             let fork = || heap.pins.around_fork(fork);
             let fork = || heap.finalization.around_fork(fork);

@@ -95,7 +95,7 @@ impl<R: Runtime> Pause<'_, R> {
         }
         // SAFETY: the world is stopped and the marks are complete. The cards were cleaned and the log emptied above,
         // and the two lists have every small region and every marked large object.
-        space.held_by_pins = unsafe { compact::<R>(memory, &heap.crew, &regions, &large, outside) };
+        space.held_by_pins = unsafe { compact::<R>(memory, &heap.gang, &regions, &large, outside) };
         self.charge(Phase::Compact);
         self.enter(Phase::Reclaim);
 

@@ -207,7 +207,7 @@ impl<R: Runtime> Pause<'_, R> {
 
     pub(super) fn clear_marks(&self, regions: &[RegionId]) {
         let (memory, batches) = (&*self.heap.memory, regions.chunks(64).collect::<Vec<_>>());
-        self.heap.crew.for_each(batches.len(), |index| {
+        self.heap.gang.for_each(batches.len(), |index| {
             batches[index].iter().for_each(|&region| memory.clear_marks(region))
         });
     }

@@ -64,9 +64,9 @@ impl<R: Runtime> Collector<R> {
                 &heap.observers,
                 heap.settings.fail_evacuation,
             ),
-            evacuation_tracer: tracer_for(&heap.crew),
-            remark_tracer: tracer_for(&heap.crew),
-            full_tracer: tracer_for(&heap.crew),
+            evacuation_tracer: tracer_for(&heap.gang),
+            remark_tracer: tracer_for(&heap.gang),
+            full_tracer: tracer_for(&heap.gang),
             verifier: heap.settings.verify.then(Verifier::default),
             marking_began: (Instant::now(), Cause::Marking, Duration::ZERO),
             assisted: Duration::ZERO,
@@ -196,7 +196,7 @@ impl<R: Runtime> Pause<'_, R> {
 
         let report = &mut self.report;
         report.pause = self.clock - self.began;
-        report.overrun = explain_overrun(report, heap.pause_goal, heap.crew.size());
+        report.overrun = explain_overrun(report, heap.pause_goal, heap.gang.size());
         (report.goal, report.roots) = (Some(heap.pause_goal), report.roots_by_kind.total());
     }
 
@@ -218,7 +218,7 @@ impl<R: Runtime> Pause<'_, R> {
     fn carry_out(&mut self, plan: Plan, abandon: Abandon<'_>) {
         if let Some((shares_eagerly, allocates_directly)) = plan.forces_sharing_and_direct {
             self.heap.stress_pauses.fetch_add(1, Relaxed);
-            self.heap.crew.set_eager(shares_eagerly);
+            self.heap.gang.set_eager(shares_eagerly);
             self.collector.policy.try_direct(allocates_directly);
         }
         let Course::Evacuate { abandons_cycle, mixed, ending } = plan.course else {

@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 
 use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::os::prefetch;
-use gleaner_core::trace::Crew;
+use gleaner_core::trace::WorkGang;
 
 use crate::alloc::Space;
 use crate::object::objects_in;
@@ -25,7 +25,7 @@ pub(crate) struct Scanner<'a, R> {
     map: RegionMap,
     /// Words that point into other regions are dropped at once, so a deep stack costs little.
     wanted: Attributes,
-    crew: &'a Crew,
+    gang: &'a WorkGang,
     hits: &'a mut Vec<Addr>,
     scanned: usize,
     runtime: PhantomData<fn(R)>,
@@ -55,11 +55,11 @@ unsafe fn read<R: Runtime>(map: RegionMap, wanted: Attributes, words: Span, hits
 
 impl<'a, R> Scanner<'a, R> {
     /// Gathers the words that point at young or large objects, or into regions with any of `old`.
-    pub(crate) fn new(map: RegionMap, old: Attributes, crew: &'a Crew, hits: &'a mut Vec<Addr>) -> Self {
+    pub(crate) fn new(map: RegionMap, old: Attributes, gang: &'a WorkGang, hits: &'a mut Vec<Addr>) -> Self {
         Self {
             map,
             wanted: Attributes::YOUNG | Attributes::LARGE | old,
-            crew,
+            gang,
             hits,
             scanned: 0,
             runtime: PhantomData,
@@ -83,8 +83,8 @@ impl<R: Runtime> ScanWords for Scanner<'_, R> {
 
     unsafe fn range(&mut self, start: *const u8, end: *const u8) {
         let (start, end) = (Addr::new(start.cast_mut()).round_up(Bytes::WORD), Addr::new(end.cast_mut()));
-        let Self { map, wanted, crew, .. } = *self;
-        let (size, each) = (end.max(start) - start, Bytes::WORD * crew.part_size(PART));
+        let Self { map, wanted, gang, .. } = *self;
+        let (size, each) = (end.max(start) - start, Bytes::WORD * gang.part_size(PART));
         self.scanned += size.words();
         let read_part = |index: usize, hits: &mut Vec<Addr>| {
             let part = Span { start: start + each * index, end: start + size.min(each * (index + 1)) };
@@ -94,7 +94,7 @@ impl<R: Runtime> ScanWords for Scanner<'_, R> {
         match size.get().div_ceil(each.get()) {
             0 | 1 => read_part(0, self.hits),
             parts => {
-                crew.gather(parts, Vec::new(), read_part).into_iter().for_each(|hits| self.hits.extend(hits))
+                gang.gather(parts, Vec::new(), read_part).into_iter().for_each(|hits| self.hits.extend(hits))
             }
         }
     }
@@ -107,7 +107,7 @@ impl<R: Runtime> ScanWords for Scanner<'_, R> {
 pub(crate) unsafe fn objects_at(
     mut hits: Vec<Addr>,
     memory: &Memory,
-    crew: &Crew,
+    gang: &WorkGang,
     space: &mut Space,
     wanted: Attributes,
 ) -> Vec<Object> {
@@ -142,8 +142,8 @@ pub(crate) unsafe fn objects_at(
         unsafe { find_objects(nearby.iter().copied(), group, objects) };
     };
     let groups: Vec<&[Addr]> =
-        hits.chunks(crew.part_size(GROUP).max(hits.len() / (4 * crew.size()))).collect();
-    crew.gather(groups.len(), Vec::new(), |index, objects| resolve_group(groups[index], objects)).concat()
+        hits.chunks(gang.part_size(GROUP).max(hits.len() / (4 * gang.size()))).collect();
+    gang.gather(groups.len(), Vec::new(), |index, objects| resolve_group(groups[index], objects)).concat()
 }
 
 /// Adds the objects that `hits` point into. Each span comes with the part of it in which objects start.

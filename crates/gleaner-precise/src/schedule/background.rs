@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use gleaner_core::observe::Delivery;
 use gleaner_core::pool::{Task, ThreadPool};
 use gleaner_core::sync::{Arc, AtomicBool, AtomicU32, Ordering::Relaxed};
-use gleaner_core::trace::Crew;
+use gleaner_core::trace::WorkGang;
 
 use super::Scheduler;
 use crate::Runtime;
@@ -24,7 +24,7 @@ const FIRST_NAP: Duration = Duration::from_millis(20);
 const MOST_DOUBLINGS: u32 = 9;
 
 pub(crate) struct Background {
-    crew: Arc<Crew>,
+    gang: Arc<WorkGang>,
     tasks: Box<[Task]>,
     /// Whether a task left because of a pause. Relaxed, like the next: it only says when to look again.
     is_interrupted: AtomicBool,
@@ -33,24 +33,24 @@ pub(crate) struct Background {
 }
 
 impl Background {
-    /// A heap's crew of `workers`, and a task for every four of them. One worker means no thread at all.
+    /// A heap's gang of `workers`, and a task for every four of them. One worker means no thread at all.
     pub(crate) fn new(workers: usize) -> Self {
         let tasks = if workers == 1 { 0 } else { (workers / 4).max(1) };
         Self {
-            crew: Arc::new(Crew::in_pool(workers, ThreadPool::shared(workers - 1 + tasks))),
+            gang: Arc::new(WorkGang::in_pool(workers, ThreadPool::shared(workers - 1 + tasks))),
             tasks: std::iter::repeat_with(Task::default).take(tasks).collect(),
             is_interrupted: AtomicBool::new(false),
             naps: AtomicU32::new(0),
         }
     }
 
-    pub(crate) fn crew(&self) -> &Arc<Crew> {
-        &self.crew
+    pub(crate) fn gang(&self) -> &Arc<WorkGang> {
+        &self.gang
     }
 
     /// Whether a thread is going to attend to the heap. If not, mutators do all concurrent work.
     pub(crate) fn is_running(&self) -> bool {
-        self.tasks.iter().any(|task| self.crew.pool().is_attending(task))
+        self.tasks.iter().any(|task| self.gang.pool().is_attending(task))
     }
 
     pub(crate) fn is_allowed(&self) -> bool {
@@ -62,7 +62,7 @@ impl Background {
     pub(crate) fn wake<R: Runtime>(&self, heap: &Arc<Scheduler<R>>) {
         self.naps.store(0, Relaxed);
         for (index, task) in self.tasks.iter().enumerate() {
-            self.crew.pool().schedule(task, || {
+            self.gang.pool().schedule(task, || {
                 let heap = Arc::clone(heap);
                 move || heap.background.take_turn(&heap, &heap.background.tasks[index])
             });
@@ -77,7 +77,7 @@ impl Background {
     /// Waits until no thread is working on the heap, and sees that none does again.
     pub(crate) fn dismiss(&self) {
         // Going on would destroy every object in the middle of a pause that is tracing them.
-        if !self.tasks.iter().all(|task| self.crew.pool().cancel(task)) {
+        if !self.tasks.iter().all(|task| self.gang.pool().cancel(task)) {
             gleaner_core::fatal::abort(format_args!(
                 "a callback dropped the last handle to its own heap: keep one outside it while the heap is in use"
             ));
@@ -86,7 +86,7 @@ impl Background {
 
     /// Works for a while, and returns when to go on, if ever.
     fn take_turn<R: Runtime>(&self, heap: &Arc<Scheduler<R>>, task: &Task) -> Option<Instant> {
-        let must_leave = || self.crew.pool().is_held() || task.is_cancelled();
+        let must_leave = || self.gang.pool().is_held() || task.is_cancelled();
         let end = Instant::now() + TURN;
         let is_over = || must_leave() || Instant::now() >= end;
         // A pause holds the space's lock, and this thread must not wait for a pause.
@@ -103,7 +103,7 @@ impl Background {
         heap.world.park(None);
         if heap.world.is_stopping() {
             // This thread is awake, so it is the cheapest helper that the pause can have.
-            self.crew.stand_by(|| !heap.world.is_stopping() || must_leave());
+            self.gang.stand_by(|| !heap.world.is_stopping() || must_leave());
         }
         next.filter(|_| !task.is_cancelled())
     }

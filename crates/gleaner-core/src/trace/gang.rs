@@ -1,6 +1,6 @@
 //! The threads that help with a pause.
 //!
-//! The leader never waits for a helper to turn up, only for those that did to finish. So a crew whose
+//! The leader never waits for a helper to turn up, only for those that did to finish. So a gang whose
 //! threads are slow to wake, or could not be started at all, is slower but still correct.
 //!
 //! A thread that a pause has stopped is awake already, so it *stands by* and helps in place of a sleeper.
@@ -23,7 +23,7 @@ type Help<'a> = &'a (dyn Fn(usize) + Sync);
 
 #[derive(Default)]
 struct Board {
-    /// Its lifetime is a lie, which `Crew::run` makes good by outlasting every use.
+    /// Its lifetime is a lie, which `WorkGang::run` makes good by outlasting every use.
     help: Option<Help<'static>>,
     /// The indices that this round has yet to give out.
     places: Range<usize>,
@@ -41,7 +41,7 @@ struct Shared {
 }
 
 /// A leader, and up to `size - 1` helpers from a pool of threads.
-pub struct Crew {
+pub struct WorkGang {
     size: usize,
     /// Relaxed: it changes between traces.
     is_eager: AtomicBool,
@@ -52,16 +52,16 @@ pub struct Crew {
     leading: Mutex<()>,
 }
 
-impl Crew {
-    /// A crew of `size` workers, the leader included, with threads of its own. They start when first needed
+impl WorkGang {
+    /// A gang of `size` workers, the leader included, with threads of its own. They start when first needed
     /// and are joined when it is dropped.
     pub fn new(size: usize) -> Self {
         Self::in_pool(size, ThreadPool::private(size.saturating_sub(1)))
     }
 
-    /// A crew of `size` workers, whose helpers are whichever threads of `pool` are free.
+    /// A gang of `size` workers, whose helpers are whichever threads of `pool` are free.
     pub fn in_pool(size: usize, pool: ThreadPool) -> Self {
-        assert!(size > 0, "a crew has a leader");
+        assert!(size > 0, "a gang has a leader");
         Self {
             size,
             is_eager: AtomicBool::new(false),
@@ -91,7 +91,7 @@ impl Crew {
         self.is_eager.load(Ordering::Relaxed) || crate::faults::shares_eagerly()
     }
 
-    /// The items to deal out at a time: `usual`, or very few if the crew is [eager](Self::set_eager).
+    /// The items to deal out at a time: `usual`, or very few if the gang is [eager](Self::set_eager).
     pub fn part_size(&self, usual: usize) -> usize {
         if self.is_eager() { usual.min(16) } else { usual }
     }
