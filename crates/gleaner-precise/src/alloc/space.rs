@@ -24,6 +24,8 @@ pub(crate) struct Reservation {
     left: Bytes,
     /// The size of the whole regions that the pool has set aside for it.
     regions: Bytes,
+    /// The addresses for one large object of that size. Otherwise another thread could take the only gap that fits.
+    run: Option<Span>,
 }
 
 impl Reservation {
@@ -248,22 +250,31 @@ impl Space {
     pub(crate) fn reserve(&mut self, reservation: &mut Reservation, size: Bytes) -> bool {
         self.cancel(reservation);
         let regions = self.regions_for(size);
+        if self.pool.free() < regions + self.headroom() || self.exhaustion.is_reached() {
+            return false;
+        }
+        let run = self.set_run_aside(size);
         let is_large = size > self.memory.geometry.largest_small();
-        let fits = self.pool.free() >= regions + self.headroom()
-            && !self.exhaustion.is_reached()
-            && match is_large {
-                true => self.large_area.has_room(&self.memory, size, &mut self.pool),
-                false => self.pool.commit_ahead(regions),
-            };
+        let fits = if is_large { run.is_some() } else { self.pool.commit_ahead(regions) };
         if fits {
             self.pool.set_aside(regions);
-            *reservation = Reservation { left: size, regions };
+            *reservation = Reservation { left: size, regions, run };
         }
         fits
     }
 
+    /// `None` if an object of `size` is small, or no gap fits it.
+    fn set_run_aside(&mut self, size: Bytes) -> Option<Span> {
+        let is_large = size > self.memory.geometry.largest_small();
+        is_large.then(|| self.large_area.set_aside(&self.memory, size, &mut self.pool)).flatten()
+    }
+
     pub(crate) fn cancel(&mut self, reservation: &mut Reservation) {
-        self.pool.put_back(std::mem::take(reservation).regions);
+        let Reservation { regions, run, .. } = std::mem::take(reservation);
+        self.pool.put_back(regions);
+        if let Some(run) = run {
+            self.large_area.put_back(run);
+        }
     }
 
     /// Lets `take`, which returns what it took and its size, draw on a reservation.
@@ -278,7 +289,8 @@ impl Space {
         let taken = take(self);
         let left = left.saturating_sub(taken.map_or(Bytes::ZERO, |(_, size)| size));
         if left > Bytes::ZERO {
-            *reservation = Reservation { left, regions: self.regions_for(left).min(self.pool.unused()) };
+            let run = self.set_run_aside(left);
+            *reservation = Reservation { left, regions: self.regions_for(left).min(self.pool.unused()), run };
             self.pool.set_aside(reservation.regions);
         }
         taken.map(|(span, _)| span)

@@ -55,15 +55,18 @@ impl LargeArea {
         }
     }
 
-    pub(crate) fn has_room(&mut self, memory: &Memory, size: Bytes, pool: &mut RegionPool) -> bool {
-        self.find(memory, size, pool).is_some()
+    /// Keeps the addresses for a run of `size` from other threads, until [`put_back`](Self::put_back). It takes no
+    /// region.
+    pub(crate) fn set_aside(&mut self, memory: &Memory, size: Bytes, pool: &mut RegionPool) -> Option<Span> {
+        let (gap, run) = self.find(memory, size, pool)?;
+        self.remove_gap(gap);
+        self.add_gap(Span { start: gap.start, end: run.start });
+        Some(run)
     }
 
     /// A run of at least `size`.
     pub(crate) fn take(&mut self, memory: &Memory, size: Bytes, pool: &mut RegionPool) -> Option<Span> {
-        let (gap, run) = self.find(memory, size, pool)?;
-        self.remove_gap(gap);
-        self.add_gap(Span { start: gap.start, end: run.start });
+        let run = self.set_aside(memory, size, pool)?;
         for region in memory.map.regions_of(run) {
             if memory.region(region).runs.fetch_add(1, Relaxed) == 0 {
                 pool.take_large(region);
@@ -81,6 +84,11 @@ impl LargeArea {
                 pool.release(region);
             }
         }
+        self.put_back(run);
+    }
+
+    /// Makes the addresses of `run` a gap again, joined to those on either side.
+    pub(crate) fn put_back(&mut self, run: Span) {
         let mut gap = run;
         if let Some((&start, &end)) =
             self.gaps.range(..run.start).next_back().filter(|(_, end)| **end == run.start)

@@ -113,3 +113,22 @@ fn a_callback_cannot_tear_down_its_heap_in_a_pause() {
         std::thread::sleep(Duration::from_secs(120));
     });
 }
+
+#[test]
+fn another_thread_does_not_take_the_place_of_a_reserved_large_object() {
+    use gleaner_precise::{Bytes, Mutator, TypeInfo};
+
+    static BUFFER: TypeInfo = TypeInfo::new("buffer", 0).with_elements(1);
+    const LENGTH: usize = 1 << 20;
+    fn allocate(m: &mut Mutator<impl Runtime>) -> usize {
+        // SAFETY: the type has no slots, so any bytes will do, and the object is never used.
+        unsafe { m.try_allocate_uninit(&BUFFER, LENGTH) }.unwrap().address()
+    }
+    let (mut m, _) = start::<u64>(options("heap=64m"), 0);
+    let heap = m.heap().clone();
+    m.reserve(Bytes::new(LENGTH + 16)).unwrap();
+    let other = move || allocate(&mut heap.attach(Vec::new()));
+    let theirs = m.blocking(|| std::thread::spawn(other).join().unwrap());
+    // Large objects are placed from the top down, so the place that was found first is the higher one.
+    assert!(allocate(&mut m) > theirs);
+}
