@@ -9,7 +9,7 @@ use gleaner_core::options::OptionError;
 const RAISE_THE_LIMIT: &str = "raise the `heap` option (as in GLEANER_OPTIONS=heap=2g)";
 
 /// A heap could not be made.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum HeapError {
     /// An option is unknown or has a bad value.
@@ -46,7 +46,7 @@ impl fmt::Display for HeapError {
 impl Error for HeapError {}
 
 /// An allocation that does not fit without a collection, or cannot fit at all.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Full {
     /// `None` if the size overflowed.
     pub(crate) size: Option<Bytes>,
@@ -86,7 +86,7 @@ impl fmt::Display for Full {
 impl Error for Full {}
 
 /// A full collection left too little room, or a request can never fit. The heap is still usable.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct OutOfMemory {
     pub(crate) request: Full,
     /// `None` if the request was refused without a collection.
@@ -176,3 +176,15 @@ impl fmt::Display for OutOfMemory {
 }
 
 impl Error for OutOfMemory {}
+
+/// `unwrap`, and a `main` that returns an error, print the `Debug` form. So that names the cause and the remedy too.
+macro_rules! debug_as_display {
+    ($($error:ty),*) => {$(
+        impl fmt::Debug for $error {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "{}({self})", stringify!($error))
+            }
+        }
+    )*};
+}
+debug_as_display!(HeapError, Full, OutOfMemory);

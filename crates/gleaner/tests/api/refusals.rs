@@ -68,7 +68,10 @@ fn impossible_sizes_are_refused_without_a_collection() {
     with(checked(), |m| {
         assert!(m.alloc_slice(usize::MAX / 4, |_| 0_u64).unwrap_err().to_string().contains("overflows"));
         assert!(m.alloc_slice_fill(33 * MIB, 0_u8).unwrap_err().to_string().contains("above the heap limit"));
-        assert!(m.reserve(33 * MIB).unwrap_err().to_string().contains("above the heap limit"));
+        let error = m.reserve(33 * MIB).unwrap_err();
+        assert!(
+            [error.to_string(), format!("{error:?}")].iter().all(|it| it.contains("above the heap limit"))
+        );
         assert!(m.reserve_slice::<u64>(usize::MAX).is_err());
         assert!(GcVec::<u8>::new().reserve(m, usize::MAX).unwrap_err().is_too_large());
         assert_eq!(m.heap().statistics().collections, 0);
