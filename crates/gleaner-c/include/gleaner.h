@@ -1,10 +1,10 @@
 /* Gleaner's precise heap, for C11 and C++17. docs/guide-c.md is the tutorial.
  *
  * The rules:
- * 1. Objects move, and dead ones go, only in the functions marked SAFEPOINT. Across one, keep references
- *    only in roots and in the heap.
+ * 1. Objects are moved and freed only in the functions marked SAFEPOINT. Across a call of one, keep
+ *    references only in roots and in the heap.
  * 2. Initialise a new object with plain stores before the next safepoint. After that, change its
- *    references only with gleaner_store and its kin, or after gleaner_log_object.
+ *    references only with the write barrier (such as gleaner_store), or after gleaner_log_object.
  * 3. Reach a safepoint often, and wait for other threads only inside gleaner_blocking. A safepoint of
  *    another heap that has other threads is such a wait.
  * 4. Callbacks return normally: no longjmp, exception or pthread_exit may leave one. Disable cancellation
@@ -14,7 +14,7 @@
  * A function that fails returns a status other than GLEANER_OK, or NULL, and changes nothing. One that has
  * no way to say so, such as a store by a thread that is not attached, prints the message and aborts. The
  * inline functions check their arguments only on their slow paths; under the `stress` option, allocation
- * always takes that.
+ * always takes its slow path.
  *
  * In the structs that you fill in, zero means the default. They may grow: the inline wrappers pass their
  * size, so a program works with any library that knows the fields it sets.
@@ -113,7 +113,7 @@ typedef struct gleaner_words gleaner_words;
 void gleaner_report(gleaner_slots *slots, void *first, size_t count);
 void gleaner_report32(gleaner_slots *slots, void *first, size_t count);
 
-/* Processes the roots reported so far. Call it before their place or the lock on it goes. */
+/* Processes the roots reported so far. Call it before freeing their memory or releasing its lock. */
 void gleaner_flush(gleaner_slots *slots);
 
 /* Reports each aligned word from `start` up to `end` as a possible pointer at or into an object, which
@@ -133,7 +133,8 @@ typedef struct gleaner_heap_options {
     uint64_t flags;
     /* The limit, in bytes. By default the heap follows the live size. */
     size_t heap;
-    /* A list such as "workers=2,pause-goal=5ms,verify". GLEANER_OPTIONS overrides it, and it `heap`. */
+    /* A list such as "workers=2,pause-goal=5ms,verify". It overrides `heap`, and GLEANER_OPTIONS
+     * overrides both. */
     const char *options;
     /* A word is a reference if (word & tag_test) == tag_value, and then its address is word & ~tag_mask.
      * Tags may use the low 3 bits and, unless slots are compressed, the high 16. The rule holds for
@@ -158,7 +159,8 @@ gleaner_status gleaner_heap_free(gleaner_heap *heap);
 
 /* ---- Types ---- */
 
-/* The first member of an object, and that of one with elements. A reference is its address. */
+/* Every object starts with a gleaner_header, or with a gleaner_array_header if it has elements. A
+ * reference is the address of the header. */
 typedef struct gleaner_header {
     uint64_t bits;
 } gleaner_header;
@@ -243,7 +245,7 @@ static inline const gleaner_type *gleaner_type_of(const void *object) {
 
 /* ---- Threads ---- */
 
-/* A link in the shadow stack. */
+/* A link in the shadow stack: a list of the local variables that are roots, kept by the program. */
 typedef struct gleaner_frame {
     struct gleaner_frame *previous;
     void *slots;
@@ -416,7 +418,8 @@ static inline void *gleaner_expand(const gleaner_thread *thread, uint32_t word) 
 void gleaner_store_slow(gleaner_thread *thread, void *slot, uint64_t value);
 void gleaner_store32_slow(gleaner_thread *thread, void *slot, uint32_t value);
 
-/* Any offset gives some region's attributes, and tags do not change which. */
+/* The attributes of the region at `offset` from the base. The index is masked, so any offset is safe to
+ * look up, and tags do not change the result. */
 static inline uint8_t gleaner_attributes_(const gleaner_thread *thread, uintptr_t offset) {
     return GLEANER_LOAD_(uint8_t, &thread->attributes[(offset >> thread->shift) & thread->index_mask]);
 }
@@ -456,8 +459,8 @@ void gleaner_log_object(gleaner_thread *thread, void *object);
 /* ---- Weakness, clean-up and pins ---- */
 
 /* Reads a weak slot or an ephemeron's value, of the heap's width. A plain load will do only to compare
- * with a reference held elsewhere, or to see whether the slot has been cleared yet. This may give zero first,
- * and for a key before its value. */
+ * with a reference held elsewhere, or to see whether the slot has been cleared yet. This function may give zero
+ * before the slot is cleared, and may give zero for a key before it does for the key's value. */
 uint64_t gleaner_load_weak(gleaner_thread *thread, const void *slot);
 
 /* A number for the object that stays the same however it moves. Two objects seldom share one. */
@@ -468,7 +471,7 @@ uint64_t gleaner_identity_hash(gleaner_thread *thread, const void *object);
  *
  * `table` is any object whose first slot is in its bitmap and used for nothing else. Zero there is an empty
  * table. Keys and values are words as slots hold them, and keys are references. Threads that share a table
- * must take turns. The callbacks may read objects, but not use the heap. */
+ * must not use it at the same time. The callbacks may read objects, but not use the heap. */
 
 /* A key with this hash that `matches`, or 0. */
 uint64_t gleaner_table_find(gleaner_thread *thread, const void *table, uint64_t hash,
@@ -531,8 +534,8 @@ gleaner_status gleaner_idle(gleaner_thread *thread, uint64_t nanoseconds);
 
 /* ---- Observing ---- */
 
-/* Any thread may call these four at any time. A setter returns the listener before, which is then not
- * running on any other thread. A new one first hears the next collection. */
+/* Any thread may call these four at any time. A setter returns the previous listener, which is then not
+ * running on any other thread. A new listener's events begin with the next collection. */
 gleaner_listener gleaner_set_listener(gleaner_heap *heap, gleaner_listener listener);
 gleaner_listener gleaner_get_listener(gleaner_heap *heap);
 gleaner_thread_listener gleaner_set_thread_listener(gleaner_heap *heap, gleaner_thread_listener listener);

@@ -3,16 +3,17 @@
 use gleaner_precise::{Bytes, Mutator, Object, Runtime};
 
 use crate::error::{Result, Status, pointer, required, status};
-use crate::thread::{Thread, with_mutator};
+use crate::runtime::attachment::{Attachment, with_mutator};
 use crate::types::Type;
 
-fn allocate(thread: Option<&Thread>, of: &'static Type, length: usize) -> Result<*mut u8> {
+fn allocate(thread: Option<&Attachment>, of: &'static Type, length: usize) -> Result<*mut u8> {
     let object = with_mutator!(thread, |mutator| {
         let thread = required(thread, "thread")?;
-        of.check_heap(thread.common())?;
+        of.check_heap(thread.state().id())?;
         match thread.has_explicit_safepoints.get() {
             true => allocate_without_collecting(mutator, of, length)?,
-            // SAFETY: the type was checked when it was defined, and the header has it initialised in time.
+            // SAFETY: the layout was checked when the type was defined, and the type is this heap's. By the header's
+            // rule 2, the program initialises the object before its next safepoint.
             false => unsafe { mutator.allocate(&of.info, length) }?,
         }
     });
@@ -38,7 +39,11 @@ fn misuse(of: &Type, problem: impl std::fmt::Display) -> Result<*mut u8> {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn gleaner_new_slow(thread: Option<&Thread>, of: Option<&'static Type>, size: usize) -> *mut u8 {
+extern "C" fn gleaner_new_slow(
+    thread: Option<&Attachment>,
+    of: Option<&'static Type>,
+    size: usize,
+) -> *mut u8 {
     pointer(|| match required(of, "type")? {
         of if of.element_size != 0 => misuse(of, "has elements: use gleaner_new_array"),
         of if of.size != size => misuse(of, format_args!("has {} bytes, not {size}", of.size)),
@@ -48,7 +53,7 @@ extern "C" fn gleaner_new_slow(thread: Option<&Thread>, of: Option<&'static Type
 
 #[unsafe(no_mangle)]
 extern "C" fn gleaner_new_array_slow(
-    thread: Option<&Thread>,
+    thread: Option<&Attachment>,
     of: Option<&'static Type>,
     length: usize,
 ) -> *mut u8 {
@@ -59,11 +64,11 @@ extern "C" fn gleaner_new_array_slow(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn gleaner_reserve(thread: Option<&Thread>, size: usize) -> Status {
+extern "C" fn gleaner_reserve(thread: Option<&Attachment>, size: usize) -> Status {
     status(|| Ok(with_mutator!(thread, |mutator| mutator.reserve(Bytes::new(size)))?))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn gleaner_safepoint_slow(thread: Option<&Thread>) -> Status {
+extern "C" fn gleaner_safepoint_slow(thread: Option<&Attachment>) -> Status {
     status(|| Ok(with_mutator!(thread, |mutator| mutator.safepoint())?))
 }

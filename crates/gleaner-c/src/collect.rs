@@ -7,10 +7,10 @@ use std::time::Duration;
 use gleaner_precise::Request;
 
 use crate::error::{Status, required, status};
-use crate::thread::{Thread, with_mutator};
+use crate::runtime::attachment::{Attachment, with_mutator};
 
 #[unsafe(no_mangle)]
-extern "C" fn gleaner_collect(thread: Option<&Thread>, request: c_uint) -> Status {
+extern "C" fn gleaner_collect(thread: Option<&Attachment>, request: c_uint) -> Status {
     status(|| {
         with_mutator!(thread, |mutator| match request {
             0 => mutator.collect(Request::Young),
@@ -24,24 +24,27 @@ extern "C" fn gleaner_collect(thread: Option<&Thread>, request: c_uint) -> Statu
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gleaner_collect_unless(
-    thread: Option<&Thread>,
+    thread: Option<&Attachment>,
     abandon: Option<unsafe extern "C" fn(*mut c_void) -> bool>,
     data: *mut c_void,
     finished: *mut MaybeUninit<bool>,
 ) -> Status {
     status(|| {
         let abandon = required(abandon, "abandon")?;
-        // SAFETY: the header's contract.
+        // SAFETY: the program gave `data` as the argument for `abandon`, which by the header's rule 4 returns
+        // normally.
         let abandon = || unsafe { abandon(data) };
         let has_finished = with_mutator!(thread, |mutator| mutator.collect_unless(abandon));
-        // SAFETY: the header's contract.
-        unsafe { finished.as_mut() }.map(|finished| finished.write(has_finished));
+        // SAFETY: the program passes null or a `bool` that may be written.
+        if let Some(finished) = unsafe { finished.as_mut() } {
+            finished.write(has_finished);
+        }
         Ok(())
     })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn gleaner_release_memory(thread: Option<&Thread>) -> Status {
+extern "C" fn gleaner_release_memory(thread: Option<&Attachment>) -> Status {
     status(|| {
         with_mutator!(thread, |mutator| mutator.release_memory());
         Ok(())
@@ -49,7 +52,7 @@ extern "C" fn gleaner_release_memory(thread: Option<&Thread>) -> Status {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn gleaner_idle(thread: Option<&Thread>, nanoseconds: u64) -> Status {
+extern "C" fn gleaner_idle(thread: Option<&Attachment>, nanoseconds: u64) -> Status {
     status(|| {
         with_mutator!(thread, |mutator| mutator.idle(Duration::from_nanos(nanoseconds)));
         Ok(())

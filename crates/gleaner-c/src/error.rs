@@ -116,7 +116,7 @@ pub(crate) fn handle<T>(work: impl FnOnce() -> Result<T>) -> *mut T {
 /// `handle` must be null, or come from [`handle`] and not be used again.
 pub(crate) unsafe fn free<T>(handle: *mut T) {
     if !handle.is_null() {
-        // SAFETY: the caller's promise.
+        // SAFETY: a handle that is not null came from `Box::into_raw` in `handle`, and this is its last use.
         drop(unsafe { Box::from_raw(handle) });
     }
 }

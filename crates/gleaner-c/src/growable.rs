@@ -1,4 +1,4 @@
-//! Structs that cross the border with their size, so that either side may be the newer.
+//! Structs that C passes with their size, so that the program may be older or newer than the library.
 
 use crate::error::{Result, Status};
 
@@ -11,19 +11,19 @@ const LARGEST: usize = 4096;
 pub(crate) unsafe trait Growable: Sized {
     const NAME: &str;
 
-    /// Fields that the caller does not have are zero, as are all if `source` is null. Those that we do not
-    /// have must be zero.
+    /// Copies the program's struct. Fields that its version lacks become zero, as all do if `source` is null. It is
+    /// an error to set a field that this library lacks.
     ///
     /// # Safety
     /// `source` must be null, or `size` bytes of some version of the struct.
     unsafe fn read(source: *const Self, size: usize) -> Result<Self> {
-        // SAFETY: the trait's contract.
+        // SAFETY: an implementer of `Growable` is valid when zeroed.
         let mut value: Self = unsafe { std::mem::zeroed() };
         if source.is_null() {
             return Ok(value);
         }
         let shared = Self::shared_size(size)?;
-        // SAFETY: the caller's promise; `shared` is within both structs.
+        // SAFETY: `source` is not null, so it has `size` readable bytes, and `shared` is within both structs.
         let unknown = unsafe {
             (&raw mut value).cast::<u8>().copy_from_nonoverlapping(source.cast(), shared);
             std::slice::from_raw_parts(source.cast::<u8>().add(shared), size - shared)
@@ -39,13 +39,13 @@ pub(crate) unsafe trait Growable: Sized {
         }
     }
 
-    /// Fields that we do not have become zero.
+    /// Fills in the program's struct. Fields that this library lacks become zero.
     ///
     /// # Safety
     /// `target` must be valid for `size` bytes.
     unsafe fn write(&self, target: *mut Self, size: usize) -> Result<()> {
         let shared = Self::shared_size(size)?;
-        // SAFETY: the caller's promise; `shared` is within both structs.
+        // SAFETY: `target` has `size` writable bytes, `shared` is within both structs, and `Self` has no padding.
         unsafe {
             target.cast::<u8>().write_bytes(0, size);
             target.cast::<u8>().copy_from_nonoverlapping(std::ptr::from_ref(self).cast(), shared);

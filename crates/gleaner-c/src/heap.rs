@@ -1,20 +1,17 @@
-//! Making and freeing heaps.
+//! Making and freeing heaps, and defining their types.
 
 use std::any::Any;
-use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_void};
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use gleaner_core::sync::Mutex;
 use gleaner_precise::{Bytes, Options, Tags};
 
-use crate::error::{Result, Status, check_flags, free, handle, required, status};
+use crate::error::{Result, Status, check_flags, free, handle, pointer, required, status};
 use crate::growable::Growable;
 use crate::roots::{Callback, TraceRoots};
-use crate::runtime::{Encoding, with_door};
-use crate::thread::Threads;
-use crate::types::OwnedType;
+use crate::runtime::{Encoding, HeapState, with_runtime};
+use crate::types::{Layout, OwnedType, Type};
 
 const COMPRESSED: u64 = 1;
 const IGNORE_ENV: u64 = 2;
@@ -35,33 +32,13 @@ unsafe impl Growable for HeapOptions {
 }
 
 /// A `gleaner_heap`.
-pub(crate) struct Heap {
-    /// A `gleaner_precise::Heap` of the runtime for `common.encoding`.
+pub(crate) struct CHeap {
+    /// A `gleaner_precise::Heap` of the runtime for `state.encoding`.
     precise: Box<dyn Any + Send + Sync>,
-    pub(crate) common: Arc<Common>,
+    pub(crate) state: Arc<HeapState>,
 }
 
-/// What a heap keeps for C. It outlives the destructors, which need the types.
-///
-/// No lock here is held across a safepoint or while another of them is taken, except around a fork.
-pub(crate) struct Common {
-    pub(crate) encoding: Encoding,
-    pub(crate) tags: Tags,
-    pub(crate) trace_roots: Option<Callback<TraceRoots>>,
-    /// The number of slots in each range of roots, by its address.
-    pub(crate) roots: Mutex<BTreeMap<usize, usize>>,
-    pub(crate) types: Mutex<Vec<OwnedType>>,
-    pub(crate) threads: Mutex<Threads>,
-}
-
-impl Common {
-    pub(crate) fn around_fork<T>(&self, fork: impl FnOnce() -> T) -> T {
-        let _locks = (self.roots.lock(), self.types.lock(), self.threads.lock());
-        fork()
-    }
-}
-
-impl Heap {
+impl CHeap {
     pub(crate) fn precise<R: gleaner_precise::Runtime>(&self) -> &gleaner_precise::Heap<R> {
         self.precise.downcast_ref().expect("the runtime is that of the heap's encoding")
     }
@@ -85,9 +62,9 @@ fn check_tags(Tags { mask, test, value }: Tags, is_compressed: bool) -> Result<(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn gleaner_heap_new_sized(given: *const HeapOptions, size: usize) -> *mut Heap {
+unsafe extern "C" fn gleaner_heap_new_sized(given: *const HeapOptions, size: usize) -> *mut CHeap {
     handle(|| {
-        // SAFETY: the header's contract.
+        // SAFETY: the header's inline wrapper passes null or the program's options, with their size.
         let given = unsafe { HeapOptions::read(given, size) }?;
         check_flags(given.flags, COMPRESSED | IGNORE_ENV, Status::BadOption)?;
         let is_compressed = given.flags & COMPRESSED != 0;
@@ -98,7 +75,7 @@ unsafe extern "C" fn gleaner_heap_new_sized(given: *const HeapOptions, size: usi
             options = options.heap(Bytes::new(given.heap));
         }
         if !given.options.is_null() {
-            // SAFETY: the header's contract.
+            // SAFETY: the pointer is not null, and the header requires it to be a C string.
             options = options.apply(&unsafe { CStr::from_ptr(given.options) }.to_string_lossy())?;
         }
         if given.flags & IGNORE_ENV != 0 {
@@ -106,26 +83,26 @@ unsafe extern "C" fn gleaner_heap_new_sized(given: *const HeapOptions, size: usi
         }
         let options = options.apply_env()?;
 
-        let common = Arc::new(Common {
+        let state = Arc::new(HeapState {
             encoding: Encoding::new(is_compressed, given.tags),
             tags: given.tags,
             trace_roots: Callback::new(given.trace_roots, given.data),
-            roots: Mutex::default(),
-            types: Mutex::default(),
-            threads: Mutex::default(),
+            roots: Default::default(),
+            types: Default::default(),
+            threads: Default::default(),
         });
-        with_door!(common.encoding, R => {
-            let precise = gleaner_precise::Heap::<R>::new(Door(Arc::clone(&common), PhantomData), options)?;
-            Ok(Heap { precise: Box::new(precise), common })
+        with_runtime!(state.encoding, R => {
+            let precise = gleaner_precise::Heap::<R>::new(CRuntime(Arc::clone(&state), PhantomData), options)?;
+            Ok(CHeap { precise: Box::new(precise), state })
         })
     })
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn gleaner_heap_free(heap: *mut Heap) -> Status {
+unsafe extern "C" fn gleaner_heap_free(heap: *mut CHeap) -> Status {
     status(|| {
-        // SAFETY: the header's contract.
-        let attached = required(unsafe { heap.as_ref() }, "heap")?.common.threads.lock().attached();
+        // SAFETY: the program passes null or a heap from `gleaner_heap_new` that it has not freed.
+        let attached = required(unsafe { heap.as_ref() }, "heap")?.state.threads.lock().attached();
         if attached > 0 {
             return Err(Status::InUse.because(format_args!(
                 "the heap still has {attached} attached thread(s): each must call gleaner_detach first"
@@ -134,5 +111,21 @@ unsafe extern "C" fn gleaner_heap_free(heap: *mut Heap) -> Status {
         // SAFETY: no thread is attached, and the caller gives the heap up.
         unsafe { free(heap) };
         Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gleaner_define_type_sized(
+    heap: Option<&CHeap>,
+    layout: *const Layout,
+    size: usize,
+) -> *const Type {
+    pointer(|| {
+        let state = &required(heap, "heap")?.state;
+        // SAFETY: the header's inline wrapper passes null or the program's layout, with its size.
+        let owned = unsafe { OwnedType::define(layout, size, state.encoding.slot_size(), state.id()) }?;
+        let defined = owned.as_ptr();
+        state.types.lock().push(owned);
+        Ok(defined)
     })
 }

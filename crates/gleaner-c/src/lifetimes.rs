@@ -6,31 +6,31 @@ use std::mem::MaybeUninit;
 use gleaner_precise::{Bytes, External, FinalizationQueue, Mutator, Pin, Runtime};
 
 use crate::error::{Result, Status, free, handle, or_abort, required, status};
-use crate::heap::Heap;
-use crate::runtime::with_door;
-use crate::thread::{Thread, object_in, with_mutator};
+use crate::heap::CHeap;
+use crate::runtime::attachment::{Attachment, object_in, with_mutator};
+use crate::runtime::with_runtime;
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn gleaner_identity_hash(thread: Option<&Thread>, object: *const c_void) -> u64 {
+unsafe extern "C" fn gleaner_identity_hash(thread: Option<&Attachment>, object: *const c_void) -> u64 {
     or_abort("gleaner_identity_hash", || {
         with_mutator!(thread, |mutator| {
-            // SAFETY: the header's contract.
+            // SAFETY: `object_in` has checked the heap, and by the header's rule 1 the reference is not stale.
             Ok(unsafe { mutator.identity_hash(object_in(mutator, object)?) })
         })
     })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn gleaner_queue_new(heap: Option<&Heap>) -> *mut FinalizationQueue {
+extern "C" fn gleaner_queue_new(heap: Option<&CHeap>) -> *mut FinalizationQueue {
     handle(|| {
         let heap = required(heap, "heap")?;
-        Ok(with_door!(heap.common.encoding, R => heap.precise::<R>().finalization_queue()))
+        Ok(with_runtime!(heap.state.encoding, R => heap.precise::<R>().finalization_queue()))
     })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gleaner_queue_free(queue: *mut FinalizationQueue) {
-    // SAFETY: the header's contract.
+    // SAFETY: the program passes null or a queue from `gleaner_queue_new`, and does not use it again.
     unsafe { free(queue) }
 }
 
@@ -45,13 +45,13 @@ fn queue_of<'a, R: Runtime>(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gleaner_register_finalizer(
-    thread: Option<&Thread>,
+    thread: Option<&Attachment>,
     queue: Option<&FinalizationQueue>,
     object: *const c_void,
 ) -> Status {
     status(|| {
         with_mutator!(thread, |mutator| {
-            // SAFETY: the header's contract.
+            // SAFETY: both are checked to be this heap's, and by the header's rule 1 the object is not stale.
             unsafe { mutator.register_finalizer(object_in(mutator, object)?, queue_of(mutator, queue)?) };
             Ok(())
         })
@@ -60,7 +60,7 @@ unsafe extern "C" fn gleaner_register_finalizer(
 
 #[unsafe(no_mangle)]
 extern "C" fn gleaner_next_finalizable(
-    thread: Option<&Thread>,
+    thread: Option<&Attachment>,
     queue: Option<&FinalizationQueue>,
     object: Option<&mut MaybeUninit<*mut u8>>,
 ) -> Status {
@@ -73,13 +73,13 @@ extern "C" fn gleaner_next_finalizable(
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn gleaner_external_new(thread: Option<&Thread>, size: usize) -> *mut External {
+extern "C" fn gleaner_external_new(thread: Option<&Attachment>, size: usize) -> *mut External {
     handle(|| Ok(with_mutator!(thread, |mutator| mutator.track_external(Bytes::new(size)))))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn gleaner_external_resize(
-    thread: Option<&Thread>,
+    thread: Option<&Attachment>,
     external: Option<&mut External>,
     size: usize,
 ) -> Status {
@@ -92,15 +92,15 @@ extern "C" fn gleaner_external_resize(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gleaner_external_free(external: *mut External) {
-    // SAFETY: the header's contract.
+    // SAFETY: the program passes null or a count from `gleaner_external_new`, and does not use it again.
     unsafe { free(external) }
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn gleaner_pin_new(thread: Option<&Thread>, object: *const c_void) -> *mut Pin {
+unsafe extern "C" fn gleaner_pin_new(thread: Option<&Attachment>, object: *const c_void) -> *mut Pin {
     handle(|| {
         with_mutator!(thread, |mutator| {
-            // SAFETY: the header's contract.
+            // SAFETY: `object_in` has checked the heap, and by the header's rule 1 the object has not moved.
             Ok(unsafe { mutator.pin(object_in(mutator, object)?) })
         })
     })
@@ -108,6 +108,6 @@ unsafe extern "C" fn gleaner_pin_new(thread: Option<&Thread>, object: *const c_v
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gleaner_pin_free(pin: *mut Pin) {
-    // SAFETY: the header's contract.
+    // SAFETY: the program passes null or a pin from `gleaner_pin_new`, and does not use it again.
     unsafe { free(pin) }
 }

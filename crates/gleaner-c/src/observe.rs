@@ -1,66 +1,110 @@
-//! Listeners, snapshots and statistics.
+//! Listeners, snapshots, heap profiles and statistics.
 
 use std::ffi::{CStr, c_char};
+use std::io;
 use std::mem::MaybeUninit;
 use std::path::Path;
 use std::ptr::NonNull;
 use std::time::Duration;
 
 use gleaner_core::observe::Listeners;
-use gleaner_core::observe::c::{CListener, CPauseTotals, CThreadListener};
+use gleaner_core::observe::c::{CListener, CPauseTotals, CStackWalker, CThreadListener, push_c_frame};
 use gleaner_core::os;
+use gleaner_precise::observe::CallStack;
 
 use crate::error::{Result, Status, or_abort, required, status};
 use crate::growable::Growable;
-use crate::heap::Heap;
-use crate::runtime::with_door;
-use crate::thread::{Thread, with_mutator};
+use crate::heap::CHeap;
+use crate::runtime::attachment::{Attachment, with_mutator};
+use crate::runtime::with_runtime;
 
-fn listeners<'a>(function: &str, heap: Option<&'a Heap>) -> &'a Listeners {
+fn listeners<'a>(function: &str, heap: Option<&'a CHeap>) -> &'a Listeners {
     let heap = or_abort(function, || required(heap, "heap"));
-    with_door!(heap.common.encoding, R => heap.precise::<R>().listeners())
+    with_runtime!(heap.state.encoding, R => heap.precise::<R>().listeners())
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn gleaner_set_listener(heap: Option<&Heap>, listener: CListener) -> CListener {
+extern "C" fn gleaner_set_listener(heap: Option<&CHeap>, listener: CListener) -> CListener {
     listener.install(listeners("gleaner_set_listener", heap))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn gleaner_get_listener(heap: Option<&Heap>) -> CListener {
+extern "C" fn gleaner_get_listener(heap: Option<&CHeap>) -> CListener {
     CListener::of(listeners("gleaner_get_listener", heap))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn gleaner_set_thread_listener(heap: Option<&Heap>, listener: CThreadListener) -> CThreadListener {
+extern "C" fn gleaner_set_thread_listener(
+    heap: Option<&CHeap>,
+    listener: CThreadListener,
+) -> CThreadListener {
     listener.install(listeners("gleaner_set_thread_listener", heap))
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn gleaner_get_thread_listener(heap: Option<&Heap>) -> CThreadListener {
+extern "C" fn gleaner_get_thread_listener(heap: Option<&CHeap>) -> CThreadListener {
     CThreadListener::of(listeners("gleaner_get_thread_listener", heap))
 }
 
+/// Calls `write` with a path from C, and gives a failure the status that `status_of` chooses.
+///
 /// # Safety
-/// `path` must be null, or a string that lasts as long as the result.
-pub(crate) unsafe fn path_argument<'a>(path: Option<NonNull<c_char>>) -> Result<&'a Path> {
-    // SAFETY: the caller vouches for the string.
+/// `path` must be null or a C string.
+unsafe fn write_file(
+    path: Option<NonNull<c_char>>,
+    status_of: fn(&io::Error) -> Status,
+    write: impl FnOnce(&Path) -> Result<io::Result<()>>,
+) -> Result<()> {
+    // SAFETY: the pointer is checked for null, and the string is used only during this call.
     let text = unsafe { CStr::from_ptr(required(path, "path")?.as_ptr()) };
-    os::path_from_c(text)
-        .map_err(|error| Status::BadArgument.because(format_args!("cannot use {text:?}: {error}")))
+    let path = os::path_from_c(text)
+        .map_err(|error| Status::BadArgument.because(format_args!("cannot use {text:?}: {error}")))?;
+    write(path)?.map_err(|error| status_of(&error).because(format_args!("cannot write {path:?}: {error}")))
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gleaner_write_snapshot(
-    thread: Option<&Thread>,
+    thread: Option<&Attachment>,
     path: Option<NonNull<c_char>>,
 ) -> Status {
+    let write = |path: &Path| Ok(with_mutator!(thread, |mutator| mutator.write_snapshot(path)));
+    // SAFETY: the program passes null or a C string.
+    status(|| unsafe { write_file(path, |_| Status::SystemError, write) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gleaner_write_profile(
+    thread: Option<&Attachment>,
+    path: Option<NonNull<c_char>>,
+) -> Status {
+    // `Unsupported` with no code from the system means that the heap takes no samples.
+    let status_of = |error: &io::Error| match (error.kind(), error.raw_os_error()) {
+        (io::ErrorKind::Unsupported, None) => Status::BadOption,
+        _ => Status::SystemError,
+    };
+    let write = |path: &Path| Ok(with_mutator!(thread, |mutator| mutator.write_profile(path)));
+    // SAFETY: the program passes null or a C string.
+    status(|| unsafe { write_file(path, status_of, write) })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn gleaner_set_stack_walker(thread: Option<&Attachment>, walker: CStackWalker) -> Status {
     status(|| {
-        // SAFETY: the header asks for a string.
-        let path = unsafe { path_argument(path) }?;
-        with_mutator!(thread, |mutator| mutator.write_snapshot(path))
-            .map_err(|error| Status::SystemError.because(format_args!("cannot write {path:?}: {error}")))
+        with_mutator!(thread, |mutator| mutator.roots_mut().stack_walker = walker);
+        Ok(())
     })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn gleaner_add_script_frame(
+    stack: Option<&mut CallStack>,
+    function: *const c_char,
+    file: *const c_char,
+    line: u32,
+) -> bool {
+    let stack = or_abort("gleaner_add_script_frame", || required(stack, "stack"));
+    // SAFETY: the walker passes C strings or nulls, which are copied before this returns.
+    unsafe { push_c_frame(stack, function, file, line) }
 }
 
 #[repr(C)]
@@ -90,13 +134,13 @@ fn nanoseconds(time: Duration) -> u64 {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gleaner_get_statistics_sized(
-    heap: Option<&Heap>,
+    heap: Option<&CHeap>,
     statistics: Option<NonNull<Statistics>>,
     size: usize,
 ) -> Status {
     status(|| {
         let (heap, target) = (required(heap, "heap")?, required(statistics, "statistics")?);
-        let (totals, limit) = with_door!(heap.common.encoding, R => {
+        let (totals, limit) = with_runtime!(heap.state.encoding, R => {
             (heap.precise::<R>().statistics(), heap.precise::<R>().limit())
         });
         let statistics = Statistics {
@@ -113,19 +157,19 @@ unsafe extern "C" fn gleaner_get_statistics_sized(
             used: totals.used.get(),
             limit: limit.get(),
         };
-        // SAFETY: the header's contract.
+        // SAFETY: the header's inline wrapper passes the program's struct with its size, and it is not null.
         unsafe { statistics.write(target.as_ptr(), size) }
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn gleaner_get_pause_totals(
-    heap: Option<&Heap>,
+    heap: Option<&CHeap>,
     totals: Option<&mut MaybeUninit<CPauseTotals>>,
 ) -> Status {
     status(|| {
         let (heap, totals) = (required(heap, "heap")?, required(totals, "totals")?);
-        totals.write(with_door!(heap.common.encoding, R => heap.precise::<R>().statistics()).into());
+        totals.write(with_runtime!(heap.state.encoding, R => heap.precise::<R>().statistics()).into());
         Ok(())
     })
 }

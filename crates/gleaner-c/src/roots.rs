@@ -1,15 +1,10 @@
-//! The shadow stack, ranges of roots, and the callbacks that report others.
+//! A thread's roots, and the functions with which callbacks report roots. The shadow stack is a linked list of frames
+//! that the program keeps on its native stack, each naming some slots.
 
-use std::collections::btree_map::Entry;
 use std::ffi::c_void;
-use std::ptr::{self, NonNull};
 
 use gleaner_core::observe::c::CStackWalker;
 use gleaner_precise::{AmbiguousRoots, Slots};
-
-use crate::error::{Status, required, status};
-use crate::heap::Common;
-use crate::thread::{Thread, with_mutator};
 
 pub(crate) type TraceRoots = unsafe extern "C" fn(*mut c_void, &mut Slots<'_>);
 pub(crate) type TraceAmbiguous = unsafe extern "C" fn(*mut c_void, &mut AmbiguousRoots<'_>);
@@ -23,7 +18,7 @@ pub(crate) struct Callback<F> {
 
 // SAFETY: the header says that callbacks run on any thread.
 unsafe impl<F> Send for Callback<F> {}
-// SAFETY: as for `Send`.
+// SAFETY: the pair is never changed, and the header lets any thread call the function with its data.
 unsafe impl<F> Sync for Callback<F> {}
 
 impl<F> Callback<F> {
@@ -41,7 +36,7 @@ pub(crate) struct Frame {
 }
 
 pub(crate) struct ThreadRoots {
-    /// The field of the `gleaner_thread`.
+    /// Points to the head of the shadow stack, which is a field of the `gleaner_thread`.
     pub(crate) frames: *const *const Frame,
     pub(crate) trace: Option<Callback<TraceRoots>>,
     pub(crate) trace_ambiguous: Option<Callback<TraceAmbiguous>>,
@@ -53,86 +48,37 @@ unsafe impl Send for ThreadRoots {}
 
 impl ThreadRoots {
     pub(crate) fn trace(&self, slots: &mut Slots<'_>) {
-        // SAFETY: the thread is stopped, and by the header's contract its frames and callback are valid.
+        // SAFETY: the thread is stopped, so its frames do not change. The header requires each pushed frame to stay
+        // valid until it is popped, and the callback to accept its `data` on any thread.
         unsafe {
             let mut next = *self.frames;
             while let Some(frame) = next.as_ref() {
                 gleaner_report(slots, frame.slots, frame.count);
                 next = frame.previous;
             }
-            self.trace.inspect(|callback| (callback.function)(callback.data, slots));
+            if let Some(callback) = self.trace {
+                (callback.function)(callback.data, slots);
+            }
         }
     }
 
     pub(crate) fn trace_ambiguous(&self, words: &mut AmbiguousRoots<'_>) {
-        // SAFETY: the header's contract.
-        self.trace_ambiguous.inspect(|callback| unsafe { (callback.function)(callback.data, words) });
-    }
-}
-
-impl Common {
-    pub(crate) fn trace_roots(&self, slots: &mut Slots<'_>) {
-        // SAFETY: the header's contract. Only running threads remove ranges, so they outlast the pause.
-        unsafe {
-            for (&first, &count) in self.roots.lock().iter() {
-                gleaner_report(slots, ptr::with_exposed_provenance_mut(first), count);
-            }
-            self.trace_roots.inspect(|callback| (callback.function)(callback.data, slots));
+        if let Some(callback) = self.trace_ambiguous {
+            // SAFETY: the callback gets the `data` that was registered with it, and may run on any thread.
+            unsafe { (callback.function)(callback.data, words) }
         }
     }
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn gleaner_add_roots(
-    thread: Option<&Thread>,
-    slots: Option<NonNull<u64>>,
-    size: usize,
-) -> Status {
-    status(|| {
-        let first = required(slots, "slots")?.as_ptr();
-        if !size.is_multiple_of(8) || size > isize::MAX as usize {
-            return Err(Status::BadArgument.because(format_args!(
-                "{size} bytes is not a whole number of 64-bit slots: pass the size, not the count"
-            )));
-        }
-        // SAFETY: the header's contract.
-        let mut words = (0..size / 8).map(|index| unsafe { first.add(index).read_unaligned() });
-        if let Some(word) =
-            with_mutator!(thread, |mutator| words.find(|&word| mutator.heap().is_foreign(word)))
-        {
-            return Err(Status::WrongHeap.because(format_args!(
-                "a root holds {word:#x}, which is in another heap: give it to the heap that holds its object"
-            )));
-        }
-        match Thread::enter(thread)?.common().roots.lock().entry(first.expose_provenance()) {
-            Entry::Vacant(place) => _ = place.insert(size / 8),
-            Entry::Occupied(_) => {
-                return Err(Status::InUse.because(format_args!("the roots at {first:p} were added already")));
-            }
-        }
-        Ok(())
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn gleaner_remove_roots(thread: Option<&Thread>, slots: *mut u64) -> Status {
-    status(|| {
-        let removed = Thread::enter(thread)?.common().roots.lock().remove(&slots.addr());
-        removed.map(drop).ok_or_else(|| {
-            Status::WrongHeap.because(format_args!("no roots at {slots:p} were added to this thread's heap"))
-        })
-    })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn gleaner_report(slots: &mut Slots<'_>, first: *mut u64, count: usize) {
-    // SAFETY: the header's contract.
+pub(crate) unsafe extern "C" fn gleaner_report(slots: &mut Slots<'_>, first: *mut u64, count: usize) {
+    // SAFETY: the callback passes `count` 64-bit slots, which it keeps valid until the pause ends or it flushes.
     (0..count).for_each(|index| unsafe { slots.full(first.add(index)) });
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gleaner_report32(slots: &mut Slots<'_>, first: *mut u32, count: usize) {
-    // SAFETY: the header's contract.
+    // SAFETY: the callback passes `count` 32-bit slots, which it keeps valid until the pause ends or it flushes.
     (0..count).for_each(|index| unsafe { slots.compressed(first.add(index)) });
 }
 
@@ -147,6 +93,6 @@ unsafe extern "C" fn gleaner_report_ambiguous(
     start: *const u8,
     end: *const u8,
 ) {
-    // SAFETY: the header's contract.
+    // SAFETY: the callback passes a range that any thread may read until this call returns.
     unsafe { words.range(start, end) }
 }

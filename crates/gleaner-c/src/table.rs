@@ -7,14 +7,16 @@ use gleaner_precise::{Mutator, Runtime, WeakTable};
 
 use crate::barrier::Width;
 use crate::error::{Result, Status, or_abort, required, status};
-use crate::thread::{Thread, object_in, with_mutator};
+use crate::runtime::attachment::{Attachment, object_in, with_mutator};
 use crate::types::Type;
 
 /// # Safety
-/// The header's contract for a table.
+/// `holder` must not be stale, its first slot must be used only as a table, and no other thread may use that table
+/// while the result lives.
 unsafe fn table_in<R: Runtime>(mutator: &Mutator<R>, holder: *const c_void) -> Result<WeakTable<'_, R>> {
     let holder = object_in(mutator, holder)?;
-    // SAFETY: the caller's promise, and the type was just checked.
+    // SAFETY: `holder` is a current object of this heap. `check_table` shows that its first slot is traced, and the
+    // caller keeps that slot for the table and other threads away from it.
     unsafe {
         Type::of(holder).check_table()?;
         Ok(WeakTable::of(mutator, holder))
@@ -23,7 +25,7 @@ unsafe fn table_in<R: Runtime>(mutator: &Mutator<R>, holder: *const c_void) -> R
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gleaner_table_find(
-    thread: Option<&Thread>,
+    thread: Option<&Attachment>,
     table: *const c_void,
     hash: u64,
     matches: Option<unsafe extern "C" fn(*mut c_void, u64) -> bool>,
@@ -32,7 +34,8 @@ unsafe extern "C" fn gleaner_table_find(
     or_abort("gleaner_table_find", || {
         let matches = required(matches, "matches")?;
         with_mutator!(thread, |mutator| {
-            // SAFETY: the header's contract.
+            // SAFETY: the program passes a current table that no other thread is using, and `matches` does not use
+            // the heap.
             let found = unsafe { table_in(mutator, table)?.find(hash, |key| matches(data, key.widen())) };
             Ok(found.map_or(0, Width::widen))
         })
@@ -41,7 +44,7 @@ unsafe extern "C" fn gleaner_table_find(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gleaner_table_get(
-    thread: Option<&Thread>,
+    thread: Option<&Attachment>,
     table: *const c_void,
     hash: u64,
     key: u64,
@@ -49,17 +52,19 @@ unsafe extern "C" fn gleaner_table_get(
 ) -> bool {
     let found = or_abort("gleaner_table_get", || {
         with_mutator!(thread, |mutator| {
-            // SAFETY: the header's contract.
+            // SAFETY: the program passes a current table, which no other thread uses during this lookup.
             Ok(unsafe { table_in(mutator, table) }?.get(hash, Width::narrow(key)?).map(Width::widen))
         })
     });
-    value.zip(found).map(|(value, found)| value.write(found));
+    if let (Some(value), Some(found)) = (value, found) {
+        value.write(found);
+    }
     found.is_some()
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gleaner_table_insert(
-    thread: Option<&Thread>,
+    thread: Option<&Attachment>,
     table: *const c_void,
     hash: u64,
     key: u64,
@@ -75,7 +80,8 @@ unsafe extern "C" fn gleaner_table_insert(
                 Some(mutator.referent(key).ok_or_else(no_key)?),
                 mutator.referent(value),
             ];
-            // SAFETY: the header's contract. The three objects are pinned across any collection.
+            // SAFETY: the program passes a current table, key and value, and no other thread uses the table. All
+            // three are pinned before `retry` can collect, so their addresses stay valid.
             unsafe {
                 let outcome = table_in(mutator, table)?.insert(hash, key, value);
                 if outcome.is_ok() || required(thread, "thread")?.has_explicit_safepoints.get() {
@@ -91,14 +97,14 @@ unsafe extern "C" fn gleaner_table_insert(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gleaner_table_remove(
-    thread: Option<&Thread>,
+    thread: Option<&Attachment>,
     table: *const c_void,
     hash: u64,
     key: u64,
 ) -> bool {
     or_abort("gleaner_table_remove", || {
         with_mutator!(thread, |mutator| {
-            // SAFETY: the header's contract.
+            // SAFETY: the program passes a current table, which no other thread uses during this removal.
             Ok(unsafe { table_in(mutator, table) }?.remove(hash, Width::narrow(key)?).is_some())
         })
     })
@@ -106,7 +112,7 @@ unsafe extern "C" fn gleaner_table_remove(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gleaner_table_each(
-    thread: Option<&Thread>,
+    thread: Option<&Attachment>,
     table: *const c_void,
     visit: Option<unsafe extern "C" fn(*mut c_void, u64, u64)>,
     data: *mut c_void,
@@ -114,7 +120,8 @@ unsafe extern "C" fn gleaner_table_each(
     or_abort("gleaner_table_each", || {
         let visit = required(visit, "visit")?;
         with_mutator!(thread, |mutator| {
-            // SAFETY: the header's contract.
+            // SAFETY: the program passes a current table that no other thread is using, and `visit` does not use the
+            // heap.
             unsafe {
                 table_in(mutator, table)?
                     .entries()

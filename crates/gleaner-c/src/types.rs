@@ -6,13 +6,11 @@
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::mem::offset_of;
 use std::ptr::{self, NonNull};
-use std::sync::Arc;
 
 use gleaner_precise::{Bytes, Object, Slot, Slots, TypeInfo, Visit};
 
-use crate::error::{Result, Status, check_flags, pointer, required};
+use crate::error::{Result, Status, check_flags, required};
 use crate::growable::Growable;
-use crate::heap::{Common, Heap};
 
 const WEAK: u64 = 1;
 const EPHEMERON: u64 = 2;
@@ -32,8 +30,9 @@ struct CVisit {
     in_pause: bool,
 }
 
+/// A `gleaner_layout`.
 #[repr(C)]
-struct Layout {
+pub(crate) struct Layout {
     name: *const c_char,
     flags: u64,
     body: Part,
@@ -58,9 +57,9 @@ struct Part {
 
 /// Where the references of a [`Part`] are.
 struct References {
-    /// Counted from the end of the header.
+    /// A bitmap of the first 64 slots after the object's header.
     near: u64,
-    /// Byte offsets from the start of the part.
+    /// The other slots, as byte offsets from the start of the part.
     far: Vec<usize>,
 }
 
@@ -68,14 +67,14 @@ impl Part {
     /// `header` is the number of bytes at the start that are the collector's.
     ///
     /// # Safety
-    /// A long bitmap must be as long as the header says.
+    /// A long bitmap must have a word for every 64 slots of `size`, rounded up.
     unsafe fn references(&self, what: &str, header: usize, slot: usize) -> Checked<References> {
         if self.size > LARGEST.get() {
             return Err(format!("the {what} has {} bytes, and the most is {LARGEST}", self.size));
         }
         let words = match (self.long_references.is_null(), self.references) {
             (true, _) => std::slice::from_ref(&self.references),
-            // SAFETY: the caller's promise.
+            // SAFETY: the pointer is not null, and this is the length that `# Safety` requires of it.
             (false, 0) => unsafe {
                 std::slice::from_raw_parts(self.long_references, (self.size / slot).div_ceil(64))
             },
@@ -104,7 +103,7 @@ impl Part {
 /// The error says what is wrong with a layout.
 type Checked<T> = std::result::Result<T, String>;
 
-/// A `gleaner_type`, and what follows it.
+/// The public fields of a `gleaner_type`, followed by private ones.
 #[repr(C)]
 pub(crate) struct Type {
     data: *mut c_void,
@@ -114,7 +113,8 @@ pub(crate) struct Type {
     inline_size: usize,
     inline_lengths: usize,
     pub(crate) info: TypeInfo,
-    heap: *const Common,
+    /// Identifies the heap that it belongs to. It is only compared.
+    heap: *const (),
     can_hold_table: bool,
     far: Vec<usize>,
     far_in_elements: Vec<usize>,
@@ -140,12 +140,12 @@ impl Drop for OwnedType {
 }
 
 impl Type {
-    /// `name` is UTF-8.
+    /// `slot` is the size of the heap's slots.
     ///
     /// # Safety
-    /// The layout's pointers must be as the header says.
-    unsafe fn new(layout: &Layout, name: &str, heap: &Arc<Common>) -> Checked<Self> {
-        let (size, element_size, slot) = (layout.body.size, layout.element.size, heap.encoding.slot_size());
+    /// Each long bitmap must have a word for every 64 slots of its part, rounded up.
+    unsafe fn new(layout: &Layout, name: &str, slot: usize, heap: *const ()) -> Checked<Self> {
+        let (size, element_size) = (layout.body.size, layout.element.size);
         let has_elements = element_size != 0;
         let (header, header_name) = match has_elements {
             true => (Object::ARRAY_BODY_OFFSET, "gleaner_array_header"),
@@ -157,7 +157,7 @@ impl Type {
         if !has_elements && !layout.element.long_references.is_null() {
             return Err("it has an element bitmap but no element_size".into());
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: each long bitmap has a word for every 64 slots of its part, which is all that is read.
         let (body, element) = unsafe {
             (layout.body.references("object", header, slot)?, layout.element.references("element", 0, slot)?)
         };
@@ -211,7 +211,7 @@ impl Type {
             inline_size: if is_inline && !has_elements { size } else { 0 },
             inline_lengths: if is_inline && has_elements { INLINE_LENGTHS } else { 0 },
             info,
-            heap: Arc::as_ptr(heap),
+            heap,
             can_hold_table: body.near & 1 != 0 && weak_slots == 0,
             far: body.far,
             far_in_elements: element.far,
@@ -231,7 +231,7 @@ impl Type {
         }
     }
 
-    pub(crate) fn check_heap(&self, heap: &Common) -> Result<()> {
+    pub(crate) fn check_heap(&self, heap: *const ()) -> Result<()> {
         if ptr::eq(self.heap, heap) {
             return Ok(());
         }
@@ -250,7 +250,8 @@ impl Type {
     }
 
     /// # Safety
-    /// As for `Runtime::trace_object`, and `S` must be the heap's slot.
+    /// `object` must have this type, `visit` must be the one that the collector gave for it, and `S` must be the
+    /// heap's slot type.
     pub(crate) unsafe fn trace<S: Slot>(&self, object: Object, visit: Visit, slots: &mut Slots<'_>) {
         let (start, elements) = (object.as_ptr().as_ptr(), visit.elements);
         // SAFETY: the offsets were checked against the sizes, and the visit lies within the object.
@@ -265,42 +266,51 @@ impl Type {
         }
         if let Some(trace) = self.trace {
             let visit = CVisit { start: elements.start, end: elements.end, in_pause: visit.in_pause };
-            // SAFETY: the header's contract.
+            // SAFETY: the callback was registered for this type, and gets an object of it with a range of its
+            // elements.
             unsafe { trace(start, &visit, slots) }
         }
     }
 
     /// # Safety
-    /// As for `Runtime::destroy`.
+    /// `object` must be a dead object of this type that has not been destroyed yet.
     pub(crate) unsafe fn destroy(&self, object: Object) {
-        // SAFETY: the header's contract.
-        self.destroy.inspect(|destroy| unsafe { destroy(object.as_ptr().as_ptr()) });
+        if let Some(destroy) = self.destroy {
+            // SAFETY: the callback was registered for this type, and gets each dead object of it once.
+            unsafe { destroy(object.as_ptr().as_ptr()) }
+        }
     }
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn gleaner_define_type_sized(
-    heap: Option<&Heap>,
-    layout: *const Layout,
-    size: usize,
-) -> *const Type {
-    pointer(|| {
-        let common = &required(heap, "heap")?.common;
+impl OwnedType {
+    /// Checks and copies a layout, for a heap whose slots have `slot` bytes.
+    ///
+    /// # Safety
+    /// `layout` must be null, or `size` bytes of a `gleaner_layout` whose pointers are as the header requires.
+    pub(crate) unsafe fn define(
+        layout: *const Layout,
+        size: usize,
+        slot: usize,
+        heap: *const (),
+    ) -> Result<Self> {
         required(NonNull::new(layout.cast_mut()), "layout")?;
-        // SAFETY: the header's contract.
+        // SAFETY: `layout` has `size` bytes of some version of the struct.
         let layout = unsafe { Layout::read(layout, size) }?;
         if layout.name.is_null() {
             return Err(Status::BadType.because("the layout has no name, which reports need"));
         }
         check_flags(layout.flags, WEAK | EPHEMERON | LOGGED, Status::BadType)?;
-        // SAFETY: the header's contract, for this and the next.
+        // SAFETY: the name is not null, and a layout's name is a C string.
         let name = unsafe { CStr::from_ptr(layout.name) }.to_string_lossy();
-        // SAFETY: see above.
-        let defined = unsafe { Type::new(&layout, &name, common) }
+        // SAFETY: `gleaner.h` requires a layout's long bitmaps to cover their parts.
+        let defined = unsafe { Type::new(&layout, &name, slot, heap) }
             .map_err(|problem| Status::BadType.because(format_args!("bad type `{name}`: {problem}")))?;
         let defined = NonNull::from(Box::leak(Box::new(defined)));
         defined.expose_provenance();
-        common.types.lock().push(OwnedType(defined));
-        Ok(defined.as_ptr())
-    })
+        Ok(Self(defined))
+    }
+
+    pub(crate) fn as_ptr(&self) -> *mut Type {
+        self.0.as_ptr()
+    }
 }

@@ -1,10 +1,11 @@
-//! A `gleaner_thread`, and checking that it is the caller's.
+//! One thread's attachment to one heap, which C knows as a `gleaner_thread`.
 //!
-//! A detached `gleaner_thread` is kept until its heap is freed, laid out so that every inline function
-//! takes its slow path. A late use is then named, and corrupts nothing.
-
-mod calls;
-mod roster;
+//! It starts with the thread's `Mutator`, so the header's inline functions read the allocation buffer and the
+//! barrier's tables directly. Every call into the library first checks that the calling thread owns the attachment
+//! and is not already in a call with it. That check is what makes a `&mut Mutator` sound.
+//!
+//! An attachment is not freed when its thread detaches, since a late use would then corrupt memory. It is kept until
+//! the heap is freed, with values that send every inline function to its slow path, which reports the mistake.
 
 use std::cell::{Cell, UnsafeCell};
 use std::ffi::c_void;
@@ -16,49 +17,50 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use gleaner_core::memory::Addr;
 use gleaner_core::os::{ThreadId, ThreadKey};
 use gleaner_precise::{Mutator, Object, Runtime, fast_path};
-pub(crate) use roster::Threads;
 
 use crate::error::{Result, Status, required};
-use crate::heap::Common;
 use crate::roots::Frame;
-use crate::runtime::{Encoding, with_door};
+use crate::runtime::{Encoding, HeapState, with_runtime};
 
 /// The words kept for a `Mutator`, with room for it to grow.
 const MUTATOR_WORDS: usize = 24;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Activity {
+pub(crate) enum Activity {
     /// In the program's own code.
     Running,
-    /// In a function of ours, from which only callbacks could call again.
+    /// In a function of this library. A call that arrives now comes from a callback, and is refused.
     Inside,
+    /// In the `wait` function of `gleaner_blocking`.
     Blocking,
 }
 
-/// A `gleaner_thread`, and what follows it. Only its owner uses the cells.
+/// The public fields of a `gleaner_thread`, followed by private ones. Only the owning thread uses the cells.
 #[repr(C)]
-pub(crate) struct Thread {
+pub(crate) struct Attachment {
     /// While there is an owner, a `Mutator` of the runtime for `encoding`.
     mutator: UnsafeCell<MaybeUninit<[usize; MUTATOR_WORDS]>>,
-    frames: Cell<*const Frame>,
+    pub(crate) frames: Cell<*const Frame>,
     compressed_shift: u32,
     pub(crate) encoding: Encoding,
-    activity: Cell<Activity>,
+    pub(crate) activity: Cell<Activity>,
     pub(crate) has_explicit_safepoints: Cell<bool>,
     /// A thread's id, or 0. Relaxed: a thread finds its own id here only if it wrote it.
     owner: AtomicUsize,
     /// The owner's previous attachment, to any heap.
-    older: Cell<*const Thread>,
-    heap: *const Common,
+    older: Cell<*const Attachment>,
+    pub(crate) heap: *const HeapState,
 }
 
-const _: () = assert!(offset_of!(Thread, frames) == 192 && offset_of!(Thread, compressed_shift) == 200);
+const _: () =
+    assert!(offset_of!(Attachment, frames) == 192 && offset_of!(Attachment, compressed_shift) == 200);
 
-/// Evaluates `$body`, a `Result`, with `$mutator` bound to the calling thread's, if `$thread` is that.
+/// Evaluates `$body` with `$mutator` bound to the mutator of `$thread`. Returns an error from the enclosing function
+/// if the calling thread may not use it.
 macro_rules! with_mutator {
     ($thread:expr, |$mutator:ident| $body:expr) => {{
-        let entry = $crate::thread::Thread::enter($thread)?;
-        $crate::runtime::with_door!(entry.encoding, R => {
+        let entry = $crate::runtime::attachment::Attachment::enter($thread)?;
+        $crate::runtime::with_runtime!(entry.encoding, R => {
             // SAFETY: the runtime is that of the encoding, and the entry excludes any other use.
             let $mutator = unsafe { &mut *entry.mutator::<R>() };
             $body
@@ -67,12 +69,12 @@ macro_rules! with_mutator {
 }
 pub(crate) use with_mutator;
 
-/// Proof that the caller owns a thread and is in no other call with it.
-pub(crate) struct Entry<'a>(&'a Thread);
+/// Proof that the calling thread owns an attachment and is in no other call with it.
+pub(crate) struct Entry<'a>(pub(crate) &'a Attachment);
 
 impl std::ops::Deref for Entry<'_> {
-    type Target = Thread;
-    fn deref(&self) -> &Thread {
+    type Target = Attachment;
+    fn deref(&self) -> &Attachment {
         self.0
     }
 }
@@ -89,7 +91,29 @@ fn current_id() -> usize {
     ThreadId::current().0
 }
 
-impl Thread {
+impl Attachment {
+    /// One with no owner yet.
+    pub(super) fn new(heap: &HeapState) -> Self {
+        Self {
+            mutator: UnsafeCell::new(MaybeUninit::uninit()),
+            frames: Cell::default(),
+            compressed_shift: with_runtime!(heap.encoding, R => R::COMPRESSED_SHIFT),
+            encoding: heap.encoding,
+            activity: Cell::new(Activity::Running),
+            has_explicit_safepoints: Cell::default(),
+            owner: AtomicUsize::new(0),
+            older: Cell::default(),
+            heap,
+        }
+    }
+
+    /// Makes the calling thread the owner, once the mutator is in place.
+    pub(crate) fn adopt(&self) {
+        self.owner.store(current_id(), Relaxed);
+        self.older.set(own_attachments().next().map_or(ptr::null(), ptr::from_ref));
+        set_newest(self);
+    }
+
     #[inline(always)]
     pub(crate) fn enter(thread: Option<&Self>) -> Result<Entry<'_>> {
         match thread {
@@ -129,13 +153,13 @@ impl Thread {
         self.mutator.get().cast()
     }
 
-    pub(crate) fn common(&self) -> &Common {
-        // SAFETY: it owns this thread.
+    pub(crate) fn state(&self) -> &HeapState {
+        // SAFETY: the heap's state owns this attachment, and so outlives it.
         unsafe { &*self.heap }
     }
 
     /// Sends every inline function to its slow path. There must be no mutator.
-    fn disarm(&self) {
+    pub(super) fn disarm(&self) {
         static RAISED: u8 = 1;
         static NO_ATTRIBUTES: u8 = 0;
         let mut words = [0; MUTATOR_WORDS];
@@ -151,9 +175,9 @@ impl Thread {
 
     /// Detaches for an owner that has returned or exited without doing so. Its roots may have been in frames
     /// that are gone, and the `snapshot` option would still read them.
-    fn abandon(&self) {
+    pub(crate) fn abandon(&self) {
         self.frames.set(ptr::null());
-        with_door!(self.encoding, R => {
+        with_runtime!(self.encoding, R => {
             // SAFETY: an owned thread holds a mutator of this runtime, and its owner is in no call with it.
             let roots = unsafe { (*self.mutator::<R>()).roots_mut() };
             (roots.trace, roots.trace_ambiguous) = (None, None);
@@ -161,20 +185,21 @@ impl Thread {
         self.detach();
     }
 
-    /// The calling thread must own it, and be running.
-    fn detach(&self) {
+    /// The calling thread must own the attachment, and be in no call with it.
+    pub(crate) fn detach(&self) {
         match own_attachments().find(|newer| ptr::eq(newer.older.get(), self)) {
             Some(newer) => newer.older.set(self.older.get()),
             None => set_newest(self.older.get()),
         }
-        let common = self.common();
-        // While this is listed the heap cannot be freed, so the mutator never holds the last handle. It is
-        // unlisted from those that a fork's child takes over first, while no fork can happen.
-        common.threads.lock().leave(self);
+        let state = self.state();
+        // The registry counts this attachment until `retire`, so the heap cannot be freed meanwhile, and the mutator
+        // never holds the last handle to it. `leave` comes first, while the attached mutator still holds off any
+        // fork, so that a child never finds a dropped mutator among the running ones.
+        state.threads.lock().leave(self);
         // SAFETY: an owned thread holds a mutator of this runtime, which is not used again.
-        with_door!(self.encoding, R => unsafe { self.mutator::<R>().drop_in_place() });
+        with_runtime!(self.encoding, R => unsafe { self.mutator::<R>().drop_in_place() });
         self.disarm();
-        common.threads.lock().retire(self);
+        state.threads.lock().retire(self);
     }
 }
 
@@ -188,7 +213,7 @@ pub(crate) fn object_in<R: Runtime>(mutator: &Mutator<R>, pointer: *const c_void
     if !address.is_multiple_of(8) {
         return Err(Status::BadArgument.because(format_args!("{pointer:p} is no object: remove its tags")));
     }
-    // SAFETY: by the header's contract, such an address is an object's.
+    // SAFETY: the address is aligned and in this heap, and the header allows only an object's own address here.
     Ok(unsafe { Object::from_address(address) })
 }
 
@@ -204,13 +229,16 @@ static NEWEST: LazyLock<ThreadKey> = LazyLock::new(|| {
     ThreadKey::new(detach_all)
 });
 
-fn set_newest(thread: *const Thread) {
+fn set_newest(thread: *const Attachment) {
     NEWEST.set(Addr::new(thread.cast_mut()));
 }
 
-fn own_attachments<'a>() -> impl Iterator<Item = &'a Thread> {
+/// The calling thread's attachments to all heaps, the newest first.
+pub(crate) fn own_attachments<'a>() -> impl Iterator<Item = &'a Attachment> {
     // SAFETY: the list holds attached threads, whose heaps cannot be freed.
     unsafe {
-        std::iter::successors(NEWEST.get().as_ptr::<Thread>().as_ref(), |thread| thread.older.get().as_ref())
+        std::iter::successors(NEWEST.get().as_ptr::<Attachment>().as_ref(), |thread| {
+            thread.older.get().as_ref()
+        })
     }
 }
