@@ -2,19 +2,19 @@
 
 use std::error::Error;
 use std::fmt;
-use std::ops::AddAssign;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use fastrand::Rng;
-use gleaner::observe::{Event, Statistics, WorkerReport};
+use gleaner::observe::{Event, WorkerReport};
 use gleaner::{Bytes, Options};
 use gleaner_core::faults::{self, Call};
-use serde::{Deserialize, Serialize};
 
+use crate::random::pick;
 use crate::shapes::Shape;
+use crate::tally::Tally;
 use crate::{conservative, low_level, safe};
 
-/// A heap, and the way into it.
+/// A heap, and the interface through which it is used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Subject {
     /// The precise heap through the safe API, whose values are tagged.
@@ -109,7 +109,7 @@ impl Trial {
         Self { seed, subject, options, threads, shape, has_delays, shares_eagerly, reports_writes }
     }
 
-    /// Plays the trial, which must be the only one of this process.
+    /// Runs the trial, which must be the only one of this process.
     ///
     /// # Errors
     /// If the heap cannot be made, or a shape that should fit in it is refused memory.
@@ -173,58 +173,4 @@ impl fmt::Display for Trial {
         let writes = if *reports_writes { "; writes reported" } else { "" };
         write!(f, "seed {seed} ({}; {program}{delays}{eager}{writes}; options: {options})", subject.name())
     }
-}
-
-/// What the collector did in some trials.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Tally {
-    /// Pauses of every kind.
-    pub pauses: u64,
-    /// Those that ended concurrent marking.
-    pub marking_cycles: u64,
-    /// Those that evacuated old regions.
-    pub mixed_pauses: u64,
-    /// Those that were full collections.
-    pub full_collections: u64,
-    /// The precise heap's pauses in which a second worker copied.
-    pub parallel_evacuations: u64,
-    /// Those in which a second worker marked.
-    pub parallel_markings: u64,
-    /// Trials in which some object could not be copied.
-    pub failed_evacuations: u64,
-    /// Mappings that it asked the system for.
-    pub mappings: u64,
-    /// Threads that it asked the system for.
-    pub threads: u64,
-}
-
-impl From<Statistics> for Tally {
-    fn from(totals: Statistics) -> Self {
-        Self {
-            pauses: totals.collections,
-            marking_cycles: totals.marking_cycles,
-            mixed_pauses: totals.mixed_collections,
-            full_collections: totals.full_collections,
-            failed_evacuations: u64::from(totals.failed > Bytes::ZERO),
-            ..Self::default()
-        }
-    }
-}
-
-impl AddAssign for Tally {
-    fn add_assign(&mut self, other: Self) {
-        self.pauses += other.pauses;
-        self.marking_cycles += other.marking_cycles;
-        self.mixed_pauses += other.mixed_pauses;
-        self.full_collections += other.full_collections;
-        self.parallel_evacuations += other.parallel_evacuations;
-        self.parallel_markings += other.parallel_markings;
-        self.failed_evacuations += other.failed_evacuations;
-        self.mappings += other.mappings;
-        self.threads += other.threads;
-    }
-}
-
-pub(crate) fn pick<T: Copy>(random: &mut Rng, choices: &[T]) -> T {
-    choices[random.usize(..choices.len())]
 }

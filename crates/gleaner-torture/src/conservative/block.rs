@@ -1,5 +1,5 @@
-//! An object that says itself what it must hold: its serial number, size and slot count, then the slots,
-//! and then words that follow from the serial number.
+//! An object that can be checked on its own. It holds its serial number, size and slot count, then its slots, and
+//! then filler words that are computed from the serial number.
 
 use std::io::{Read, Write};
 use std::ptr::NonNull;
@@ -14,7 +14,7 @@ pub struct Block(NonNull<usize>);
 
 impl Block {
     /// # Safety
-    /// `memory` must be the caller's, with `words` words, at least the header's and the slots'.
+    /// `memory` must have `words` words that nothing else uses, and those must cover the header and the slots.
     pub unsafe fn stamp(memory: NonNull<usize>, serial: usize, words: usize, slots: usize) -> Self {
         // With the top bit set, neither it nor the filling looks like an address.
         let (block, serial) = (Self(memory), serial | 1 << 63);
@@ -58,7 +58,7 @@ impl Block {
     /// Has the kernel do the store, as `read(2)` into the slot.
     pub fn read_into_slot(self, index: usize, word: usize) {
         let (mut reader, mut writer) = std::io::pipe().expect("the system has a pipe to spare");
-        // SAFETY: as in `read`. Only this thread uses the slot.
+        // SAFETY: the block is reachable, `index` is below its slot count, and only this thread uses the slot.
         let slot = unsafe { self.0.add(HEADER_WORDS + index).cast::<[u8; size_of::<usize>()]>().as_mut() };
         writer
             .write_all(&word.to_ne_bytes())
@@ -67,7 +67,8 @@ impl Block {
         self.report(word);
     }
 
-    /// For a seed in which the program reports its own writes. Until then the word must stay in this thread's hands.
+    /// Tells the collector of a store, for seeds in which the program reports its own writes. `word` is kept in a
+    /// register or on the stack until then, so that its target stays alive.
     fn report(self, word: usize) {
         GC_end_stubborn_change(self.start());
         std::hint::black_box(word);
@@ -79,7 +80,7 @@ impl Block {
         assert_eq!(damage, None, "a word of the block at {:p} was overwritten", self.0);
     }
 
-    /// A sample that thins out, and the last word.
+    /// The indices of the filler words that are written and checked: ever sparser ones, and the last.
     fn filling(self) -> impl Iterator<Item = usize> {
         let (first, end) = (HEADER_WORDS + self.slots(), self.words());
         let sample = std::iter::successors(Some(first), |index| Some(index + 1 + index / 16));
@@ -88,12 +89,12 @@ impl Block {
 
     // Volatile: a collection may come between any two instructions, so stores must keep their order.
     fn read(self, index: usize) -> usize {
-        // SAFETY: by the invariant; this module's users index within the sizes that they stamped.
+        // SAFETY: the block is allocated and reachable, and callers index within the size that was stamped.
         unsafe { self.0.add(index).read_volatile() }
     }
 
     fn write(self, index: usize, word: usize) {
-        // SAFETY: as in `read`.
+        // SAFETY: `index` is within the block's size, and only the thread that holds a block writes to it.
         unsafe { self.0.add(index).write_volatile(word) }
     }
 }

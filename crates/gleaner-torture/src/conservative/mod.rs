@@ -5,7 +5,7 @@
 
 mod api;
 mod block;
-mod player;
+mod driver;
 
 use std::collections::HashSet;
 use std::ffi::{c_char, c_int};
@@ -14,15 +14,15 @@ use std::sync::{LazyLock, Mutex};
 use std::thread;
 
 use api::*;
+use driver::Driver;
 use fastrand::Rng;
 use gleaner::Bytes;
-use player::Player;
 
-use crate::hoards::Hoards;
-use crate::trial::Tally;
+use crate::fills::HeapFills;
+use crate::tally::Tally;
 
-/// Each thread is replaced this often while the others carry on.
-const SHIFTS: usize = 3;
+/// Each driver's work is done by this many threads in turn, so that threads start and end during collections.
+const TURNS: usize = 3;
 const STEPS: usize = 40_000;
 
 /// Blocks on their way between threads, held only by this static data.
@@ -30,7 +30,7 @@ static MAILBOXES: [AtomicPtr<usize>; 32] = [const { AtomicPtr::new(std::ptr::nul
 /// The serial numbers of the blocks whose finalizers have yet to run. Nothing allocates while it is locked.
 static UNFINALIZED: LazyLock<Mutex<HashSet<usize>>> = LazyLock::new(Mutex::default);
 
-/// Only threads that collect lock it, until the players have ended.
+/// Only threads that collect lock it, until the drivers have ended.
 static TALLY: LazyLock<Mutex<Tally>> = LazyLock::new(Mutex::default);
 
 /// Counts pauses by libgc's events. One that `GC_EVENT_START` did not announce begins a round of concurrent marking.
@@ -51,17 +51,17 @@ extern "C" fn count(event: c_int) {
     }
 }
 
-/// What the players of one trial have in common.
-struct Table {
+/// What the drivers of one trial share.
+struct Context {
     limit: Bytes,
-    players: usize,
-    hoards: Hoards,
+    drivers: usize,
+    fills: HeapFills,
     /// Every disappearing link, which is 1 until it is cleared.
     links: Mutex<Vec<&'static AtomicUsize>>,
     finalizers: AtomicUsize,
 }
 
-/// With `reports_writes`, incremental mode goes by what the players say and not by the kernel.
+/// With `reports_writes`, incremental mode learns of writes from the drivers and not from the kernel.
 pub fn run(limit: Bytes, threads: usize, reports_writes: bool, mut random: Rng) -> Tally {
     extern "C" fn ignore(_: *const c_char, _: usize) {}
     GC_set_manual_vdb_allowed(reports_writes.into());
@@ -69,10 +69,10 @@ pub fn run(limit: Bytes, threads: usize, reports_writes: bool, mut random: Rng) 
     GC_allow_register_threads();
     GC_set_warn_proc(ignore);
     GC_set_on_collection_event(count);
-    let table = &Table {
+    let context = &Context {
         limit,
-        players: threads,
-        hoards: Hoards::default(),
+        drivers: threads,
+        fills: HeapFills::default(),
         links: Mutex::default(),
         finalizers: AtomicUsize::new(0),
     };
@@ -80,9 +80,9 @@ pub fn run(limit: Bytes, threads: usize, reports_writes: bool, mut random: Rng) 
         for _ in 0..threads {
             let mut random = random.fork();
             scope.spawn(move || {
-                for _ in 0..SHIFTS {
-                    let play = || Player::play(table, random.fork(), STEPS / threads);
-                    thread::scope(|scope| _ = scope.spawn(|| registered(play)));
+                for _ in 0..TURNS {
+                    let run = || Driver::run(context, random.fork(), STEPS / threads);
+                    thread::scope(|scope| _ = scope.spawn(|| registered(run)));
                 }
             });
         }
@@ -94,10 +94,10 @@ pub fn run(limit: Bytes, threads: usize, reports_writes: bool, mut random: Rng) 
         GC_gcollect();
         GC_invoke_finalizers();
     }
-    let links = table.links.lock().unwrap();
+    let links = context.links.lock().unwrap();
     let uncleared = links.iter().filter(|link| link.load(Relaxed) != 0).count();
     assert!(uncleared <= links.len() / 10, "{uncleared} of {} links to garbage stayed", links.len());
-    let (waiting, finalizers) = (UNFINALIZED.lock().unwrap().len(), table.finalizers.load(Relaxed));
+    let (waiting, finalizers) = (UNFINALIZED.lock().unwrap().len(), context.finalizers.load(Relaxed));
     assert!(waiting <= finalizers / 10, "{waiting} of {finalizers} finalizers of garbage never ran");
     *TALLY.lock().unwrap()
 }

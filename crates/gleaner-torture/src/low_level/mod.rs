@@ -12,31 +12,31 @@ use gleaner_precise::observe::Statistics;
 use gleaner_precise::{Heap, HeapError, Options};
 pub(crate) use runtime::Test;
 use runtime::Width;
-use shadow::{Company, Shadow};
+use shadow::{Peers, Shadow};
 
 const ROUNDS: usize = 24;
-/// With several threads, each is replaced this often while the others carry on.
-const SHIFTS: usize = 2;
+/// With several threads, each one's work is done by this many in turn, so that they attach and detach during
+/// collections.
+const TURNS: usize = 2;
 
 pub fn run<S: Width>(options: Options, threads: usize, mut random: Rng) -> Result<Statistics, HeapError> {
     let heap = Heap::new(Test::<S>::default(), options)?;
     let owners = Mutex::new(Vec::new());
-    let company = if random.bool() { Company::Exact } else { Company::Ambiguous };
-    let shift = |number: usize, random: Rng| {
-        let made =
-            Shadow::new(&heap, (number as u64) << 32, company, random).play(ROUNDS / SHIFTS / 2, false);
+    let peers = if random.bool() { Peers::Exact } else { Peers::Ambiguous };
+    let turn = |number: usize, random: Rng| {
+        let made = Shadow::new(&heap, (number as u64) << 32, peers, random).run(ROUNDS / TURNS / 2, false);
         owners.lock().unwrap().extend(made);
     };
     if threads == 1 {
         let steps_the_cycle = random.bool();
-        *owners.lock().unwrap() = Shadow::new(&heap, 0, Company::Alone, random).play(ROUNDS, steps_the_cycle);
+        *owners.lock().unwrap() = Shadow::new(&heap, 0, Peers::Alone, random).run(ROUNDS, steps_the_cycle);
     } else {
         thread::scope(|scope| {
             for lane in 0..threads {
-                let (mut random, shift) = (random.fork(), &shift);
+                let (mut random, turn) = (random.fork(), &turn);
                 scope.spawn(move || {
-                    for number in lane * SHIFTS..(lane + 1) * SHIFTS {
-                        thread::scope(|scope| _ = scope.spawn(|| shift(number, random.fork())));
+                    for number in lane * TURNS..(lane + 1) * TURNS {
+                        thread::scope(|scope| _ = scope.spawn(|| turn(number, random.fork())));
                     }
                 });
             }

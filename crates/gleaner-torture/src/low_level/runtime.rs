@@ -1,6 +1,7 @@
 //! A runtime for tests and benchmarks, with an object of each kind of layout.
 //!
-//! Its helpers are safe to call for brevity's sake. They rely on the tests to pass only current objects.
+//! Invariant: every `Object` that is passed to a helper here is *current*: it was made or read since the last
+//! safepoint. The helpers are not marked `unsafe`, to keep the tests short, so the tests must see to that.
 
 use std::marker::PhantomData;
 use std::sync::{Arc, Mutex};
@@ -161,7 +162,7 @@ unsafe impl<S: Width> Runtime for Test<S> {
 }
 
 pub fn shape_of(object: Object) -> Shape {
-    // SAFETY: see the module's note.
+    // SAFETY: the object is current, so its header holds its type and no forwarding address.
     match unsafe { object.type_info() }.name() {
         "Node" => Shape::Node,
         "Cell" => Shape::Cell,
@@ -176,12 +177,12 @@ pub fn shape_of(object: Object) -> Shape {
 }
 
 pub fn id_of(object: Object) -> u64 {
-    // SAFETY: see the module's note.
+    // SAFETY: the object is current, and `try_make` wrote an id at this place.
     unsafe { id_place(object, shape_of(object)).read() }
 }
 
 fn id_place(object: Object, shape: Shape) -> *mut u64 {
-    // SAFETY: see the module's note.
+    // SAFETY: the object is current, and only addresses within it or at its end are computed.
     let (body, end) = unsafe { (object.body().cast::<u64>(), object.elements().cast::<u64>()) };
     if matches!(shape, Shape::Weak | Shape::Ephemeron) { end.wrapping_sub(1) } else { body }
 }
@@ -256,7 +257,7 @@ pub trait Program<S: Width> {
     }
 
     fn slot(&self, holder: Object, index: usize) -> *mut S {
-        // SAFETY: see the module's note; the index is in range.
+        // SAFETY: the holder is current, and callers pass an index below its slot count.
         unsafe {
             match shape_of(holder) {
                 Shape::Node | Shape::Cell => holder.body().add(8).cast::<S>().add(index),
@@ -268,7 +269,8 @@ pub trait Program<S: Width> {
     }
 
     fn get(&self, holder: Object, index: usize) -> Option<Object> {
-        // SAFETY: see the module's note. The marker only reads, so a plain read is no race.
+        // SAFETY: the holder is current, and each branch reads it by its own shape. The marker only reads, so a plain
+        // read is no race.
         unsafe {
             if matches!((shape_of(holder), index), (Shape::Weak, 0) | (Shape::Ephemeron, _)) {
                 return self.unpack(self.mutator().load_weak(self.slot(holder, index)));
@@ -282,7 +284,7 @@ pub trait Program<S: Width> {
 
     /// An owner grows to hold `index`.
     fn set(&self, holder: Object, index: usize, target: Option<Object>) {
-        // SAFETY: see the module's note. The owner is logged before it is borrowed.
+        // SAFETY: the holder and the target are current, and an owner is logged before its vector is borrowed.
         unsafe {
             if shape_of(holder) != Shape::Owner {
                 return self.mutator().store(self.slot(holder, index), self.pack(target));

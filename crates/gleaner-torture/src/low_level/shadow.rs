@@ -11,28 +11,29 @@ use super::runtime::{Program, Shape, Test, Width, id_of, shape_of};
 const ROOTS: usize = 24;
 const STEPS_PER_ROUND: usize = 1500;
 
-struct Twin {
+/// What an object must hold.
+struct Expected {
     shape: Shape,
     references: Vec<Option<u64>>,
     hash: Option<u64>,
 }
 
-/// Who else uses the heap. An ambiguous word may keep any thread's garbage: a stale word on a stack does,
-/// and so does half of a word where references are compressed.
+/// The other threads that use the heap. They matter because one thread's ambiguous root may keep any thread's garbage
+/// alive. A stale word on a stack can do so, as can half of a word if references are compressed.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Company {
+pub enum Peers {
     Alone,
     /// No thread has ambiguous roots.
     Exact,
-    /// Threads have ambiguous roots, so none can tell that all its garbage goes.
+    /// Threads have ambiguous roots, so none can check that all of its garbage is freed.
     Ambiguous,
 }
 
 pub struct Shadow<S: Width> {
     mutator: Mutator<Test<S>>,
-    company: Company,
+    peers: Peers,
     random: Rng,
-    twins: HashMap<u64, Twin>,
+    shadows: HashMap<u64, Expected>,
     roots: [Option<u64>; ROOTS],
     /// The last id given out.
     made: u64,
@@ -40,10 +41,10 @@ pub struct Shadow<S: Width> {
     /// Each pin or ambiguous word holds an object in place: its id, and where it must be.
     pinned: Vec<(u64, Object, Option<Pin>)>,
     queue: FinalizationQueue,
-    /// The twins of objects that are registered with `queue`, which may come back at any time.
+    /// The ids of the objects that are registered with `queue`, which may deliver them at any time.
     registered: HashSet<u64>,
-    /// Whether objects that come back are used again. If not, whatever has once died stays unreachable,
-    /// so an early death can be told.
+    /// Whether finalized objects are linked into the graph again. If not, a dead object stays unreachable, so one
+    /// that is declared dead too early can be detected.
     resurrects: bool,
     /// The objects that the heap has called dead since the last check, by clearing a key or handing one back.
     declared_dead: Vec<u64>,
@@ -57,11 +58,11 @@ fn is_weak(shape: Shape) -> bool {
 
 impl<S: Width> Shadow<S> {
     /// Attaches the calling thread, whose objects' ids count up from `first_id`.
-    pub fn new(heap: &Heap<Test<S>>, first_id: u64, company: Company, mut random: Rng) -> Self {
+    pub fn new(heap: &Heap<Test<S>>, first_id: u64, peers: Peers, mut random: Rng) -> Self {
         Self {
             mutator: heap.attach(vec![S::default(); ROOTS]),
-            company,
-            twins: HashMap::new(),
+            peers,
+            shadows: HashMap::new(),
             roots: [None; ROOTS],
             made: first_id,
             owners: Vec::new(),
@@ -75,8 +76,9 @@ impl<S: Width> Shadow<S> {
         }
     }
 
-    /// Returns the ids of the owners that it made. `steps_the_cycle` is for a thread that is alone.
-    pub fn play(mut self, rounds: usize, steps_the_cycle: bool) -> Vec<u64> {
+    /// Returns the ids of the owners that it made. With `steps_the_cycle`, each round holds concurrent marking at its
+    /// next stage, which only a heap's sole thread may do.
+    pub fn run(mut self, rounds: usize, steps_the_cycle: bool) -> Vec<u64> {
         // A check reads every weak slot, which keeps its target while marking goes on. So every other cycle goes
         // straight to clearing, and has dead keys.
         let from_clearing = CyclePoint::ALL.into_iter().filter(|&point| point >= CyclePoint::Clearing);
@@ -87,18 +89,18 @@ impl<S: Width> Shadow<S> {
                 0 => self.mutator.collect(Request::Full),
                 1 => _ = self.mutator.collect_unless(|| self.random.bool()),
                 2..5 => self.mutator.collect(Request::Concurrent),
-                5 if self.company != Company::Exact => self.hold_on_the_native_stack(),
+                5 if self.peers != Peers::Exact => self.hold_on_the_native_stack(),
                 _ => self.mutator.collect(Request::Young),
             }
             self.check();
         }
         self.pinned.retain(|(.., pin)| pin.is_some());
         self.publish_words();
-        if self.company != Company::Ambiguous {
+        if self.peers != Peers::Ambiguous {
             self.check_finalization();
             let live = self.check_exactly();
             // Otherwise another thread may be part of the way through the destructors.
-            if self.company == Company::Alone {
+            if self.peers == Peers::Alone {
                 let dead = self.owners.iter().filter(|id| !live.contains(id)).count();
                 let destroyed = self.mutator.heap().runtime().destroyed.lock().unwrap().len();
                 assert_eq!(destroyed, dead, "garbage stayed");
@@ -107,7 +109,8 @@ impl<S: Width> Shadow<S> {
         self.owners
     }
 
-    /// Stale words on the stack come along, and must do no harm.
+    /// Collects while only the native stack refers to an object. The scan also finds stale words, which must do no
+    /// harm.
     fn hold_on_the_native_stack(&mut self) {
         let Ok(leaf) = self.mutator.try_make(Shape::Leaf, 0, self.made) else { return };
         self.mutator.scan_native_stack(true);
@@ -126,7 +129,7 @@ impl<S: Width> Shadow<S> {
     fn pick(&mut self) -> Option<Object> {
         let mut object = self.mutator.root(self.random.usize(..ROOTS))?;
         for _ in 0..self.random.u8(..12) {
-            let count = self.twins[&id_of(object)].references.len();
+            let count = self.shadows[&id_of(object)].references.len();
             object = (count > 0)
                 .then(|| Self::follow(&self.mutator, object, self.random.usize(..count)))
                 .flatten()
@@ -158,7 +161,7 @@ impl<S: Width> Shadow<S> {
             Shape::Node | Shape::Weak | Shape::Ephemeron => 2,
             _ => length,
         };
-        self.twins.insert(self.made, Twin { shape, references: vec![None; slots], hash: None });
+        self.shadows.insert(self.made, Expected { shape, references: vec![None; slots], hash: None });
         self.owners.extend((shape == Shape::Owner).then_some(self.made));
         // An initialising store, with no barrier.
         if let Some(target) = self
@@ -167,7 +170,7 @@ impl<S: Width> Shadow<S> {
         {
             // SAFETY: the object is new.
             unsafe { self.mutator.slot(object, 0).write(self.mutator.pack(Some(target))) };
-            self.twins.get_mut(&self.made).unwrap().references[0] = Some(id_of(target));
+            self.shadows.get_mut(&self.made).unwrap().references[0] = Some(id_of(target));
         }
         Some(object)
     }
@@ -178,32 +181,33 @@ impl<S: Width> Shadow<S> {
             self.roots[index] = target.map(id_of);
             return self.mutator.set_root(index, target);
         };
-        let twin = self.twins.get_mut(&id_of(holder)).unwrap();
-        if twin.shape == Shape::Owner && self.random.bool() {
-            twin.references.push(None);
-            self.mutator.set(holder, twin.references.len() - 1, None);
+        let shadow = self.shadows.get_mut(&id_of(holder)).unwrap();
+        if shadow.shape == Shape::Owner && self.random.bool() {
+            shadow.references.push(None);
+            self.mutator.set(holder, shadow.references.len() - 1, None);
         }
-        if !twin.references.is_empty() {
+        if !shadow.references.is_empty() {
             // A key never changes, and an ephemeron that has lost its key takes no new value.
-            let index = self.random.usize(usize::from(is_weak(twin.shape))..twin.references.len());
-            if twin.shape == Shape::Ephemeron && self.mutator.get(holder, 0).is_none() {
+            let index = self.random.usize(usize::from(is_weak(shadow.shape))..shadow.references.len());
+            if shadow.shape == Shape::Ephemeron && self.mutator.get(holder, 0).is_none() {
                 return;
             }
-            twin.references[index] = target.map(id_of);
+            shadow.references[index] = target.map(id_of);
             self.mutator.set(holder, index, target);
         }
     }
 
-    /// Registers the object for finalization, or pins it in one of the two ways in place of another.
+    /// Registers the object for finalization, or else holds it in place by a pin or an ambiguous word. Only the last
+    /// six are held.
     fn watch(&mut self, object: Object) {
-        // SAFETY: the object is current.
+        // SAFETY: the object was made or found in this step, and no safepoint has passed.
         unsafe {
             match self.random.u8(..3) {
                 0 if self.registered.insert(id_of(object)) => {
                     self.mutator.register_finalizer(object, &self.queue)
                 }
                 way => {
-                    let pin = (way == 1 || self.company == Company::Exact).then(|| self.mutator.pin(object));
+                    let pin = (way == 1 || self.peers == Peers::Exact).then(|| self.mutator.pin(object));
                     self.pinned.insert(0, (id_of(object), object, pin));
                 }
             }
@@ -229,13 +233,13 @@ impl<S: Width> Shadow<S> {
         let (mut reached, mut pending, mut waiting) = (HashSet::new(), Vec::from_iter(roots), Vec::new());
         while !pending.is_empty() {
             while let Some(id) = pending.pop() {
-                let Some(twin) = self.twins.get(&id).filter(|_| reached.insert(id)) else { continue };
-                match twin.references[..] {
-                    [key, value] if twin.shape == Shape::Ephemeron && !weakly => {
+                let Some(shadow) = self.shadows.get(&id).filter(|_| reached.insert(id)) else { continue };
+                match shadow.references[..] {
+                    [key, value] if shadow.shape == Shape::Ephemeron && !weakly => {
                         waiting.extend(key.zip(value))
                     }
-                    [_, strong] if twin.shape == Shape::Weak && !weakly => pending.extend(strong),
-                    _ => pending.extend(twin.references.iter().flatten()),
+                    [_, strong] if shadow.shape == Shape::Weak && !weakly => pending.extend(strong),
+                    _ => pending.extend(shadow.references.iter().flatten()),
                 }
             }
             pending.extend(waiting.extract_if(.., |(key, _)| reached.contains(key)).map(|(_, value)| value));
@@ -250,9 +254,9 @@ impl<S: Width> Shadow<S> {
             _ => self.make(),
         };
         if let Some(object) = target.filter(|_| self.random.u8(..8) == 0) {
-            // SAFETY: the object is current.
+            // SAFETY: the object was just made or found, with no safepoint since.
             let hash = unsafe { self.mutator.identity_hash(object) };
-            assert_eq!(*self.twins.get_mut(&id_of(object)).unwrap().hash.get_or_insert(hash), hash);
+            assert_eq!(*self.shadows.get_mut(&id_of(object)).unwrap().hash.get_or_insert(hash), hash);
         }
         if let Some(object) = target.filter(|_| self.random.u8(..40) == 0) {
             self.watch(object);
@@ -279,7 +283,7 @@ impl<S: Width> Shadow<S> {
         Some(object)
     }
 
-    /// Compares all that is reachable with its twin, and forgets the twins that cannot come back. Returns
+    /// Compares all that is reachable with its shadow, and forgets the shadows that cannot come back. Returns
     /// the reachable objects by id.
     fn check(&mut self) -> HashMap<u64, Object> {
         let mut pending: Vec<_> =
@@ -294,16 +298,20 @@ impl<S: Width> Shadow<S> {
                 assert_eq!(first, object, "object {id} exists twice");
                 continue;
             }
-            let twin = self.twins.get_mut(&id).unwrap();
-            assert_eq!(shape_of(object), twin.shape);
-            // SAFETY: the object is current.
-            assert!(twin.hash.is_none_or(|hash| hash == unsafe { self.mutator.identity_hash(object) }));
-            if is_weak(twin.shape) && twin.references[0].is_some() && self.mutator.get(object, 0).is_none() {
-                self.declared_dead.extend(twin.references[0]);
-                twin.references[..=usize::from(twin.shape == Shape::Ephemeron)].fill(None);
+            let shadow = self.shadows.get_mut(&id).unwrap();
+            assert_eq!(shape_of(object), shadow.shape);
+            // SAFETY: the object was read from the heap during this check, which has no safepoint.
+            assert!(shadow.hash.is_none_or(|hash| hash == unsafe { self.mutator.identity_hash(object) }));
+            if is_weak(shadow.shape)
+                && shadow.references[0].is_some()
+                && self.mutator.get(object, 0).is_none()
+            {
+                self.declared_dead.extend(shadow.references[0]);
+                shadow.references[..=usize::from(shadow.shape == Shape::Ephemeron)].fill(None);
             }
             pending.extend(
-                twin.references
+                shadow
+                    .references
                     .iter()
                     .enumerate()
                     .map(|(index, &id)| (Self::follow(&self.mutator, object, index), id)),
@@ -312,7 +320,7 @@ impl<S: Width> Shadow<S> {
         let early = self.declared_dead.drain(..).find(|id| !self.resurrects && places.contains_key(id));
         assert_eq!(early, None, "a reachable object was finalized, or a weak slot to it cleared");
         let possible = self.reach(roots.into_iter().chain(self.registered.iter().copied()), true);
-        self.twins.retain(|id, _| possible.contains(id));
+        self.shadows.retain(|id, _| possible.contains(id));
         let destroyed = self.mutator.heap().runtime().destroyed.lock().unwrap();
         assert!(!destroyed.iter().any(|id| places.contains_key(id)), "a live object was destroyed");
         places
@@ -346,7 +354,7 @@ impl<S: Width> Shadow<S> {
             let [key, value] = [0, 1].map(|index| self.mutator.get(ephemeron, index));
             assert!(key.is_some() || value.is_none(), "an ephemeron kept its value without its key");
         }
-        assert_eq!(HashSet::from_iter(self.twins.keys().copied()), live);
+        assert_eq!(HashSet::from_iter(self.shadows.keys().copied()), live);
         live
     }
 }

@@ -1,4 +1,4 @@
-//! Random changes to a player's graph, between two safepoints.
+//! Random changes to a driver's graph, between two safepoints.
 //!
 //! Invariant: the shadow graph changes only once the heap has, so running out of room leaves them alike.
 
@@ -10,19 +10,19 @@ use super::halt::Halt;
 use super::objects::{Node, Resource, Value, text};
 use super::parcel::PARCEL_SIZE;
 use super::shadow::{Id, Kind, Model, Shadow, Shape};
-use super::{Mutator, Table};
-use crate::trial::pick;
+use super::{Context, Mutator};
+use crate::random::pick;
 
 const LONGEST_SEQUENCE: usize = 300;
 const MOST_MAP_ENTRIES: usize = 24;
 
-/// A player's graph while its thread is running.
+/// A driver's graph while its thread is running.
 pub struct Graph<'a, 'm> {
     pub m: &'m Mutator,
-    pub table: &'m Table,
+    pub context: &'m Context,
     pub shadow: &'a mut Shadow,
     pub random: &'a mut Rng,
-    /// The roots. The first is the archive, an array that is never replaced, so what it holds grows old.
+    /// The roots. The first is the *archive*, an array that is never replaced, so what it holds grows old.
     pub registers: &'a mut [Value<'m>],
     pub models: &'a mut [Model],
     pub allocated: &'a mut Bytes,
@@ -76,7 +76,7 @@ impl<'m> Graph<'_, 'm> {
         }
     }
 
-    /// Some look just like a reference into the heap.
+    /// A random number. Some have the bits of a reference into the heap, which the collector must leave alone.
     fn number(&mut self) -> Known<'m> {
         let lookalike = self.registers[self.random.usize(..self.registers.len())].address();
         let bits = match lookalike.filter(|_| self.random.bool()) {
@@ -106,7 +106,7 @@ impl<'m> Graph<'_, 'm> {
             8..11 => return self.text(5 * length),
             11..13 => {
                 let (fixed, other) = (self.find(), self.filling());
-                let witness = Leaf(self.table.ledger.witness(serial));
+                let witness = Leaf(self.context.ledger.witness(serial));
                 let resource = Resource { witness, fixed: fixed.value, value: Field::new(other.value) };
                 (Value::Resource(m.try_alloc(resource)?), Kind::Resource, vec![fixed.model, other.model])
             }
@@ -147,7 +147,7 @@ impl<'m> Graph<'_, 'm> {
     }
 
     /// Objects that die at once, and so need no shadow.
-    pub fn litter(&mut self) -> Result<(), Halt> {
+    pub fn make_garbage(&mut self) -> Result<(), Halt> {
         for _ in 0..self.random.usize(..16) {
             let words = self.random.usize(..24);
             self.m.alloc_slice(words, |_| u64::MAX)?;
@@ -265,7 +265,7 @@ impl<'m> Graph<'_, 'm> {
     /// A parcel that other threads may hold too.
     pub fn receive(&mut self) -> Result<Known<'m>, Halt> {
         *self.allocated += PARCEL_SIZE;
-        let Some(parcel) = self.table.mailboxes.visit(self.m, &self.table.ledger, self.random)? else {
+        let Some(parcel) = self.context.mailboxes.visit(self.m, &self.context.ledger, self.random)? else {
             return Ok(Known::NIL);
         };
         let known = Known { value: Value::Parcel(parcel), model: Model::Parcel(parcel.serial) };

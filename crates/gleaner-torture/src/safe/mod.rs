@@ -1,75 +1,76 @@
 //! The precise heap through the safe API.
 //!
-//! Each thread plays on a graph of its own and mirrors each change in ordinary memory, so that it knows
-//! what every read must give. What threads share needs no mirror: a parcel says itself what it must hold.
+//! Each thread has a *driver*, which changes a graph of its own and mirrors each change in ordinary memory, so that
+//! it knows what every read must give. From time to time it *audits*: it compares the whole graph with the mirror.
+//! Objects that threads share, called *parcels*, have no mirror, since their contents can be checked on their own.
 
 #![forbid(unsafe_code)]
 
 mod audit;
 mod changes;
+mod driver;
 mod halt;
 mod objects;
 mod parcel;
-mod player;
 mod shadow;
 mod witness;
 
 use std::sync::Arc;
 use std::thread;
 
+use driver::Driver;
 use fastrand::Rng;
 use gleaner::observe::Statistics;
 use gleaner::{Bytes, HeapError, Options, Request, Shared};
 use parcel::Mailboxes;
-use player::Player;
 use witness::Ledger;
 
-use crate::hoards::Hoards;
+use crate::fills::HeapFills;
 
-type Heap = gleaner::Heap<Shared>;
+type SharedHeap = gleaner::Heap<Shared>;
 type Mutator = gleaner::Mutator<Shared>;
 
-/// Each player's work is cut into this many shifts, each on a new thread while the others carry on. In one
-/// shift the players between them allocate as much as the heap holds.
-const SHIFTS: usize = 4;
+/// Each driver's work is done by this many threads in turn, so that threads attach and detach during collections. In
+/// one turn the drivers between them allocate as much as the heap holds.
+const TURNS: usize = 4;
 /// What a heap with no roots may still count as used.
 const MOST_LEFT_OVER: Bytes = Bytes::kib(64);
 
-/// What the players of one trial have in common.
-struct Table {
+/// What the drivers of one trial share.
+struct Context {
     mailboxes: Mailboxes,
     ledger: Arc<Ledger>,
-    players: usize,
+    drivers: usize,
     limit: Bytes,
-    hoards: Hoards,
+    fills: HeapFills,
 }
 
 pub fn run(options: Options, threads: usize, mut random: Rng) -> Result<Statistics, HeapError> {
-    let heap = Heap::new_shared(options)?;
+    let heap = SharedHeap::new_shared(options)?;
     let ledger = Arc::new(Ledger::default());
-    let table = Table {
+    let context = Context {
         mailboxes: attach(&heap, |m| Mailboxes::new(m)),
         ledger: ledger.clone(),
-        players: threads,
+        drivers: threads,
         limit: heap.limit(),
-        hoards: Hoards::default(),
+        fills: HeapFills::default(),
     };
-    let mut players: Vec<_> =
-        (0..threads).map(|_| attach(&heap, |m| Player::new(m, &table, random.fork()))).collect();
-    let shift = |player: &mut Player| {
+    let mut drivers: Vec<_> =
+        (0..threads).map(|_| attach(&heap, |m| Driver::new(m, &context, random.fork()))).collect();
+    let turn = |driver: &mut Driver| {
         thread::scope(|scope| {
-            _ = scope.spawn(|| attach(&heap, |m| player.play(m, &table, table.limit / threads)))
+            _ = scope.spawn(|| attach(&heap, |m| driver.run(m, &context, context.limit / threads)))
         });
     };
     thread::scope(|scope| {
-        for player in &mut players {
-            scope.spawn(|| (0..SHIFTS).for_each(|_| shift(player)));
+        for driver in &mut drivers {
+            scope.spawn(|| (0..TURNS).for_each(|_| turn(driver)));
         }
     });
 
     // Dropping the heap must run the destructors of what is alive, so some trials leave that to it.
     if random.bool() {
-        drop((players, table));
+        drop((drivers, context));
         attach(&heap, |m| m.collect(Request::Full));
         ledger.check_empty("a full collection with no roots");
         let used = heap.statistics().used;
@@ -77,11 +78,11 @@ pub fn run(options: Options, threads: usize, mut random: Rng) -> Result<Statisti
         return Ok(heap.statistics());
     }
     let statistics = heap.statistics();
-    drop((heap, players, table));
+    drop((heap, drivers, context));
     ledger.check_empty("dropping the heap");
     Ok(statistics)
 }
 
-fn attach<T>(heap: &Heap, work: impl FnOnce(&mut Mutator) -> T) -> T {
+fn attach<T>(heap: &SharedHeap, work: impl FnOnce(&mut Mutator) -> T) -> T {
     heap.attach(work).expect("attachments do not nest")
 }

@@ -1,4 +1,4 @@
-//! The objects of a player's graph. Each is seen as plain contents and a row of slots.
+//! The objects of a driver's graph. Each is seen as plain contents and a row of slots.
 
 use gleaner::{ByIdentity, Field, Gc, GcMap, GcVec, Leaf, Lock, Pack, Trace};
 

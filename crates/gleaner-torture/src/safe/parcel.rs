@@ -1,4 +1,4 @@
-//! Objects that threads pass around and write to at the same time.
+//! Parcels: objects that threads pass to each other through mailboxes, and write to at the same time.
 
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -16,7 +16,7 @@ const MOST_DRAFTS: usize = 2;
 /// The most that a parcel and its notes take in the heap.
 pub const PARCEL_SIZE: Bytes = Bytes::new(192 + (2 + MOST_DRAFTS) * 8 * (2 + LONGEST_NOTE as usize));
 
-/// Words that follow from the first, so that any thread can check any note.
+/// An array whose words are computed from the first, so that any thread can check any note.
 type Note<'m> = Gc<'m, [u64]>;
 type Mailbox<'m> = Field<Option<Gc<'m, Parcel<'m>>>>;
 
@@ -102,8 +102,8 @@ impl Mailboxes {
         Some(m.pin(self.boxes.get(m)[random.usize(..MAILBOXES)].get()?.note.get()))
     }
 
-    /// Returns a parcel that has come back from the dead, or else what is in some mailbox, which keeps it or
-    /// gets a new parcel.
+    /// Returns a parcel from the finalization queue if there is one. Otherwise returns the contents of a random
+    /// mailbox, and may put a new parcel there.
     pub fn visit<'m>(
         &'m self,
         m: &'m Mutator,

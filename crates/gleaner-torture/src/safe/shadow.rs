@@ -1,4 +1,4 @@
-//! The mirror of one player's graph, in ordinary memory.
+//! The mirror of one driver's graph, in ordinary memory.
 
 use std::ops::{Index, IndexMut};
 

@@ -1,4 +1,5 @@
-//! Destructors that report when they run.
+//! Checking that each destructor runs once, and not too early. An object holds a *witness*, which is listed in the
+//! trial's *ledger* until it is dropped.
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

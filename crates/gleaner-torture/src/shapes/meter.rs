@@ -8,7 +8,7 @@ use gleaner::{Bytes, OutOfMemory};
 use serde::{Deserialize, Serialize};
 
 /// Reading the clock costs as much as a few allocations, so it is not read at every step.
-const STEPS_PER_LOOK: u32 = 32;
+const STEPS_PER_CHECK: u32 = 32;
 
 /// The figures of one run.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -32,6 +32,7 @@ pub struct Reading {
     pub copied_mib: Option<f64>,
 }
 
+/// Times a shape, and finds its longest *stall*: the time between two of its reports of progress.
 pub struct Meter {
     pub random: Rng,
     /// How much garbage to make, for a shape whose data stays still meanwhile.
@@ -42,7 +43,7 @@ pub struct Meter {
     started: Instant,
     element_time: Option<f64>,
     steps: u32,
-    last_look: Instant,
+    last_check: Instant,
     max_stall: Duration,
 }
 
@@ -57,7 +58,7 @@ impl Meter {
             started: now,
             element_time: None,
             steps: 0,
-            last_look: now,
+            last_check: now,
             max_stall: Duration::ZERO,
         }
     }
@@ -66,23 +67,23 @@ impl Meter {
     #[inline]
     pub fn step(&mut self) {
         self.steps += 1;
-        if self.steps >= STEPS_PER_LOOK {
-            self.look();
+        if self.steps >= STEPS_PER_CHECK {
+            self.check_clock();
         }
     }
 
-    /// Notes progress that took long enough to be timed by itself.
-    pub fn look(&mut self) {
+    /// Reports progress and reads the clock at once, for a step that takes long.
+    pub fn check_clock(&mut self) {
         let now = Instant::now();
-        self.max_stall = self.max_stall.max(now - self.last_look);
-        (self.steps, self.last_look) = (0, now);
+        self.max_stall = self.max_stall.max(now - self.last_check);
+        (self.steps, self.last_check) = (0, now);
     }
 
-    /// Runs work of the program's own, such as filling a buffer, which is no stall however long it takes.
-    pub fn excuse<T>(&mut self, work: impl FnOnce() -> T) -> T {
-        self.look();
+    /// Runs work of the program's own, such as filling a buffer, without counting its time as a stall.
+    pub fn without_stall<T>(&mut self, work: impl FnOnce() -> T) -> T {
+        self.check_clock();
         let result = work();
-        self.last_look = Instant::now();
+        self.last_check = Instant::now();
         result
     }
 
@@ -93,7 +94,7 @@ impl Meter {
 
     /// Ends the timed part, which dealt with so many `elements`.
     pub fn stop(&mut self, elements: usize) {
-        self.look();
+        self.check_clock();
         self.element_time = Some(self.started.elapsed().as_secs_f64() / elements as f64);
     }
 

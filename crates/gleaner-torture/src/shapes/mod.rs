@@ -29,7 +29,7 @@ pub struct Shape {
 #[derive(Clone, Copy, Debug)]
 enum Program {
     Safe(fn(&mut gleaner::Mutator, &mut Meter, usize) -> Result<(), OutOfMemory>),
-    LowLevel(fn(&mut low_level::Thread, &mut Meter, usize) -> Result<(), OutOfMemory>),
+    LowLevel(fn(&mut low_level::Attached, &mut Meter, usize) -> Result<(), OutOfMemory>),
 }
 
 impl Shape {
@@ -43,7 +43,8 @@ impl Shape {
         self.limit.map(|limit| limit.scale(size as f64 / self.size as f64).max(Bytes::mib(2)))
     }
 
-    /// Runs the program at `size`. One that holds its data still while it makes garbage makes `garbage`.
+    /// Runs the program at `size`. A shape that measures the cost of keeping unchanged data allocates `garbage` bytes
+    /// of short-lived objects meanwhile.
     ///
     /// # Errors
     /// If the heap cannot be made.
@@ -70,7 +71,7 @@ impl Shape {
             Program::LowLevel(program) => {
                 let heap = gleaner_precise::Heap::new(low_level::Plain::default(), options)?;
                 let mut meter = Meter::new(garbage);
-                let outcome = program(&mut low_level::Thread::attach(&heap), &mut meter, size);
+                let outcome = program(&mut low_level::Attached::attach(&heap), &mut meter, size);
                 Ok((meter.read(outcome, &heap.statistics(), heap.limit()), heap.statistics()))
             }
         }

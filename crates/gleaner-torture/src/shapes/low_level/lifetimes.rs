@@ -6,11 +6,11 @@ use gleaner_precise::{Object, OutOfMemory, Pin, Request, WeakTable};
 
 use super::runtime::{ARRAY, CELL_BYTES, ROUND, check_buffer, number_in};
 use super::threads::beside;
-use super::{Meter, Outcome, Thread};
+use super::{Attached, Meter, Outcome};
 
 const PINNED_BYTES: usize = 256;
 
-fn pinned_buffer(thread: &mut Thread, serial: usize) -> Result<(Pin, u8), OutOfMemory> {
+fn pinned_buffer(thread: &mut Attached, serial: usize) -> Result<(Pin, u8), OutOfMemory> {
     let buffer = thread.buffer(PINNED_BYTES, serial as u8)?;
     // SAFETY: the buffer was just made.
     Ok((unsafe { thread.m.pin(buffer) }, serial as u8))
@@ -21,16 +21,16 @@ fn check_pinned((pin, mark): (Pin, u8)) {
     unsafe { check_buffer(pin.object(), mark) };
 }
 
-pub fn recent_pins(thread: &mut Thread, meter: &mut Meter, n: usize) -> Outcome {
+pub fn recent_pins(thread: &mut Attached, meter: &mut Meter, n: usize) -> Outcome {
     const THREADS: usize = 4;
     const GARBAGE: usize = 4 * ROUND;
     let count = meter.garbage.get() / GARBAGE / THREADS;
-    let work = |thread: &mut Thread, meter: &mut Meter| {
+    let work = |thread: &mut Attached, meter: &mut Meter| {
         let mut pins = VecDeque::new();
         for serial in 0..count {
             pins.push_back(pinned_buffer(thread, serial)?);
             pins.drain(..pins.len().saturating_sub(n)).for_each(check_pinned);
-            thread.litter(meter, GARBAGE)?;
+            thread.make_garbage(meter, GARBAGE)?;
         }
         Ok(())
     };
@@ -39,13 +39,13 @@ pub fn recent_pins(thread: &mut Thread, meter: &mut Meter, n: usize) -> Outcome 
     Ok(())
 }
 
-pub fn lasting_pins(thread: &mut Thread, meter: &mut Meter, n: usize) -> Outcome {
+pub fn lasting_pins(thread: &mut Attached, meter: &mut Meter, n: usize) -> Outcome {
     let limit = thread.m.heap().limit().get();
     let mut pins = Vec::new();
     for serial in 0..n {
         pins.push(pinned_buffer(thread, serial)?);
         (0..limit / 5 / n / CELL_BYTES).try_for_each(|_| thread.grow_list(meter))?;
-        (0..64).try_for_each(|_| thread.litter(meter, ROUND))?;
+        (0..64).try_for_each(|_| thread.make_garbage(meter, ROUND))?;
     }
     thread.buffer(limit / 8, 1)?;
     meter.stop(n);
@@ -54,7 +54,7 @@ pub fn lasting_pins(thread: &mut Thread, meter: &mut Meter, n: usize) -> Outcome
     Ok(())
 }
 
-pub fn backlog(thread: &mut Thread, meter: &mut Meter, n: usize) -> Outcome {
+pub fn backlog(thread: &mut Attached, meter: &mut Meter, n: usize) -> Outcome {
     let queue = thread.m.heap().finalization_queue();
     for number in 0..n {
         let cell = thread.cell(number)?;
@@ -64,7 +64,7 @@ pub fn backlog(thread: &mut Thread, meter: &mut Meter, n: usize) -> Outcome {
     }
     while queue.len() < n {
         thread.m.collect(Request::Concurrent);
-        (0..1024).try_for_each(|_| thread.litter(meter, ROUND))?;
+        (0..1024).try_for_each(|_| thread.make_garbage(meter, ROUND))?;
     }
     thread.rounds(meter)?;
     let waiting = std::iter::from_fn(|| thread.m.next_finalizable(&queue));
@@ -75,12 +75,12 @@ pub fn backlog(thread: &mut Thread, meter: &mut Meter, n: usize) -> Outcome {
     Ok(())
 }
 
-pub fn weak_table(thread: &mut Thread, meter: &mut Meter, n: usize) -> Outcome {
-    let keys = meter.excuse(|| thread.allocate(&ARRAY, n))?;
+pub fn weak_table(thread: &mut Attached, meter: &mut Meter, n: usize) -> Outcome {
+    let keys = meter.without_stall(|| thread.allocate(&ARRAY, n))?;
     let keys = thread.keep(keys);
     let holder = thread.cell(0)?;
     let holder = thread.keep(holder);
-    let parts = |thread: &Thread, index: usize| -> (Object, *mut u64) {
+    let parts = |thread: &Attached, index: usize| -> (Object, *mut u64) {
         let (holder, keys) = thread.root(holder).zip(thread.root(keys)).expect("both are roots");
         // SAFETY: the array was just read from a root, and has `n` elements.
         (holder, unsafe { keys.elements().cast::<u64>().add(index % n) })
@@ -94,7 +94,7 @@ pub fn weak_table(thread: &mut Thread, meter: &mut Meter, n: usize) -> Outcome {
             m.store(slot, word);
             WeakTable::of(m, holder).insert(m.identity_hash(key), word, word)?;
         }
-        thread.litter(meter, 64)?;
+        thread.make_garbage(meter, 64)?;
     }
     meter.stop(3 * n);
     for index in 0..n {

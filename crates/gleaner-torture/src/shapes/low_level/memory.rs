@@ -1,35 +1,37 @@
 //! Large objects, and heaps near their limit.
 
 use super::runtime::{ARRAY, CELL_BYTES, ROUND, check_buffer};
-use super::{Meter, Outcome, Thread};
+use super::{Attached, Meter, Outcome};
 
 const MIB: usize = 1 << 20;
 
-/// What a program may hold before it can be refused.
-fn usable(thread: &Thread) -> usize {
+/// How much a program can hold before the heap may refuse it memory.
+fn usable(thread: &Attached) -> usize {
     thread.m.heap().limit().get() / 5 * 4
 }
 
-fn keep_buffer(thread: &mut Thread, meter: &mut Meter, length: usize) -> Outcome {
+fn keep_buffer(thread: &mut Attached, meter: &mut Meter, length: usize) -> Outcome {
     let buffer = thread.buffer(length, thread.m.roots().len() as u8)?;
     thread.keep(buffer);
     meter.held += length;
-    meter.look();
+    meter.check_clock();
     Ok(())
 }
 
-fn check_buffers(thread: &Thread) {
+fn check_buffers(thread: &Attached) {
     for number in 1..thread.m.roots().len() {
-        // SAFETY: these roots hold buffers or nothing.
-        thread.root(number).inspect(|&buffer| unsafe { check_buffer(buffer, number as u8) });
+        if let Some(buffer) = thread.root(number) {
+            // SAFETY: these roots hold only buffers, and this one was just read.
+            unsafe { check_buffer(buffer, number as u8) };
+        }
     }
 }
 
-pub fn huge_array(thread: &mut Thread, meter: &mut Meter, n: usize) -> Outcome {
-    // The thread that asks may wait for its own memory.
-    let array = meter.excuse(|| thread.allocate(&ARRAY, n))?;
+pub fn huge_array(thread: &mut Attached, meter: &mut Meter, n: usize) -> Outcome {
+    // A thread may have to wait for its own huge allocation, so that is not counted as a stall.
+    let array = meter.without_stall(|| thread.allocate(&ARRAY, n))?;
     let array = thread.keep(array);
-    (0..n * 16 / ROUND).try_for_each(|_| thread.litter(meter, ROUND))?;
+    (0..n * 16 / ROUND).try_for_each(|_| thread.make_garbage(meter, ROUND))?;
     meter.stop(n);
     let array = thread.root(array).expect("it is a root");
     // SAFETY: the array was just read from a root, and has `n` elements.
@@ -38,7 +40,7 @@ pub fn huge_array(thread: &mut Thread, meter: &mut Meter, n: usize) -> Outcome {
     Ok(())
 }
 
-pub fn large_holes(thread: &mut Thread, meter: &mut Meter, n: usize) -> Outcome {
+pub fn large_holes(thread: &mut Attached, meter: &mut Meter, n: usize) -> Outcome {
     (0..n).try_for_each(|_| keep_buffer(thread, meter, MIB))?;
     for root in thread.m.roots_mut().iter_mut().skip(1).step_by(2) {
         *root = 0;
@@ -52,10 +54,10 @@ pub fn large_holes(thread: &mut Thread, meter: &mut Meter, n: usize) -> Outcome 
     Ok(())
 }
 
-pub fn large_cut(thread: &mut Thread, meter: &mut Meter, n: usize) -> Outcome {
+pub fn large_cut(thread: &mut Attached, meter: &mut Meter, n: usize) -> Outcome {
     const STRING_BYTES: usize = 140 << 10;
     for _ in 0..n {
-        // So many may be more than a heap must hold.
+        // The heap need not have room for all `n`, once they pass the usable share of its limit.
         match keep_buffer(thread, meter, STRING_BYTES) {
             Err(_) if meter.held >= usable(thread) => break,
             outcome => outcome?,
@@ -76,7 +78,7 @@ pub fn large_cut(thread: &mut Thread, meter: &mut Meter, n: usize) -> Outcome {
     Ok(())
 }
 
-pub fn leak(thread: &mut Thread, meter: &mut Meter, _: usize) -> Outcome {
+pub fn leak(thread: &mut Attached, meter: &mut Meter, _: usize) -> Outcome {
     // What does not leak lives for a while, as a server's sessions do.
     let sessions = thread.m.heap().limit().get() / 4096;
     let recent = thread.allocate(&ARRAY, sessions)?;
@@ -89,7 +91,7 @@ pub fn leak(thread: &mut Thread, meter: &mut Meter, _: usize) -> Outcome {
             let slot = recent.elements().cast::<u64>().add(meter.random.usize(..sessions));
             thread.m.store(slot, session.address() as u64);
         }
-        thread.litter(meter, 16 * CELL_BYTES)?;
+        thread.make_garbage(meter, 16 * CELL_BYTES)?;
         thread.grow_list(meter)
     };
     let refused = std::iter::repeat_with(|| serve(meter)).find(Result::is_err);
@@ -100,7 +102,7 @@ pub fn leak(thread: &mut Thread, meter: &mut Meter, _: usize) -> Outcome {
 }
 
 #[cfg(target_os = "linux")]
-pub fn fork(thread: &mut Thread, meter: &mut Meter, n: usize) -> Outcome {
+pub fn fork(thread: &mut Attached, meter: &mut Meter, n: usize) -> Outcome {
     use std::io::{Read, Write};
 
     /// The memory that this process shares with no other.
@@ -111,14 +113,14 @@ pub fn fork(thread: &mut Thread, meter: &mut Meter, n: usize) -> Outcome {
 
     for _ in 0..n {
         thread.grow_list(meter)?;
-        thread.litter(meter, 64)?;
+        thread.make_garbage(meter, 64)?;
     }
     let (mut from_child, mut to_parent) = std::io::pipe().expect("the system makes a pipe");
     // SAFETY: the child uses only the heap, `malloc` and the pipe, and never returns.
-    let child = meter.excuse(|| unsafe { thread.m.fork() }).expect("the system makes a process");
+    let child = meter.without_stall(|| unsafe { thread.m.fork() }).expect("the system makes a process");
     if child == 0 {
         let work = std::panic::AssertUnwindSafe(|| {
-            if let Err(error) = (0..n / 32).try_for_each(|_| thread.litter(meter, ROUND)) {
+            if let Err(error) = (0..n / 32).try_for_each(|_| thread.make_garbage(meter, ROUND)) {
                 eprintln!("gleaner: {error}");
                 return;
             }
@@ -141,7 +143,7 @@ pub fn fork(thread: &mut Thread, meter: &mut Meter, n: usize) -> Outcome {
             std::process::exit(1);
         }
     };
-    meter.excuse(|| thread.m.blocking(wait));
+    meter.without_stall(|| thread.m.blocking(wait));
     meter.copied = Some(gleaner::Bytes::kib(usize::from_ne_bytes(copied)));
     meter.stop(n);
     thread.check_list();

@@ -6,7 +6,7 @@ mod runtime;
 mod threads;
 
 use gleaner_precise::OutOfMemory;
-pub use runtime::{Plain, Thread};
+pub use runtime::{Attached, Plain};
 
 use super::{Meter, Program, Shape};
 
@@ -15,7 +15,7 @@ type Outcome = Result<(), OutOfMemory>;
 const fn shape(
     name: &'static str,
     size: usize,
-    program: fn(&mut Thread, &mut Meter, usize) -> Outcome,
+    program: fn(&mut Attached, &mut Meter, usize) -> Outcome,
     about: &'static str,
 ) -> Shape {
     Shape { name, about, size, limit: None, program: Program::LowLevel(program) }

@@ -1,4 +1,5 @@
-//! What the shapes do through the `Runtime` trait. References are plain addresses, and each thread has a vector of roots.
+//! What the shapes do through the `Runtime` trait. References are plain addresses, and each thread has a
+//! vector of roots.
 
 use std::hint::black_box;
 
@@ -21,12 +22,12 @@ pub const ROUND: usize = 3072;
 pub type Plain = crate::low_level::Test<u64>;
 
 /// An attached thread. Its root number 0 is a list of cells.
-pub struct Thread {
+pub struct Attached {
     pub m: Mutator<Plain>,
     cells: usize,
 }
 
-impl Thread {
+impl Attached {
     pub fn attach(heap: &Heap<Plain>) -> Self {
         Self { m: heap.attach(vec![0]), cells: 0 }
     }
@@ -73,7 +74,7 @@ impl Thread {
     pub fn check_list(&self) {
         // SAFETY: the list holds cells, and nothing moves while the thread is borrowed.
         let next = |cell: &Object| self.m.referent(unsafe { cell.body().cast::<u64>().read() });
-        // SAFETY: as above.
+        // SAFETY: every object of the list is a cell, and nothing moves while this walk borrows the thread.
         let numbers = std::iter::successors(self.root(0), next).map(|cell| unsafe { number_in(cell) });
         assert!(numbers.eq((0..self.cells).rev()), "the list has changed");
     }
@@ -81,16 +82,16 @@ impl Thread {
     /// A new buffer whose first and last bytes are `mark`.
     pub fn buffer(&mut self, length: usize, mark: u8) -> Result<Object, OutOfMemory> {
         let buffer = self.allocate(&BUFFER, length)?;
-        // SAFETY: the buffer is new, and both bytes are among its elements.
-        [0, length - 1]
-            .into_iter()
-            .for_each(|at| unsafe { buffer.elements().cast::<u8>().add(at).write(mark) });
+        for at in [0, length - 1] {
+            // SAFETY: the buffer is new, and both bytes are among its elements.
+            unsafe { buffer.elements().cast::<u8>().add(at).write(mark) };
+        }
         Ok(buffer)
     }
 
     /// Makes `bytes` of small objects that die at once.
     #[inline]
-    pub fn litter(&mut self, meter: &mut Meter, bytes: usize) -> Outcome {
+    pub fn make_garbage(&mut self, meter: &mut Meter, bytes: usize) -> Outcome {
         for _ in 0..bytes / GARBAGE_BYTES {
             black_box(self.allocate(&GARBAGE, 0)?);
         }
@@ -102,7 +103,7 @@ impl Thread {
     pub fn rounds(&mut self, meter: &mut Meter) -> Outcome {
         let count = meter.garbage.get() / ROUND;
         meter.start();
-        (0..count).try_for_each(|_| self.litter(meter, ROUND))?;
+        (0..count).try_for_each(|_| self.make_garbage(meter, ROUND))?;
         meter.stop(count);
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use gleaner::{Gc, GcMap, GcVec, Lock, Mutator, Trace};
 
-use super::{Meter, Outcome, ROUND, litter, repeat, rounds, sum_below};
+use super::{Meter, Outcome, ROUND, make_garbage, repeat, rounds, sum_below};
 
 /// Adds `count` keys to a map that keeps the last `n`.
 fn slide(m: &mut Mutator, meter: &mut Meter, n: usize, count: usize) -> Outcome {
@@ -78,7 +78,7 @@ pub fn lock_values(m: &mut Mutator, meter: &mut Meter, n: usize) -> Outcome {
 }
 
 pub fn lock_map(m: &mut Mutator, meter: &mut Meter, n: usize) -> Outcome {
-    let map = meter.excuse(|| HashMap::<usize, Gc<'_, usize>>::with_capacity(n));
+    let map = meter.without_stall(|| HashMap::<usize, Gc<'_, usize>>::with_capacity(n));
     let map = m.root(m.alloc(Lock::new(map)));
     repeat(m, meter, n, |m, _, key| {
         m.try_alloc(key).map(|object| _ = map.get(m).write(m).insert(key, object))
@@ -96,7 +96,7 @@ pub fn lock_push(m: &mut Mutator, meter: &mut Meter, n: usize) -> Outcome {
     let vec = m.root(m.alloc(Lock::new(Vec::<Gc<'_, usize>>::new())));
     for index in 0..n {
         vec.get(m).write(m).push(m.alloc(index));
-        litter(m, meter, ROUND / 8)?;
+        make_garbage(m, meter, ROUND / 8)?;
     }
     meter.stop(n);
     assert_eq!(vec.get(m).read(m).iter().map(|object| **object).sum::<usize>(), sum_below(n));

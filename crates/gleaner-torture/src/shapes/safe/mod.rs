@@ -47,14 +47,14 @@ pub(super) static SHAPES: &[Shape] = &[
     shape("handles-dropped", 5_000_000, roots::handles_dropped, "Of N handles only the last is held, among garbage"),
 ];
 
-/// The garbage that `litter` makes at a time.
+/// The garbage that `make_garbage` makes at a time.
 const PIECE: usize = 64;
 /// The garbage in each round of a shape whose data hardly changes.
 const ROUND: usize = 3072;
 
 type AnySlot = Field<Option<Gc<'static, Erased>>>;
 
-/// Holds objects of any type, at a cost to a pause of only what was written.
+/// A rooted array of objects of any type. A young pause scans only the slots that were written.
 struct Table(Root<Gc<'static, [AnySlot]>>);
 
 impl Table {
@@ -69,7 +69,7 @@ impl Table {
 
 /// Makes `bytes` of small objects that die at once, and then comes to a safepoint.
 #[inline]
-fn litter(m: &mut Mutator, meter: &mut Meter, bytes: usize) -> Outcome {
+fn make_garbage(m: &mut Mutator, meter: &mut Meter, bytes: usize) -> Outcome {
     for _ in 0..bytes / PIECE {
         black_box(m.try_alloc([0_u64; PIECE / 8 - 1])?);
     }
@@ -87,7 +87,7 @@ fn rounds(
     meter.start();
     for _ in 0..count {
         change(m, meter);
-        litter(m, meter, ROUND)?;
+        make_garbage(m, meter, ROUND)?;
     }
     meter.stop(count);
     Ok(count)
@@ -102,7 +102,7 @@ fn repeat(
 ) -> Outcome {
     for index in 0..count {
         m.retry(|m| step(m, meter, index))?;
-        litter(m, meter, PIECE)?;
+        make_garbage(m, meter, PIECE)?;
     }
     Ok(())
 }
@@ -115,7 +115,7 @@ fn collect_until(m: &mut Mutator, meter: &mut Meter, mut is_done: impl FnMut(&Mu
         if std::mem::replace(&mut asked_after, cycles) != cycles {
             m.collect(Request::Concurrent);
         }
-        (0..64).try_for_each(|_| litter(m, meter, ROUND))?;
+        (0..64).try_for_each(|_| make_garbage(m, meter, ROUND))?;
     }
     Ok(())
 }
@@ -131,10 +131,10 @@ fn cycles(m: &Mutator) -> u64 {
     statistics.marking_cycles + statistics.full_collections
 }
 
-/// An array of `len` empty fields in the heap. Filling so much memory is the program's own work.
+/// An array of `len` empty fields in the heap. The time to fill it is not counted as a stall.
 fn table(m: &mut Mutator, meter: &mut Meter, len: usize) -> Result<Table, OutOfMemory> {
     m.reserve_slice::<u64>(len)?;
-    Ok(Table(m.root(meter.excuse(|| m.alloc_slice(len, |_| Field::new(None::<Gc<'_, Erased>>)))?)))
+    Ok(Table(m.root(meter.without_stall(|| m.alloc_slice(len, |_| Field::new(None::<Gc<'_, Erased>>)))?)))
 }
 
 /// The sum of the numbers below `count`.

@@ -63,7 +63,7 @@ pub fn handles_turn(m: &mut Mutator, meter: &mut Meter, n: usize) -> Outcome {
 pub fn handles_dropped(m: &mut Mutator, meter: &mut Meter, n: usize) -> Outcome {
     let mut handles = make_handles(m, meter, n)?;
     let last = handles.pop().expect("a size is not zero");
-    meter.excuse(|| drop(handles));
+    meter.without_stall(|| drop(handles));
     rounds(m, meter, |_, _| {})?;
     assert_eq!(*last.get(m), n - 1);
     Ok(())

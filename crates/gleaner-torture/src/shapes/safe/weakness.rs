@@ -70,7 +70,7 @@ pub fn chain(m: &mut Mutator, meter: &mut Meter, n: usize) -> Outcome {
 
 pub fn weaks_die(m: &mut Mutator, meter: &mut Meter, n: usize) -> Outcome {
     let (targets, weaks) = (table(m, meter, n)?, m.root(GcVec::<Weak<'_, usize>>::new()));
-    m.retry(|m| meter.excuse(|| weaks.get(m).reserve(m, n)))?;
+    m.retry(|m| meter.without_stall(|| weaks.get(m).reserve(m, n)))?;
     repeat(m, meter, n, |m, _, index| {
         let target = m.try_alloc(index)?;
         targets.set(m, index, target);

@@ -12,15 +12,16 @@ use gleaner_core::faults::{self, Call};
 
 use super::api::*;
 use super::block::{Block, HEADER_WORDS};
-use super::{MAILBOXES, Table, UNFINALIZED};
-use crate::trial::pick;
+use super::{Context, MAILBOXES, UNFINALIZED};
+use crate::random::pick;
 
 const ROOT_SLOTS: usize = 64;
 const ROOT_WORDS: usize = HEADER_WORDS + ROOT_SLOTS;
 /// The size of the blocks that come from `GC_malloc_many`.
 const LISTED_WORDS: usize = 6;
 
-struct Twin {
+/// What a block must hold.
+struct Expected {
     block: Block,
     /// Each target's serial number, and the word that points into it.
     slots: Vec<Option<(usize, usize)>>,
@@ -28,11 +29,11 @@ struct Twin {
     has_finalizer: bool,
 }
 
-/// It lives on its thread's stack, which keeps `list` and `scratch` alive.
-pub struct Player<'a> {
-    table: &'a Table,
+/// One thread's mutator. It lives on that thread's stack, which keeps `list` and `scratch` alive.
+pub struct Driver<'a> {
+    context: &'a Context,
     random: Rng,
-    twins: HashMap<usize, Twin>,
+    shadows: HashMap<usize, Expected>,
     /// Blocks on the stack, in a registered range and in uncollectable memory.
     roots: [usize; 3],
     list: *mut usize,
@@ -43,29 +44,31 @@ pub struct Player<'a> {
     since_audit: Bytes,
 }
 
-impl<'a> Player<'a> {
-    pub fn play(table: &'a Table, mut random: Rng, steps: usize) {
+impl<'a> Driver<'a> {
+    pub fn run(context: &'a Context, mut random: Rng, steps: usize) {
         let (mut on_stack, mut registered) = ([0; ROOT_WORDS], vec![0; ROOT_WORDS]);
         let range = registered.as_mut_ptr_range();
-        let Some(uncollectable) = allocate(table, || GC_malloc_uncollectable(8 * ROOT_WORDS)) else { return };
+        let Some(uncollectable) = allocate(context, || GC_malloc_uncollectable(8 * ROOT_WORDS)) else {
+            return;
+        };
         // SAFETY: the range is removed below, before it is freed.
         unsafe { GC_add_roots(range.start, range.end) };
-        let mut twins = HashMap::new();
+        let mut shadows = HashMap::new();
         let roots = [black_box(on_stack.as_mut_ptr()), range.start, uncollectable.as_ptr()].map(|area| {
-            // SAFETY: each area has that many words, and outlives the player.
+            // SAFETY: each area has that many words, and outlives the driver.
             let block = unsafe {
                 Block::stamp(NonNull::new_unchecked(area), random.usize(..), ROOT_WORDS, ROOT_SLOTS)
             };
-            twins.insert(block.serial(), Twin::new(block));
+            shadows.insert(block.serial(), Expected::new(block));
             block.serial()
         });
         // SAFETY: the bitmap has a bit for each of the words.
         let descriptor = unsafe { GC_make_descriptor(&(0b11 << HEADER_WORDS), HEADER_WORDS + 2) };
         let (list, scratch, since_audit) = (ptr::null_mut(), None, Bytes::ZERO);
-        let mut player = Self { table, random, twins, roots, list, scratch, descriptor, since_audit };
-        (0..steps).for_each(|_| black_box(&mut player).step());
-        player.audit();
-        // SAFETY: the player has finished with both.
+        let mut driver = Self { context, random, shadows, roots, list, scratch, descriptor, since_audit };
+        (0..steps).for_each(|_| black_box(&mut driver).step());
+        driver.audit();
+        // SAFETY: the driver has finished with both.
         unsafe {
             GC_remove_roots(range.start, range.end);
             GC_free(uncollectable.as_ptr());
@@ -82,7 +85,7 @@ impl<'a> Player<'a> {
             0
         }
         match self.random.u32(..40_000) {
-            0 => self.table.hoards.hoard(|| self.fill_heap()),
+            0 => self.context.fills.during(|| self.fill_heap()),
             1..3 => GC_gcollect_and_unmap(),
             3..12 => GC_gcollect(),
             12..24 => _ = GC_try_to_collect(soon),
@@ -108,19 +111,19 @@ impl<'a> Player<'a> {
         }
     }
 
-    /// At most twice this is reachable, but for a large block.
+    /// How much may stay reachable after an audit. Between audits, up to twice this and one large block may be.
     fn budget(&self) -> Bytes {
-        self.table.limit / self.table.players / 16
+        self.context.limit / self.context.drivers / 16
     }
 
     /// A reachable block, checked at each step on the way to it.
     fn find(&mut self) -> usize {
         let mut serial = pick(&mut self.random, &self.roots);
         for _ in 0..self.random.usize(..16) {
-            let twin = &self.twins[&serial];
-            let Some(index) = self.random.choice(0..twin.slots.len()) else { break };
-            serial = twin.target(index).unwrap_or(serial);
-            self.twins[&serial].block.check(serial);
+            let shadow = &self.shadows[&serial];
+            let Some(index) = self.random.choice(0..shadow.slots.len()) else { break };
+            serial = shadow.target(index).unwrap_or(serial);
+            self.shadows[&serial].block.check(serial);
         }
         serial
     }
@@ -132,14 +135,14 @@ impl<'a> Player<'a> {
 
     fn store_in(&mut self, holder: usize, target: Option<usize>) {
         let entry = target.map(|serial| {
-            let block = self.twins[&serial].block;
+            let block = self.shadows[&serial].block;
             let inside = if self.random.bool() { 0 } else { self.random.usize(..8 * block.words()) };
             (serial, block.start().addr() + inside)
         });
-        let twin = self.twins.get_mut(&holder).unwrap();
-        if let Some(index) = self.random.choice(0..twin.slots.len()) {
-            twin.block.set_slot(index, entry.map_or(0, |(_, word)| word));
-            twin.slots[index] = entry;
+        let shadow = self.shadows.get_mut(&holder).unwrap();
+        if let Some(index) = self.random.choice(0..shadow.slots.len()) {
+            shadow.block.set_slot(index, entry.map_or(0, |(_, word)| word));
+            shadow.slots[index] = entry;
         }
     }
 
@@ -147,19 +150,19 @@ impl<'a> Player<'a> {
     /// into another block, which may have been scanned by then.
     fn move_behind_the_marker(&mut self) {
         let from = self.find();
-        let twin = self.twins.get_mut(&from).unwrap();
-        let Some(index) = self.random.choice(0..twin.slots.len()) else { return };
-        let Some((serial, _)) = twin.slots[index].take() else { return };
+        let shadow = self.shadows.get_mut(&from).unwrap();
+        let Some(index) = self.random.choice(0..shadow.slots.len()) else { return };
+        let Some((serial, _)) = shadow.slots[index].take() else { return };
         // Read from the slot, so that this thread has it before the heap loses it.
-        let word = black_box(twin.block.slot(index));
-        twin.block.set_slot(index, 0);
+        let word = black_box(shadow.block.slot(index));
+        shadow.block.set_slot(index, 0);
         (0..self.random.u32(..4)).for_each(|_| _ = GC_collect_a_little());
         let to = self.find();
-        let twin = self.twins.get_mut(&to).unwrap();
-        if let Some(index) = self.random.choice(0..twin.slots.len()) {
+        let shadow = self.shadows.get_mut(&to).unwrap();
+        if let Some(index) = self.random.choice(0..shadow.slots.len()) {
             let store = if self.random.bool() { Block::set_slot } else { Block::read_into_slot };
-            store(twin.block, index, word);
-            twin.slots[index] = Some((serial, word));
+            store(shadow.block, index, word);
+            shadow.slots[index] = Some((serial, word));
         }
     }
 
@@ -173,29 +176,29 @@ impl<'a> Player<'a> {
     }
 
     fn make(&mut self) -> Option<Block> {
-        let (table, mut words) = (self.table, self.random_words());
+        let (context, mut words) = (self.context, self.random_words());
         let (size, mut slots) = (8 * words, self.random.usize(..=words - HEADER_WORDS));
         let mut is_cleared = true;
         let memory = match self.random.u32(..8) {
             0 => {
                 (slots, is_cleared) = (0, false);
-                allocate(table, || GC_malloc_atomic(size))?
+                allocate(context, || GC_malloc_atomic(size))?
             }
             1 => {
                 slots = 2;
                 // SAFETY: the block is at least as large as the descriptor says.
-                allocate(table, || unsafe { GC_malloc_explicitly_typed(size, self.descriptor) })?
+                allocate(context, || unsafe { GC_malloc_explicitly_typed(size, self.descriptor) })?
             }
             2 => {
                 let alignment = 1 << self.random.u32(3..10);
-                let memory = allocate(table, || GC_memalign(alignment, size))?;
+                let memory = allocate(context, || GC_memalign(alignment, size))?;
                 assert!(memory.addr().get().is_multiple_of(alignment), "{memory:p} is misaligned");
                 memory
             }
             3 => {
                 (words, slots) = (LISTED_WORDS, 2);
                 let first =
-                    NonNull::new(self.list).or_else(|| allocate(table, || GC_malloc_many(8 * words)))?;
+                    NonNull::new(self.list).or_else(|| allocate(context, || GC_malloc_many(8 * words)))?;
                 // SAFETY: each block of the list starts with a pointer to the next.
                 unsafe {
                     ptr::write_volatile(&mut self.list, first.cast().read());
@@ -203,7 +206,7 @@ impl<'a> Player<'a> {
                 }
                 first
             }
-            _ => allocate(table, || GC_malloc(size))?,
+            _ => allocate(context, || GC_malloc(size))?,
         };
         self.since_audit += Bytes::WORD * words;
         // SAFETY: the memory is new, and has that many words.
@@ -216,24 +219,24 @@ impl<'a> Player<'a> {
 
     fn create(&mut self) {
         let Some(block) = self.make() else { return };
-        let (serial, mut twin) = (block.serial(), Twin::new(block));
+        let (serial, mut shadow) = (block.serial(), Expected::new(block));
         // An aligned block may start inside its cell, and those functions want a cell's start.
         let is_whole = GC_base(block.start()) == block.start();
         if is_whole && self.random.u32(..16) == 0 {
             let link: &AtomicUsize = Box::leak(Box::new(AtomicUsize::new(1)));
             // SAFETY: the link is never freed.
             if unsafe { GC_general_register_disappearing_link(link.as_ptr(), block.start()) } == 0 {
-                self.table.links.lock().unwrap().push(link);
-                twin.link = Some(link);
+                self.context.links.lock().unwrap().push(link);
+                shadow.link = Some(link);
             }
         }
         if is_whole && self.random.u32(..16) == 0 {
-            twin.has_finalizer = UNFINALIZED.lock().unwrap().insert(serial);
-            self.table.finalizers.fetch_add(1, Relaxed);
+            shadow.has_finalizer = UNFINALIZED.lock().unwrap().insert(serial);
+            self.context.finalizers.fetch_add(1, Relaxed);
             // SAFETY: the finalizer is given a block and its serial number.
             unsafe { GC_register_finalizer_no_order(block.start(), finalize, serial, None, None) };
         }
-        self.twins.insert(serial, twin);
+        self.shadows.insert(serial, shadow);
         if self.random.u32(..4) == 0 {
             let target = Some(self.find()).filter(|serial| !self.roots.contains(serial));
             self.store_in(serial, target);
@@ -255,7 +258,9 @@ impl<'a> Player<'a> {
 
     fn resize_scratch(&mut self) {
         let (old, words) = (self.scratch, self.random_words());
-        old.inspect(|(block, serial)| block.check(*serial));
+        if let Some((block, serial)) = old {
+            block.check(serial);
+        }
         let start = old.map_or(ptr::null_mut(), |(block, _)| block.start());
         // SAFETY: nothing else refers to the old block, and the new one has that many words.
         unsafe {
@@ -263,7 +268,7 @@ impl<'a> Player<'a> {
                 self.scratch = None;
                 return GC_free(start);
             }
-            let Some(memory) = allocate(self.table, || GC_realloc(start, 8 * words)) else { return };
+            let Some(memory) = allocate(self.context, || GC_realloc(start, 8 * words)) else { return };
             assert!(old.is_none_or(|(_, serial)| memory.read() == serial), "resizing lost the contents");
             let block = Block::stamp(memory, self.random.usize(..), words, 0);
             self.scratch = Some((block, block.serial()));
@@ -272,20 +277,20 @@ impl<'a> Player<'a> {
 
     /// Checks all that the roots reach, forgets the rest, and returns how much is left.
     fn audit(&mut self) -> Bytes {
-        let (mut unseen, mut pending) = (std::mem::take(&mut self.twins), self.roots.to_vec());
+        let (mut unseen, mut pending) = (std::mem::take(&mut self.shadows), self.roots.to_vec());
         let mut live = Bytes::ZERO;
         while let Some(serial) = pending.pop() {
-            let Some(twin) = unseen.remove(&serial) else { continue };
-            twin.block.check(serial);
+            let Some(shadow) = unseen.remove(&serial) else { continue };
+            shadow.block.check(serial);
             assert!(
-                twin.link.is_none_or(|link| link.load(Relaxed) != 0),
+                shadow.link.is_none_or(|link| link.load(Relaxed) != 0),
                 "a link to a reachable block was cleared"
             );
-            let is_finalized = twin.has_finalizer && !UNFINALIZED.lock().unwrap().contains(&serial);
+            let is_finalized = shadow.has_finalizer && !UNFINALIZED.lock().unwrap().contains(&serial);
             assert!(!is_finalized, "a reachable block was finalized");
-            pending.extend((0..twin.slots.len()).filter_map(|index| twin.target(index)));
-            live += Bytes::WORD * twin.block.words();
-            self.twins.insert(serial, twin);
+            pending.extend((0..shadow.slots.len()).filter_map(|index| shadow.target(index)));
+            live += Bytes::WORD * shadow.block.words();
+            self.shadows.insert(serial, shadow);
         }
         self.since_audit = Bytes::ZERO;
         live
@@ -294,8 +299,8 @@ impl<'a> Player<'a> {
     /// Allocates until memory runs out, checks that nothing was lost, and lets it go.
     fn fill_heap(&mut self) {
         let words = pick(&mut self.random, &[64, 500, 5000]);
-        let mut hoard = vec![0; self.table.limit.words() / words + 1];
-        let range = hoard.as_mut_ptr_range();
+        let mut filler = vec![0; self.context.limit.words() / words + 1];
+        let range = filler.as_mut_ptr_range();
         // SAFETY: the range is removed before it is freed, and holds each block as soon as it is stamped.
         unsafe {
             GC_add_roots(range.start, range.end);
@@ -304,8 +309,8 @@ impl<'a> Player<'a> {
                 range.start.add(index).write_volatile(block.start().addr());
                 Some((block, block.serial()))
             };
-            let held: Vec<_> = (0..hoard.len()).map_while(hold).collect();
-            assert!(held.len() < hoard.len(), "the heap grew past its limit");
+            let held: Vec<_> = (0..filler.len()).map_while(hold).collect();
+            assert!(held.len() < filler.len(), "the heap grew past its limit");
             held.into_iter().for_each(|(block, serial)| block.check(serial));
             GC_remove_roots(range.start, range.end);
         }
@@ -313,7 +318,7 @@ impl<'a> Player<'a> {
     }
 }
 
-impl Twin {
+impl Expected {
     fn new(block: Block) -> Self {
         Self { block, slots: vec![None; block.slots()], link: None, has_finalizer: false }
     }
@@ -325,11 +330,11 @@ impl Twin {
     }
 }
 
-/// Null needs an excuse.
-fn allocate(table: &Table, call: impl FnOnce() -> *mut usize) -> Option<NonNull<usize>> {
-    let before = table.hoards.now();
+/// Allocates with `call`, and panics on null unless some thread was filling the heap or a mapping was refused.
+fn allocate(context: &Context, call: impl FnOnce() -> *mut usize) -> Option<NonNull<usize>> {
+    let before = context.fills.now();
     let memory = NonNull::new(call());
-    let is_excused = || table.hoards.any_since(before) || faults::has_refused(Call::Mapping);
+    let is_excused = || context.fills.any_since(before) || faults::has_refused(Call::Mapping);
     assert!(memory.is_some() || is_excused(), "memory ran out with about an eighth of the heap reachable");
     memory
 }
