@@ -293,7 +293,10 @@ typedef struct gleaner_thread_options {
 gleaner_thread *gleaner_attach_sized(gleaner_heap *heap, const gleaner_thread_options *options, size_t size);
 
 /* Attaches the calling thread, which alone may use the result, until it detaches or exits. `options` may
- * be null. A thread may attach to the same heap again only inside gleaner_blocking. */
+ * be null. A thread may attach to the same heap again only inside gleaner_blocking.
+ *
+ * On Windows, an exiting thread needs the loader's lock to detach. So if any code uses the heap under that
+ * lock, as in DllMain or a thread-local destructor, each thread must call gleaner_detach before it exits. */
 static inline gleaner_thread *gleaner_attach(gleaner_heap *heap, const gleaner_thread_options *options) {
     return gleaner_attach_sized(heap, options, sizeof *options);
 }

@@ -1,5 +1,7 @@
 //! The flags that ask a heap for outputs.
 
+use std::path::Path;
+
 use gleaner_core::options::{Options, Settings};
 
 /// Flags that are heap options of the same name.
@@ -34,26 +36,36 @@ pub struct OutputFlags {
 impl OutputFlags {
     /// The name and value of each flag that was given.
     pub(crate) fn given(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        [
+        given([
             ("log", &self.log),
             ("record", &self.record),
             ("snapshot", &self.snapshot),
             ("profile", &self.profile),
-        ]
-        .into_iter()
-        .chain([("profile-every", &self.profile_every), ("sample-every", &self.sample_every)])
-        .filter_map(|(name, value)| Some((name, value.as_deref()?)))
+            ("profile-every", &self.profile_every),
+            ("sample-every", &self.sample_every),
+        ])
     }
 }
 
-/// Options under which the first process of this run gets each file, and later ones a name beside it,
-/// whatever their working directories.
+/// The name and value of each of `flags` that was given.
+pub(crate) fn given<'a, const N: usize>(
+    flags: [(&'static str, &'a Option<String>); N],
+) -> impl Iterator<Item = (&'static str, &'a str)> {
+    flags.into_iter().filter_map(|(name, value)| Some((name, value.as_deref()?)))
+}
+
+/// The name and path of each file option that both heaps have, if it is set.
+pub(crate) fn files(settings: &Settings) -> impl Iterator<Item = (&'static str, &Path)> {
+    [("record", &settings.record), ("snapshot", &settings.snapshot), ("profile", &settings.profile)]
+        .into_iter()
+        .filter_map(|(name, path)| Some((name, path.as_deref()?)))
+}
+
+/// Returns the options that let the processes of one run share its output files. The first process gets each file,
+/// and later ones get a name beside it, whatever their working directories.
 pub(crate) fn share_among_processes(settings: &Settings) -> Vec<String> {
     let (mut items, mut earlier_run) = (Vec::new(), None);
-    for (name, path) in
-        [("record", &settings.record), ("snapshot", &settings.snapshot), ("profile", &settings.profile)]
-    {
-        let Some(path) = path else { continue };
+    for (name, path) in files(settings) {
         earlier_run = earlier_run.max(path.metadata().and_then(|metadata| metadata.modified()).ok());
         let absolute = std::path::absolute(path).ok();
         items.extend(absolute.and_then(|path| Some(Options::item(name, path.to_str()?))));

@@ -4,7 +4,7 @@ use gleaner::Options;
 
 use super::shapes::ShapeFlags;
 use crate::Failure;
-use crate::outputs::OutputFlags;
+use crate::outputs::{self, OutputFlags};
 use crate::workloads::{CASES, Case, HEADROOM, Size, Workload};
 
 /// The flags of `gleaner bench`.
@@ -75,11 +75,13 @@ impl Arguments {
 
     /// The flags that were given and that are heap options of the same name.
     pub(super) fn heap_flags(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        [("heap", &self.heap), ("workers", &self.workers), ("pause-goal", &self.pause_goal)]
-            .into_iter()
-            .chain([("layout-stats", &self.layout_stats)])
-            .filter_map(|(name, value)| Some((name, value.as_deref()?)))
-            .chain(self.outputs.given())
+        outputs::given([
+            ("heap", &self.heap),
+            ("workers", &self.workers),
+            ("pause-goal", &self.pause_goal),
+            ("layout-stats", &self.layout_stats),
+        ])
+        .chain(self.outputs.given())
     }
 
     /// `defaults`, overridden by the environment and then by the flags.

@@ -8,8 +8,8 @@ use gleaner_core::observe::name_beside;
 use serde::{Deserialize, Serialize};
 
 use super::Arguments;
-use crate::Failure;
 use crate::workloads::{Case, Stop};
+use crate::{Failure, outputs};
 
 /// The line that `--json` prints.
 #[derive(Serialize, Deserialize)]
@@ -82,21 +82,14 @@ pub(super) fn in_child(
     let failure = |problem: String| Failure::Run(format!("{workload}: {problem}"));
     // Each workload gets files of its own: `run.trees.json` for `run.json`.
     let settings = options.settings();
-    let files = [
-        ("record", &settings.record),
-        ("snapshot", &settings.snapshot),
-        ("profile", &settings.profile),
-        ("layout-stats", &settings.layout_stats),
-    ];
-    let own_files = files.iter().filter_map(|&(name, path)| {
-        let path = path.as_ref()?;
+    let layout_stats = settings.layout_stats.as_deref().map(|path| ("layout-stats", path));
+    let files: Vec<_> = outputs::files(settings).chain(layout_stats).collect();
+    let own_files = files.iter().map(|&(name, path)| {
         let own = name_beside(path, &workload.to_string());
         let is_stream = path.metadata().is_ok_and(|metadata| !metadata.is_file());
-        Some(format!("--{name}={}", if is_stream { path } else { &own }.display()))
+        format!("--{name}={}", if is_stream { path } else { &own }.display())
     });
-    let flags = arguments
-        .heap_flags()
-        .filter(|&(name, _)| files.iter().all(|&(file, path)| file != name || path.is_none()));
+    let flags = arguments.heap_flags().filter(|&(name, _)| files.iter().all(|&(file, _)| file != name));
     let child = std::env::current_exe()
         .and_then(|program| {
             Command::new(program)

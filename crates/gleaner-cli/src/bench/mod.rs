@@ -1,4 +1,8 @@
-//! `gleaner bench`.
+//! `gleaner bench`: times the workloads or the shapes, and prints a row for each.
+//!
+//! A workload's checksum is compared with the specification's before its time is reported. When there are several,
+//! each runs in a child process (this command with `--child`), because peak resident memory is a figure of the whole
+//! process.
 
 mod arguments;
 mod measure;

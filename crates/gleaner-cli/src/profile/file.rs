@@ -16,15 +16,15 @@ use super::proto::{Function, Location, Mapping, Profile};
 const GZIP: &[u8] = b"\x1f\x8b";
 /// The tag of the sample types, with which every writer that we know of begins.
 const FIRST_TAG: u8 = 0x0a;
-/// These three are several times what real profiles need. A small file could otherwise unpack to fill memory, or
-/// have one huge name that is read for each of its frames.
+/// Limits on a profile, each several times what real ones need. Without them a small file could unpack to fill
+/// memory, or have one huge name that is copied for each of its frames.
 const UNPACKED_SIZES: RangeInclusive<Bytes> = Bytes::mib(16)..=Bytes::mib(512);
 const GREATEST_RATIO: usize = 200;
 const LONGEST_STRING: usize = 4096;
 
 /// Whether `contents` are for [`Profile::read`]: compressed, or a profile that has been unpacked.
 pub(crate) fn may_be_profile(contents: &[u8]) -> bool {
-    // The tag is also a line end, but text does not go on with a length and the tag of a name.
+    // `FIRST_TAG` is also a newline, but no text continues with a length and the tag of a name.
     contents.starts_with(GZIP) || matches!(contents, [FIRST_TAG, _, 0x08, ..])
 }
 

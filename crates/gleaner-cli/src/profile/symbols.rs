@@ -11,7 +11,8 @@ use super::proto::{Function, Line, Profile};
 const MOST_PROBLEMS: usize = 20;
 
 impl Profile {
-    /// Names what it can, and then drops the allocator's own frames. Returns why any file was of no use.
+    /// Names the addresses that it can, and then drops the allocator's own frames. Returns a message for each file
+    /// whose symbols could not be read.
     pub fn symbolize(&mut self) -> Vec<String> {
         let mut unnamed = BTreeMap::<usize, Vec<usize>>::new();
         for (index, location) in self.locations.iter().enumerate() {
@@ -23,7 +24,7 @@ impl Profile {
         for (index, locations) in unnamed {
             let symbols = match self.look_up(&symbolizer, index, &locations) {
                 Ok(symbols) => symbols,
-                // It was given what names there were, perhaps on another machine.
+                // The profile was symbolized before, perhaps on another machine, or there are messages enough.
                 Err(_) if self.mappings[index].has_functions || problems.len() == MOST_PROBLEMS => continue,
                 Err(problem) => {
                     let file = self.text(self.mappings[index].file);

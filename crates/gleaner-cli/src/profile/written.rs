@@ -40,7 +40,8 @@ impl EarlierProfiles {
         Self { versions: path.as_deref().map(versions).unwrap_or_default(), path }
     }
 
-    /// Adds names to each profile that is new since, and says whether there was any. A failure costs a warning.
+    /// Adds names to each profile that has been written since, and returns whether there was any. A failure is only a
+    /// warning.
     pub(crate) fn symbolize_new(self) -> bool {
         let now = self.path.as_deref().map(versions).unwrap_or_default();
         let mut any = false;

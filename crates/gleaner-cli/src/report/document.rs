@@ -9,7 +9,7 @@ pub struct Document {
     pub(super) notices: Vec<String>,
     /// The headline figures, with their labels.
     pub(super) facts: Vec<(&'static str, String)>,
-    /// The weightiest first.
+    /// The most important first.
     pub(super) findings: Vec<Finding>,
     pub(super) sections: Vec<Section>,
 }
@@ -33,12 +33,12 @@ pub(super) enum Body {
     /// A flame graph's data, as JSON. Only the page shows it.
     Flame(String),
     Table(Table),
-    /// The page folds away those with charts, all but the first.
+    /// On the page, entries with charts start collapsed, except for the first.
     Entries(Vec<Entry>),
 }
 
 pub(super) struct Chart {
-    /// It holds no text from the file.
+    /// It is written to the page unescaped, so it must hold no text from the input file.
     pub svg: Markup,
     /// Each label with its CSS colour.
     pub legend: Vec<(String, String)>,

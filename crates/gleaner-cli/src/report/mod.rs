@@ -1,4 +1,12 @@
 //! `gleaner report`: explains a recording, a heap snapshot or heap profiles.
+//!
+//! `input` tells the kind of file from its first bytes. The module for that kind reads it, works out findings, tables
+//! and charts, and returns a [`Document`]. Then `terminal` or `page` renders that. The analyses write no output
+//! themselves, so the summary and the page cannot disagree.
+//!
+//! Invariant: no file is trusted. Each reader checks every index before the analysis uses it, sums cannot overflow,
+//! and text from the file is escaped when it is rendered. An error is a sentence without its subject, such as "is
+//! empty", so that the caller can put the file's name before it.
 
 mod document;
 mod input;

@@ -40,7 +40,7 @@ impl Document {
                 Body::Table(table) => table.lines(),
                 Body::Entries(entries) => (entries.iter().take(MOST_ENTRIES))
                     .flat_map(|entry| {
-                        // What a chart goes with is too much for a summary.
+                        // An entry with a chart has too many details for a summary, unless it is the only one.
                         let is_shown = entry.chart.is_none() || entries.len() == 1;
                         let details = entry.lines.iter().filter(move |_| is_shown);
                         let heading = format!("  {}", printable(&entry.heading));

@@ -16,7 +16,7 @@ pub(super) fn time(time: Duration) -> String {
     format!("{value:.*} {name}", usize::from(value < 10.0) + usize::from(value < 100.0))
 }
 
-/// A time that somebody chose, with no figure added or lost.
+/// Formats a time that somebody chose, such as a goal, with exactly its own digits.
 pub(super) fn round_time(time: Duration) -> String {
     let text = format!("{time:?}");
     let (figures, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(0));

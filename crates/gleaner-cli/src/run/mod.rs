@@ -1,4 +1,11 @@
 //! `gleaner run`: starts a program that was built for libgc on Gleaner's conservative heap.
+//!
+//! It puts a directory with Gleaner's library, under libgc's name, first on the loader's search path, and passes the
+//! flags on in `GLEANER_OPTIONS`. The program's children inherit both.
+//!
+//! A program that links libgc statically or by a fixed path ignores that search path, and would seem to have run on
+//! Gleaner. So the library leaves a mark when it is loaded (see `WITNESS`), and the command warns if there is none.
+//! The command waits for the program in order to check that, and to add names to its profiles.
 
 mod library;
 
@@ -56,13 +63,12 @@ pub struct Arguments {
 impl Arguments {
     /// The flags that were given and that are heap options of the same name.
     fn heap_flags(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        [("heap", &self.heap), ("workers", &self.workers), ("pause-goal", &self.pause_goal)]
-            .into_iter()
-            .filter_map(|(name, value)| Some((name, value.as_deref()?)))
+        outputs::given([("heap", &self.heap), ("workers", &self.workers), ("pause-goal", &self.pause_goal)])
             .chain(self.outputs.given())
     }
 
-    /// The program's options and its `GLEANER_OPTIONS`, checked here so that a mistake is reported once, before it starts.
+    /// The program's options, and the `GLEANER_OPTIONS` that give them. They are checked here so that a mistake is
+    /// reported once, before the program starts.
     fn options(&self) -> Result<(Options, OsString), Failure> {
         let (mut options, mut list) =
             (Options::new().apply_env()?, std::env::var_os(OPTIONS).unwrap_or_default());

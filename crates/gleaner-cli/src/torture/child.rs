@@ -13,11 +13,12 @@ use wait_timeout::ChildExt;
 use super::refusal::Refusal;
 use crate::Failure;
 
-/// Hundreds of times what a trial takes.
-const PATIENCE: Duration = Duration::from_secs(300);
-/// Every message about a refused mapping says this.
+/// The time limit of a trial, which is hundreds of times what one takes.
+const TIME_LIMIT: Duration = Duration::from_secs(300);
+/// Every message about a refused mapping contains this.
 const CLEAR_ERROR: &str = "the system refused";
-const BROKEN_PROMISE: i32 = 101;
+/// The exit status of a trial that has panicked.
+const PANICKED: i32 = 101;
 
 pub(super) enum Outcome {
     Passed(Tally),
@@ -25,14 +26,16 @@ pub(super) enum Outcome {
     GaveUp,
 }
 
-pub(super) fn play(trial: &Trial, refusal: Option<Refusal>) -> Result<(), Failure> {
+pub(super) fn run(trial: &Trial, refusal: Option<Refusal>) -> Result<(), Failure> {
     // Other threads could wait for ever for one that has panicked.
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
         report(panic);
-        process::exit(BROKEN_PROMISE);
+        process::exit(PANICKED);
     }));
-    refusal.inspect(|refusal| refusal.schedule());
+    if let Some(refusal) = refusal {
+        refusal.schedule();
+    }
     let tally = trial.run().map_err(|error| Failure::Run(error.to_string()))?;
     serde_json::to_writer(io::stdout(), &tally).map_err(|error| Failure::Output(error.into()))
 }
@@ -69,7 +72,7 @@ pub(super) fn supervise(trial: &Trial, refusal: Option<Refusal>) -> Result<Outco
         }
         has_given_up
     });
-    let status = child.wait_timeout(PATIENCE).map_err(cannot_run)?;
+    let status = child.wait_timeout(TIME_LIMIT).map_err(cannot_run)?;
     if status.is_none() {
         child.kill().and_then(|()| child.wait()).map_err(cannot_run)?;
     }
@@ -84,7 +87,7 @@ pub(super) fn supervise(trial: &Trial, refusal: Option<Refusal>) -> Result<Outco
             return Ok(Outcome::GaveUp);
         }
         Some(status) => format!("ended with {status}"),
-        None => format!("did not finish in {} s", PATIENCE.as_secs()),
+        None => format!("did not finish in {} s", TIME_LIMIT.as_secs()),
     };
     let also = if overrides.is_empty() { "" } else { ", with the same GLEANER_OPTIONS" };
     Err(Failure::Run(format!(

@@ -1,5 +1,10 @@
-//! `gleaner torture`: seeded random programs on both heaps, each in a process of its own, so that a crash
-//! or a hang names its seed too.
+//! `gleaner torture`: runs the seeded trials of `gleaner_torture` until one fails.
+//!
+//! Each trial runs in a child process, which prints its tally as JSON. Running them in this process would be quicker,
+//! but a crash or a hang could then not be reported with its seed, and a process can have only one conservative heap.
+//!
+//! With `--faults`, a first run counts the seed's mappings and thread starts, and the seed is then run again with
+//! each of those calls refused in turn. Such a run must pass, or else end with a clear error about a refused mapping.
 
 mod child;
 mod refusal;
@@ -61,7 +66,7 @@ pub fn run(arguments: &Arguments) -> Result<(), Failure> {
     let Arguments { seed, seconds, seeds, only, faults, refuse, child } = *arguments;
     let first = seed.unwrap_or_else(|| RandomState::new().hash_one(0) % 1_000_000_000);
     if child {
-        return child::play(&Trial::new(first), refuse);
+        return child::run(&Trial::new(first), refuse);
     }
     _ = Options::new().apply_env()?;
     let count = seeds.or((seed.is_some() && seconds.is_none()).then_some(1));

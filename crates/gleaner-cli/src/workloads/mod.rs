@@ -1,7 +1,10 @@
-//! The programs of `docs/workloads.md`, on the safe API.
+//! The benchmark programs that `docs/workloads.md` specifies, written on the safe API.
 //!
-//! Invariant: none allocates more than [`HEADROOM`] between two safepoints without reserving it, so
-//! `alloc` never panics.
+//! Each draws its choices from a fixed generator and folds what it reads into a checksum. So every implementation of
+//! the specification does the same work, and a collector that damages an object fails the run.
+//!
+//! Invariant: none allocates more than [`HEADROOM`] between two safepoints without reserving it, so `alloc` never
+//! panics.
 
 mod cache;
 mod common;
@@ -18,7 +21,7 @@ use std::{fmt, io};
 use clap::ValueEnum;
 use gleaner::{Bytes, Full, OutOfMemory, Shared};
 
-type Heap = gleaner::Heap<Shared>;
+type SharedHeap = gleaner::Heap<Shared>;
 type Mutator = gleaner::Mutator<Shared>;
 
 /// The default headroom of the smallest heap.
@@ -126,7 +129,7 @@ impl Case {
         Self { workload, size, live: Bytes::mib(live_mib), heap: Bytes::mib(heap_mib), checksum }
     }
 
-    pub fn run(&self, heap: &Heap) -> Result<Outcome, Stop> {
+    pub fn run(&self, heap: &SharedHeap) -> Result<Outcome, Stop> {
         let mut latencies = Vec::new();
         let checksum = attach(heap, |m| match self.workload {
             Workload::Trees => trees::run(m, self.size),
@@ -140,7 +143,7 @@ impl Case {
     }
 }
 
-fn attach<T>(heap: &Heap, work: impl FnOnce(&mut Mutator) -> T) -> T {
+fn attach<T>(heap: &SharedHeap, work: impl FnOnce(&mut Mutator) -> T) -> T {
     heap.attach(work).expect("each thread attaches once")
 }
 

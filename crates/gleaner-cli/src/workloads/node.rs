@@ -4,7 +4,7 @@ use gleaner::{Field, Gc, Handle, OutOfMemory, Trace};
 
 use super::Mutator;
 
-/// A tree of this depth takes 64 KiB, so it is built with no safepoint.
+/// A tree of this depth takes 64 KiB, which fits in the headroom, so it is built with no safepoint.
 pub const UNPOLLED_DEPTH: u32 = 10;
 
 pub type Link<'m> = Option<Gc<'m, Node<'m>>>;

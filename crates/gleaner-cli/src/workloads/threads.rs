@@ -7,13 +7,13 @@ use gleaner::{Field, Gc, Root};
 
 use super::common::{Random, array_size, fold};
 use super::node::{Link, build, digest};
-use super::{Heap, Mutator, Size, Stop, attach};
+use super::{Mutator, SharedHeap, Size, Stop, attach};
 
 const SEEDS: [u64; 2] = [5, 6];
 
 type Table = Root<Gc<'static, [Field<Link<'static>>]>>;
 
-pub fn run(heap: &Heap, m: &mut Mutator, size: Size) -> Result<u64, Stop> {
+pub fn run(heap: &SharedHeap, m: &mut Mutator, size: Size) -> Result<u64, Stop> {
     let (slots, steps) = size.pick((1 << 13, 30_000), (1 << 17, 500_000));
     m.reserve(array_size(slots))?;
     let table: Table = m.root(m.alloc_slice(slots, |_| Field::<Link<'_>>::new(None))?);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::findings::LEAK_REMEDY;
 use super::flame::{self, View};
 use super::read::Measure::{Alive, Allocated, Copied};
-use super::read::{Frame, Heap, Measure, Names};
+use super::read::{Frame, HeapProfile, Measure, Names};
 use super::sites::{Site, sites, top};
 use super::{MOST_ROWS, size};
 use crate::report::document::Column::{Figures, Words};
@@ -16,7 +16,7 @@ const SIGNIFICANT: f64 = 3.0;
 
 #[derive(Clone, Copy)]
 struct Change<'a> {
-    /// The later profile's, if that has it.
+    /// The site in the later profile, or in the earlier one if the later lacks it.
     site: &'a Site<'a>,
     earlier: f64,
     later: f64,
@@ -42,7 +42,7 @@ fn changes<'a>([earlier, later]: &'a [BTreeMap<Frame, Site<'a>>; 2], measure: Me
     top(frames.into_iter().map(change), usize::MAX, |change| change.amount().abs())
 }
 
-pub(super) fn explain(earlier: &Heap, later: &Heap, names: &mut Names) -> Document {
+pub(super) fn explain(earlier: &HeapProfile, later: &HeapProfile, names: &mut Names) -> Document {
     let both = [earlier, later].map(sites);
     let [alive, allocated, copied] = [Alive, Allocated, Copied].map(|measure| changes(&both, measure));
     // An estimate of x bytes from samples that are p apart has a variance of at most p times x.

@@ -1,7 +1,7 @@
 //! What one profile says should change.
 
 use super::read::Measure::{Alive, AliveAt25, AliveAt50, AliveAt75, Allocated, Copied, Objects};
-use super::read::{Heap, Measure, Names};
+use super::read::{HeapProfile, Measure, Names};
 use super::sites::{Site, top};
 use super::size;
 use crate::report::document::Finding;
@@ -14,7 +14,7 @@ const MOST_LEAKS: usize = 3;
 pub(super) const LEAK_REMEDY: &str = "If its objects should die, find what holds them: `--snapshot` gives the path \
                                       from a root. If they are a cache, bound it.";
 
-pub(super) fn all(heap: &Heap, sites: &[&Site<'_>], names: &Names) -> Vec<Finding> {
+pub(super) fn all(heap: &HeapProfile, sites: &[&Site<'_>], names: &Names) -> Vec<Finding> {
     let share = |site: &Site<'_>, measure| percent(site.values[measure] / heap.total[measure]);
     let greatest = |measure: Measure| top(sites.iter().copied(), 1, |site| site.values[measure]).pop();
     let leaks = top(sites.iter().copied().filter(|site| keeps_growing(site, heap)), MOST_LEAKS, |it| {
@@ -77,9 +77,10 @@ pub(super) fn all(heap: &Heap, sites: &[&Site<'_>], names: &Names) -> Vec<Findin
     findings
 }
 
-/// A table that is built at the start has stopped growing by the middle of the run, and one that is built at the
-/// end has not begun by then. The bounds are loose because collections grow rarer as a heap grows.
-fn keeps_growing(site: &Site<'_>, heap: &Heap) -> bool {
+/// Whether the site's live bytes grow in both halves of the run, as a leak's do. That rules out a table built at the
+/// start, which has stopped growing by the middle, and one built at the end, which has not begun by then. The bounds
+/// are loose because collections grow rarer as a heap grows.
+fn keeps_growing(site: &Site<'_>, heap: &HeapProfile) -> bool {
     let [first, second, third, last] =
         [AliveAt25, AliveAt50, AliveAt75, Alive].map(|measure| site.values[measure]);
     let never_shrinks = third >= 0.95 * second && last >= 0.95 * third;
@@ -87,7 +88,7 @@ fn keeps_growing(site: &Site<'_>, heap: &Heap) -> bool {
     never_shrinks && grows_in_both_halves && last - first >= FEWEST_SAMPLES * heap.period.get() as f64
 }
 
-fn of_growth(site: &Site<'_>, heap: &Heap, names: &Names) -> Finding {
+fn of_growth(site: &Site<'_>, heap: &HeapProfile, names: &Names) -> Finding {
     let [first, second, third, last] =
         [AliveAt25, AliveAt50, AliveAt75, Alive].map(|it| size(site.values[it]));
     let doubt = match heap.collections {

@@ -5,7 +5,7 @@
 
 use serde::Serialize;
 
-use super::read::{Heap, Measure, Name, Names, Stack};
+use super::read::{HeapProfile, Measure, Name, Names, Stack};
 use crate::report::document::{Body, Section};
 
 /// One choice of what the widths stand for.
@@ -44,7 +44,7 @@ fn path_of(stack: &Stack, names: &mut Names) -> Vec<Name> {
 }
 
 /// The graph of one profile, or of the change between two. `None` if every view would be empty.
-pub(super) fn section(heaps: &[&Heap], views: &[View], names: &mut Names) -> Option<Section> {
+pub(super) fn section(heaps: &[&HeapProfile], views: &[View], names: &mut Names) -> Option<Section> {
     let stacks =
         heaps.iter().enumerate().flat_map(|(which, heap)| heap.stacks.iter().map(move |it| (which, it)));
     let mut paths: Vec<_> = stacks.map(|(which, stack)| (path_of(stack, names), which, stack)).collect();
@@ -55,7 +55,7 @@ pub(super) fn section(heaps: &[&Heap], views: &[View], names: &mut Names) -> Opt
         let shared = path.iter().zip(previous).take_while(|(one, other)| one == other).count();
         depths.extend(shared + 1..=path.len());
         labels.extend(path[shared..].iter().map(|name| name.0));
-        // In sorted order a path is the last one again, or ends at a new node.
+        // The paths are sorted, so each either repeats the previous one or ends at the node just added.
         ends.push(depths.len() - 1);
         previous = path;
     }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use flame::View;
 use gleaner_core::memory::Bytes;
 use read::Measure::{Alive, Allocated, Copied, Lifetime, Objects, ObjectsAlive, Pending};
-use read::{Heap, Measure, Names};
+use read::{HeapProfile, Measure, Names};
 use sites::{Site, sites, top};
 
 use super::document::Column::{Figures, Shares, Words};
@@ -32,13 +32,13 @@ fn objects(count: f64) -> String {
 pub(super) fn compare(contents: [&[u8]; 2]) -> Result<Document, (usize, String)> {
     let mut names = Names::new();
     let [earlier, later] =
-        [0, 1].map(|which| Heap::read(contents[which], &mut names).map_err(|it| (which, it)));
+        [0, 1].map(|which| HeapProfile::read(contents[which], &mut names).map_err(|it| (which, it)));
     Ok(difference::explain(&earlier?, &later?, &mut names))
 }
 
 pub(super) fn explain(contents: &[u8]) -> Result<Document, String> {
     let mut names = Names::new();
-    let heap = Heap::read(contents, &mut names)?;
+    let heap = HeapProfile::read(contents, &mut names)?;
     let views = [
         ("Bytes allocated", Allocated),
         ("Bytes alive", Alive),
@@ -85,7 +85,7 @@ pub(super) fn explain(contents: &[u8]) -> Result<Document, String> {
     })
 }
 
-fn tables(heap: &Heap, sites: &[&Site<'_>], names: &Names) -> [Option<Section>; 4] {
+fn tables(heap: &HeapProfile, sites: &[&Site<'_>], names: &Names) -> [Option<Section>; 4] {
     let label = |site: &Site<'_>, measure| match site.types(measure, names) {
         types if types.is_empty() => site.frame.describe(names),
         types => format!("{}: {types}", site.frame.describe(names)),

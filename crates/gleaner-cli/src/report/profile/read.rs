@@ -11,7 +11,7 @@ use gleaner_core::observe::profile::{COLLECTION_COMMENTS, SAMPLE_TYPES, TYPE_LAB
 use crate::profile::proto::{Location, Profile};
 use crate::report::names::shorten;
 
-/// With inlined calls. A stack loses the outer frames beyond this.
+/// The most frames kept of a stack, counting inlined calls. The outer ones are dropped.
 const MOST_FRAMES: usize = 400;
 /// A longer name, which templates can make, loses its end.
 const LONGEST_NAME: usize = 300;
@@ -94,14 +94,16 @@ pub(super) struct Stack {
     pub values: Values,
 }
 
-pub(super) struct Heap {
+/// One heap profile.
+pub(super) struct HeapProfile {
     pub program: Option<String>,
     pub stacks: Vec<Stack>,
     pub total: Values,
     /// The mean distance between samples.
     pub period: Bytes,
     pub duration: Duration,
-    /// If the file says: the collections, and the percentage of the allocation that came before the last complete one.
+    /// If the file gives them: the number of collections, and the percentage of all allocation that came before the
+    /// last complete collection.
     pub collections: [Option<u64>; 2],
     pub notices: Vec<String>,
 }
@@ -138,7 +140,7 @@ fn frames_of(profile: &Profile, location: &Location, texts: &[String], names: &m
     location.lines.iter().take(MOST_FRAMES).map(frame).collect()
 }
 
-impl Heap {
+impl HeapProfile {
     /// An error says what is wrong with the file, as a sentence without its subject.
     pub fn read(contents: &[u8], names: &mut Names) -> Result<Self, String> {
         let mut profile = Profile::read(contents)?;

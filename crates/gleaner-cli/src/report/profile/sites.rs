@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::read::{Frame, Heap, Measure, Name, Names, Stack, Values};
+use super::read::{Frame, HeapProfile, Measure, Name, Names, Stack, Values};
 
 /// The callers that a finding names.
 const MOST_CALLERS: usize = 4;
@@ -13,7 +13,7 @@ pub(super) struct Site<'a> {
     stacks: Vec<&'a Stack>,
 }
 
-pub(super) fn sites(heap: &Heap) -> BTreeMap<Frame, Site<'_>> {
+pub(super) fn sites(heap: &HeapProfile) -> BTreeMap<Frame, Site<'_>> {
     let mut sites = BTreeMap::new();
     for stack in &heap.stacks {
         let frame = stack.frames[0];

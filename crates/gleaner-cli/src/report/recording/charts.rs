@@ -16,7 +16,7 @@ use crate::report::units::{number, round_time, total};
 const HEIGHT: u32 = 220;
 const MOST_BARS: usize = 130;
 
-// They stay apart for colour-blind readers.
+// Colour-blind readers can tell these colours apart.
 const BLUE: RGBColor = RGBColor(0, 114, 178);
 const SKY: RGBColor = RGBColor(86, 180, 233);
 const GREEN: RGBColor = RGBColor(0, 158, 115);

@@ -36,7 +36,7 @@ impl Run<'_> {
         self.pauses.last().is_none_or(|pause| pause.is_conservative)
     }
 
-    /// The conservative heap has one only in incremental mode.
+    /// The pause goal. The conservative heap has one only in incremental mode.
     fn goal(&self) -> Option<Duration> {
         self.pauses.last()?.goal
     }
@@ -88,7 +88,7 @@ pub(super) fn explain(text: &[u8], chosen: Option<RangeInclusive<u64>>) -> Resul
         let Some(first) = pauses.iter().position(is_chosen) else {
             return Err(format!("has {whole}, and none is numbered {asked}"));
         };
-        // The period takes in the time that the program ran before the first.
+        // The period includes the time that the program ran before the first chosen pause.
         let previous = pauses[..first].last().map_or(Duration::ZERO, |pause| pause.span.end());
         (start, end) = (previous.min(pauses[first].span.start), Duration::ZERO);
         pauses.retain(is_chosen);

@@ -150,7 +150,7 @@ fn draw<B: DrawingBackend>(backend: B, x: &Axis, y: &Axis, series: &[Series]) ->
     area.present()
 }
 
-/// The points, in order, that look the same as all of them: each column's first, lowest, highest and last.
+/// Drops the points that would not show. It keeps the first, lowest, highest and last of each column of pixels.
 pub(super) fn thin(points: impl IntoIterator<Item = Point>, across: &Range<f64>) -> Vec<Point> {
     let points: Vec<_> = points.into_iter().collect();
     let column =

@@ -27,7 +27,7 @@ pub(super) struct Recording {
 
 pub(super) struct Pause {
     pub number: u64,
-    /// `None` for one that this version does not know, and likewise below.
+    /// `None` if this version does not know the recorded value. The same goes for `cause` and `overrun`.
     pub kind: Option<Kind>,
     pub cause: Option<Cause>,
     pub overrun: Option<Overrun>,
@@ -41,7 +41,7 @@ pub(super) struct Pause {
     pub phases: Vec<(Phase, Span)>,
     pub workers: Vec<(Span, Worker)>,
     pub roots: Vec<(RootKind, Roots)>,
-    pub slowest_thread: Option<Thread>,
+    pub slowest_thread: Option<SlowestThread>,
     pub threshold: Option<u8>,
     pub ages: Vec<usize>,
     /// A letter for each region, or nothing.
@@ -64,7 +64,7 @@ pub(super) struct Roots {
 }
 
 #[derive(Deserialize)]
-pub(super) struct Thread {
+pub(super) struct SlowestThread {
     pub id: u32,
     pub name: Option<String>,
     #[serde(deserialize_with = "nanos")]
@@ -89,7 +89,7 @@ pub(super) struct Worker {
     pub remembered_slots: usize,
 }
 
-impl Thread {
+impl SlowestThread {
     pub fn label(&self) -> String {
         let name = self.name.as_deref().filter(|name| !name.is_empty());
         name.map_or(self.id.to_string(), |name| format!("{} ({name})", self.id))
@@ -190,7 +190,7 @@ struct Summary<'a> {
     predicted: Option<u64>,
     overrun: Option<&'a str>,
     roots: BTreeMap<&'a str, Roots>,
-    slowest_thread: Option<Thread>,
+    slowest_thread: Option<SlowestThread>,
     threshold: Option<u8>,
     #[serde(default)]
     ages: Vec<usize>,
@@ -207,7 +207,7 @@ struct Reader {
     /// Set by the first event.
     format: Option<u64>,
     recording: Recording,
-    /// Those of the collection whose own event is yet to come.
+    /// The phases and workers read so far. They belong to the next pause, whose own event follows theirs.
     phases: Vec<(Phase, Span)>,
     workers: Vec<(Span, Worker)>,
 }

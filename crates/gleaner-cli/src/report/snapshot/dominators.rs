@@ -7,7 +7,8 @@ use super::read::Graph;
 
 pub(super) const NONE: u32 = u32::MAX;
 
-/// The reachable nodes by *rank*, which is depth-first order. A dominator's rank is below those it dominates.
+/// The dominator tree of the reachable nodes. A node's *rank* is its number in depth-first order, so a dominator has
+/// a lower rank than the nodes that it dominates.
 pub(super) struct Dominators {
     /// The node with each rank.
     pub nodes: Vec<u32>,
@@ -15,7 +16,7 @@ pub(super) struct Dominators {
     pub parents: Vec<u32>,
 }
 
-/// Lists of ranks, in which each is at most once.
+/// A linked list of ranks for each rank. A rank may be in only one list at a time.
 pub(super) struct Lists {
     first: Vec<u32>,
     next: Vec<u32>,
@@ -65,7 +66,8 @@ fn search(graph: &Graph) -> Search {
     Search { nodes, ranks, parents }
 }
 
-/// The ranks that refer to rank `r` are `holders[starts[r]..starts[r + 1]]`.
+/// Reverses the edges, and returns `(starts, holders)`. The ranks that refer to rank `r` are
+/// `holders[starts[r]..starts[r + 1]]`.
 fn reverse(graph: &Graph, nodes: &[u32], ranks: &[u32]) -> (Vec<u32>, Vec<u32>) {
     let edges = || {
         let of = |(rank, &node)| {

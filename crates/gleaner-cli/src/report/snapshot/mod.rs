@@ -10,14 +10,14 @@ mod tests;
 use gleaner_core::memory::Bytes;
 use paths::Paths;
 pub(super) use read::Graph;
-use retention::{Hoard, Retention, Type};
+use retention::{AccumulationPoint, Retention, Type};
 
 use super::document::Column::{Figures, Shares, Words};
 use super::document::{Body, Document, Entry, Finding, Section};
 use super::units::{count, number, percent};
 
 const MOST_ROWS: usize = 15;
-const MOST_HOARDS: usize = 3;
+const MOST_POINTS: usize = 3;
 /// The share of the heap from which one object is worth a finding.
 const NOTABLE: f64 = 0.15;
 
@@ -27,9 +27,11 @@ pub(super) fn explain(graph: &Graph) -> Document {
     let paths = Paths::of(graph);
     let part = |size: Bytes| percent(size.fraction_of(total));
 
-    let hoards =
-        retention.hoards(MOST_HOARDS).into_iter().filter(|it| it.retained.fraction_of(total) >= NOTABLE);
-    let mut findings: Vec<_> = hoards.map(|hoard| of_hoard(&hoard, graph, &paths, total)).collect();
+    let points = retention
+        .accumulation_points(MOST_POINTS)
+        .into_iter()
+        .filter(|it| it.retained.fraction_of(total) >= NOTABLE);
+    let mut findings: Vec<_> = points.map(|point| of_accumulation(&point, graph, &paths, total)).collect();
     if findings.is_empty() {
         findings.push(of_spread(&types, &paths, total));
     }
@@ -86,19 +88,19 @@ pub(super) fn explain(graph: &Graph) -> Document {
     }
 }
 
-fn of_hoard(hoard: &Hoard<'_>, graph: &Graph, paths: &Paths<'_>, total: Bytes) -> Finding {
+fn of_accumulation(point: &AccumulationPoint<'_>, graph: &Graph, paths: &Paths<'_>, total: Bytes) -> Finding {
     let describe = |it: &Type<'_>| format!("{} in {} × {}", it.own, number(it.objects), it.name);
     Finding {
         claim: format!(
             "One object, of type {}, keeps {} alive, {} of the heap.",
-            graph.name_of(hoard.node),
-            hoard.retained,
-            percent(hoard.retained.fraction_of(total))
+            graph.name_of(point.node),
+            point.retained,
+            percent(point.retained.fraction_of(total))
         ),
         evidence: format!(
             "Most of that is {}. The path to it is {}.",
-            hoard.contents.iter().take(2).map(describe).collect::<Vec<_>>().join(" and "),
-            paths.to(hoard.node)
+            point.contents.iter().take(2).map(describe).collect::<Vec<_>>().join(" and "),
+            paths.to(point.node)
         ),
         remedy: "If it should not hold so much, remove entries when they are done with, hold them weakly, or clear \
                  a reference on that path."

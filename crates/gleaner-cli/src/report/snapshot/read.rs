@@ -16,7 +16,7 @@ const EDGE_FIELDS: usize = 3;
 const ELEMENT: u64 = 1;
 const INTERNAL: u64 = 3;
 
-/// Node 0 is the root, and refers to the groups of roots.
+/// A snapshot's objects and references. Node 0 is the root, and refers to a node for each group of roots.
 pub(in crate::report) struct Graph {
     pub(super) nodes: Vec<Node>,
     pub(super) edges: Vec<Edge>,
@@ -47,7 +47,7 @@ pub(super) enum Via {
 impl TryFrom<[u64; NODE_FIELDS]> for Node {
     type Error = std::num::TryFromIntError;
 
-    /// Its edges count from 0 until those of the nodes before it are known.
+    /// The edges start as `0..count`. `Graph::link` moves the range to its place.
     fn try_from([_, name, _, size, edges, ..]: [u64; NODE_FIELDS]) -> Result<Self, Self::Error> {
         Ok(Self { name: name.try_into()?, size: Bytes::new(size.try_into()?), edges: 0..edges.try_into()? })
     }
@@ -126,7 +126,7 @@ impl Header {
     }
 }
 
-/// Enough of an object to say what it is.
+/// Just enough of a JSON object to tell what kind of file it is.
 #[derive(Deserialize)]
 struct Outline {
     snapshot: Option<Header>,
@@ -185,7 +185,8 @@ impl Graph {
         }
     }
 
-    /// Gives each huge object back the size of its parts, which are the last nodes.
+    /// A snapshot splits a huge object's size among extra nodes, its parts, which come last. This adds their sizes
+    /// back to the object and removes them.
     fn join_parts(&mut self) -> Result<(), &'static str> {
         let part_count = self.edges.iter().filter(|edge| edge.via == Via::Part).count();
         let first_part = self.nodes.len().saturating_sub(part_count).max(1);

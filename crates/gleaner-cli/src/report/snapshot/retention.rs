@@ -15,7 +15,7 @@ pub(super) struct Retention<'a> {
     retained: Vec<Bytes>,
     /// By node: whether it is the root or a group of roots, and so no object.
     is_root: Vec<bool>,
-    /// The type of each string. Types of one name count as one.
+    /// For each string, the index of the first equal one, so that types of the same name count as one.
     type_of: Vec<u32>,
 }
 
@@ -24,14 +24,15 @@ pub(super) struct Type<'a> {
     pub name: &'a str,
     pub objects: usize,
     pub own: Bytes,
-    /// What its objects retain one by one, with nothing counted twice.
+    /// The sum of what each of its objects retains, with nothing counted twice.
     pub retained: Bytes,
     /// The node that retains most, and how much.
     pub greatest: (u32, Bytes),
 }
 
-/// An object at which retained memory fans out.
-pub(super) struct Hoard<'a> {
+/// An object at which retained memory fans out: it retains much, and no one object below it accounts for most of
+/// that. A big table is one, and the head of a long list counts as one too.
+pub(super) struct AccumulationPoint<'a> {
     pub node: u32,
     pub retained: Bytes,
     /// What it retains, itself included, with the most bytes first.
@@ -104,7 +105,9 @@ impl<'a> Retention<'a> {
         loop {
             if let Some(child) = children.pop(rank as u32) {
                 rank = child as usize;
-                self.type_at(rank).inspect(|&index| above[index] += 1);
+                if let Some(index) = self.type_at(rank) {
+                    above[index] += 1;
+                }
             } else if rank == 0 {
                 break;
             } else {
@@ -121,8 +124,8 @@ impl<'a> Retention<'a> {
         types
     }
 
-    /// The greatest hoards, of which none is part of another.
-    pub fn hoards(&self, most: usize) -> Vec<Hoard<'a>> {
+    /// The accumulation points that retain most. None is retained by another.
+    pub fn accumulation_points(&self, most: usize) -> Vec<AccumulationPoint<'a>> {
         let (count, parent) = (self.retained.len(), |rank: usize| self.tree.parents[rank] as usize);
         let mut heaviest_child = vec![0_u32; count];
         for rank in 1..count {
@@ -141,14 +144,15 @@ impl<'a> Retention<'a> {
             let chain = std::iter::successors(Some(top), |&rank| {
                 Some(heaviest_child[rank] as usize).filter(holds_most)
             });
-            // A list's head speaks for it, so this is the first of the type at which the chain ends.
+            // The chain may end part of the way down a linked list. The list's head is the useful answer, so take the
+            // first object of the type at which the chain ends.
             let last = chain.clone().last().and_then(|rank| self.type_at(rank));
             chain.into_iter().find(|&rank| self.type_at(rank) == last).unwrap_or(top)
         };
-        outermost.into_iter().take(most).map(|top| self.hoard_at(descend(top))).collect()
+        outermost.into_iter().take(most).map(|top| self.point_at(descend(top))).collect()
     }
 
-    fn hoard_at(&self, top: usize) -> Hoard<'a> {
+    fn point_at(&self, top: usize) -> AccumulationPoint<'a> {
         let mut is_inside = vec![false; self.retained.len()];
         let members = (top..self.retained.len()).filter(|&rank| {
             is_inside[rank] = rank == top || is_inside[self.tree.parents[rank] as usize];
@@ -157,6 +161,6 @@ impl<'a> Retention<'a> {
         let mut contents = self.census(members);
         contents.retain(|entry| entry.objects > 0);
         contents.sort_by_key(|entry| Reverse(entry.own));
-        Hoard { node: self.tree.nodes[top], retained: self.retained[top], contents }
+        AccumulationPoint { node: self.tree.nodes[top], retained: self.retained[top], contents }
     }
 }

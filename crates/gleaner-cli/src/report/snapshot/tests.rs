@@ -61,8 +61,8 @@ fn a_long_doubly_linked_list_is_blamed_on_its_head_and_its_path_is_folded() {
     let links = (3..LAST).map(|node| (2, vec![node + 1, (node - 1).max(3)]));
     let graph = graph(&[2], [(1, vec![3])].into_iter().chain(links).chain([(3, vec![])]));
     assert_eq!(Paths::of(&graph).to(LAST), "(roots) [0] → A [0] → B ([0] → B) × 299,999 [0] → C");
-    let hoards = Retention::of(&graph).hoards(3);
-    assert_eq!((hoards.len(), hoards[0].node, hoards[0].contents[0].objects), (1, 3, 300_000));
+    let points = Retention::of(&graph).accumulation_points(3);
+    assert_eq!((points.len(), points[0].node, points[0].contents[0].objects), (1, 3, 300_000));
 }
 
 #[test]

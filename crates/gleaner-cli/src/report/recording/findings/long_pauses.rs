@@ -6,10 +6,10 @@ use gleaner_core::memory::Bytes;
 use gleaner_core::observe::{Cause, Overrun, Phase};
 
 use super::{FEWER_ROOTS, Group, NOTICEABLE, Run, Weighed, weighed};
-use crate::report::recording::read::{Pause, Thread};
+use crate::report::recording::read::{Pause, SlowestThread};
 use crate::report::units::{count, round_time, time, total};
 
-fn held_up_by(pause: &Pause) -> Option<&Thread> {
+fn held_up_by(pause: &Pause) -> Option<&SlowestThread> {
     let is_slow = |wait: Duration| {
         wait >= NOTICEABLE && wait >= pause.length() / 3
             || pause.overrun == Some(Overrun::SlowSafepoint) && wait >= pause.time_in(Phase::Stop) / 2
@@ -90,7 +90,7 @@ impl Pace {
         pause.time_in(Phase::Roots) + pause.time_in(Phase::Evacuate)
     }
 
-    /// The median of those with enough work to time, if there are enough of them.
+    /// The median over the evacuations that had enough work to time. `None` if there are fewer than five.
     pub(super) fn of(run: &Run<'_>) -> Option<Self> {
         let timed = run.pauses.iter().filter(|pause| pause.threshold.is_some() && Self::work(pause) >= 1e5);
         let mut paces: Vec<_> =
@@ -103,7 +103,7 @@ impl Pace {
         Duration::from_nanos((self.seconds_per_byte * Self::work(pause) * 1e9) as u64)
     }
 
-    /// Whether the heap blames its work for a pause that the work cannot explain.
+    /// Whether the heap blamed an overrun on the amount of work, although that work usually takes far less time.
     fn was_stalled(self, pause: &Pause) -> bool {
         matches!(pause.overrun, Some(Overrun::Survivors | Overrun::SerialCopy | Overrun::Remembered))
             && Self::spent(pause) > self.usual(pause) * 4
@@ -131,7 +131,7 @@ pub(super) fn stalls(run: &Run<'_>, pace: Pace) -> Option<Weighed> {
 }
 
 pub(super) fn overruns(run: &Run<'_>, reason: Overrun, pace: Option<Pace>) -> Option<Weighed> {
-    // `slow_thread` and `stalls` speak for these.
+    // `slow_thread` and `stalls` report these pauses.
     let is_told = |pause: &Pause| {
         reason == Overrun::SlowSafepoint && held_up_by(pause).is_some()
             || pace.is_some_and(|pace| pace.was_stalled(pause))

@@ -14,10 +14,10 @@ use super::read::{Pause, Roots};
 use crate::report::document::Finding;
 use crate::report::units::{count, number, percent, share, time, total, total_size};
 
-/// Nobody tunes for less time than this.
+/// Shorter times are not worth a finding.
 const NOTICEABLE: Duration = Duration::from_millis(2);
 
-/// A finding, and the paused time that it accounts for.
+/// A finding, and the paused time that it accounts for, by which findings are sorted.
 type Weighed = (Duration, Finding);
 
 fn weighed(weight: Duration, claim: String, evidence: String, remedy: impl Into<String>) -> Option<Weighed> {
@@ -197,7 +197,7 @@ fn idle_workers(run: &Run<'_>) -> Option<Weighed> {
     )
 }
 
-/// Only a collection that traces the whole heap shows what is alive.
+/// Looks for a live size that keeps rising. Only collections that trace the whole heap show that size.
 fn growth(run: &Run<'_>) -> Option<Weighed> {
     const STAGES: usize = 5;
     let traced = Group::of(run, |pause| matches!(pause.kind, Some(Kind::Full | Kind::Remark)))?.members;
