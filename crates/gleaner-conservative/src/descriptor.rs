@@ -49,6 +49,12 @@ pub(crate) enum Form {
     InType(Bytes),
 }
 
+/// The bytes from the start of an object to the end of the last word that a [`Form::Bitmap`] names.
+#[inline(always)]
+pub(crate) fn bitmap_length(bitmap: usize) -> Bytes {
+    Bytes::WORD * (usize::BITS - bitmap.leading_zeros()) as usize
+}
+
 /// Kept at the end of an array, before its descriptor.
 #[derive(Clone, Copy)]
 pub(crate) struct ArrayShape {

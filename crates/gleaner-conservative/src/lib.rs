@@ -1,7 +1,7 @@
 //! A conservative, non-moving heap for programs that say nothing about their pointers.
 //!
 //! This crate is internal to Gleaner: programs reach it through `libgc.so.1`. There is at most one
-//! [`Heap`] in a process, because it owns a signal and a thread-local word.
+//! [`ConservativeHeap`] in a process, because it owns a signal and a thread-local word.
 //!
 //! Each module uses only those that are listed after it:
 //!
@@ -42,7 +42,7 @@ pub use cells::{Cells, Interior, Object, SlabSummary, Usage, padded, set_padding
 pub use collector::Locked;
 pub use concurrent::WriteSource;
 pub use descriptor::Descriptor;
-pub use heap::{Heap, StartError, allocate_quickly};
+pub use heap::{ConservativeHeap, StartError, allocate_quickly};
 pub use host::{Host, Notice, Setup};
 pub use kind::{DescribeProc, DisclaimProc, Kind, KindError, Kinds, MarkProc};
 pub use lock::is_abandoned;
@@ -50,6 +50,6 @@ pub use lock::{Guard, UnderLock, lock};
 pub use map::{AddrMap, NoMemory, shrink_if_sparse, try_insert};
 pub use mark::MarkContext;
 pub use roots::StaticRoots;
-pub use threads::Thread;
+pub use threads::ThreadRecord;
 pub use tuning::Tuning;
 pub use weak::{Finalizer, FinalizerProc, LinkError, Links, Order, Strength};

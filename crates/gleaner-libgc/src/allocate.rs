@@ -228,7 +228,7 @@ fn object_to_change(address: Addr, operation: &str) -> Option<Object> {
 }
 
 /// # Safety
-/// As for `Heap::free`.
+/// As for `ConservativeHeap::free`.
 #[inline(always)]
 pub(crate) unsafe fn free_object(object: Object) {
     if object.kind.is_uncollectable() {

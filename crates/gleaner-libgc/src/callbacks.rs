@@ -12,7 +12,7 @@ use gleaner_core::memory::{Addr, Bytes};
 use gleaner_core::os::ThreadHandle;
 use gleaner_core::sync::Ordering::{Acquire, Release};
 
-use crate::{checks, messages, roots};
+use crate::instance::existing_heap;
 
 /// A nullable function pointer of type `F`, laid out as C's.
 #[repr(transparent)]
@@ -31,7 +31,7 @@ impl<F: Copy> Callback<F> {
         unsafe { Word { function }.pointer }
     }
 
-    const fn new(function: Option<F>) -> Self {
+    pub(crate) const fn new(function: Option<F>) -> Self {
         Self(AtomicPtr::new(Self::word(function)), PhantomData)
     }
 
@@ -41,7 +41,7 @@ impl<F: Copy> Callback<F> {
         unsafe { Word { pointer: self.0.load(Acquire) }.function }
     }
 
-    fn set(&self, function: Option<F>) {
+    pub(crate) fn set(&self, function: Option<F>) {
         let _lock = lock();
         self.0.store(Self::word(function), Release);
     }
@@ -49,13 +49,17 @@ impl<F: Copy> Callback<F> {
 
 impl Callback<extern "C-unwind" fn()> {
     pub(crate) fn call(&self) {
-        self.get().inspect(|callback| callback());
+        if let Some(callback) = self.get() {
+            callback();
+        }
     }
 }
 
 impl<T: Copy> Callback<extern "C-unwind" fn(T)> {
     pub(crate) fn tell(&self, argument: T) {
-        self.get().inspect(|callback| callback(argument));
+        if let Some(callback) = self.get() {
+            callback(argument);
+        }
     }
 }
 
@@ -81,25 +85,27 @@ macro_rules! callbacks {
         )?
     };
 }
+pub(crate) use callbacks;
 
 callbacks! {
     #[unsafe(no_mangle)] GC_finalizer_notifier: fn() = None, GC_get_finalizer_notifier, GC_set_finalizer_notifier;
-    #[unsafe(no_mangle)] GC_is_valid_displacement_print_proc: fn(Addr) = Some(checks::reject_displacement);
-    #[unsafe(no_mangle)] GC_is_visible_print_proc: fn(Addr) = Some(checks::reject_invisible);
     #[unsafe(no_mangle)] GC_on_heap_resize: fn(Bytes) = None, GC_get_on_heap_resize, GC_set_on_heap_resize;
     #[unsafe(no_mangle)] GC_oom_fn: fn(Bytes) -> Addr = Some(no_object), GC_get_oom_fn, GC_set_oom_fn;
-    #[unsafe(no_mangle)] GC_push_other_roots: fn() = Some(roots::push_stacks), GC_get_push_other_roots, GC_set_push_other_roots;
-    #[unsafe(no_mangle)] GC_same_obj_print_proc: fn(Addr, Addr) = Some(checks::reject_different_objects);
-    #[unsafe(no_mangle)] GC_on_abort: fn(*const c_char) = Some(messages::print_abort), GC_get_abort_func, GC_set_abort_func;
+    #[unsafe(no_mangle)] GC_push_other_roots: fn() = Some(push_stacks), GC_get_push_other_roots, GC_set_push_other_roots;
     ON_COLLECTION_EVENT: fn(c_int) = None, GC_get_on_collection_event, GC_set_on_collection_event;
     ON_FINALIZER_QUEUED: fn(Addr) = None, GC_get_await_finalize_proc, GC_set_await_finalize_proc;
     ON_START: fn() = None, GC_get_start_callback, GC_set_start_callback;
     ON_THREAD_EVENT: fn(c_int, ThreadHandle) = None, GC_get_on_thread_event, GC_set_on_thread_event;
-    ON_WARNING: fn(*const c_char, usize) = Some(messages::print_warning), GC_get_warn_proc, GC_set_warn_proc;
     SHOULD_STOP: fn() -> c_int = Some(never), GC_get_stop_func, GC_set_stop_func;
     STACK_CORRECTOR: fn(*mut Addr, ThreadHandle) = None, GC_get_sp_corrector, GC_set_sp_corrector;
     TOGGLE: fn(Addr) -> c_int = None, GC_get_toggleref_func, GC_set_toggleref_func;
     WANTS_SEGMENT: fn(*const c_char, Addr, Bytes) -> c_int = None;
+}
+
+extern "C-unwind" fn push_stacks() {
+    if let Some(heap) = existing_heap() {
+        heap.lock().push_stacks();
+    }
 }
 
 extern "C-unwind" fn no_object(_: Bytes) -> Addr {

@@ -4,12 +4,16 @@ use std::ffi::c_int;
 
 use gleaner_core::memory::Addr;
 
-use crate::callbacks::{
-    GC_is_valid_displacement_print_proc, GC_is_visible_print_proc, GC_same_obj_print_proc,
-};
+use crate::callbacks::{Callback, callbacks};
+use crate::instance::existing_heap;
 use crate::messages::abort;
 use crate::settings::{GC_all_interior_pointers, is_on};
-use crate::start::existing_heap;
+
+callbacks! {
+    #[unsafe(no_mangle)] GC_is_valid_displacement_print_proc: fn(Addr) = Some(reject_displacement);
+    #[unsafe(no_mangle)] GC_is_visible_print_proc: fn(Addr) = Some(reject_invisible);
+    #[unsafe(no_mangle)] GC_same_obj_print_proc: fn(Addr, Addr) = Some(reject_different_objects);
+}
 
 fn is_in_heap(address: Addr) -> bool {
     existing_heap().is_some_and(|heap| heap.cells().contains(address))
@@ -31,17 +35,21 @@ extern "C" fn GC_is_heap_ptr(address: Addr) -> c_int {
 
 fn check_same_object(first: Addr, second: Addr) -> Addr {
     if base(first) != base(second) {
-        GC_same_obj_print_proc.get().inspect(|report| report(first, second));
+        if let Some(report) = GC_same_obj_print_proc.get() {
+            report(first, second);
+        }
     }
     first
 }
 
 pub(crate) fn check_displacement(address: Addr) -> Addr {
-    let is_valid = |heap: &gleaner_conservative::Heap| {
+    let is_valid = |heap: &gleaner_conservative::ConservativeHeap| {
         heap.cells().is_recognised(address, is_on(&GC_all_interior_pointers))
     };
     if is_in_heap(address) && !existing_heap().is_some_and(is_valid) {
-        GC_is_valid_displacement_print_proc.get().inspect(|report| report(address));
+        if let Some(report) = GC_is_valid_displacement_print_proc.get() {
+            report(address);
+        }
     }
     address
 }
@@ -77,7 +85,9 @@ extern "C-unwind" fn GC_post_incr(pointer: &mut Addr, distance: isize) -> Addr {
 /// Like libgc with threads, it accepts any aligned address outside the heap, which might be on a stack.
 pub(crate) fn check_visible(address: Addr) -> Addr {
     if !address.as_ptr::<usize>().is_aligned() || is_in_heap(address) && base(address).is_none() {
-        GC_is_visible_print_proc.get().inspect(|report| report(address));
+        if let Some(report) = GC_is_visible_print_proc.get() {
+            report(address);
+        }
     }
     address
 }
@@ -87,14 +97,14 @@ extern "C-unwind" fn GC_is_visible(address: Addr) -> Addr {
     check_visible(address)
 }
 
-pub(crate) extern "C-unwind" fn reject_different_objects(first: Addr, second: Addr) {
+extern "C-unwind" fn reject_different_objects(first: Addr, second: Addr) {
     abort(format_args!("GC_same_obj failed: {first:?} and {second:?} are not in one object"));
 }
 
-pub(crate) extern "C-unwind" fn reject_displacement(address: Addr) {
+extern "C-unwind" fn reject_displacement(address: Addr) {
     abort(format_args!("GC_is_valid_displacement failed: {address:?} would not keep its object alive"));
 }
 
-pub(crate) extern "C-unwind" fn reject_invisible(address: Addr) {
+extern "C-unwind" fn reject_invisible(address: Addr) {
     abort(format_args!("GC_is_visible failed: a pointer stored at {address:?} would not be seen"));
 }

@@ -9,8 +9,9 @@ use gleaner_core::os;
 use gleaner_core::sync::Ordering::Relaxed;
 
 use crate::host::Program;
+use crate::instance::existing_heap;
 use crate::settings::{GC_dont_gc, SHRINK_ON_REQUEST, is_on};
-use crate::start::{existing_heap, joined_heap, started_heap};
+use crate::start::{heap, joined_heap, started_heap};
 
 /// A function of the program, with its argument.
 pub(crate) type Work = extern "C-unwind" fn(Addr) -> Addr;
@@ -43,7 +44,9 @@ extern "C" fn GC_disable() {
     let _lock = lock();
     GC_dont_gc.fetch_add(1, Relaxed);
     // The program may be about to make part of an object unreadable.
-    existing_heap().filter(|heap| heap.is_incremental()).inspect(|heap| heap.lock().wait_for_markers());
+    if let Some(heap) = existing_heap().filter(|heap| heap.is_incremental()) {
+        heap.lock().wait_for_markers();
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -83,4 +86,9 @@ extern "C" fn GC_clear_stack(result: Addr) -> Addr {
 #[unsafe(no_mangle)]
 extern "C" fn GC_noop1(word: usize) {
     black_box(word);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn GC_set_max_heap_size(limit: Bytes) {
+    heap().lock().set_limit(Some(limit).filter(|&limit| limit > Bytes::ZERO));
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int};
 
-use gleaner_conservative::{Interior, Kind};
+use gleaner_conservative::{Interior, Kind, Object, lock};
 use gleaner_core::memory::{Addr, Bytes};
 use gleaner_core::sync::Ordering::Relaxed;
 
@@ -10,6 +10,7 @@ use crate::allocate::{self, copy_string, deliver, kind};
 use crate::guards::{self, DEBUG_HEADER, Site};
 use crate::kinds::{add_displacement, allocate_with_type};
 use crate::settings::GC_gcj_debug_kind;
+use crate::start::{heap, joined_heap};
 
 const NOWHERE: Site = Site { file: std::ptr::null(), line: 0 };
 
@@ -25,14 +26,14 @@ extern "C" fn GC_get_debug_header_size() -> Bytes {
 /// As for `guards::allocate`.
 unsafe fn allocate(kind: Kind, size: Bytes, site: Site) -> Addr {
     // SAFETY: the caller vouches for the site and the kind.
-    deliver(unsafe { guards::allocate(kind, size, site, Interior::Anywhere) }, kind, size)
+    deliver(unsafe { guards::allocate(joined_heap(), kind, size, site, Interior::Anywhere) }, kind, size)
 }
 
 /// # Safety
 /// As for `guards::allocate`.
 unsafe fn allocate_ignoring_off_page(kind: Kind, size: Bytes, site: Site) -> Addr {
     // SAFETY: the caller vouches for the site and the kind.
-    deliver(unsafe { guards::allocate(kind, size, site, Interior::FirstPage) }, kind, size)
+    deliver(unsafe { guards::allocate(joined_heap(), kind, size, site, Interior::FirstPage) }, kind, size)
 }
 
 /// # Safety
@@ -49,12 +50,24 @@ unsafe fn resize(address: Addr, size: Bytes, site: Site) -> Addr {
         let moved = if size == Bytes::ZERO { Addr::NULL } else { allocate(cell.kind, size, site) };
         if moved != Addr::NULL {
             moved.as_ptr::<u8>().copy_from_nonoverlapping(address.as_ptr(), size.min(old_size).get());
-            crate::start::heap().cells().note_change(moved);
+            heap().cells().note_change(moved);
         }
         if moved != Addr::NULL || size == Bytes::ZERO {
-            guards::free(cell);
+            free_guarded(cell);
         }
         moved
+    }
+}
+
+/// # Safety
+/// `cell` must come from [`guards::check`], and the object must never be used again.
+unsafe fn free_guarded(cell: Object) {
+    let _lock = lock();
+    // SAFETY: `guards::check` found the cell allocated, and the program has given up its object.
+    unsafe {
+        if guards::prepare_to_free(cell) {
+            allocate::free_object(cell);
+        }
     }
 }
 
@@ -104,7 +117,7 @@ unsafe extern "C" fn GC_debug_free(address: Addr) {
     // SAFETY: the header.
     unsafe {
         match guards::check(address) {
-            Some((cell, _)) => guards::free(cell),
+            Some((cell, _)) => free_guarded(cell),
             None => allocate::free(address),
         }
     }

@@ -9,9 +9,9 @@ use gleaner_core::memory::Bytes;
 use gleaner_core::os;
 use gleaner_core::sync::Ordering::Relaxed;
 
+use crate::instance::running_heap;
 use crate::messages::{self, complain};
 use crate::settings::*;
-use crate::start::heap;
 
 /// The variables that turn a setting on by being set at all.
 static SWITCHES: [(&str, &AtomicI32); 12] = [
@@ -58,20 +58,26 @@ pub(crate) fn apply() {
     for (name, setting) in
         [("GC_FORCE_UNMAP_ON_GCOLLECT", &SHRINK_ON_REQUEST), ("GC_USE_ENTIRE_HEAP", &GC_use_entire_heap)]
     {
-        flag(name).inspect(|&is_on| setting.store(is_on.into(), Relaxed));
+        if let Some(is_on) = flag(name) {
+            setting.store(is_on.into(), Relaxed);
+        }
     }
-    count("GC_FREE_SPACE_DIVISOR").inspect(|&divisor| GC_free_space_divisor.store(divisor, Relaxed));
-    count("GC_PAUSE_TIME_TARGET")
-        .inspect(|&milliseconds| GC_set_time_limit(milliseconds.try_into().unwrap_or(TIME_UNLIMITED)));
-    count("GC_FULL_FREQUENCY")
-        .inspect(|&count| GC_full_freq.store(count.try_into().unwrap_or(i32::MAX), Relaxed));
+    if let Some(divisor) = count("GC_FREE_SPACE_DIVISOR") {
+        GC_free_space_divisor.store(divisor, Relaxed);
+    }
+    if let Some(milliseconds) = count("GC_PAUSE_TIME_TARGET") {
+        GC_set_time_limit(milliseconds.try_into().unwrap_or(TIME_UNLIMITED));
+    }
+    if let Some(count) = count("GC_FULL_FREQUENCY") {
+        GC_full_freq.store(count.try_into().unwrap_or(i32::MAX), Relaxed);
+    }
     GC_dont_gc.fetch_add(is_set("GC_DONT_GC").into(), Relaxed);
 
     let initial: Bytes = value("GC_INITIAL_HEAP_SIZE").unwrap_or_default();
     if let Some(limit) = value::<Bytes>("GC_MAXIMUM_HEAP_SIZE").filter(|&limit| limit > Bytes::ZERO) {
-        heap().lock().set_limit(Some(limit.max(initial)));
+        running_heap().lock().set_limit(Some(limit.max(initial)));
     }
-    if !heap().expand(initial) {
+    if !running_heap().expand(initial) {
         complain(format_args!("ignored GC_INITIAL_HEAP_SIZE: the heap cannot be as large as {initial}"));
     }
 }

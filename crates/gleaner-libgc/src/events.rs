@@ -6,7 +6,7 @@ use gleaner_core::observe::{Event, Kind, Phase};
 use gleaner_core::os::ThreadHandle;
 use gleaner_core::sync::{AtomicBool, Ordering::Relaxed};
 
-use crate::{callbacks, dump, settings, statistics, toggles};
+use crate::{callbacks, reports, settings, toggles};
 
 /// `GC_EventType`.
 #[derive(Clone, Copy)]
@@ -33,7 +33,9 @@ fn raise(event: EventType) {
 }
 
 pub(crate) fn raise_for_thread(event: EventType, thread: ThreadHandle) {
-    callbacks::ON_THREAD_EVENT.get().inspect(|callback| callback(event as c_int, thread));
+    if let Some(callback) = callbacks::ON_THREAD_EVENT.get() {
+        callback(event as c_int, thread);
+    }
 }
 
 pub(crate) fn translate(event: &Event<'_>) {
@@ -63,12 +65,12 @@ pub(crate) fn translate(event: &Event<'_>) {
         Event::PhaseStarted(Phase::Reclaim) => raise(EventType::ReclaimStart),
         Event::PhaseEnded(Phase::Reclaim) => raise(EventType::ReclaimEnd),
         Event::CollectionEnded(collection) if matches!(collection.kind, Kind::Full | Kind::Remark) => {
-            statistics::record(collection);
-            dump::after_collection();
+            reports::record(collection);
+            reports::after_collection();
             raise(EventType::End);
         }
         Event::CollectionEnded(collection) if collection.kind != Kind::Abandoned => {
-            statistics::record(collection)
+            reports::record(collection)
         }
         Event::HeapResized { to, .. } => callbacks::GC_on_heap_resize.tell(to),
         _ => {}

@@ -6,14 +6,14 @@ use std::cell::{LazyCell, RefCell};
 use std::ffi::{CStr, c_char};
 use std::fmt;
 
-use gleaner_conservative::{AddrMap, Interior, Kind, Object, UnderLock, lock, shrink_if_sparse, try_insert};
+use gleaner_conservative::{
+    AddrMap, ConservativeHeap, Interior, Kind, Object, UnderLock, lock, shrink_if_sparse, try_insert,
+};
 use gleaner_core::memory::{Addr, Bytes, Span};
 
-use crate::allocate::free_object;
-use crate::kinds::add_displacement;
-use crate::messages::{abort, complain};
+use crate::instance::running_heap;
+use crate::messages::{abort, complain, or_abort};
 use crate::settings::{ABORT_ON_LEAK, DELAY_FREE, GC_find_leak, is_on};
-use crate::start::{heap, joined_heap};
 
 /// The guard before an object. Programs' mark procedures skip this many bytes.
 pub(crate) const DEBUG_HEADER: Bytes = Bytes::new(32);
@@ -121,8 +121,13 @@ impl fmt::Display for Guarded {
 ///
 /// # Safety
 /// `site` must be valid as long as the object is, and `kind` must allow for the header.
-pub(crate) unsafe fn allocate(kind: Kind, size: Bytes, site: Site, interior: Interior) -> Option<Addr> {
-    let heap = joined_heap();
+pub(crate) unsafe fn allocate(
+    heap: &'static ConservativeHeap,
+    kind: Kind,
+    size: Bytes,
+    site: Site,
+    interior: Interior,
+) -> Option<Addr> {
     let cell = heap.allocate_exactly(
         kind,
         Bytes::new(size.get().checked_add((DEBUG_HEADER + TRAILER).get())?),
@@ -131,7 +136,7 @@ pub(crate) unsafe fn allocate(kind: Kind, size: Bytes, site: Site, interior: Int
     let (lock, guarded) = (lock(), Guarded { site, size, is_freed: false });
     // SAFETY: the cell is new and has room for the guards.
     unsafe { guarded.write_guards(cell) };
-    add_displacement(DEBUG_HEADER.get());
+    or_abort(heap.cells().kinds().add_displacement(&lock, DEBUG_HEADER.get()));
     heap.cells().annotate(heap.cells().cell_at(cell)?);
     try_insert(&mut GUARDED.get(&lock).borrow_mut(), cell, guarded).ok()?;
     Some(cell + DEBUG_HEADER)
@@ -141,37 +146,34 @@ pub(crate) unsafe fn allocate(kind: Kind, size: Bytes, site: Site, interior: Int
 pub(crate) fn check(address: Addr) -> Option<(Object, Bytes)> {
     let lock = lock();
     let guarded = *GUARDED.get(&lock).borrow().get(&(address - DEBUG_HEADER))?;
-    let cell = heap().cells().object_at(address)?;
+    let cell = running_heap().cells().object_at(address)?;
     // SAFETY: the table lists only allocated cells.
     abort_if_asked(unsafe { guarded.check(cell.start) });
     Some((cell, guarded.size))
 }
 
-/// Frees a guarded object. It is first filled, unless a mark procedure might be misled by that.
+/// Fills a guarded object that the program is freeing, unless that might mislead a mark procedure. Returns false if
+/// the cell must stay allocated, so that later writes to it can be found.
 ///
 /// # Safety
 /// `cell` must come from [`check`], and the object never be used again.
-pub(crate) unsafe fn free(cell: Object) {
+pub(crate) unsafe fn prepare_to_free(cell: Object) -> bool {
     let lock = lock();
     let mut table = GUARDED.get(&lock).borrow_mut();
     let is_plain = [Kind::LEAF, Kind::NORMAL].contains(&cell.kind);
     if let Some(guarded) = table.get_mut(&cell.start).filter(|_| is_plain) {
         if guarded.is_freed {
-            return complain(format_args!(
-                "ignored GC_free of {:?}: it is already free",
-                cell.start + DEBUG_HEADER
-            ));
+            complain(format_args!("ignored GC_free of {:?}: it is already free", cell.start + DEBUG_HEADER));
+            return false;
         }
         // SAFETY: the bytes are the object's, which the caller gives up.
         unsafe { fill(guarded.contents(cell.start), FREED) };
         if is_on(&GC_find_leak) && is_on(&DELAY_FREE) {
             guarded.is_freed = true;
-            return;
+            return false;
         }
     }
-    drop(table);
-    // SAFETY: the caller gives up the object.
-    unsafe { free_object(cell) }
+    true
 }
 
 pub(crate) fn forget(cell: Addr) {
@@ -180,7 +182,7 @@ pub(crate) fn forget(cell: Addr) {
 
 /// Checks every guard, reports leaks if they are being looked for, and forgets the dead objects.
 pub(crate) fn before_sweep() {
-    let (lock, cells) = (lock(), heap().cells());
+    let (lock, cells) = (lock(), running_heap().cells());
     let table = GUARDED.get(&lock);
     let mut has_found_fault = false;
     for (&cell, guarded) in table.borrow().iter() {
@@ -205,7 +207,7 @@ pub(crate) fn before_sweep() {
 fn report_leak(object: Object, guarded: Option<Guarded>) {
     let start = if guarded.is_some() { object.start + DEBUG_HEADER } else { object.start };
     let mut name = [0_u8; LONGEST_TYPE_NAME + 1];
-    if let Some(describe) = heap().cells().kinds().describe(object.kind) {
+    if let Some(describe) = running_heap().cells().kinds().describe(object.kind) {
         // SAFETY: whoever installed the procedure vouched for it, and the buffer is as long as it expects.
         unsafe { describe(start.as_ptr(), name.as_mut_ptr().cast()) };
     }

@@ -6,17 +6,21 @@ use std::fmt;
 use gleaner_conservative::{Host, Notice, Setup, Tuning};
 use gleaner_core::memory::{Addr, Span};
 use gleaner_core::observe::profile::CallStack;
-use gleaner_core::os::ThreadHandle;
+use gleaner_core::os::{self, ThreadHandle};
 use gleaner_core::sync::{AtomicUsize, Ordering::Relaxed};
 
 use crate::events::{self, EventType};
-use crate::{callbacks, guards, messages, settings, start, toggles};
+use crate::instance::{STARTED, running_heap};
+use crate::settings::{self, is_on};
+use crate::{callbacks, environment, guards, listeners, messages, reports, toggles};
+
+const MOST_MARKERS: usize = 1024;
 
 pub(crate) struct Program;
 
 impl Host for Program {
     fn start(&self) -> Setup {
-        start::set_up()
+        set_up()
     }
 
     fn tuning(&self) -> Tuning {
@@ -65,7 +69,9 @@ impl Host for Program {
     }
 
     fn correct_stack_pointer(&self, thread: ThreadHandle, mut pointer: Addr) -> Addr {
-        callbacks::STACK_CORRECTOR.get().inspect(|correct| correct(&raw mut pointer, thread));
+        if let Some(correct) = callbacks::STACK_CORRECTOR.get() {
+            correct(&raw mut pointer, thread);
+        }
         pointer
     }
 
@@ -76,7 +82,7 @@ impl Host for Program {
     }
 
     fn walk_stack(&self, stack: &mut CallStack) {
-        crate::profile::stack_walker().walk(stack);
+        listeners::stack_walker().walk(stack);
     }
 
     fn should_abandon(&self) -> bool {
@@ -85,5 +91,35 @@ impl Host for Program {
 
     fn abort(&self, reason: fmt::Arguments<'_>) -> ! {
         messages::abort(reason)
+    }
+}
+
+/// Fixes the settings, once the environment has overridden what the program has set so far.
+fn set_up() -> Setup {
+    environment::apply();
+    // libgc counts a collection of the empty heap, which there is no need to make.
+    settings::GC_gc_no.store((!is_on(&settings::GC_dont_precollect)).into(), Relaxed);
+    if is_on(&settings::GC_find_leak) {
+        os::at_exit(report_leaks);
+    }
+    STARTED.store(true, Relaxed);
+    reports::dump_if_regular();
+    let asked = Some(settings::MARKERS.load(Relaxed)).filter(|&count| count > 0);
+    Setup {
+        signal: settings::SUSPEND_SIGNAL.load(Relaxed),
+        markers: environment::count("GC_MARKERS")
+            .or(asked)
+            .or_else(|| environment::count("GC_NPROCS"))
+            .map(|count| count.min(MOST_MARKERS)),
+        executable: is_on(&settings::EXECUTABLE),
+        patience: environment::value("GC_UNMAP_THRESHOLD"),
+        is_incremental: settings::wants_incremental(),
+        notes_writes: is_on(&settings::MANUAL_DIRTY_BITS),
+    }
+}
+
+extern "C" fn report_leaks() {
+    if is_on(&settings::GC_find_leak) && !gleaner_conservative::is_abandoned("look for leaks") {
+        running_heap().collect(&mut || false, false);
     }
 }

@@ -1,6 +1,6 @@
 //! Incremental mode, in which marking runs beside the program.
 
-use std::ffi::{c_int, c_ulong};
+use std::ffi::c_int;
 use std::hint::black_box;
 
 use gleaner_conservative::WriteSource;
@@ -9,26 +9,14 @@ use gleaner_core::os;
 use gleaner_core::sync::Ordering::Relaxed;
 
 use crate::checks::{check_displacement, check_visible};
+use crate::instance::{existing_heap, is_started};
 use crate::settings::*;
-use crate::start::{existing_heap, is_started, joined_heap, started_heap};
-
-/// The time limit of a program that asks for the mode and has set none, in milliseconds.
-const DEFAULT_TIME_LIMIT: c_ulong = 10;
-
-/// Whether the mode has been asked for, and may be had. If so, it has a time limit from now on.
-pub(crate) fn is_wanted() -> bool {
-    let is_wanted =
-        is_on(&INCREMENTAL_IS_WANTED) && !is_on(&INCREMENTAL_IS_FORBIDDEN) && !is_on(&GC_find_leak);
-    if is_wanted && !is_on(&HAS_TIME_LIMIT) {
-        _ = GC_time_limit.compare_exchange(TIME_UNLIMITED, DEFAULT_TIME_LIMIT, Relaxed, Relaxed);
-    }
-    is_wanted
-}
+use crate::start::{joined_heap, started_heap};
 
 #[unsafe(no_mangle)]
 extern "C-unwind" fn GC_enable_incremental() {
     let heap = started_heap();
-    if is_on(&GC_dont_gc) || INCREMENTAL_IS_WANTED.swap(1, Relaxed) != 0 || !is_wanted() {
+    if is_on(&GC_dont_gc) || INCREMENTAL_IS_WANTED.swap(1, Relaxed) != 0 || !wants_incremental() {
         return;
     }
     let source = if is_on(&MANUAL_DIRTY_BITS) { WriteSource::Program } else { WriteSource::Kernel };
@@ -70,7 +58,9 @@ extern "C" fn GC_debug_change_stubborn(_object: Addr) {}
 
 #[unsafe(no_mangle)]
 extern "C" fn GC_end_stubborn_change(object: Addr) {
-    existing_heap().inspect(|heap| heap.cells().note_change(object));
+    if let Some(heap) = existing_heap() {
+        heap.cells().note_change(object);
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -79,7 +69,9 @@ extern "C" fn GC_debug_end_stubborn_change(object: Addr) {
 }
 
 fn note_store(place: Addr, value: Addr) {
-    existing_heap().inspect(|heap| heap.cells().note_write(place));
+    if let Some(heap) = existing_heap() {
+        heap.cells().note_write(place);
+    }
     // Until here only this thread may have kept its object from a collection.
     black_box(value);
 }
@@ -96,11 +88,4 @@ unsafe extern "C-unwind" fn GC_debug_ptr_store_and_dirty(place: Addr, value: Add
     // SAFETY: by the header, `place` is in an object. A check that fails may let a misaligned one through.
     unsafe { check_visible(place).as_ptr::<Addr>().write_unaligned(check_displacement(value)) };
     note_store(place, value);
-}
-
-/// Makes a call that Linux has refused the process for having threads again, without the thread that marks.
-#[cfg(target_os = "linux")]
-pub(crate) fn without_marker(attempt: os::Attempt<'_>) -> Option<(c_int, c_int)> {
-    let collector = existing_heap().filter(|heap| heap.is_incremental())?.lock();
-    collector.dismiss_background().then(attempt)
 }

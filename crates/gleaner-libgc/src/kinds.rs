@@ -122,7 +122,9 @@ unsafe extern "C" fn GC_init_gcj_malloc(index: c_int, proc: Option<MarkProc>) {
     }
     // SAFETY: by the header, a type's descriptor is its second word, and the procedure takes debug objects.
     let [plain, debug] = unsafe {
-        proc.inspect(|&proc| _ = or_abort(kinds.set_mark_proc(&lock, Some(index as usize), proc)));
+        if let Some(proc) = proc {
+            or_abort(kinds.set_mark_proc(&lock, Some(index as usize), proc));
+        }
         let debug = Descriptor::procedure(index as usize, 1);
         let scans_all = is_on(&IGNORE_GCJ_INFO);
         let descriptors =

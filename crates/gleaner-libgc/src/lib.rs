@@ -11,6 +11,7 @@
 mod allocate;
 mod callbacks;
 mod checks;
+mod codes;
 mod collect;
 mod debug;
 mod dump;
@@ -19,7 +20,9 @@ mod events;
 mod guards;
 mod host;
 mod incremental;
+mod instance;
 mod kinds;
+mod listeners;
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod malloc;
 mod messages;
@@ -27,6 +30,7 @@ mod observe;
 #[cfg(unix)]
 mod posix;
 mod profile;
+mod reports;
 mod roots;
 mod settings;
 mod start;

@@ -10,10 +10,15 @@ use std::sync::atomic::AtomicI32;
 use gleaner_core::sync::Ordering::Relaxed;
 use gleaner_core::{export_variadic, os};
 
-use crate::callbacks;
+use crate::callbacks::{Callback, callbacks};
 use crate::settings::{LOOP_ON_ABORT, PRINT_STATS, is_on};
 
 const LONGEST_TEXT: usize = 1024;
+
+callbacks! {
+    #[unsafe(no_mangle)] GC_on_abort: fn(*const c_char) = Some(print_abort), GC_get_abort_func, GC_set_abort_func;
+    ON_WARNING: fn(*const c_char, usize) = Some(print_warning), GC_get_warn_proc, GC_set_warn_proc;
+}
 
 /// The descriptor that one sort of text goes to. Relaxed: it guards nothing.
 pub(crate) struct Stream(AtomicI32);
@@ -87,23 +92,29 @@ pub(crate) fn or_abort<T>(outcome: Result<T, impl fmt::Display>) -> T {
 
 /// `format` takes one word.
 pub(crate) fn warn(format: &CStr, argument: usize) {
-    callbacks::ON_WARNING.get().inspect(|warn| warn(format.as_ptr(), argument));
+    if let Some(warn) = ON_WARNING.get() {
+        warn(format.as_ptr(), argument);
+    }
 }
 
 pub(crate) fn abort(reason: fmt::Arguments<'_>) -> ! {
     let _uncancelled = os::NoCancellation::new();
-    with_c_string(reason, |reason| callbacks::GC_on_abort.get().inspect(|report| report(reason.as_ptr())));
+    with_c_string(reason, |reason| {
+        if let Some(report) = GC_on_abort.get() {
+            report(reason.as_ptr());
+        }
+    });
     std::process::abort()
 }
 
-pub(crate) extern "C-unwind" fn print_warning(format: *const c_char, argument: usize) {
+extern "C-unwind" fn print_warning(format: *const c_char, argument: usize) {
     let mut text = [0_u8; LONGEST_TEXT + 1];
     // SAFETY: by the header, the format takes one word. No more than the buffer's length is written.
     unsafe { libc::snprintf(text.as_mut_ptr().cast(), text.len(), format, argument) };
     ERRORS.write(CStr::from_bytes_until_nul(&text).unwrap_or_default().to_bytes());
 }
 
-pub(crate) extern "C-unwind" fn print_abort(reason: *const c_char) {
+extern "C-unwind" fn print_abort(reason: *const c_char) {
     if !reason.is_null() {
         // SAFETY: by the header, it is a C string.
         let reason = unsafe { CStr::from_ptr(reason) };
@@ -129,7 +140,9 @@ extern "C" fn GC_set_log_fd(descriptor: c_int) {
 #[unsafe(no_mangle)]
 extern "C-unwind" fn GC_abort_on_oom() -> ! {
     os::write_line(format_args!("gleaner: out of memory. Raise the heap's limit, or keep less alive."));
-    callbacks::GC_on_abort.get().inspect(|report| report(std::ptr::null()));
+    if let Some(report) = GC_on_abort.get() {
+        report(std::ptr::null());
+    }
     // SAFETY: `exit` has no preconditions.
     unsafe { libc::exit(1) }
 }

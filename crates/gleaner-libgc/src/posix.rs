@@ -8,8 +8,9 @@ use gleaner_core::sync::Ordering::{Acquire, Relaxed, Release};
 use gleaner_core::sync::{AtomicBool, AtomicU32};
 
 use crate::collect::Work;
+use crate::instance::existing_heap;
 use crate::settings::SUSPEND_SIGNAL;
-use crate::start::{existing_heap, heap, joined_heap, started_heap};
+use crate::start::{heap, joined_heap, started_heap};
 
 // Unlike the `libc` crate's declarations, these let a cancellation unwind.
 unsafe extern "C-unwind" {
@@ -88,7 +89,9 @@ unsafe extern "C-unwind" fn GC_pthread_join(id: ThreadId, place: *mut Addr) -> c
             // SAFETY: the header.
             unsafe { place.write(result) };
         }
-        existing_heap().inspect(|heap| heap.lock().drop_exit_value(id, Some(result)));
+        if let Some(heap) = existing_heap() {
+            heap.lock().drop_exit_value(id, Some(result));
+        }
     }
     error
 }
@@ -107,10 +110,14 @@ unsafe extern "C" fn GC_pthread_detach(id: ThreadId) -> c_int {
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn GC_pthread_exit(result: Addr) -> ! {
-    existing_heap().inspect(|heap| heap.lock().keep_exit_value(result));
+    if let Some(heap) = existing_heap() {
+        heap.lock().keep_exit_value(result);
+    }
     // musl does not unwind, so `Finish` is never dropped.
     if cfg!(target_env = "musl") {
-        existing_heap().inspect(|heap| heap.lock().finish_thread());
+        if let Some(heap) = existing_heap() {
+            heap.lock().finish_thread();
+        }
     }
     // SAFETY: this frame holds nothing that needs dropping.
     unsafe { pthread_exit(result) }

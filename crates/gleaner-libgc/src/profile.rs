@@ -2,25 +2,16 @@
 
 use std::ffi::{c_char, c_int};
 
-use gleaner_conservative::lock;
 use gleaner_core::observe::c::{CStackWalker, push_c_frame};
 use gleaner_core::observe::profile::CallStack;
-use gleaner_core::sync::Mutex;
 
+use crate::listeners::set_stack_walker;
 use crate::observe::write_file;
 use crate::start::joined_heap;
 
-/// Used only under the heap's lock, so never by a thread that is stopped.
-static STACK_WALKER: Mutex<CStackWalker> = Mutex::new(CStackWalker::NONE);
-
-pub(crate) fn stack_walker() -> CStackWalker {
-    *STACK_WALKER.lock()
-}
-
 #[unsafe(no_mangle)]
 extern "C" fn gleaner_libgc_set_stack_walker(walker: CStackWalker) {
-    let _heap = lock();
-    *STACK_WALKER.lock() = walker;
+    set_stack_walker(walker);
 }
 
 #[unsafe(no_mangle)]

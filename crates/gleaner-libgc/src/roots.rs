@@ -8,10 +8,6 @@ use gleaner_core::memory::{Addr, Bytes, Span};
 use crate::kinds::add_displacement;
 use crate::start::{heap, started_heap};
 
-pub(crate) extern "C-unwind" fn push_stacks() {
-    heap().lock().push_stacks();
-}
-
 #[unsafe(no_mangle)]
 unsafe extern "C" fn GC_add_roots(start: Addr, end: Addr) {
     // SAFETY: the header.

@@ -13,7 +13,7 @@ use gleaner_core::memory::Bytes;
 use gleaner_core::os::AtomicCUnsignedLong;
 use gleaner_core::sync::{AtomicUsize, Ordering::Relaxed};
 
-use crate::start::{heap, is_started};
+use crate::instance::is_started;
 
 const DEFAULT_SIGNAL: c_int = -1;
 /// The signals that suspend and restart threads. Without signals, libgc says -1.
@@ -163,11 +163,6 @@ extern "C" fn GC_set_markers_count(count: c_uint) {
     MARKERS.store(count as usize, Relaxed);
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn GC_set_max_heap_size(limit: Bytes) {
-    heap().lock().set_limit(Some(limit).filter(|&limit| limit > Bytes::ZERO));
-}
-
 #[repr(C)]
 struct TimeLimit {
     milliseconds: c_ulong,
@@ -197,4 +192,17 @@ extern "C" fn GC_get_time_limit_tv() -> TimeLimit {
 #[unsafe(no_mangle)]
 extern "C" fn GC_get_version() -> c_uint {
     0x08_02_0c
+}
+
+/// The time limit of a program that asks for the mode and has set none, in milliseconds.
+const DEFAULT_TIME_LIMIT: c_ulong = 10;
+
+/// Whether incremental mode has been asked for, and may be had. If so, it has a time limit from now on.
+pub(crate) fn wants_incremental() -> bool {
+    let is_wanted =
+        is_on(&INCREMENTAL_IS_WANTED) && !is_on(&INCREMENTAL_IS_FORBIDDEN) && !is_on(&GC_find_leak);
+    if is_wanted && !is_on(&HAS_TIME_LIMIT) {
+        _ = GC_time_limit.compare_exchange(TIME_UNLIMITED, DEFAULT_TIME_LIMIT, Relaxed, Relaxed);
+    }
+    is_wanted
 }

@@ -1,55 +1,40 @@
 //! Making the heap on first use.
 
 use std::ffi::c_int;
-use std::sync::OnceLock;
 
-use gleaner_conservative::{Heap, Setup, lock};
+use gleaner_conservative::{ConservativeHeap, lock};
 use gleaner_core::options::Options;
 use gleaner_core::sync::{AtomicBool, Ordering::Relaxed};
 use gleaner_core::{fatal, os};
 
 use crate::host::Program;
-use crate::settings::{self, is_on};
-use crate::{dump, environment, events, incremental, messages, threads};
+use crate::instance::{HEAP, existing_heap, is_started};
+use crate::{events, listeners, messages, settings};
 
-const MOST_MARKERS: usize = 1024;
-
-static HEAP: OnceLock<&'static Heap> = OnceLock::new();
-/// Relaxed, both: they only answer questions.
-static STARTED: AtomicBool = AtomicBool::new(false);
+/// Relaxed: it guards no data.
 static SHUT_DOWN: AtomicBool = AtomicBool::new(false);
-
-/// The heap, if anything has needed it yet.
-#[inline]
-pub(crate) fn existing_heap() -> Option<&'static Heap> {
-    HEAP.get().copied()
-}
 
 /// The heap. Settings that must precede initialisation can still be made afterwards.
 #[inline]
-pub(crate) fn heap() -> &'static Heap {
+pub(crate) fn heap() -> &'static ConservativeHeap {
     existing_heap().unwrap_or_else(make_heap)
 }
 
 /// The heap, initialised, with the calling thread among those that it scans.
 #[inline]
-pub(crate) fn joined_heap() -> &'static Heap {
+pub(crate) fn joined_heap() -> &'static ConservativeHeap {
     let heap = heap();
     heap.thread();
     heap
 }
 
 /// The heap, initialised. The calling thread joins only if it is the first.
-pub(crate) fn started_heap() -> &'static Heap {
+pub(crate) fn started_heap() -> &'static ConservativeHeap {
     if is_started() { heap() } else { joined_heap() }
 }
 
-pub(crate) fn is_started() -> bool {
-    STARTED.load(Relaxed)
-}
-
 #[cold]
-fn make_heap() -> &'static Heap {
+fn make_heap() -> &'static ConservativeHeap {
     /// Relaxed: it is used under the lock.
     static IS_BEGUN: AtomicBool = AtomicBool::new(false);
     let _lock = lock();
@@ -60,49 +45,20 @@ fn make_heap() -> &'static Heap {
     }
     HEAP.get_or_init(|| {
         std::panic::set_hook(Box::new(|panic| messages::abort(format_args!("{panic}"))));
-        let heap = Heap::new(&Program, Options::new().listener(events::translate)).unwrap_or_else(|error| {
-            os::write_line(format_args!("gleaner: {error}"));
-            // SAFETY: `_exit` has no preconditions. Exit handlers could need the heap.
-            unsafe { libc::_exit(2) }
-        });
+        let heap = ConservativeHeap::new(&Program, Options::new().listener(events::translate))
+            .unwrap_or_else(|error| {
+                os::write_line(format_args!("gleaner: {error}"));
+                // SAFETY: `_exit` has no preconditions. Exit handlers could need the heap.
+                unsafe { libc::_exit(2) }
+            });
         settings::GC_least_plausible_heap_addr.store(heap.cells().bounds().start.bits(), Relaxed);
         settings::GC_greatest_plausible_heap_addr.store(heap.cells().bounds().end.bits(), Relaxed);
-        threads::handle_forks();
+        os::on_fork(before_fork, after_fork_in_parent, after_fork_in_child);
         #[cfg(target_os = "linux")]
-        os::step_aside_with(incremental::without_marker);
-        crate::observe::pass_events_on(heap.lock().listeners());
+        os::step_aside_with(without_marker);
+        listeners::pass_events_on(heap.lock().listeners());
         heap
     })
-}
-
-/// Fixes the settings, once the environment has overridden what the program has set so far.
-pub(crate) fn set_up() -> Setup {
-    environment::apply();
-    // libgc counts a collection of the empty heap, which there is no need to make.
-    settings::GC_gc_no.store((!is_on(&settings::GC_dont_precollect)).into(), Relaxed);
-    if is_on(&settings::GC_find_leak) {
-        os::at_exit(report_leaks);
-    }
-    STARTED.store(true, Relaxed);
-    dump::if_regular();
-    let asked = Some(settings::MARKERS.load(Relaxed)).filter(|&count| count > 0);
-    Setup {
-        signal: settings::SUSPEND_SIGNAL.load(Relaxed),
-        markers: environment::count("GC_MARKERS")
-            .or(asked)
-            .or_else(|| environment::count("GC_NPROCS"))
-            .map(|count| count.min(MOST_MARKERS)),
-        executable: is_on(&settings::EXECUTABLE),
-        patience: environment::value("GC_UNMAP_THRESHOLD"),
-        is_incremental: incremental::is_wanted(),
-        notes_writes: is_on(&settings::MANUAL_DIRTY_BITS),
-    }
-}
-
-extern "C" fn report_leaks() {
-    if is_on(&settings::GC_find_leak) && !gleaner_conservative::is_abandoned("look for leaks") {
-        heap().collect(&mut || false, false);
-    }
 }
 
 #[unsafe(no_mangle)]
@@ -127,4 +83,25 @@ extern "C" fn on_load() {
     os::prepare_to_scan();
     // This tells `gleaner run` that the library was loaded. The directory may exist already.
     _ = os::variable("GLEANER_RUN_WITNESS").map(std::fs::create_dir);
+}
+
+pub(crate) extern "C" fn before_fork() {
+    heap().lock().before_fork();
+}
+
+pub(crate) extern "C" fn after_fork_in_parent() {
+    // SAFETY: the C library, or by the header the program, calls this in the parent after `before_fork`.
+    unsafe { heap().lock().after_fork(false) }
+}
+
+pub(crate) extern "C" fn after_fork_in_child() {
+    // SAFETY: the C library, or by the header the program, calls this in the child after `before_fork`.
+    unsafe { heap().lock().after_fork(true) }
+}
+
+/// Makes a call that Linux has refused the process for having threads again, without the thread that marks.
+#[cfg(target_os = "linux")]
+fn without_marker(attempt: os::Attempt<'_>) -> Option<(c_int, c_int)> {
+    let collector = existing_heap().filter(|heap| heap.is_incremental())?.lock();
+    collector.dismiss_background().then(attempt)
 }

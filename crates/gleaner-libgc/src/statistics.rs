@@ -2,28 +2,15 @@
 
 use std::ffi::{c_int, c_ulong};
 
-use gleaner_conservative::{Heap, Usage, lock};
+use gleaner_conservative::{ConservativeHeap, Usage, lock};
 use gleaner_core::memory::Bytes;
-use gleaner_core::observe::{Collection, Phase};
-use gleaner_core::sync::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use crate::messages::LOG;
-use crate::settings::{GC_gc_no, GC_non_gc_bytes, GC_parallel, PRINT_STATS, is_on};
-use crate::start::{existing_heap, heap};
+use gleaner_core::sync::Ordering::Relaxed;
 
-/// Relaxed, both: they guard nothing.
-static IS_TIMING: AtomicBool = AtomicBool::new(false);
-static NANOSECONDS: AtomicU64 = AtomicU64::new(0);
-
-pub(crate) fn record(collection: &Collection) {
-    if IS_TIMING.load(Relaxed) {
-        NANOSECONDS
-            .fetch_add((collection.pause + collection.phases.get(Phase::Reclaim)).as_nanos() as u64, Relaxed);
-    }
-    if is_on(&PRINT_STATS) {
-        LOG.line(format_args!("[gleaner] {collection}"));
-    }
-}
+use crate::instance::existing_heap;
+use crate::reports::{IS_TIMING, NANOSECONDS};
+use crate::settings::{GC_gc_no, GC_non_gc_bytes, GC_parallel};
+use crate::start::heap;
 
 #[unsafe(no_mangle)]
 extern "C" fn GC_start_performance_measurement() {
@@ -46,7 +33,7 @@ extern "C" fn GC_incr_bytes_freed(size: Bytes) {
 }
 
 fn usage() -> Usage {
-    existing_heap().map(Heap::usage).unwrap_or_default()
+    existing_heap().map(ConservativeHeap::usage).unwrap_or_default()
 }
 
 fn free(usage: &Usage) -> Bytes {
@@ -142,5 +129,9 @@ unsafe extern "C" fn GC_get_prof_stats_unsafe(place: *mut u8, size: usize) -> us
 
 #[unsafe(no_mangle)]
 extern "C" fn GC_get_size_map_at(request: c_int) -> usize {
-    usize::try_from(request).ok().map(Bytes::new).and_then(Heap::cell_size).map_or(usize::MAX, Bytes::get)
+    usize::try_from(request)
+        .ok()
+        .map(Bytes::new)
+        .and_then(ConservativeHeap::cell_size)
+        .map_or(usize::MAX, Bytes::get)
 }

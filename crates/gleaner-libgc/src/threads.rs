@@ -3,15 +3,16 @@
 use std::ffi::c_int;
 use std::hint::black_box;
 
-use gleaner_conservative::{Guard, Thread};
+use gleaner_conservative::{Guard, ThreadRecord};
 use gleaner_core::memory::Addr;
 use gleaner_core::os::{self, ThreadHandle};
 use gleaner_core::sync::Ordering::Relaxed;
 
+use crate::codes::{DUPLICATE, SUCCESS, UNIMPLEMENTED};
 use crate::collect::Work;
+use crate::instance::{existing_heap, is_started};
 use crate::settings::GC_stackbottom;
-use crate::start::{existing_heap, heap, is_started, joined_heap, started_heap};
-use crate::weak::{DUPLICATE, SUCCESS, UNIMPLEMENTED};
+use crate::start::{after_fork_in_child, after_fork_in_parent, before_fork, heap, joined_heap, started_heap};
 
 /// `struct GC_stack_base`.
 #[repr(C)]
@@ -49,7 +50,8 @@ extern "C" fn GC_register_altstack(_stack: Addr, _size: usize, _signal_stack: Ad
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn GC_get_stack_base(base: *mut StackBase) -> c_int {
-    let stack = if Thread::current().is_some() { os::own_stack() } else { heap().lock().find_own_stack() };
+    let stack =
+        if ThreadRecord::current().is_some() { os::own_stack() } else { heap().lock().find_own_stack() };
     let Some(stack) = stack else { return UNIMPLEMENTED };
     // SAFETY: the header.
     unsafe { base.write(StackBase(stack.end)) };
@@ -69,7 +71,7 @@ extern "C-unwind" fn GC_call_with_stack_base(
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn GC_get_my_stackbottom(base: *mut StackBase) -> &'static Thread {
+unsafe extern "C" fn GC_get_my_stackbottom(base: *mut StackBase) -> &'static ThreadRecord {
     let thread = heap().thread();
     // SAFETY: the header.
     unsafe { base.write(StackBase(thread.stack_bottom())) };
@@ -77,7 +79,7 @@ unsafe extern "C" fn GC_get_my_stackbottom(base: *mut StackBase) -> &'static Thr
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn GC_set_stackbottom(thread: Option<&'static Thread>, base: &StackBase) {
+extern "C" fn GC_set_stackbottom(thread: Option<&'static ThreadRecord>, base: &StackBase) {
     if is_started() {
         thread.unwrap_or_else(|| heap().thread()).set_stack_bottom(base.0);
     } else {
@@ -87,7 +89,7 @@ extern "C" fn GC_set_stackbottom(thread: Option<&'static Thread>, base: &StackBa
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn GC_do_blocking(work: Work, argument: Addr) -> Addr {
-    match Thread::current() {
+    match ThreadRecord::current() {
         // SAFETY: the header.
         Some(_) => unsafe { heap().blocking(|| work(argument)) },
         None => work(argument),
@@ -126,24 +128,6 @@ extern "C" fn GC_resume_thread(thread: ThreadHandle) {
 #[unsafe(no_mangle)]
 extern "C" fn GC_is_thread_suspended(thread: ThreadHandle) -> c_int {
     heap().lock().is_suspended(thread.id()).into()
-}
-
-pub(crate) fn handle_forks() {
-    os::on_fork(before_fork, after_fork_in_parent, after_fork_in_child);
-}
-
-extern "C" fn before_fork() {
-    heap().lock().before_fork();
-}
-
-extern "C" fn after_fork_in_parent() {
-    // SAFETY: the C library, or by the header the program, calls this in the parent after `before_fork`.
-    unsafe { heap().lock().after_fork(false) }
-}
-
-extern "C" fn after_fork_in_child() {
-    // SAFETY: the C library, or by the header the program, calls this in the child after `before_fork`.
-    unsafe { heap().lock().after_fork(true) }
 }
 
 /// `fork` is always handled. The calls below add a harmless second round, and serve a raw system call.

@@ -7,9 +7,9 @@ use gleaner_conservative::{UnderLock, lock};
 use gleaner_core::memory::Addr;
 
 use crate::callbacks::TOGGLE;
+use crate::codes::{NO_MEMORY, SUCCESS};
+use crate::instance::running_heap;
 use crate::messages::abort;
-use crate::start::heap;
-use crate::weak::{NO_MEMORY, SUCCESS};
 
 #[derive(Clone, Copy)]
 struct Toggle {
@@ -55,5 +55,5 @@ pub(crate) fn for_each_strong(visit: &mut dyn FnMut(Addr)) {
 }
 
 pub(crate) fn drop_dead() {
-    TOGGLES.get(&lock()).borrow_mut().retain(|toggle| !heap().cells().is_dead(toggle.object));
+    TOGGLES.get(&lock()).borrow_mut().retain(|toggle| !running_heap().cells().is_dead(toggle.object));
 }

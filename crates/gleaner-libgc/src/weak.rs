@@ -2,20 +2,18 @@
 
 use std::ffi::c_int;
 
-use gleaner_conservative::{Finalizer, FinalizerProc, Heap, LinkError, NoMemory, Order, Strength};
+use gleaner_conservative::{
+    ConservativeHeap, Finalizer, FinalizerProc, LinkError, NoMemory, Order, Strength,
+};
 use gleaner_core::memory::Addr;
 
 use crate::allocate::add_entry;
 use crate::checks::base;
+use crate::codes::{DUPLICATE, NO_MEMORY, NOT_FOUND, SUCCESS, UNIMPLEMENTED};
+use crate::instance::existing_heap;
 use crate::messages::abort;
 use crate::settings::{GC_find_leak, is_on};
-use crate::start::{existing_heap, heap};
-
-pub(crate) const SUCCESS: c_int = 0;
-pub(crate) const DUPLICATE: c_int = 1;
-pub(crate) const NO_MEMORY: c_int = 2;
-pub(crate) const UNIMPLEMENTED: c_int = 3;
-const NOT_FOUND: c_int = 4;
+use crate::start::heap;
 
 /// The debugging forms are the same, since a finalizer may be set through any address in its object.
 macro_rules! finalizer_setters {
@@ -66,12 +64,12 @@ unsafe fn set_finalizer(
 
 #[unsafe(no_mangle)]
 extern "C" fn GC_should_invoke_finalizers() -> c_int {
-    existing_heap().is_some_and(Heap::has_due_finalizers).into()
+    existing_heap().is_some_and(ConservativeHeap::has_due_finalizers).into()
 }
 
 #[unsafe(no_mangle)]
 extern "C-unwind" fn GC_invoke_finalizers() -> c_int {
-    existing_heap().map_or(0, Heap::run_finalizers) as c_int
+    existing_heap().map_or(0, ConservativeHeap::run_finalizers) as c_int
 }
 
 #[unsafe(no_mangle)]

@@ -11,7 +11,8 @@ use windows_sys::Win32::Security::SECURITY_ATTRIBUTES;
 use windows_sys::Win32::System::Threading::{CreateThread, ExitThread};
 
 use crate::allocate::{allocate_slowly, free};
-use crate::start::{existing_heap, heap, joined_heap, started_heap};
+use crate::instance::existing_heap;
+use crate::start::{heap, joined_heap, started_heap};
 
 type Start = extern "system-unwind" fn(Addr) -> u32;
 
@@ -69,7 +70,9 @@ unsafe extern "system" fn run_thread(launch: *mut c_void) -> u32 {
 }
 
 fn finish_thread() {
-    existing_heap().inspect(|heap| heap.lock().finish_thread());
+    if let Some(heap) = existing_heap() {
+        heap.lock().finish_thread();
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -132,5 +135,7 @@ extern "C" fn GC_use_threads_discovery() {
 /// The library is never unloaded, so objects stay. Only the free memory goes back.
 #[unsafe(no_mangle)]
 extern "C" fn GC_win32_free_heap() {
-    existing_heap().inspect(|heap| heap.shrink());
+    if let Some(heap) = existing_heap() {
+        heap.shrink();
+    }
 }

@@ -272,7 +272,9 @@ impl Cells {
 
     /// The figures now. Those of caches other than the caller's lag by up to a few KiB each.
     pub(crate) fn usage(&self, own: Option<&Cache>) -> Usage {
-        own.inspect(|cache| cache.report_traffic(self));
+        if let Some(cache) = own {
+            cache.report_traffic(self);
+        }
         self.counters.usage()
     }
 }

@@ -108,7 +108,7 @@ impl Slabs<'_> {
         let space = &self.cells.space;
         space.allocated.clear_range::<true>(object.bits());
         self.cells.counters.freed.fetch_add(object.size.get(), Relaxed);
-        let _turn = space.is_marking().then(|| space.markers.whole(Caller::Program));
+        let _markers = space.is_marking().then(|| space.markers.whole(Caller::Program));
         if space.is_marking() && self.may_be_queued(object) {
             // The sweep releases it.
             return false;

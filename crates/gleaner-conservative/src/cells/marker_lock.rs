@@ -33,20 +33,20 @@ pub(crate) enum Caller {
 }
 
 /// Holds the lock until dropped.
-pub(crate) struct Turn<'a> {
+pub(crate) struct MarkerGuard<'a> {
     lock: &'a MarkerLock,
     is_shared: bool,
 }
 
 impl MarkerLock {
-    pub(crate) fn whole(&self, caller: Caller) -> Turn<'_> {
+    pub(crate) fn whole(&self, caller: Caller) -> MarkerGuard<'_> {
         self.acquire(caller, |holders| (holders == 0).then_some(WHOLE));
-        Turn { lock: self, is_shared: false }
+        MarkerGuard { lock: self, is_shared: false }
     }
 
-    pub(crate) fn share(&self, caller: Caller) -> Turn<'_> {
+    pub(crate) fn share(&self, caller: Caller) -> MarkerGuard<'_> {
         self.acquire(caller, |holders| holders.checked_add(1));
-        Turn { lock: self, is_shared: true }
+        MarkerGuard { lock: self, is_shared: true }
     }
 
     /// Says that this process is about to have a background thread.
@@ -56,7 +56,8 @@ impl MarkerLock {
 
     /// Whether this is the child of a `fork` that ran no handlers, and so may have left that thread behind.
     pub(crate) fn is_orphaned(&self) -> bool {
-        ![0, std::process::id()].contains(&self.process.load(Relaxed))
+        let process = self.process.load(Relaxed);
+        process != 0 && process != std::process::id()
     }
 
     /// Says that there is no background thread. It may have been left behind with the lock held.
@@ -87,7 +88,7 @@ impl MarkerLock {
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for MarkerGuard<'_> {
     fn drop(&mut self) {
         self.lock.holders.fetch_sub(if self.is_shared { 1 } else { WHOLE }, Release);
     }

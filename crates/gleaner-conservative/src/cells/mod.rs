@@ -44,7 +44,7 @@ pub(crate) use class::{CLASSES, Class, LARGEST_CELL, LARGEST_TINY};
 use counters::Counters;
 pub use counters::Usage;
 pub(crate) use large::Large;
-pub(crate) use marker_lock::{Caller, Turn};
+pub(crate) use marker_lock::{Caller, MarkerGuard};
 pub(crate) use padding::last_byte;
 pub use padding::{padded, set_padding};
 use pool::{Pool, Row};

@@ -77,7 +77,7 @@ pub(crate) enum Status {
     Full = 1,
     /// The next thread that needs its class.
     Listed,
-    /// The run in `owner`.
+    /// The cycle in `owner`.
     Owned,
     /// It is one object.
     Large,
@@ -97,7 +97,7 @@ pub(crate) struct Slab {
     blocks: AtomicU32,
     /// The next listed slab.
     pub(crate) next: AtomicU32,
-    /// The address of the owning run, or zero.
+    /// The address of the owning cycle, or zero.
     pub(crate) owner: AtomicUsize,
     /// The size of a large object, which may grow to fill its blocks.
     pub(crate) large_size: AtomicUsize,
@@ -167,7 +167,7 @@ pub(crate) struct Space {
     pub(crate) memory: Arena,
     pub(crate) blocks: Table<Block>,
     slabs: Table<Slab>,
-    /// Cells that hold an object or are in a thread's run.
+    /// Cells that hold an object or are in a thread's cycle.
     pub(crate) allocated: Bitmap,
     /// Allocated cells that the collection under way has not reached.
     pub(crate) unreached: Bitmap,

@@ -153,8 +153,8 @@ impl<'a> Cycle<'a> {
         let (parts, cells) = (self.parts, self.collector.cells);
         self.marking = parts.marking().filter(|_| parts.is_marking()).map(|it| (Arc::clone(&it), it.halt()));
         let work = if self.report.kind == Kind::Full { cells.slabs().expected_work() } else { Bytes::ZERO };
-        if parts.markers.borrow_mut().are_too_few(work, cells.kinds.has_procs()) {
-            parts.hiring(Markers::hire);
+        if parts.markers.borrow_mut().needs_helpers(work, cells.kinds.has_procs()) {
+            parts.while_starting_threads(Markers::start_helpers);
         }
         parts.markers.borrow_mut().prepare();
     }
@@ -308,7 +308,9 @@ impl<'a> Cycle<'a> {
         if let Some(before) = before {
             let (is_remark, scanned) = (self.report.kind == Kind::Remark, self.parts.scanned());
             self.parts.pace(|pacer, now| {
-                is_remark.then(|| pacer.note_finish(before, scanned, now.live));
+                if is_remark {
+                    pacer.note_finish(before, scanned, now.live);
+                }
                 pacer.note_collection(before, now.live, (!is_remark).then_some(self.report.pause));
             });
         }

@@ -74,7 +74,7 @@ impl Locked {
         }
         let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
         // With a `malloc` that is the collector's, no root will lead to what is allocated here.
-        let opened = self.hiring(|_| {
+        let opened = self.while_starting_threads(|_| {
             self.dismiss_background();
             // A sandbox may forbid even closing its files.
             std::mem::forget(self.incremental.marking.take().filter(|_| os::is_newly_sandboxed()));
@@ -228,8 +228,9 @@ impl Locked {
         if may_start {
             self.dismiss_background();
             // SAFETY: `open_marking` dismisses the thread before it drops the marking, and `forget_marking` drops none.
-            let thread =
-                self.hiring(|_| unsafe { marking.start_background(|| !collector.host.tuning().disabled) });
+            let thread = self.while_starting_threads(|_| unsafe {
+                marking.start_background(|| !collector.host.tuning().disabled)
+            });
             self.incremental.was_refused.set(thread.is_none());
             self.incremental.background.set(thread);
         }
@@ -237,13 +238,18 @@ impl Locked {
 
     /// Ends the thread that marks, and says whether there was one. Another starts at the next step.
     pub fn dismiss_background(&self) -> bool {
-        let both = self.marking().zip(self.incremental.background.take());
-        both.map(|(marking, thread)| marking.dismiss(thread)).is_some()
+        let Some((marking, thread)) = self.marking().zip(self.incremental.background.take()) else {
+            return false;
+        };
+        marking.dismiss(thread);
+        true
     }
 
     /// Waits until no marker reads the heap. To be called once the program has turned collection off.
     pub fn wait_for_markers(&self) {
-        self.marking().filter(|_| self.is_marking()).inspect(|marking| drop(marking.hold()));
+        if let Some(marking) = self.marking().filter(|_| self.is_marking()) {
+            drop(marking.hold());
+        }
     }
 
     /// Does a little of the marking that is under way, about `amount` of it, or ends its round.
@@ -312,7 +318,9 @@ impl Locked {
     pub(super) fn end_marking(&self, marking: Option<&Marking>) {
         self.pace(|pacer, _| pacer.end());
         self.next_step_after(STEP);
-        marking.inspect(|marking| marking.tidy_up());
+        if let Some(marking) = marking {
+            marking.tidy_up();
+        }
     }
 
     /// Drops the marking in the child of a `fork` that ran no handlers. Its thread may have held any of its locks.
@@ -329,6 +337,8 @@ impl Locked {
 
     /// Says that a large object has grown where it is, by `part`.
     pub(crate) fn note_growth(&self, part: Span) {
-        self.marking().filter(|_| self.is_marking()).inspect(|marking| marking.note_growth(part));
+        if let Some(marking) = self.marking().filter(|_| self.is_marking()) {
+            marking.note_growth(part);
+        }
     }
 }

@@ -28,7 +28,7 @@ impl Collector {
     }
 
     /// # Safety
-    /// As for `Heap::set_marked`.
+    /// As for `ConservativeHeap::set_marked`.
     pub(crate) unsafe fn set_marked(&'static self, address: Addr, marked: bool) {
         let space = &self.cells.space;
         let Some(object) = space.object_at(address) else { return };

@@ -13,13 +13,13 @@ use crate::concurrent::WriteSource;
 use crate::host::Notice;
 use crate::lock::Guard;
 use crate::mark::Markers;
-use crate::threads::Thread;
+use crate::threads::ThreadRecord;
 
 /// The capacity before the first collection.
 const FIRST_CAPACITY: Bytes = Bytes::mib(2);
 
 extern "C" fn on_signal(_: c_int) {
-    if let Some(thread) = Thread::current() {
+    if let Some(thread) = ThreadRecord::current() {
         thread.stoppable.obey();
     }
 }
@@ -27,18 +27,20 @@ extern "C" fn on_signal(_: c_int) {
 impl Collector {
     /// The calling thread's record. It joins if it has not, and the first to join starts the heap.
     #[inline]
-    pub(crate) fn thread(&'static self) -> &'static Thread {
-        Thread::current().unwrap_or_else(|| self.join())
+    pub(crate) fn thread(&'static self) -> &'static ThreadRecord {
+        ThreadRecord::current().unwrap_or_else(|| self.join())
     }
 
     #[cold]
-    fn join(&'static self) -> &'static Thread {
+    fn join(&'static self) -> &'static ThreadRecord {
         let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
         let collector = self.lock();
         let thread = collector.admit();
         collector.find_own_stack();
         collector.announce_size();
-        collector.incremental.wanted.take().inspect(|&source| collector.enable_incremental(source));
+        if let Some(source) = collector.incremental.wanted.take() {
+            collector.enable_incremental(source);
+        }
         thread
     }
 }
@@ -66,13 +68,15 @@ impl Locked {
                 sizing.set_limit(Some(limit));
                 sizing.expand(limit.saturating_sub(sizing.capacity()));
             }
-            setup.patience.inspect(|&collections| sizing.set_patience(collections));
+            if let Some(collections) = setup.patience {
+                sizing.set_patience(collections);
+            }
             sizing.grow_to(FIRST_CAPACITY);
         });
         setup.signal
     }
 
-    fn admit(&self) -> &'static Thread {
+    fn admit(&self) -> &'static ThreadRecord {
         let Collector { cells, host, .. } = self.collector;
         let bottom = self.signal.get().is_none().then(|| host.first_stack_bottom());
         self.collector.has_had_threads.store(bottom.is_none(), Relaxed);
@@ -97,7 +101,9 @@ impl Locked {
         }
         let stack = os::own_stack();
         self.is_finding_stack.set(false);
-        Thread::current().zip(stack).inspect(|(thread, stack)| thread.set_own_stack(*stack));
+        if let Some((thread, stack)) = ThreadRecord::current().zip(stack) {
+            thread.set_own_stack(stack);
+        }
         stack
     }
 
@@ -113,12 +119,12 @@ impl Locked {
 
     /// Whether the calling thread has joined on purpose.
     pub fn is_registered(&self) -> bool {
-        Thread::current().is_some_and(|thread| thread.info().is_announced.get())
+        ThreadRecord::current().is_some_and(|thread| thread.info().is_announced.get())
     }
 
     /// Leaves, so that the calling thread is no longer stopped or scanned.
     pub fn unregister(&self) {
-        if let Some(me) = Thread::current().filter(|_| !self.busy.get()) {
+        if let Some(me) = ThreadRecord::current().filter(|_| !self.busy.get()) {
             self.threads.borrow_mut().leave(self.collector.cells, me);
         }
     }
@@ -126,7 +132,7 @@ impl Locked {
     /// Notes that the calling thread's own function is over. It gives back its slabs and no longer counts as
     /// registered, but stays a member for its key destructors.
     pub fn finish_thread(&self) {
-        if let Some(me) = Thread::current() {
+        if let Some(me) = ThreadRecord::current() {
             me.info().is_announced.set(false);
             self.collector.cells.slabs().retire(&me.cache);
         }
@@ -149,17 +155,19 @@ impl Locked {
     pub fn start_markers(&self) {
         if !self.busy.get() && !self.markers.borrow().are_standing() {
             let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
-            self.collector.host.notice(Notice::Helpers(self.hiring(Markers::stand_by)));
+            self.collector.host.notice(Notice::Helpers(self.while_starting_threads(Markers::stand_by)));
         }
     }
 
-    /// Runs `hire`, which starts threads. Every allocation meanwhile takes the slow path, where the host can
+    /// Runs `start`, which starts threads. Every allocation meanwhile takes the slow path, where the host can
     /// tell that it is the C library's.
-    pub(super) fn hiring<T>(&self, hire: impl FnOnce(&mut Markers) -> T) -> T {
-        Thread::current().inspect(|me| self.collector.cells.slabs().retire(&me.cache));
-        self.collector.is_hiring.store(true, Relaxed);
-        let result = hire(&mut self.markers.borrow_mut());
-        self.collector.is_hiring.store(false, Relaxed);
+    pub(super) fn while_starting_threads<T>(&self, start: impl FnOnce(&mut Markers) -> T) -> T {
+        if let Some(me) = ThreadRecord::current() {
+            self.collector.cells.slabs().retire(&me.cache);
+        }
+        self.collector.is_starting_threads.store(true, Relaxed);
+        let result = start(&mut self.markers.borrow_mut());
+        self.collector.is_starting_threads.store(false, Relaxed);
         result
     }
 
@@ -180,7 +188,9 @@ impl Locked {
         let _locks = unsafe { (cells.lock.recover(), Guard::recover()) };
         if is_child {
             // The kernel follows only the parent's writes.
-            self.marking().inspect(|marking| marking.fail());
+            if let Some(marking) = self.marking() {
+                marking.fail();
+            }
             // SAFETY: both locks were held across the fork.
             unsafe { self.threads.borrow_mut().forget_others(cells) };
             self.markers.borrow_mut().forget_helpers();

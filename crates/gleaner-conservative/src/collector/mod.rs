@@ -41,7 +41,7 @@ pub(crate) struct Collector {
     finalizers_due: AtomicBool,
     finalizers_added: AtomicUsize,
     old_finalizers: AtomicUsize,
-    is_hiring: AtomicBool,
+    is_starting_threads: AtomicBool,
     has_had_threads: AtomicBool,
     /// Relaxed, both: they are hints outside the lock. The second is the allocation at which incremental mode
     /// takes its next step.
@@ -116,7 +116,7 @@ impl Collector {
             finalizers_added: AtomicUsize::new(0),
             old_finalizers: AtomicUsize::new(0),
             has_had_threads: AtomicBool::new(false),
-            is_hiring: AtomicBool::new(false),
+            is_starting_threads: AtomicBool::new(false),
             is_incremental: AtomicBool::new(false),
             next_step: AtomicUsize::new(usize::MAX),
             is_tracing: AtomicBool::new(false),
@@ -152,8 +152,8 @@ impl Collector {
     }
 
     #[inline]
-    pub(crate) fn is_hiring_here(&self) -> bool {
-        self.is_hiring.load(Relaxed) && COLLECTOR.is_held_here()
+    pub(crate) fn is_starting_threads_here(&self) -> bool {
+        self.is_starting_threads.load(Relaxed) && COLLECTOR.is_held_here()
     }
 
     #[inline]

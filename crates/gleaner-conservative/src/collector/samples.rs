@@ -61,7 +61,7 @@ impl Filter {
     fn postpone(&self, object: Bytes) -> bool {
         let is_added =
             self.waiting.iter().any(|it| it.compare_exchange(0, object.get(), Relaxed, Relaxed).is_ok());
-        // Release pairs with the Acquire in `catch_up`.
+        // Release pairs with the Acquire in `end_postponed_samples`.
         self.is_waiting.store(true, Release);
         is_added
     }
@@ -109,7 +109,9 @@ impl Collector {
 
     fn end_sample(&self, profile: &mut Update<'_>, object: Addr, sample: &Sample) {
         profile.died(sample);
-        self.sample_filter.iter().for_each(|filter| _ = filter.counter(object).fetch_sub(1, Relaxed));
+        if let Some(filter) = &self.sample_filter {
+            filter.counter(object).fetch_sub(1, Relaxed);
+        }
     }
 }
 
@@ -138,7 +140,7 @@ impl Locked {
         self.samples.is_sampling.set(false);
         if let Some(sample) = sample {
             // This comes first, since the cell may be that of an object which was freed while it could not be told.
-            self.catch_up();
+            self.end_postponed_samples();
             self.cut_samples(object, part.start - object);
             filter.counter(object).fetch_add(1, Relaxed);
             self.samples
@@ -150,7 +152,7 @@ impl Locked {
     }
 
     /// Ends the samples of the objects that were freed while another thread had the lock.
-    fn catch_up(&self) {
+    fn end_postponed_samples(&self) {
         let Collector { sample_filter, cells, .. } = self.collector;
         let Some(filter) = sample_filter.as_ref().filter(|it| it.is_waiting.swap(false, Acquire)) else {
             return;
@@ -185,7 +187,7 @@ impl Locked {
     pub(super) fn sweep_samples(&self) {
         let Collector { observers, cells, .. } = self.collector;
         let Some(profiler) = observers.profiler() else { return };
-        self.catch_up();
+        self.end_postponed_samples();
         profiler.update(|profile| {
             self.samples.by_place.borrow_mut().retain(|&(start, _), sample| {
                 let object = cells.bounds().start + start;

@@ -20,7 +20,9 @@ static AT_EXIT: OnceLock<&'static Collector> = OnceLock::new();
 
 extern "C" fn snapshot_at_exit() {
     if !crate::lock::is_abandoned("write the last snapshot") {
-        AT_EXIT.get().inspect(|collector| collector.snapshot_on(Occasion::Exit));
+        if let Some(collector) = AT_EXIT.get() {
+            collector.snapshot_on(Occasion::Exit);
+        }
     }
 }
 

@@ -7,12 +7,12 @@ use gleaner_core::sync::Ordering::Relaxed;
 use super::{Collector, Locked};
 use crate::host::Notice;
 use crate::lock;
-use crate::threads::Thread;
+use crate::threads::ThreadRecord;
 use crate::tuning::Tuning;
 
 impl Locked {
     /// Visits the members that must be stopped, with nothing borrowed.
-    fn for_each_running(&self, visit: impl FnMut(&'static Thread)) {
+    fn for_each_running(&self, visit: impl FnMut(&'static ThreadRecord)) {
         let members = (0..).map_while(|index| self.threads.borrow().members().get(index).copied());
         members.filter(|thread| thread.needs_stopping()).for_each(visit);
     }
@@ -152,9 +152,11 @@ impl Collector {
     /// Taking the lock keeps a thread from unblocking during a collection that did not stop it.
     fn swap_blocked(&'static self, at: Option<StackTop>) -> Option<StackTop> {
         let _heap = self.lock_when_not_suspended();
-        let thread = Thread::current()?;
+        let thread = ThreadRecord::current()?;
         let previous = thread.info().is_blocked.replace(at.is_some()).then(|| thread.stoppable.top());
-        at.inspect(|&top| thread.stoppable.set_top(top));
+        if let Some(top) = at {
+            thread.stoppable.set_top(top);
+        }
         previous
     }
 }

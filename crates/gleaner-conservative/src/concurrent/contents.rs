@@ -11,7 +11,7 @@ use gleaner_core::sync::Ordering::{Acquire, Relaxed};
 
 use super::queues::Queues;
 use crate::cells::{BLOCK, Cells, Object, SlabId};
-use crate::descriptor::{ArrayShape, Descriptor, Form};
+use crate::descriptor::{ArrayShape, Descriptor, Form, bitmap_length};
 use crate::kind::Kind;
 use crate::mark::{Task, read_word};
 
@@ -53,7 +53,7 @@ fn try_to_queue(cells: &Cells, object: Object, mut part: Span, queues: &mut Queu
 fn queue_plain(whole: Span, descriptor: Descriptor, part: Span, queues: &mut Queues) -> Option<()> {
     let (length, is_bitmap) = match descriptor.form() {
         Form::Length(length) => (length.min(whole.size()), false),
-        Form::Bitmap(bitmap) => (Bytes::WORD * (usize::BITS - bitmap.leading_zeros()) as usize, true),
+        Form::Bitmap(bitmap) => (bitmap_length(bitmap), true),
         _ => return None,
     };
     let (start, end) = (part.start.max(whole.start), part.end.min(whole.start + length));

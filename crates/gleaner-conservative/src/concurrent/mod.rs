@@ -38,7 +38,7 @@ use scan::Scanner;
 use written::Watched;
 pub use written::WriteSource;
 
-use crate::cells::{Caller, Cells, Turn};
+use crate::cells::{Caller, Cells, MarkerGuard};
 
 /// The blocks that one slice searches for roots.
 const BLOCKS_PER_SLICE: usize = 2048;
@@ -77,13 +77,13 @@ pub(crate) struct Progress {
 
 /// What the markers share. Between slices all their work is here.
 #[derive(Default)]
-struct Board {
+struct SharedState {
     queues: Queues,
     stage: Stage,
     progress: Progress,
     interior_pointers: bool,
     /// A thread of the program is marking too.
-    has_company: bool,
+    is_assisted: bool,
     has_background: bool,
     background_must_end: bool,
 }
@@ -93,10 +93,10 @@ pub(crate) struct Marking {
     cells: &'static Cells,
     watched: Watched,
     /// It is locked only by a marker, or by a thread that cannot be stopped because it holds one of the heap's locks.
-    board: Mutex<Board>,
+    state: Mutex<SharedState>,
     has_work: Condvar,
     /// Is set to zero when a round ends.
-    alarm: &'static AtomicUsize,
+    next_step: &'static AtomicUsize,
     is_verified: bool,
 }
 
@@ -105,27 +105,34 @@ impl Marking {
     pub(crate) fn new(
         cells: &'static Cells,
         source: WriteSource,
-        alarm: &'static AtomicUsize,
+        next_step: &'static AtomicUsize,
         is_verified: bool,
     ) -> io::Result<Self> {
         let watched = Watched::new(&cells.space, source)?;
-        Ok(Self { cells, watched, board: Mutex::default(), has_work: Condvar::default(), alarm, is_verified })
+        Ok(Self {
+            cells,
+            watched,
+            state: Mutex::default(),
+            has_work: Condvar::default(),
+            next_step,
+            is_verified,
+        })
     }
 
     /// Waits until no marker is at work, and keeps it so.
-    pub(crate) fn hold(&self) -> Turn<'static> {
+    pub(crate) fn hold(&self) -> MarkerGuard<'static> {
         self.cells.space.markers.whole(Caller::Program)
     }
 
     pub(crate) fn progress(&self) -> Progress {
-        let board = self.board.lock();
-        let settled = if let Stage::Settled(time) = board.stage { Some(time) } else { None };
-        Progress { settled, has_postponed: !board.queues.postponed.is_empty(), ..board.progress }
+        let state = self.state.lock();
+        let settled = if let Stage::Settled(time) = state.stage { Some(time) } else { None };
+        Progress { settled, has_postponed: !state.queues.postponed.is_empty(), ..state.progress }
     }
 
     /// Whether all is tidy after the last collection.
     pub(crate) fn is_idle(&self) -> bool {
-        self.board.lock().stage == Stage::Idle
+        self.state.lock().stage == Stage::Idle
     }
 
     /// Whether writes may have been missed, so that the marks are worthless.
@@ -140,42 +147,42 @@ impl Marking {
 
     /// Begins a round from these objects. The last must be over.
     pub(crate) fn start_round(&self, roots: &mut Worklist<Addr>, interior_pointers: bool) {
-        let mut board = self.board.lock();
-        if board.stage == Stage::Idle {
-            (board.stage, board.progress) = (Stage::Roots(1), Progress::default());
+        let mut state = self.state.lock();
+        if state.stage == Stage::Idle {
+            (state.stage, state.progress) = (Stage::Roots(1), Progress::default());
         } else {
-            (board.stage, board.progress.round_time) = (Stage::Written(0), Duration::ZERO);
+            (state.stage, state.progress.round_time) = (Stage::Written(0), Duration::ZERO);
         }
-        std::mem::swap(&mut board.queues.roots, roots);
-        board.interior_pointers = interior_pointers;
+        std::mem::swap(&mut state.queues.roots, roots);
+        state.interior_pointers = interior_pointers;
         self.has_work.notify_one();
     }
 
     /// Has a round that is over look at the written memory once more.
     pub(crate) fn look_again(&self) {
-        self.board.lock().stage = Stage::Written(0);
+        self.state.lock().stage = Stage::Written(0);
         self.has_work.notify_one();
     }
 
     /// Has a large object that has grown where it is scanned again, since its new part may not be watched.
     pub(crate) fn note_growth(&self, part: Span) {
-        self.board.lock().queues.spans.push(part);
+        self.state.lock().queues.spans.push(part);
     }
 
     /// Visits the marked objects that can be scanned only while the world is stopped. The round is over.
     pub(crate) fn for_each_postponed(&self, visit: impl FnMut(Addr)) {
-        let mut postponed = std::mem::take(&mut self.board.lock().queues.postponed);
+        let mut postponed = std::mem::take(&mut self.state.lock().queues.postponed);
         postponed.dedup();
         postponed.as_slice().iter().copied().for_each(visit);
-        self.board.lock().queues.postponed = postponed;
+        self.state.lock().queues.postponed = postponed;
     }
 
     /// Ends the markers' work, and returns what was queued.
     pub(crate) fn halt(&self) -> Queues {
-        let _turn = self.hold();
-        let mut board = self.board.lock();
-        board.stage = Stage::Settled(Instant::now());
-        std::mem::take(&mut board.queues)
+        let _markers = self.hold();
+        let mut state = self.state.lock();
+        state.stage = Stage::Settled(Instant::now());
+        std::mem::take(&mut state.queues)
     }
 
     /// Adds to what was queued all that has been written since, with the world stopped. It is then in `tasks` and
@@ -191,24 +198,24 @@ impl Marking {
 
     /// Stops watching, once the collection is over: at once where that is cheap, and elsewhere in slices.
     pub(crate) fn tidy_up(&self) {
-        let _turn = self.hold();
+        let _markers = self.hold();
         self.watched.unwatch_unwritten();
-        self.board.lock().stage = Stage::Unwatching(0);
+        self.state.lock().stage = Stage::Unwatching(0);
         self.has_work.notify_one();
     }
 
     /// Works on a thread of the program while `goes_on`, which is asked after each slice, and there is work.
     pub(crate) fn assist(&self, own: &mut Queues, mut goes_on: impl FnMut() -> bool) {
-        let mut board = self.board.lock();
-        board.has_company = board.has_background;
-        drop(board);
+        let mut state = self.state.lock();
+        state.is_assisted = state.has_background;
+        drop(state);
         while self.work(own, Caller::Program, &|| true) && goes_on() {}
-        self.board.lock().has_company = false;
+        self.state.lock().is_assisted = false;
         os::wipe_stack();
     }
 
     pub(crate) fn has_background(&self) -> bool {
-        self.board.lock().has_background
+        self.state.lock().has_background
     }
 
     /// Starts the background thread, which ends when it has no work, or `is_allowed` says no.
@@ -222,36 +229,36 @@ impl Marking {
         // SAFETY: the caller keeps the marking for as long as the thread runs.
         let this: &'static Self = unsafe { &*std::ptr::from_ref(self) };
         self.cells.space.markers.expect_background();
-        self.board.lock().has_background = true;
+        self.state.lock().has_background = true;
         let thread = os::spawn(c"gleaner-marker", move || this.serve(&is_allowed));
-        thread.inspect_err(|_| self.board.lock().has_background = false).ok()
+        thread.inspect_err(|_| self.state.lock().has_background = false).ok()
     }
 
     fn serve(&self, is_allowed: &dyn Fn() -> bool) {
         let mut own = Queues::default();
-        let mut board = self.board.lock();
-        while !board.background_must_end && is_allowed() {
-            match board.stage {
+        let mut state = self.state.lock();
+        while !state.background_must_end && is_allowed() {
+            match state.stage {
                 Stage::Settled(time) if time.elapsed() < PATIENCE => {
-                    board = self.has_work.wait_for(board, PATIENCE)
+                    state = self.has_work.wait_for(state, PATIENCE)
                 }
                 Stage::Idle | Stage::Settled(_) => break,
                 _ => {
-                    drop(board);
+                    drop(state);
                     self.work(&mut own, Caller::Background, is_allowed);
-                    board = self.board.lock();
+                    state = self.state.lock();
                 }
             }
         }
-        board.has_background = false;
+        state.has_background = false;
     }
 
     /// Waits for the background thread to end. Its work stays for others to do.
     pub(crate) fn dismiss(&self, background: os::Spawned) {
-        self.board.lock().background_must_end = true;
+        self.state.lock().background_must_end = true;
         self.has_work.notify_one();
         background.join();
-        self.board.lock().background_must_end = false;
+        self.state.lock().background_must_end = false;
         self.cells.space.markers.forget_background();
     }
 
@@ -260,40 +267,40 @@ impl Marking {
     fn work(&self, own: &mut Queues, caller: Caller, is_allowed: &dyn Fn() -> bool) -> bool {
         gleaner_core::faults::delay_point();
         let lock = &self.cells.space.markers;
-        if self.board.lock().has_company {
-            let _turn = lock.share(caller);
+        if self.state.lock().is_assisted {
+            let _markers = lock.share(caller);
             if is_allowed() && self.mark::<true>(own) {
                 return true;
             }
         }
         // With the whole lock, empty queues mean that no other marker has work either.
-        let _turn = lock.whole(caller);
-        is_allowed() && (self.mark::<false>(own) || self.go_on(own))
+        let _markers = lock.whole(caller);
+        is_allowed() && (self.mark::<false>(own) || self.advance_stage(own))
     }
 
     /// Takes some queued work and does it. Returns false if there was none.
     fn mark<const SHARED: bool>(&self, own: &mut Queues) -> bool {
-        let mut board = self.board.lock();
-        let is_marking = matches!(board.stage, Stage::Roots(_) | Stage::Written(_) | Stage::Ending);
-        if !is_marking || !board.queues.lend(own, SHARED) {
+        let mut state = self.state.lock();
+        let is_marking = matches!(state.stage, Stage::Roots(_) | Stage::Written(_) | Stage::Ending);
+        if !is_marking || !state.queues.lend(own, SHARED) {
             return false;
         }
-        let mut scanner = Scanner::new(self.cells, &self.watched, board.interior_pointers, self.is_verified);
-        drop(board);
+        let mut scanner = Scanner::new(self.cells, &self.watched, state.interior_pointers, self.is_verified);
+        drop(state);
         let began = Instant::now();
         let scanned = scanner.run::<SHARED>(own);
         // A thread of the program must not keep what it has marked alive in the next collection.
         os::wipe_stack();
-        let mut board = self.board.lock();
-        board.queues.take_back(own);
-        board.progress.scanned += scanned;
-        board.progress.round_time += began.elapsed();
+        let mut state = self.state.lock();
+        state.queues.take_back(own);
+        state.progress.scanned += scanned;
+        state.progress.round_time += began.elapsed();
         true
     }
 
     /// Takes a step of the present stage, and says whether there was one. No other marker is at work.
-    fn go_on(&self, own: &mut Queues) -> bool {
-        let (space, stage) = (&self.cells.space, self.board.lock().stage);
+    fn advance_stage(&self, own: &mut Queues) -> bool {
+        let (space, stage) = (&self.cells.space, self.state.lock().stage);
         let next = match stage {
             Stage::Idle | Stage::Settled(_) => return false,
             Stage::Roots(first) if first >= space.used() => Stage::Written(0),
@@ -308,16 +315,16 @@ impl Marking {
             }
             Stage::Ending => {
                 // Relaxed: whoever sees it takes the lock.
-                self.alarm.store(0, Relaxed);
+                self.next_step.store(0, Relaxed);
                 Stage::Settled(Instant::now())
             }
             Stage::Unwatching(first) => {
                 self.watched.unwatch_next(first).map_or(Stage::Idle, Stage::Unwatching)
             }
         };
-        let mut board = self.board.lock();
-        board.queues.take_back(own);
-        board.stage = next;
+        let mut state = self.state.lock();
+        state.queues.take_back(own);
+        state.stage = next;
         if next == Stage::Idle {
             self.has_work.notify_one();
         }

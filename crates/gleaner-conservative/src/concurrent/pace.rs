@@ -32,7 +32,7 @@ pub(crate) struct Room {
 
 /// A marking that is under way.
 #[derive(Clone, Copy, Debug)]
-struct Run {
+struct CyclePlan {
     /// [`Room::spent`] at its start, and at that of this round.
     began: Bytes,
     round_began: Bytes,
@@ -55,7 +55,7 @@ pub(crate) struct Pacer {
     stopped_speed: Duration,
     /// The work of the last marking, as a fraction of the live data.
     effort: usize,
-    run: Option<Run>,
+    cycle: Option<CyclePlan>,
 }
 
 impl Default for Pacer {
@@ -67,7 +67,7 @@ impl Default for Pacer {
             survival: WHOLE,
             stopped_speed,
             effort: WHOLE,
-            run: None,
+            cycle: None,
         }
     }
 }
@@ -82,7 +82,7 @@ fn fraction(some: Bytes, all: Bytes) -> usize {
 
 impl Pacer {
     pub(crate) fn is_marking(&self) -> bool {
-        self.run.is_some()
+        self.cycle.is_some()
     }
 
     fn stopped_time(&self, work: Bytes) -> Duration {
@@ -104,47 +104,48 @@ impl Pacer {
         let allowance = part(room.free, self.usable).saturating_sub(room.spent).max(least);
         let work = part(room.live + part(room.spent + allowance, self.survival), self.effort);
         let (began, round_began) = (room.spent, room.spent);
-        self.run = Some(Run { began, round_began, allowance, work, rounds: 1, has_looked_again: false });
+        self.cycle =
+            Some(CyclePlan { began, round_began, allowance, work, rounds: 1, has_looked_again: false });
     }
 
     /// Has the marking end by the time that `more` has been spent.
     pub(crate) fn hurry(&mut self, room: Room, more: Bytes) {
-        if let Some(run) = &mut self.run {
-            run.allowance = run.allowance.min(room.spent.saturating_sub(run.began) + more);
+        if let Some(cycle) = &mut self.cycle {
+            cycle.allowance = cycle.allowance.min(room.spent.saturating_sub(cycle.began) + more);
         }
     }
 
     pub(crate) fn start_round(&mut self, room: Room) {
-        if let Some(run) = &mut self.run {
-            (run.rounds, run.round_began, run.has_looked_again) = (run.rounds + 1, room.spent, false);
+        if let Some(cycle) = &mut self.cycle {
+            (cycle.rounds, cycle.round_began, cycle.has_looked_again) = (cycle.rounds + 1, room.spent, false);
         }
     }
 
     /// How much should have been scanned by now. The program helps until it has been.
     pub(crate) fn target(&self, room: Room) -> Bytes {
-        let Some(run) = self.run else { return Bytes::ZERO };
+        let Some(cycle) = self.cycle else { return Bytes::ZERO };
         // The last eighth is for the later rounds, and for work that was not foreseen.
-        match fraction(room.spent.saturating_sub(run.began), part(run.allowance, WHOLE * 7 / 8)) {
-            used if used >= WHOLE || run.rounds > ROUNDS_UNAIDED => ALL,
+        match fraction(room.spent.saturating_sub(cycle.began), part(cycle.allowance, WHOLE * 7 / 8)) {
+            used if used >= WHOLE || cycle.rounds > ROUNDS_UNAIDED => ALL,
             // The marker's thread takes a moment to start.
-            used => part(run.work, (used * 9 / 8).saturating_sub(WHOLE / 8)),
+            used => part(cycle.work, (used * 9 / 8).saturating_sub(WHOLE / 8)),
         }
     }
 
     /// Whether a round that ended some time ago may look at the written memory again. It may do so once.
     pub(crate) fn may_look_again(&mut self) -> bool {
-        self.run.as_mut().is_some_and(|run| !std::mem::replace(&mut run.has_looked_again, true))
+        self.cycle.as_mut().is_some_and(|cycle| !std::mem::replace(&mut cycle.has_looked_again, true))
     }
 
     /// Whether to finish, after a round. The last pause has less to do than that round had, but for what has
     /// been allocated since its roots were taken.
     pub(crate) fn is_last(&self, room: Room, progress: Progress, goal: Duration, attempts: usize) -> bool {
-        self.run.is_none_or(|run| {
-            let new = self.stopped_time(room.spent.saturating_sub(run.round_began));
+        self.cycle.is_none_or(|cycle| {
+            let new = self.stopped_time(room.spent.saturating_sub(cycle.round_began));
             // What a mark procedure leads to has not been seen until a second pause has called it.
-            let has_seen_all = run.rounds > 1 || !progress.has_postponed;
+            let has_seen_all = cycle.rounds > 1 || !progress.has_postponed;
             has_seen_all && progress.round_time + new <= goal / 3
-                || run.rounds > ROUNDS_PER_ATTEMPT * attempts
+                || cycle.rounds > ROUNDS_PER_ATTEMPT * attempts
         })
     }
 
@@ -155,8 +156,8 @@ impl Pacer {
 
     /// Learns from a marking that has got to its end.
     pub(crate) fn note_finish(&mut self, room: Room, scanned: Bytes, live: Bytes) {
-        let Some(run) = self.run else { return };
-        let needed = fraction(room.spent.saturating_sub(run.began), part(room.free, self.usable));
+        let Some(cycle) = self.cycle else { return };
+        let needed = fraction(room.spent.saturating_sub(cycle.began), part(room.free, self.usable));
         // If the program has had to help, marking has used up its lead, and the next gets more.
         self.lead = self.lead.midpoint(needed + needed / 4).clamp(WHOLE / 16, WHOLE * 5 / 8);
         self.usable = (self.usable + WHOLE / 64).min(WHOLE);
@@ -173,7 +174,7 @@ impl Pacer {
     }
 
     pub(crate) fn end(&mut self) {
-        self.run = None;
+        self.cycle = None;
     }
 }
 

@@ -11,7 +11,7 @@ use super::contents::{queue_marked, queue_part};
 use super::queues::Queues;
 use super::written::Watched;
 use crate::cells::{BITS_PER_BLOCK, BLOCK, Block, Cells, LARGEST_CELL, LOOK_UP, SlabId};
-use crate::descriptor::{Descriptor, Form};
+use crate::descriptor::{Descriptor, Form, bitmap_length};
 use crate::mark::{LONGEST_SCAN, NEIGHBOURS, QUEUE, STARVED, Task, read_word};
 
 /// A slice ends after this much.
@@ -106,7 +106,7 @@ impl<'a> Scanner<'a> {
     fn scan_described<const SHARED: bool>(&mut self, task: Task, own: &mut Queues) -> Bytes {
         match task.descriptor.form() {
             Form::Bitmap(bitmap) => {
-                let length = Bytes::WORD * (usize::BITS - bitmap.leading_zeros()) as usize;
+                let length = bitmap_length(bitmap);
                 self.watched.watch_short(task.start, length);
                 for slot in ones(bitmap as u64).map(|word| task.start + Bytes::WORD * word) {
                     // SAFETY: as in `scan`.

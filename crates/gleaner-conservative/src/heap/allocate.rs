@@ -7,19 +7,19 @@ use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::os;
 use gleaner_core::sync::{AtomicUsize, Ordering::Relaxed};
 
-use super::Heap;
+use super::ConservativeHeap;
 use crate::cells::{
     BLOCK, CLEARED_INLINE, Cache, Class, GRANULE, Interior, LARGEST_TINY, Large, Refilled, Slabs, last_byte,
     padded,
 };
 use crate::kind::Kind;
-use crate::threads::Thread;
+use crate::threads::ThreadRecord;
 
-/// The fast path: an object from the calling thread's run, or `None` for [`Heap::allocate`] to sort out.
+/// The fast path: an object from the calling thread's run, or `None` for [`ConservativeHeap::allocate`] to sort out.
 /// `kind` is not uncollectable.
 #[inline(always)]
 pub fn allocate_quickly(kind: Kind, size: Bytes) -> Option<Addr> {
-    let (thread, last_byte) = (Thread::current()?, last_byte(size));
+    let (thread, last_byte) = (ThreadRecord::current()?, last_byte(size));
     // Clearing more would take a call, and so a stack frame.
     if last_byte >= if kind == Kind::LEAF { LARGEST_TINY } else { CLEARED_INLINE } {
         return None;
@@ -48,7 +48,7 @@ impl Request {
     }
 }
 
-impl Heap {
+impl ConservativeHeap {
     /// A new object, or `None` if there is no room even after a collection. It may run finalizers.
     #[inline(always)]
     pub fn allocate(&'static self, kind: Kind, size: Bytes) -> Option<Addr> {
@@ -144,7 +144,7 @@ impl Heap {
 
     /// The cells of one kind and size that the calling thread will hand out next.
     pub fn next_cells(kind: Kind, cell: Bytes) -> Option<Span> {
-        Thread::current()?.cache.unused(kind, Class::of(cell)?)
+        ThreadRecord::current()?.cache.unused(kind, Class::of(cell)?)
     }
 
     fn allocate_cell(&'static self, kind: Kind, class: Class) -> Option<Addr> {
@@ -219,15 +219,15 @@ impl Heap {
 
     /// The calling thread's record, if it has one and may allocate without being counted.
     #[inline(always)]
-    fn unstressed_thread(&self) -> Option<&'static Thread> {
-        Thread::current().filter(|_| self.collector.options.settings().stress.is_none())
+    fn unstressed_thread(&self) -> Option<&'static ThreadRecord> {
+        ThreadRecord::current().filter(|_| self.collector.options.settings().stress.is_none())
     }
 
     /// Counts an allocation for the `stress` option, under which none takes the fast path.
     #[inline]
     fn stress(&'static self) {
         #[cold]
-        fn count(heap: &'static Heap, period: usize) {
+        fn count(heap: &'static ConservativeHeap, period: usize) {
             if (heap.stressed.fetch_add(1, Relaxed) + 1).is_multiple_of(period) {
                 let collector = heap.lock();
                 if !collector.guard().is_nested() {

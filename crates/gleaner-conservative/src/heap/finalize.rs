@@ -5,11 +5,11 @@ use std::hint::black_box;
 use gleaner_core::os;
 use gleaner_core::sync::Ordering::Relaxed;
 
-use super::Heap;
+use super::ConservativeHeap;
 use crate::host::Notice;
 use crate::lock;
 
-impl Heap {
+impl ConservativeHeap {
     /// Whether [`run_finalizers`](Self::run_finalizers) may have anything to do.
     pub fn has_due_finalizers(&self) -> bool {
         self.collector.has_due_finalizers()

@@ -21,7 +21,7 @@ pub use allocate::allocate_quickly;
 use crate::cells::{Cells, Checks, Usage};
 use crate::collector::{Collector, Locked};
 use crate::host::Host;
-use crate::threads::Thread;
+use crate::threads::ThreadRecord;
 
 /// The range of addresses is this many times the machine's memory, so that holes never matter.
 const SPARE_ADDRESSES: usize = 4;
@@ -31,7 +31,7 @@ const SMALLEST_USEFUL: Bytes = Bytes::mib(4);
 const LEAST_ALLOWANCE: Bytes = Bytes::mib(1);
 
 /// The heap. It lasts as long as the process.
-pub struct Heap {
+pub struct ConservativeHeap {
     cells: &'static Cells,
     collector: Collector,
     /// No larger object could ever be filled.
@@ -60,7 +60,7 @@ impl fmt::Display for StartError {
     }
 }
 
-impl Heap {
+impl ConservativeHeap {
     /// Makes the process's heap. Panics if there is one already.
     pub fn new(host: &'static dyn Host, options: Options) -> Result<&'static Self, StartError> {
         static EXISTS: AtomicBool = AtomicBool::new(false);
@@ -110,13 +110,13 @@ impl Heap {
 
     /// The calling thread's record. It joins if it has not, and the first to join starts the heap.
     #[inline]
-    pub fn thread(&'static self) -> &'static Thread {
+    pub fn thread(&'static self) -> &'static ThreadRecord {
         self.collector.thread()
     }
 
     /// The figures now. Those of other threads lag by up to a few KiB each.
     pub fn usage(&self) -> Usage {
-        self.cells.usage(Thread::current().map(|thread| &thread.cache))
+        self.cells.usage(ThreadRecord::current().map(|thread| &thread.cache))
     }
 
     /// Adds room that will be used before the next collection, and kept. No page is touched.
@@ -186,14 +186,14 @@ impl Heap {
     /// Whether the calling thread is the only one that has ever joined. Another may join at any moment.
     #[inline]
     pub fn is_only_thread(&self) -> bool {
-        !self.collector.has_had_threads() && Thread::current().is_some()
+        !self.collector.has_had_threads() && ThreadRecord::current().is_some()
     }
 
     /// Whether the calling thread is starting helpers. What is allocated then is the C library's, and no root
     /// will ever lead to it.
     #[inline]
     pub fn is_starting_helpers(&self) -> bool {
-        self.collector.is_hiring_here()
+        self.collector.is_starting_threads_here()
     }
 
     /// During a collection, has `span` scanned as static data is. Any of the program's callbacks may call this.

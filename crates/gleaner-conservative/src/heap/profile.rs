@@ -8,10 +8,10 @@ use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::observe::profile::Reason;
 use gleaner_core::os;
 
-use super::Heap;
+use super::ConservativeHeap;
 use crate::cells::Object;
 
-impl Heap {
+impl ConservativeHeap {
     /// Writes the heap profile so far.
     pub fn write_profile(&'static self, file: &Path) -> io::Result<()> {
         self.collector.write_profile(file)

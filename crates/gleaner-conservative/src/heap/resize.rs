@@ -3,12 +3,12 @@
 use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::os;
 
-use super::Heap;
+use super::ConservativeHeap;
 use crate::cells::{BLOCK, GRANULE, Interior, LARGEST_CELL, Object, padded};
 use crate::kind::Kind;
-use crate::threads::Thread;
+use crate::threads::ThreadRecord;
 
-impl Heap {
+impl ConservativeHeap {
     /// Frees an object, and cancels its finalizer.
     ///
     /// # Safety
@@ -22,7 +22,7 @@ impl Heap {
             self.drop_samples(object.start);
         }
         // SAFETY: the caller gives up the object, and the cache is this thread's.
-        if unsafe { self.cells.free(object, Thread::current().map(|thread| &thread.cache)) } {
+        if unsafe { self.cells.free(object, ThreadRecord::current().map(|thread| &thread.cache)) } {
             self.lock().announce_size();
         }
     }

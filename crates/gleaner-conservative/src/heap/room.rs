@@ -6,7 +6,7 @@ use gleaner_core::observe::{Cause, Occasion};
 use gleaner_core::os;
 use gleaner_core::sync::Ordering::Relaxed;
 
-use super::Heap;
+use super::ConservativeHeap;
 use crate::cells::{Cache, Demand, Slabs};
 use crate::collector::Locked;
 use crate::host::Notice;
@@ -18,7 +18,7 @@ const FIRST_LOOK: usize = 64;
 /// what it took, since the unused half of a `None` may be any stale address, and be kept through a collection.
 type Attempt<'a> = &'a mut dyn FnMut(&Slabs<'_>, &'static Cache) -> bool;
 
-impl Heap {
+impl ConservativeHeap {
     /// Tries `attempt`, which needs `size` bytes of blocks, until it succeeds or nothing is left to try.
     #[inline(always)]
     pub(super) fn obtain<T>(

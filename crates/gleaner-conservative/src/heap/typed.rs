@@ -2,12 +2,12 @@
 
 use gleaner_core::memory::{Addr, Bytes};
 
-use super::Heap;
+use super::ConservativeHeap;
 use crate::cells::{Interior, LARGEST_CELL, Object, in_order};
 use crate::descriptor::{ArrayShape, Descriptor};
 use crate::kind::Kind;
 
-impl Heap {
+impl ConservativeHeap {
     /// A cleared object that is scanned by `descriptor`.
     ///
     /// # Safety

@@ -53,7 +53,7 @@ impl<'a> MarkBit<'a> {
 
     /// Marks a new object on this side.
     #[inline(always)]
-    pub(super) fn claim<const ROLE: u8>(self, is_crowded: bool) -> Claim {
+    pub(super) fn claim<const ROLE: u8>(self, has_many_helpers: bool) -> Claim {
         let Self { unreached, helped, own, mask } = self;
         let is_taken = ROLE == LEADER && helped.load(Relaxed) & mask != 0
             || ROLE == HELPER && unreached.load(Relaxed) & mask == 0;
@@ -64,7 +64,7 @@ impl<'a> MarkBit<'a> {
         }
         if ROLE & HELPER == 0 {
             unreached.store(own & !mask, Relaxed);
-        } else if !is_crowded {
+        } else if !has_many_helpers {
             helped.store(own | mask, Relaxed);
         } else if helped.fetch_or(mask, Relaxed) & mask != 0 {
             return Claim::OtherHelper;

@@ -8,7 +8,7 @@ use gleaner_core::trace::Worklist;
 
 use super::claim::role;
 use super::marker::{Marker, Task, read_word};
-use super::scan::Witness;
+use super::scan::WordVisitor;
 use crate::cells::Object;
 use crate::kind::MOST_KINDS;
 
@@ -26,12 +26,16 @@ impl Marker {
     pub(super) fn add_root(&self, word: usize, interior: bool, diversion: &mut Diversion) {
         match diversion {
             Diversion::Graph(graph) => {
-                _ = self.referent(word, interior).inspect(|it| graph.root(it.start.bits()))
+                if let Some(object) = self.referent(word, interior) {
+                    graph.root(object.start.bits());
+                }
             }
             Diversion::Words(_) if !self.is_candidate(word) => {}
             // The list does not say which of its words came from a stack.
             Diversion::Words(words) if interior && !self.interior_pointers => {
-                self.cells.cell_at(Addr::exposed(word)).inspect(|cell| words.push(cell.start));
+                if let Some(cell) = self.cells.cell_at(Addr::exposed(word)) {
+                    words.push(cell.start);
+                }
             }
             Diversion::Words(words) => words.push(Addr::exposed(word)),
         }
@@ -64,7 +68,7 @@ impl Marker {
             || graph.borrow_mut().next_object().and_then(|start| self.cells.object_at(Addr::exposed(start)));
         while let Some(object) = next() {
             graph.borrow_mut().describe(object.size.get() * MOST_KINDS + object.kind.index(), object.size);
-            let witness = |slot: Option<Addr>, word: usize| {
+            let visitor = |slot: Option<Addr>, word: usize| {
                 if let Some(target) = self.referent(word, self.interior_pointers) {
                     let via = slot.map_or(Via::Procedure, |slot| {
                         Via::Field(slot.bits().wrapping_sub(object.start.bits()))
@@ -72,22 +76,22 @@ impl Marker {
                     graph.borrow_mut().refer(via, target.start.bits());
                 }
             };
-            self.read_contents(object, &mut tasks, &witness);
+            self.read_contents(object, &mut tasks, &visitor);
         }
     }
 
-    /// Shows `witness` each word that marking would follow from an object in use. `tasks` is empty.
-    pub(crate) fn read_contents(&self, object: Object, tasks: &mut Worklist<Task>, witness: Witness<'_>) {
+    /// Shows `visitor` each word that marking would follow from an object in use. `tasks` is empty.
+    pub(crate) fn read_contents(&self, object: Object, tasks: &mut Worklist<Task>, visitor: WordVisitor<'_>) {
         self.push_contents(object, tasks);
         while let Some(task) = tasks.pop() {
             match task.descriptor.as_length() {
                 Some(length) => {
                     (0..length.words()).map(|word| task.start + Bytes::WORD * word).for_each(|slot| {
                         // SAFETY: by the invariant of `Task` the word is readable.
-                        witness(Some(slot), unsafe { read_word(slot) });
+                        visitor(Some(slot), unsafe { read_word(slot) });
                     })
                 }
-                None => self.follow_descriptor::<{ role::ALONE }>(task, tasks, Some(witness)),
+                None => self.follow_descriptor::<{ role::ALONE }>(task, tasks, Some(visitor)),
             }
         }
     }

@@ -71,7 +71,7 @@ pub(crate) struct Marker {
     helped: &'static [AtomicU64],
     pub(super) interior_pointers: bool,
     /// There is more than one helper.
-    pub(super) is_crowded: bool,
+    pub(super) has_many_helpers: bool,
 }
 
 /// Reads a word that may be padding, or be written by a thread that we do not know.
@@ -97,7 +97,7 @@ impl Marker {
             unreached,
             helped: space.helped.words(),
             interior_pointers,
-            is_crowded: true,
+            has_many_helpers: true,
         }
     }
 
@@ -145,7 +145,7 @@ impl Marker {
             }
             start -= displacement;
         }
-        match bit_of_cell.claim::<ROLE>(self.is_crowded) {
+        match bit_of_cell.claim::<ROLE>(self.has_many_helpers) {
             Claim::Won => {}
             lost => return lost == Claim::OtherSide,
         }

@@ -47,7 +47,7 @@ impl Markers {
     }
 
     /// Helpers start now or not at all: starting a thread takes locks that a stopped thread may hold.
-    pub(crate) fn hire(&mut self) {
+    pub(crate) fn start_helpers(&mut self) {
         if self.parallel.is_none() && self.count() > 1 {
             let gang = WorkGang::new(self.count());
             self.parallel = gang.start().then(|| ParallelTracer::new(Arc::new(gang)));
@@ -57,12 +57,12 @@ impl Markers {
     /// Has helpers stand by from now on, and returns how many.
     pub(crate) fn stand_by(&mut self) -> usize {
         self.standing = true;
-        self.hire();
+        self.start_helpers();
         if self.parallel.is_some() { self.count() - 1 } else { 0 }
     }
 
-    /// Whether helpers should be hired for a trace of about `work` bytes.
-    pub(crate) fn are_too_few(&mut self, work: Bytes, has_mark_procs: bool) -> bool {
+    /// Whether helpers should be started for a trace of about `work` bytes.
+    pub(crate) fn needs_helpers(&mut self, work: Bytes, has_mark_procs: bool) -> bool {
         // A program without threads need not have made its mark procedures fit for them.
         !self.standing && work >= WORTH_A_THREAD && !has_mark_procs && self.count() > 1
     }
@@ -95,7 +95,7 @@ impl Markers {
 
     /// Begins the trace, with the world stopped.
     pub(crate) fn begin(&mut self, mut marker: Marker) {
-        marker.is_crowded = self.count != Some(2);
+        marker.has_many_helpers = self.count != Some(2);
         (self.marker, self.root_times, self.root_bytes) = (Some(marker), RootTimes::default(), Bytes::ZERO);
         self.tracer().prepare(&marker);
     }
@@ -169,7 +169,9 @@ impl Markers {
             Root::Word(word) => self.mark(word),
             Root::Marked(address) => {
                 let space = &self.marker().cells.space;
-                space.object_at(address).inspect(|object| space.unreached.clear_range::<true>(object.bits()));
+                if let Some(object) = space.object_at(address) {
+                    space.unreached.clear_range::<true>(object.bits());
+                }
             }
         })
     }

@@ -16,12 +16,12 @@ pub struct MarkContext {
     marker: *const Marker,
     tasks: *mut Worklist<Task>,
     is_helper: bool,
-    /// Null, or the witness that hears of words in place of the marker.
-    witness: *const c_void,
+    /// Null, or the visitor that hears of words in place of the marker.
+    visitor: *const c_void,
 }
 
 /// Hears of each word that a descriptor names, and of where it is unless a procedure reported it.
-pub(crate) type Witness<'a> = &'a dyn Fn(Option<Addr>, usize);
+pub(crate) type WordVisitor<'a> = &'a dyn Fn(Option<Addr>, usize);
 
 impl MarkContext {
     /// Marks the object that `word` refers to, if any.
@@ -30,9 +30,9 @@ impl MarkContext {
     /// The mark procedure that was given this context must still be running, on this thread.
     #[inline]
     pub unsafe fn mark(&self, word: usize) {
-        // SAFETY: the worker that called the procedure lent it the witness, if there is one.
-        if let Some(witness) = unsafe { self.witness.cast::<Witness<'_>>().as_ref() } {
-            return witness(None, word);
+        // SAFETY: the worker that called the procedure lent it the visitor, if there is one.
+        if let Some(visitor) = unsafe { self.visitor.cast::<WordVisitor<'_>>().as_ref() } {
+            return visitor(None, word);
         }
         // SAFETY: that worker lent it these too.
         let (marker, tasks) = unsafe { (&*self.marker, &mut *self.tasks) };
@@ -56,7 +56,7 @@ impl Marker {
         &self,
         task: Task,
         tasks: &mut Worklist<Task>,
-        witness: Option<Witness<'_>>,
+        visitor: Option<WordVisitor<'_>>,
     ) {
         let Task { start, descriptor } = task;
         let mut mark_words = |first: usize, bitmap: usize| {
@@ -64,9 +64,9 @@ impl Marker {
                 let slot = start + Bytes::WORD * (first + word);
                 // SAFETY: by the invariant of `Task`, the words that the descriptor names are readable.
                 let value = unsafe { read_word(slot) };
-                match witness {
+                match visitor {
                     None => _ = self.mark::<ROLE>(value, self.interior_pointers, tasks),
-                    Some(witness) => witness(Some(slot), value),
+                    Some(visitor) => visitor(Some(slot), value),
                 }
             }
         };
@@ -80,7 +80,7 @@ impl Marker {
             }
             Form::Array { first } => self.push_elements(start, first, tasks),
             Form::Procedure { index, environment } => {
-                self.call::<ROLE>(index, start, environment, tasks, witness);
+                self.call::<ROLE>(index, start, environment, tasks, visitor);
             }
             // SAFETY: whoever made the kind vouched that its objects have a descriptor there.
             Form::InObject(offset) => unsafe { Self::push_by_descriptor_at(start + offset, start, tasks) },
@@ -115,15 +115,15 @@ impl Marker {
         object: Addr,
         environment: usize,
         tasks: &mut Worklist<Task>,
-        witness: Option<Witness<'_>>,
+        visitor: Option<WordVisitor<'_>>,
     ) {
         let Some(proc) = self.cells.kinds.proc(index) else {
             self.host.abort(format_args!(
                 "the object at {object:?} names mark procedure {index}, which was never made"
             ));
         };
-        let witness = witness.as_ref().map_or(std::ptr::null(), |witness| std::ptr::from_ref(witness).cast());
-        let mut context = MarkContext { marker: self, tasks, is_helper: ROLE == role::HELPER, witness };
+        let visitor = visitor.as_ref().map_or(std::ptr::null(), |visitor| std::ptr::from_ref(visitor).cast());
+        let mut context = MarkContext { marker: self, tasks, is_helper: ROLE == role::HELPER, visitor };
         let context = (&raw mut context).cast::<c_void>();
         // SAFETY: whoever installed the procedure vouched for it. The limit is never reached or used.
         unsafe { proc(object.as_ptr(), context, context.wrapping_byte_add(32 << 20), environment) };

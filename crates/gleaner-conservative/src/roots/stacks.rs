@@ -7,7 +7,7 @@ use super::{StaticRoots, ThreadLocals};
 use crate::cells::Cells;
 use crate::host::Host;
 use crate::mark::Markers;
-use crate::threads::Thread;
+use crate::threads::ThreadRecord;
 
 /// How far above the stack pointer to scan a stack whose end nobody has told us.
 const LONGEST_UNKNOWN_STACK: Bytes = Bytes::mib(8);
@@ -21,7 +21,7 @@ pub(crate) struct ThreadRoots<'a> {
 }
 
 impl ThreadRoots<'_> {
-    pub(crate) fn push(&self, thread: &Thread, trace: &mut Markers) {
+    pub(crate) fn push(&self, thread: &ThreadRecord, trace: &mut Markers) {
         let registers = thread.stoppable.registers();
         if !registers.is_empty() {
             // SAFETY: they are in the thread's record, which is never unmapped.
@@ -33,7 +33,7 @@ impl ThreadRoots<'_> {
     }
 
     /// Scans the stack from where the program says that its frames begin, if that is somewhere else.
-    fn push_corrected_frames(&self, thread: &Thread, trace: &mut Markers) {
+    fn push_corrected_frames(&self, thread: &ThreadRecord, trace: &mut Markers) {
         let (top, bottom) = (thread.stoppable.top().pointer, thread.stack_bottom());
         let corrected = self.host.correct_stack_pointer(thread.stoppable.handle(), top);
         if corrected != top && corrected < bottom {
@@ -43,7 +43,7 @@ impl ThreadRoots<'_> {
         }
     }
 
-    fn push_frames(&self, thread: &Thread, trace: &mut Markers) {
+    fn push_frames(&self, thread: &ThreadRecord, trace: &mut Markers) {
         let (top, own) = (thread.stoppable.top(), thread.info().own_stack.get());
         // A coroutine's stack may be an object.
         trace.mark(top.pointer);

@@ -9,16 +9,16 @@ use gleaner_core::memory::Addr;
 use gleaner_core::os::{self, MapError, ThreadId};
 use gleaner_core::sync::AtomicUsize;
 
-use super::Thread;
+use super::ThreadRecord;
 use crate::cells::Cells;
 
 #[derive(Default)]
 pub(crate) struct Threads {
-    members: Vec<&'static Thread>,
+    members: Vec<&'static ThreadRecord>,
     /// Its capacity suffices for every record, since members are moved here while the world is stopped.
-    spare: Vec<&'static Thread>,
+    spare: Vec<&'static ThreadRecord>,
     /// Joining looks for members that have ended once there are this many.
-    crowd: usize,
+    prune_at: usize,
     /// What threads have returned, until they are joined.
     exit_values: Vec<(ThreadId, Addr)>,
     /// Threads that stay stopped until the program resumes them.
@@ -27,7 +27,7 @@ pub(crate) struct Threads {
 }
 
 impl Threads {
-    pub(crate) fn members(&self) -> &[&'static Thread] {
+    pub(crate) fn members(&self) -> &[&'static ThreadRecord] {
         &self.members
     }
 
@@ -36,13 +36,13 @@ impl Threads {
         &mut self,
         cells: &Cells,
         bottom: Option<&'static AtomicUsize>,
-    ) -> Result<&'static Thread, MapError> {
-        if self.members.len() >= self.crowd {
+    ) -> Result<&'static ThreadRecord, MapError> {
+        if self.members.len() >= self.prune_at {
             self.remove_ended(cells);
-            self.crowd = 2 * self.members.len();
+            self.prune_at = 2 * self.members.len();
         }
         self.spare.reserve(self.members.len() + 1);
-        let thread = self.spare.pop().map_or_else(Thread::map, Ok)?;
+        let thread = self.spare.pop().map_or_else(ThreadRecord::map, Ok)?;
         // SAFETY: the record is spare or new, and this value is reached only under the collector's lock.
         unsafe { thread.claim(bottom) };
         self.members.push(thread);
@@ -50,7 +50,7 @@ impl Threads {
     }
 
     /// Removes members that will not use their records again.
-    fn remove(&mut self, cells: &Cells, mut is_gone: impl FnMut(&'static Thread) -> bool) {
+    fn remove(&mut self, cells: &Cells, mut is_gone: impl FnMut(&'static ThreadRecord) -> bool) {
         for thread in self.members.extract_if(.., |thread| is_gone(thread)) {
             cells.slabs().retire(&thread.cache);
             self.spare.push(thread);
@@ -62,7 +62,7 @@ impl Threads {
     }
 
     /// Removes the calling thread, whose record this is.
-    pub(crate) fn leave(&mut self, cells: &Cells, me: &Thread) {
+    pub(crate) fn leave(&mut self, cells: &Cells, me: &ThreadRecord) {
         self.remove(cells, |thread| std::ptr::eq(thread, me));
         me.stoppable.give_up();
         // SAFETY: null is a thread that has not joined.
@@ -74,7 +74,7 @@ impl Threads {
         let _slabs = cells.slabs();
         // This also leaves no member whose id has been reused by the calling thread.
         self.remove_ended(cells);
-        self.crowd = self.crowd.min(2 * self.members.len());
+        self.prune_at = self.prune_at.min(2 * self.members.len());
         self.members.iter().filter(|it| it.needs_stopping()).for_each(|it| it.stoppable.request(signal));
         self.remove(cells, |thread| thread.needs_stopping() && !thread.stoppable.wait_until_stopped(signal));
         self.are_stopped = true;
@@ -100,7 +100,7 @@ impl Threads {
     /// # Safety
     /// This must be the child of a `fork` that was made with both locks held.
     pub(crate) unsafe fn forget_others(&mut self, cells: &Cells) {
-        let me = Thread::current();
+        let me = ThreadRecord::current();
         self.remove(cells, |thread| me.is_none_or(|me| !std::ptr::eq(thread, me)));
         if let Some(me) = me {
             me.stoppable.give_up();

@@ -4,4 +4,4 @@ mod members;
 mod record;
 
 pub(crate) use members::Threads;
-pub use record::Thread;
+pub use record::ThreadRecord;

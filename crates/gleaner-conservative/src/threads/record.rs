@@ -12,7 +12,7 @@ use crate::cells::Cache;
 
 /// A thread that uses the heap. All zeros is a record that no thread has.
 #[repr(C)]
-pub struct Thread {
+pub struct ThreadRecord {
     pub(crate) stoppable: Stoppable,
     info: Info,
     /// How many calls that run finalizers are under way, and the frame of the innermost.
@@ -40,9 +40,9 @@ pub(crate) struct Info {
 }
 
 // SAFETY: `info` is reached only under the lock, and the rest is atomic or constant.
-unsafe impl Sync for Thread {}
+unsafe impl Sync for ThreadRecord {}
 
-impl Thread {
+impl ThreadRecord {
     /// The calling thread's record, if it has joined.
     #[inline(always)]
     pub fn current() -> Option<&'static Self> {
