@@ -112,14 +112,14 @@ impl Traits {
     }
 
     pub(crate) fn disclaim(&self) -> Option<DisclaimProc> {
-        // SAFETY: the word is zero or a function of this type.
+        // SAFETY: the word is zero, or the `DisclaimProc` that `set_disclaim` stored.
         unsafe { transmute(self.disclaim.load(Relaxed) as *const ()) }
     }
 }
 
 /// The kinds, the mark procedures and the displacements.
 pub struct Kinds {
-    /// Relaxed, all: as for `Traits`.
+    /// Relaxed, all: they are written under the collector's lock, before the program can name what was added.
     traits: Table<Traits>,
     count: AtomicUsize,
     procs: [AtomicUsize; CLIENT_PROCS],
@@ -165,7 +165,7 @@ impl Kinds {
     }
 
     pub(crate) fn proc(&self, index: usize) -> Option<MarkProc> {
-        // SAFETY: the word is zero or a function of this type.
+        // SAFETY: the word is zero, or the `MarkProc` that `set_mark_proc` stored.
         unsafe { transmute(self.procs[index].load(Relaxed) as *const ()) }
     }
 

@@ -1,7 +1,15 @@
 //! A conservative, non-moving heap for programs that say nothing about their pointers.
 //!
-//! This crate is internal to Gleaner: programs reach it through `libgc.so.1`. There is at most one
-//! [`ConservativeHeap`] in a process, because it owns a signal and a thread-local word.
+//! This crate is internal to Gleaner: programs reach it through `libgc.so.1`. There is at most one [`ConservativeHeap`]
+//! in a process, because it owns a signal and a thread-local word.
+//!
+//! A libgc program does not say which words are pointers, so any word that looks like the address of an object keeps
+//! that object alive. The word may really be a number, so it cannot be updated, and objects never move. The program has
+//! no safepoints and no write barrier either, so there are no generations. A collection stops the threads wherever they
+//! are, marks from the roots, and reclaims what it did not reach.
+//!
+//! The collector runs on the program's threads, whose stacks it scans. A stale address in one of our own frames would
+//! therefore keep garbage alive, which is why slow paths wipe the stack and registers that they used.
 //!
 //! Each module uses only those that are listed after it:
 //!

@@ -40,7 +40,7 @@ pub fn shrink_if_sparse<V>(map: &mut AddrMap<V>, needed: usize) {
     }
 }
 
-/// The same for a list.
+/// Gives back the memory of a list that needs room for only `needed` entries, if a smaller one can be had.
 pub(crate) fn shrink_list_if_sparse<T>(list: &mut List<T>, needed: usize) {
     let mut smaller = List::new_in(Mapped);
     if list.capacity() > SMALL.max(8 * needed) && smaller.try_reserve(2 * needed).is_ok() {

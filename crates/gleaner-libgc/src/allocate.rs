@@ -26,8 +26,9 @@ pub(crate) fn add_entry<T>(mut add: impl FnMut() -> Result<T, NoMemory>) -> Resu
     add().or_else(|error| if out_of_memory(ENTRY) == Addr::NULL { Err(error) } else { add() })
 }
 
-/// Adds to `GC_non_gc_bytes`, wrapping. An atomic update waits for every store in flight, so a lone thread
-/// makes a plain one. The figure only steers collections, and bears an update lost as a second thread joins.
+/// Adds to `GC_non_gc_bytes`, wrapping. An atomic update waits for every store in flight, so a lone thread makes a
+/// plain one. An update may be lost just as a second thread joins, which is harmless because the figure only steers
+/// collections.
 #[inline(always)]
 fn count_uncollectable(change: usize) {
     if heap().is_only_thread() {
@@ -44,7 +45,7 @@ pub(crate) fn deliver(object: Option<Addr>, kind: Kind, size: Bytes) -> Addr {
     if kind.is_uncollectable() { deliver_uncollectable(object) } else { object }
 }
 
-/// Apart, so that no other object's address has to be saved in a frame.
+/// A function of its own, so that allocating any other kind need not save the object's address in a frame.
 #[inline(never)]
 fn deliver_uncollectable(object: Addr) -> Addr {
     count_uncollectable(size_of_cell(object).get());
@@ -182,7 +183,8 @@ pub(crate) unsafe fn copy_string(
     if text.is_null() {
         return Addr::NULL;
     }
-    // SAFETY: the caller's promise covers the reads, and the copy is a byte longer than the text.
+    // SAFETY: `text` is not null, so it is readable up to its zero or for `longest` bytes. The copy is a byte longer
+    // than the text.
     unsafe {
         let length = if longest == usize::MAX {
             CStr::from_ptr(text).count_bytes()
@@ -202,13 +204,13 @@ pub(crate) unsafe fn copy_string(
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn GC_strdup(text: *const c_char) -> Addr {
-    // SAFETY: the header.
+    // SAFETY: by the header, `text` is null or a C string.
     unsafe { copy_string(text, usize::MAX, |size| allocate(Kind::LEAF, size)) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn GC_strndup(text: *const c_char, longest: usize) -> Addr {
-    // SAFETY: the header.
+    // SAFETY: by the header, `text` is null, or readable up to its zero or for `longest` bytes.
     unsafe { copy_string(text, longest, |size| allocate(Kind::LEAF, size)) }
 }
 
@@ -228,13 +230,13 @@ fn object_to_change(address: Addr, operation: &str) -> Option<Object> {
 }
 
 /// # Safety
-/// As for `ConservativeHeap::free`.
+/// The object must be in use, and never be used again.
 #[inline(always)]
 pub(crate) unsafe fn free_object(object: Object) {
     if object.kind.is_uncollectable() {
         count_uncollectable(object.size.get().wrapping_neg());
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the object is in use, and the caller gives it up.
     unsafe { heap().free(object) }
 }
 
@@ -245,7 +247,7 @@ pub(crate) unsafe fn free(address: Addr) {
     if address != Addr::NULL
         && let Some(object) = object_to_change(address, "GC_free")
     {
-        // SAFETY: the caller's promise.
+        // SAFETY: `object_to_change` found the object in use, and the caller gives it up.
         unsafe { free_object(object) }
     }
 }
@@ -258,7 +260,8 @@ pub(crate) unsafe fn resize(address: Addr, size: Bytes) -> Addr {
     }
     let heap = heap();
     let Some(object) = object_to_change(address, "GC_realloc") else { return Addr::NULL };
-    // SAFETY: the caller's promise, and an object from the out-of-memory function has the size asked for.
+    // SAFETY: `object_to_change` found the object in use, and the caller gives up the old address if it moves. An
+    // object from the out-of-memory function has the size asked for.
     unsafe {
         if size == Bytes::ZERO {
             free_object(object);
@@ -282,13 +285,13 @@ pub(crate) unsafe fn resize(address: Addr, size: Bytes) -> Addr {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn GC_free(address: Addr) {
-    // SAFETY: the header.
+    // SAFETY: by the header, the program does not use an object after freeing it.
     unsafe { free(address) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn GC_realloc(address: Addr, size: Bytes) -> Addr {
-    // SAFETY: the header.
+    // SAFETY: by the header, the program uses only the returned address once the object has moved.
     unsafe { resize(address, size) }
 }
 

@@ -23,23 +23,24 @@ extern "C" fn GC_get_debug_header_size() -> Bytes {
 }
 
 /// # Safety
-/// As for `guards::allocate`.
+/// `site` must be valid as long as the object is, and `kind` must allow for the debug header.
 unsafe fn allocate(kind: Kind, size: Bytes, site: Site) -> Addr {
     // SAFETY: the caller vouches for the site and the kind.
     deliver(unsafe { guards::allocate(joined_heap(), kind, size, site, Interior::Anywhere) }, kind, size)
 }
 
 /// # Safety
-/// As for `guards::allocate`.
+/// `site` must be valid as long as the object is, and `kind` must allow for the debug header.
 unsafe fn allocate_ignoring_off_page(kind: Kind, size: Bytes, site: Site) -> Addr {
     // SAFETY: the caller vouches for the site and the kind.
     deliver(unsafe { guards::allocate(joined_heap(), kind, size, site, Interior::FirstPage) }, kind, size)
 }
 
 /// # Safety
-/// As for `allocate` and `allocate::resize`.
+/// `site` must be valid as long as the object is. If the object moves, the old address must never be used again.
 unsafe fn resize(address: Addr, size: Bytes, site: Site) -> Addr {
-    // SAFETY: the caller's promise, and both objects are at least as long as what is copied.
+    // SAFETY: `site` outlives the new object, whose kind is normal or was guarded before. Both objects are at least as
+    // long as what is copied, and the caller gives up the old one.
     unsafe {
         if address == Addr::NULL {
             return allocate(Kind::NORMAL, size, site);
@@ -77,7 +78,8 @@ macro_rules! with_site {
         #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn $name($($parameter: $type,)* file: *const c_char, line: c_int) -> Addr {
             let $site = Site { file, line };
-            // SAFETY: the header.
+            // SAFETY: by the header, `file` is a constant string and a given kind allows for the debug header. Any text
+            // is a C string, and a resized object's old address is given up.
             unsafe { $body }
         }
     )*};
@@ -108,13 +110,13 @@ extern "C-unwind" fn GC_debug_malloc_replacement(size: Bytes) -> Addr {
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn GC_debug_realloc_replacement(address: Addr, size: Bytes) -> Addr {
-    // SAFETY: the header.
+    // SAFETY: the site names no file, and by the header the program gives up the old address if the object moves.
     unsafe { resize(address, size, NOWHERE) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn GC_debug_free(address: Addr) {
-    // SAFETY: the header.
+    // SAFETY: a guarded cell comes from `guards::check`, and by the header the program does not use the object again.
     unsafe {
         match guards::check(address) {
             Some((cell, _)) => free_guarded(cell),

@@ -19,7 +19,7 @@ unsafe extern "C" fn GC_dump_named(name: *const c_char) {
     if name.is_null() {
         return dump_unnamed(heap());
     }
-    // SAFETY: the header.
+    // SAFETY: `name` is not null, and by the header it is a C string.
     dump(heap(), format_args!("{}", unsafe { CStr::from_ptr(name) }.to_string_lossy()));
 }
 

@@ -73,7 +73,7 @@ impl Guarded {
     /// Reports damage, once, and says whether there was any.
     ///
     /// # Safety
-    /// As for `write_guards`.
+    /// `cell` must be the allocated cell that this describes.
     unsafe fn check(self, cell: Addr) -> bool {
         let guards = self.guards(cell).map(|(span, place)| (span, place, GUARD));
         let freed = self.is_freed.then_some((self.contents(cell), "written after the freeing of", FREED));

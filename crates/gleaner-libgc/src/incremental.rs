@@ -72,7 +72,7 @@ fn note_store(place: Addr, value: Addr) {
     if let Some(heap) = existing_heap() {
         heap.cells().note_write(place);
     }
-    // Until here only this thread may have kept its object from a collection.
+    // Keep `value` visible until the write has been noted, since nothing else may keep its object alive before then.
     black_box(value);
 }
 

@@ -45,12 +45,12 @@ with_or_without_lock! {
     }
 
     fn GC_new_kind, GC_new_kind_inner(_lists: Addr, descriptor: Descriptor, adds_size: c_int, cleared: c_int) -> c_uint {
-        // SAFETY: the header.
+        // SAFETY: by the header, the descriptor suits every object of the kind, even a cleared one.
         or_abort(unsafe { kinds().new_kind(&lock(), descriptor, adds_size != 0, cleared != 0) }).index() as c_uint
     }
 
     fn GC_new_proc, GC_new_proc_inner(proc: MarkProc) -> c_uint {
-        // SAFETY: the header.
+        // SAFETY: by the header, a mark procedure may be called on any marker thread while the world is stopped.
         or_abort(unsafe { kinds().set_mark_proc(&lock(), None, proc) }) as c_uint
     }
 }
@@ -96,7 +96,7 @@ macro_rules! typed_allocators {
     ($($name:ident: $interior:ident),*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn $name(size: Bytes, descriptor: Descriptor) -> Addr {
-            // SAFETY: the header.
+            // SAFETY: by the header, the descriptor comes from `GC_make_descriptor` and is no longer than the object.
             deliver(unsafe { joined_heap().allocate_typed(size, descriptor, Interior::$interior) }, Kind::NORMAL, size)
         }
     )*};
@@ -109,7 +109,7 @@ unsafe extern "C-unwind" fn GC_calloc_explicitly_typed(
     stride: Bytes,
     element: Descriptor,
 ) -> Addr {
-    // SAFETY: the header.
+    // SAFETY: by the header, `element` comes from `GC_make_descriptor` and describes one element.
     let array = unsafe { joined_heap().allocate_array(count, stride, element) };
     deliver(array, Kind::NORMAL, Bytes::new(count.saturating_mul(stride.get())))
 }
@@ -162,7 +162,7 @@ gcj_allocators!(GC_gcj_malloc: allocate, GC_gcj_malloc_ignore_off_page: allocate
 #[unsafe(no_mangle)]
 unsafe extern "C" fn GC_register_disclaim_proc(index: c_int, proc: DisclaimProc, keeps_referents: c_int) {
     if !is_on(&GC_find_leak) {
-        // SAFETY: the header.
+        // SAFETY: by the header, the procedure may be called under the lock on any object of the kind.
         unsafe { kinds().set_disclaim(&lock(), kind(index), proc, keeps_referents != 0) }
     }
 }

@@ -10,7 +10,7 @@ use gleaner_core::observe::c::{CListener, CStackWalker, CThreadListener};
 use gleaner_core::observe::{Event, Listener, Listeners, ThreadEvent, ThreadListener};
 use gleaner_core::sync::Mutex;
 
-/// Used only under the heap's lock, so never by a thread that is stopped.
+/// Holds one of the program's listeners. It is used only under the heap's lock, so never by a thread that is stopped.
 pub(crate) struct ListenerSlot<L>(Mutex<State<L>>);
 
 struct State<L> {

@@ -37,7 +37,7 @@ extern "C" fn gleaner_libgc_get_pause_totals() -> CPauseTotals {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn gleaner_libgc_write_snapshot(path: *const c_char) -> c_int {
-    // As before a collection, or stale words would show up as roots.
+    // Stale words in dead frames would show up in the snapshot as roots.
     os::wipe_stack();
     // SAFETY: our header asks for a string.
     unsafe { write_file(path, |path| joined_heap().write_snapshot(path)) }
@@ -51,7 +51,7 @@ pub(crate) unsafe fn write_file(path: *const c_char, write: impl FnOnce(&Path) -
     if path.is_null() {
         return libc::EINVAL;
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: `path` is not null, so it is a C string.
     let path = os::path_from_c(unsafe { CStr::from_ptr(path) });
     let Err(error) = path.and_then(write) else { return 0 };
     os::errno_of(&error).unwrap_or(match error.kind() {

@@ -67,7 +67,8 @@ unsafe extern "C" fn GC_pthread_create(
 ) -> c_int {
     started_heap().lock().start_markers();
     let launch = Launch { start, argument, is_taken: AtomicBool::new(false) };
-    // SAFETY: the header, and `launch` outlives its use by the loop below.
+    // SAFETY: by the header, `id` and `attributes` are valid for `pthread_create`. The loop below keeps `launch` alive
+    // until the new thread has read it.
     let error =
         unsafe { pthread_create(id, attributes, run_thread, Addr::new((&raw const launch).cast_mut())) };
     loop {
@@ -82,11 +83,11 @@ unsafe extern "C" fn GC_pthread_create(
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn GC_pthread_join(id: ThreadId, place: *mut Addr) -> c_int {
     let mut result = Addr::NULL;
-    // SAFETY: the header.
+    // SAFETY: by the header, `id` is a joinable thread, and `result` is a local variable.
     let error = unsafe { pthread_join(id, &mut result) };
     if error == 0 {
         if !place.is_null() {
-            // SAFETY: the header.
+            // SAFETY: `place` is not null, so by the header it is writable.
             unsafe { place.write(result) };
         }
         if let Some(heap) = existing_heap() {
@@ -100,7 +101,7 @@ unsafe extern "C-unwind" fn GC_pthread_join(id: ThreadId, place: *mut Addr) -> c
 unsafe extern "C" fn GC_pthread_detach(id: ThreadId) -> c_int {
     // Under the lock, the thread keeps its exit value either before this or not at all.
     let heap = heap().lock();
-    // SAFETY: the header.
+    // SAFETY: by the header, `id` is a thread that has been neither joined nor detached.
     let error = unsafe { libc::pthread_detach(id.0 as libc::pthread_t) };
     if error == 0 {
         heap.drop_exit_value(id, None);
@@ -125,7 +126,7 @@ unsafe extern "C-unwind" fn GC_pthread_exit(result: Addr) -> ! {
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn GC_pthread_cancel(id: ThreadId) -> c_int {
-    // SAFETY: the header.
+    // SAFETY: by the header, `id` is a thread whose id is still valid.
     unsafe { pthread_cancel(id) }
 }
 
@@ -135,7 +136,7 @@ unsafe extern "C" fn GC_pthread_sigmask(
     signals: *const libc::sigset_t,
     old: *mut libc::sigset_t,
 ) -> c_int {
-    // SAFETY: the header.
+    // SAFETY: by the header, each set is null or valid. Only a local copy is changed.
     unsafe {
         let mut signals = signals.as_ref().copied();
         if let Some(signals) = signals.as_mut().filter(|_| how != libc::SIG_UNBLOCK) {
@@ -147,6 +148,6 @@ unsafe extern "C" fn GC_pthread_sigmask(
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn GC_dlopen(path: *const c_char, mode: c_int) -> *mut c_void {
-    // SAFETY: the header.
+    // SAFETY: by the header, `path` is null or a C string, and the program answers for the library's constructors.
     unsafe { dlopen(path, mode) }
 }

@@ -10,7 +10,7 @@ use crate::start::{heap, started_heap};
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn GC_add_roots(start: Addr, end: Addr) {
-    // SAFETY: the header.
+    // SAFETY: by the header, the range stays readable until the program removes it.
     unsafe { started_heap().lock().static_roots().add(Span { start, end }) }
 }
 
@@ -47,20 +47,20 @@ extern "C" fn GC_register_displacement(offset: usize) {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn GC_push_all(start: Addr, end: Addr) {
-    // SAFETY: the header.
+    // SAFETY: by the header, the range stays readable until this collection ends.
     unsafe { heap().push_range(Span { start, end }) }
 }
 
 /// Writes are followed only in the heap, so every other page counts as dirty.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn GC_push_conditional(start: Addr, end: Addr, _all: c_int) {
-    // SAFETY: the header.
+    // SAFETY: by the header, the range stays readable until this collection ends.
     unsafe { heap().push_range(Span { start, end }) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn GC_push_all_eager(start: Addr, end: Addr) {
-    // SAFETY: the header.
+    // SAFETY: by the header, the range is readable now, and it is read before this returns.
     unsafe { heap().push_stack_range(Span { start, end }) }
 }
 
@@ -75,13 +75,15 @@ extern "C" fn GC_is_marked(address: Addr) -> c_int {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn GC_set_mark_bit(address: Addr) {
-    // SAFETY: the header.
+    // SAFETY: by the header, the caller holds the lock or is a mark procedure, and pushes the contents if it needs
+    // them.
     unsafe { heap().set_marked(address, true) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn GC_clear_mark_bit(address: Addr) {
-    // SAFETY: the header.
+    // SAFETY: by the header, the caller holds the lock or is a mark procedure, and marks the object again if it needs
+    // it.
     unsafe { heap().set_marked(address, false) }
 }
 

@@ -99,7 +99,8 @@ pub(crate) extern "C" fn after_fork_in_child() {
     unsafe { heap().lock().after_fork(true) }
 }
 
-/// Makes a call that Linux has refused the process for having threads again, without the thread that marks.
+/// Linux refuses some system calls in a process with threads. This ends the background marker, if there is one, and
+/// tries such a call again.
 #[cfg(target_os = "linux")]
 fn without_marker(attempt: os::Attempt<'_>) -> Option<(c_int, c_int)> {
     let collector = existing_heap().filter(|heap| heap.is_incremental())?.lock();

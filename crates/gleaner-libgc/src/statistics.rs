@@ -80,7 +80,7 @@ unsafe extern "C" fn GC_get_heap_usage_safe(
     for (place, figure) in
         [size, unused, unmapped, recent, total].into_iter().zip(figures).filter(|(place, _)| !place.is_null())
     {
-        // SAFETY: the header.
+        // SAFETY: null places were filtered out, and by the header the others are writable words.
         unsafe { place.write(figure) };
     }
 }
@@ -106,7 +106,7 @@ unsafe fn write_profile(place: *mut u8, size: usize) -> usize {
         (usage.capacity + usage.returned).get(),
     ];
     let known = size.min(size_of_val(&fields));
-    // SAFETY: the caller's promise.
+    // SAFETY: `place` has room for `size` bytes, and `known` exceeds neither that nor the fields.
     unsafe {
         place.write_bytes(0xff, size);
         place.copy_from_nonoverlapping(fields.as_ptr().cast(), known);
@@ -117,13 +117,13 @@ unsafe fn write_profile(place: *mut u8, size: usize) -> usize {
 #[unsafe(no_mangle)]
 unsafe extern "C" fn GC_get_prof_stats(place: *mut u8, size: usize) -> usize {
     let _lock = lock();
-    // SAFETY: the header.
+    // SAFETY: by the header, `size` is the size of the structure at `place`.
     unsafe { write_profile(place, size) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn GC_get_prof_stats_unsafe(place: *mut u8, size: usize) -> usize {
-    // SAFETY: the header.
+    // SAFETY: by the header, `size` is the size of the structure at `place`.
     unsafe { write_profile(place, size) }
 }
 

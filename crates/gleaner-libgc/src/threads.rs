@@ -53,7 +53,7 @@ unsafe extern "C" fn GC_get_stack_base(base: *mut StackBase) -> c_int {
     let stack =
         if ThreadRecord::current().is_some() { os::own_stack() } else { heap().lock().find_own_stack() };
     let Some(stack) = stack else { return UNIMPLEMENTED };
-    // SAFETY: the header.
+    // SAFETY: by the header, `base` points to a `GC_stack_base` to fill in.
     unsafe { base.write(StackBase(stack.end)) };
     SUCCESS
 }
@@ -73,7 +73,7 @@ extern "C-unwind" fn GC_call_with_stack_base(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn GC_get_my_stackbottom(base: *mut StackBase) -> &'static ThreadRecord {
     let thread = heap().thread();
-    // SAFETY: the header.
+    // SAFETY: by the header, `base` points to a `GC_stack_base` to fill in.
     unsafe { base.write(StackBase(thread.stack_bottom())) };
     thread
 }
@@ -90,7 +90,7 @@ extern "C" fn GC_set_stackbottom(thread: Option<&'static ThreadRecord>, base: &S
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn GC_do_blocking(work: Work, argument: Addr) -> Addr {
     match ThreadRecord::current() {
-        // SAFETY: the header.
+        // SAFETY: by the header, `work` uses the heap only inside `GC_call_with_gc_active`.
         Some(_) => unsafe { heap().blocking(|| work(argument)) },
         None => work(argument),
     }

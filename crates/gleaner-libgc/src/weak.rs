@@ -21,7 +21,8 @@ macro_rules! finalizer_setters {
         #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn $name(object: Addr, proc: Option<FinalizerProc>, data: Addr, old_proc: *mut Option<FinalizerProc>, old_data: *mut Addr) {
             let finalizer = proc.map(|proc| Finalizer { proc, object, data, order: Order::$order });
-            // SAFETY: the header.
+            // SAFETY: by the header, the finalizer may run on any thread, and the last two arguments are null or
+            // writable.
             unsafe { set_finalizer(object, finalizer, old_proc, old_data) }
         }
     )+)*};
@@ -35,7 +36,8 @@ finalizer_setters! {
 }
 
 /// # Safety
-/// As for `Locked::set_finalizer`, and the last two must be null or valid places.
+/// The finalizer must be safe to call on any of the program's threads once the object is unreachable. `old_proc` and
+/// `old_data` must be null or writable.
 #[inline]
 unsafe fn set_finalizer(
     address: Addr,
@@ -47,7 +49,8 @@ unsafe fn set_finalizer(
     // By the header, a failure shows only in that the last two are left as they were.
     _ = add_entry(|| {
         let collector = heap().lock();
-        // SAFETY: the caller's promise. The old data is stored under the lock, so it is never without a root.
+        // SAFETY: the finalizer may run on any thread, and each place is written only if it is not null. The old data
+        // is stored under the lock, so it is never without a root.
         unsafe {
             let old = object.map_or(Ok(None), |object| collector.set_finalizer(object, finalizer))?;
             if !old_proc.is_null() {
@@ -96,12 +99,12 @@ fn checked(place: Addr) -> Addr {
 }
 
 /// # Safety
-/// As for `Links::add`.
+/// `place` must stay writable until the link is removed or an object that holds it dies.
 unsafe fn add_link(strength: Strength, place: Addr, object: Addr) -> c_int {
     if is_on(&GC_find_leak) {
         return UNIMPLEMENTED;
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: `checked` rejects a misaligned place, and the caller keeps it writable while the link lasts.
     let add = || match unsafe { heap().lock().links().add(strength, checked(place), object) } {
         Err(LinkError::NoMemory) => Err(NoMemory),
         outcome => Ok(code(outcome)),
@@ -113,13 +116,14 @@ macro_rules! links {
     ($($strength:ident: $add:ident, $move:ident, $remove:ident;)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn $add(place: Addr, object: Addr) -> c_int {
-            // SAFETY: the header.
+            // SAFETY: by the header, `place` stays writable while the link is registered.
             unsafe { add_link(Strength::$strength, place, object) }
         }
 
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $move(from: Addr, to: Addr) -> c_int {
-            // SAFETY: the header.
+            // SAFETY: `checked` rejects a misaligned place, and by the header `to` stays writable while the link is
+            // registered.
             code(unsafe { heap().lock().links().relocate(Strength::$strength, from, checked(to)) })
         }
 
@@ -140,6 +144,6 @@ unsafe extern "C-unwind" fn GC_register_disappearing_link(place: Addr) -> c_int 
     let Some(holder) = base(place) else {
         abort(format_args!("GC_register_disappearing_link was given {place:?}, which is not in an object"));
     };
-    // SAFETY: the header.
+    // SAFETY: `place` is in `holder`, so it stays writable until that dies, which removes the link.
     unsafe { add_link(Strength::Short, place, holder) }
 }

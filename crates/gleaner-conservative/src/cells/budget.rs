@@ -1,4 +1,7 @@
-//! How much to allocate between two collections, given what the first found.
+//! The budget: how much the program may allocate before the next collection, given what the last one found alive.
+//!
+//! A larger budget means fewer collections and a larger heap. We start from what libgc would allow, which is called the
+//! *lean* budget here, and add a bounded bonus. Programs that were sized for libgc then still fit.
 
 use gleaner_core::memory::Bytes;
 
@@ -6,12 +9,14 @@ use crate::tuning::Tuning;
 
 /// Below this a collection's fixed costs outweigh the memory that it saves.
 const LEAST_BUDGET: Bytes = Bytes::mib(2);
-/// Room for the geometric mean of the marking work and this costs little and saves many collections.
+/// The budget includes the geometric mean of this and the marking work. That gives a small heap relatively more room,
+/// which costs little memory and saves many collections.
 const CHEAP_MEMORY: Bytes = Bytes::mib(25);
-/// But the heap is larger than libgc's smallest by at most a third or by this, whichever is more. libgc's
-/// own tables and steps of growth take about as much.
+/// The heap may exceed libgc's smallest by a third or by this much, whichever is more. libgc's own tables and steps of
+/// growth take about as much.
 const SMALL_BONUS: Bytes = Bytes::mib(4);
-/// A program that goes on marking earns a part of what it has marked as a further bonus, up to a limit.
+/// Once a program has marked this much in all, its bonus grows by a byte for every `EARNING_RATE` further bytes that it
+/// marks, up to `MOST_EARNED`.
 const EARNING_FROM: Bytes = Bytes::mib(256);
 const EARNING_RATE: usize = 32;
 const MOST_EARNED: Bytes = Bytes::mib(6);
@@ -47,7 +52,8 @@ impl Tally {
 pub(crate) struct Live {
     /// The objects that the program can reach.
     pub(super) objects: Tally,
-    /// Those that only wait for finalizers. They earn no room, or each cycle would be longer than the last.
+    /// The objects that are kept only for their finalizers. They do not add to the budget, or else each cycle would be
+    /// longer than the last.
     pub(super) revived: Bytes,
     pub(super) roots: Bytes,
 }
@@ -75,7 +81,7 @@ impl Live {
         self.tuned(lean + share.max(SMALL_BONUS + earned), tuning)
     }
 
-    /// The same, if it may be a passing peak.
+    /// The smaller budget for live data that may be only a passing peak.
     pub(super) fn cautious_budget(self, tuning: &Tuning) -> Bytes {
         self.tuned(self.lean_budget(DEFAULT_DIVISOR).max(self.work() / 2).max(SMALL_BONUS), tuning)
     }

@@ -12,13 +12,14 @@ use super::sampling::Sampler;
 use super::{CLASSES, Cells, Class, Run, Usage, in_order, run};
 use crate::kind::Kind;
 
-/// Later kinds always use the shared runs, so that a thread takes little address space.
+/// Only this many kinds have runs in each thread. Later kinds use the shared runs, so that a thread's record takes
+/// little address space.
 const CACHED_KINDS: usize = 32;
 /// The kinds whose freed cells are reused at once: those that are scanned whole or not at all.
 const PLAIN_KINDS: usize = 4;
 /// A list is cleared all at once, and should still be in the first-level cache when it is used.
 pub(super) const LONGEST_LIST: Bytes = Bytes::kib(4);
-/// More than this in the runs of each class and thread would blur the figures of allocation.
+/// A run counts as allocated as soon as it is taken, so longer runs would make the allocation figures inexact.
 const LONGEST_RUN: Bytes = Bytes::kib(4);
 /// A thread adds to the shared counters once it has this much to add.
 const REPORT_EVERY: usize = 32 << 10;
@@ -29,7 +30,8 @@ pub(crate) struct Cache {
     /// Relaxed, both: only the thread itself uses them, or one that has outlived it.
     allocated: AtomicUsize,
     freed: AtomicUsize,
-    /// Whether `recent` has been used. Relaxed: as for those.
+    /// Whether `recent` has been used. Relaxed: only the thread itself writes it, and others read it once that thread
+    /// has stopped or ended.
     has_recent: AtomicBool,
     pub(crate) sampler: Sampler,
     /// Only the pages for kinds in use are ever touched.
@@ -61,11 +63,13 @@ impl Cache {
         run.bump(cell, kind == Kind::NORMAL || kind != Kind::LEAF && run.is_cleared())
     }
 
-    /// Whether taking a cell or a list of this class is sure to come to no sample. If so, it can be done without
-    /// `MAY_SAMPLE`, by the same code whether or not the heap takes samples. That code does not serve `stress` either.
+    /// Whether the next cell or list of this class is certain not to be sampled for a profile. If so, it can be taken
+    /// with `MAY_SAMPLE` false, which is the same code whether or not the heap takes samples. That code ignores the
+    /// `stress` option too.
     #[inline(always)]
     pub(crate) fn is_far_from_sample(&self, kind: Kind, class: Class) -> bool {
-        // A list renews runs until it is long enough, and a cell at most twice.
+        // This is the most that one request can count: a list renews runs until it is long enough, and a single cell
+        // renews at most twice.
         let most = LONGEST_LIST + LONGEST_RUN + class.cell() * 2;
         self.run(kind, class).is_some_and(|run| self.sampler.is_far(run, most))
     }
@@ -97,7 +101,8 @@ impl Cache {
         let recent = self.recent(kind, class).filter(|_| self.has_recent.load(Relaxed))?;
         let cell = run.while_busy(|| recent.pop())?;
         if cells.kinds.get(kind).is_cleared() {
-            // SAFETY: the cell is this thread's, and its stale words have done no harm, as its kind is plain.
+            // SAFETY: the cell was just popped, so it is this thread's. Its kind is plain, so a collection that scanned
+            // its stale words could not take them for a descriptor.
             unsafe { run::clear(cell, class.cell()) };
         }
         self.count(cells, &self.allocated, class.cell());
@@ -112,7 +117,7 @@ impl Cache {
     pub(super) unsafe fn keep_recent(&self, cell: Addr, kind: Kind, class: Class) -> bool {
         let Some((run, recent)) = self.run(kind, class).zip(self.recent(kind, class)) else { return false };
         self.has_recent.store(true, Relaxed);
-        // SAFETY: the caller gives up the cell.
+        // SAFETY: the cell is allocated and no longer the program's, which this function requires and `push` needs.
         run.while_busy(|| unsafe { recent.push(cell) })
     }
 
@@ -201,12 +206,13 @@ impl Cache {
             if all.space.is_noting_writes() {
                 all.space.note_writes(cells);
             }
-            // Only through `head` does the program's mark procedure find cells that are not scanned.
+            // The cells must be in `head` before they leave the run. If their kind is not scanned, the program's mark
+            // procedure can find them only through `head`.
             in_order();
             head.store(cells.start.bits(), Relaxed);
             all.note_write(Addr::new(head.as_ptr()));
             run.empty();
-            // Until then nothing that is scanned led to the older cells.
+            // Keep the older cells' address in a register until here, because nothing else that is scanned led to them.
             black_box(list);
             (list, listed) = (cells.start, listed + cells.size());
             if MAY_SAMPLE && (run.ends_at_sample() || all.checks.single_cells) {

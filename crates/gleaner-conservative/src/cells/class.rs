@@ -87,7 +87,7 @@ impl Class {
         SHAPES[self.index()].blocks.into()
     }
 
-    /// Times an offset in a slab, its top 32 bits are the number of the cell.
+    /// Replaces a division: multiply an offset in a slab by this, and the top 32 bits are the index of the cell.
     #[inline]
     pub(crate) fn reciprocal(self) -> u32 {
         SHAPES[self.index()].reciprocal

@@ -1,7 +1,7 @@
 //! Finding the lowest row of clear bits in a bitmap, in logarithmic time.
 //!
-//! A binary tree has a leaf for each word. Each node knows the clear rows at both ends of its part of the
-//! bitmap, and the longest one. A change only marks nodes as stale, so it is searches that pay for the tree.
+//! A binary tree has a leaf for each word. Each node knows the clear rows at both ends of its part of the bitmap, and
+//! the longest one. A change only marks nodes as stale, and the next search recomputes them. So changes stay cheap.
 
 use std::ops::Range;
 

@@ -55,7 +55,8 @@ impl Cells {
         if run.and_then(|run| run.while_busy(|| clear_plainly(run))).is_none() {
             self.space.allocated.clear_range::<true>(object.bits());
         }
-        // Until here a collection had to keep the cell, or the bit could have become another object's.
+        // Keep the address visible until the bit is clear. Otherwise a collection could reclaim the cell first, and we
+        // would clear the bit of a new object.
         black_box(object.start);
         if slab.is(Status::Full) {
             // Threads that race here count too few, which only delays the listing.
@@ -71,7 +72,8 @@ impl Cells {
     fn free_large(&self, object: Object) -> bool {
         let _errno = os::SavedErrno::new();
         let slabs = self.slabs();
-        // Until the lock is held a collection has to keep the object, or its slab would be released twice.
+        // Keep the address visible until the lock is held. Otherwise a collection could reclaim the object first, and
+        // its slab would be released twice.
         black_box(object.start);
         slabs.free_large(object)
     }
@@ -129,7 +131,8 @@ impl Slabs<'_> {
         });
     }
 
-    /// The caller is their thread, has outlived it, or has stopped it while their run was not busy.
+    /// Frees the cells in `recent`. The caller is the thread that owns them, or that thread has ended, or it was
+    /// stopped while their run was not busy.
     pub(super) fn free_recent(&self, recent: &Recent) {
         for object in std::iter::from_fn(|| recent.pop()).filter_map(|cell| self.cells.cell_at(cell)) {
             self.cells.free_cell(object, Class::of(object.size).expect("a recent cell is small"), None);

@@ -79,7 +79,8 @@ impl MarkerLock {
             }
             match turn < SPINS {
                 true => spin_loop(),
-                // Its marks are dropped before any other marker runs, so this thread has the heap to itself.
+                // The holder no longer exists. Its marks are dropped before any other marker runs, so it is safe to
+                // break the lock.
                 false if self.is_orphaned() => self.holders.store(0, Relaxed),
                 false => os::sleep_while(&self.holders, self.holders.load(Relaxed), Some(NAP)),
             }

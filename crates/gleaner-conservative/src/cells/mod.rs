@@ -5,8 +5,12 @@
 //! and during a collection *unreached*, which starts as a copy of the first. Marking clears unreached
 //! bits, so one test rejects both a marked object and a stale pointer to a free cell.
 //!
-//! A thread bumps through a *run* of free cells in a slab that it owns, and keeps its runs in a [`Cache`].
-//! Nothing is swept into free lists: reclaiming is one AND for 64 cells, and dead objects are never touched.
+//! A thread allocates by advancing a pointer through a *run*, a row of free cells in a slab that it owns. It has a run
+//! for each kind and class, and keeps them in its [`Cache`]. This is the heap's form of thread-local allocation buffer.
+//!
+//! Invariant: a cell's allocated bit is set while it holds an object, is in a run, or is among a thread's recently
+//! freed cells. Reclaiming clears the bits of the cells that are still unreached, with one AND for 64 cells. The usual
+//! alternative is to sweep dead cells into free lists, but that writes to every dead object.
 //!
 //! [`Cells`] is what any thread may use at any time, and [`Slabs`] is the same with the allocation lock held.
 
@@ -70,7 +74,7 @@ pub(crate) const BITS_PER_BLOCK: usize = BLOCK.get() / GRANULE.get();
 /// What freed memory is filled with, if it is.
 const POISON: u8 = 0xdb;
 
-/// Ways to watch the program more closely.
+/// The debugging and profiling options that change how cells are handed out and freed.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Checks {
     /// Freed memory is overwritten.
@@ -150,7 +154,7 @@ impl Cells {
         let in_run = |run: Span| (run.start..run.end).contains(&cell.start);
         self.space.allocated.get(cell.bit)
             && !Run::owner_of(&self.space, cell.slab).map(Run::unused).is_some_and(in_run)
-            // SAFETY: it has just been found to be allocated.
+            // SAFETY: the first test above found the cell's allocated bit set.
             && !(cell.size <= LARGEST_TINY && unsafe { recent::is_recent(cell.start) })
     }
 
@@ -181,7 +185,7 @@ impl Cells {
         }
     }
 
-    /// The same for any part of the object that holds `address`.
+    /// Says that any part of the object that holds `address` may have been written.
     #[inline]
     pub fn note_change(&self, address: Addr) {
         if let Some(object) = self.space.is_noting_writes().then(|| self.cell_at(address)).flatten() {

@@ -1,8 +1,8 @@
 //! Which memory gets huge pages, and which large objects go straight back to the system.
 //!
-//! A huge page is resident as soon as any byte of it is written. That costs nothing where the heap clears
-//! or fills every byte, but a pointer-free buffer is often only begun. So a chunk gets huge pages only if
-//! nearly all the fresh memory that went before it was of the first sort.
+//! A huge page is resident as soon as any byte of it is written. That costs nothing where the heap clears or fills
+//! every byte, but a pointer-free buffer is often only begun. So a chunk gets huge pages only if nearly all the fresh
+//! memory that went before it went to objects that are cleared or filled.
 
 use gleaner_core::memory::{Bytes, CHUNK};
 
@@ -33,7 +33,7 @@ pub(super) struct Pages {
 impl Pages {
     /// Notes that a heap of `heap` bytes takes `size` of fresh memory, and says whether huge pages suit it.
     pub(super) fn take_fresh(&mut self, size: Bytes, is_sparse: bool, heap: Bytes) -> bool {
-        // Each change of mind costs a mapping, of which a process may have only so many.
+        // Each switch between huge and small pages splits a mapping, and a process may have only so many mappings.
         let enough = CHUNK.max(heap / 256);
         self.dense = match is_sparse {
             true => self.dense.saturating_sub(size * SPARSE_WEIGHT),

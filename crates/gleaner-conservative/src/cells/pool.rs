@@ -23,7 +23,8 @@ pub(super) struct Row {
     pub(super) is_sparse: bool,
 }
 
-/// Its bitmaps are in the [`Space`], since they grow with it. Beyond the frontier all is free and clean.
+/// The free blocks. The pool's bitmaps are in the [`Space`], since they grow with it. A free block is *dirty* if it may
+/// be resident and not zero. Beyond the frontier, every block is free and clean.
 #[derive(Default)]
 pub(crate) struct Pool {
     /// The blocks in slabs. `Space::taken` also has those where something else in the process is mapped.
@@ -32,7 +33,7 @@ pub(crate) struct Pool {
     /// No free block is below this one.
     lowest: usize,
     free: FirstFit,
-    /// The same without the blacklisted blocks, for use when there are any.
+    /// Like `free`, but treats blacklisted blocks as taken. It is used only while there are any.
     unlisted: FirstFit,
     has_blacklist: bool,
     pub(super) pages: Pages,

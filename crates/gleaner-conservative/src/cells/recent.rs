@@ -1,7 +1,8 @@
 //! The cells that a thread has just freed, which are its next ones while they are still in the processor's cache.
 //!
-//! They keep their allocated bits, so nothing shared is written. A stamp in each tells a second `GC_free` from
-//! a first. Like a run, they change only while that run is busy, and a collection takes them otherwise.
+//! These cells keep their allocated bits, so freeing one writes nothing that is shared. Each holds a stamp, by which a
+//! second `GC_free` of it is detected. The list changes only while the run of the same kind and class is busy. If that
+//! run is not busy, a collection frees the cells.
 
 use gleaner_core::memory::{Addr, Bytes};
 use gleaner_core::sync::{AtomicUsize, Ordering::Relaxed};
@@ -49,7 +50,7 @@ impl Recent {
         in_order();
         self.count.store(count + 1, Relaxed);
         in_order();
-        // Until here only this thread kept the cell from a collection.
+        // Keep the address visible until the cell is in the list, so that a collection cannot reclaim it in between.
         std::hint::black_box(cell);
         true
     }

@@ -11,7 +11,7 @@ use super::pages::may_be_sparse;
 use super::{BLOCK, CLASSES, Cache, Class, Interior, LARGEST_TINY, Row, Run, SlabId, Slabs, Status, run};
 use crate::kind::Kind;
 
-/// How many runs of one kind and class may have a slab for the asking.
+/// How many runs of one kind and class get a slab of their own at their first request.
 const FIRST_OWNERS: u32 = 2;
 /// A false pointer to a smaller cell keeps too little to be worth avoiding.
 const COSTLY_CELL: Bytes = Bytes::kib(2);
@@ -43,7 +43,7 @@ impl Slabs<'_> {
         })
     }
 
-    /// The same for one that wants a list in `head`.
+    /// Like [`refill`](Self::refill), for a thread that wants a list of cells in `head`.
     pub(crate) fn refill_list(
         &self,
         cache: &'static Cache,
@@ -153,7 +153,7 @@ impl Slabs<'_> {
         }
     }
 
-    /// Offers a slab's free cells, unless someone already has the right to them.
+    /// Puts a slab on its bin's list of slabs with free cells, unless it is listed or owned already.
     pub(super) fn list(&self, id: SlabId) {
         let space = &self.cells.space;
         let slab = space.slab(id);

@@ -1,4 +1,6 @@
-//! A thread's supply of cells of one kind and class.
+//! A run: a row of free cells of one kind and class, from which one thread allocates.
+//!
+//! A run is *busy* while its thread has set a flag to say that it is in the middle of changing it.
 //!
 //! Its thread uses it without the lock, and may be stopped for a collection between any two
 //! instructions. That is safe because:
@@ -12,9 +14,9 @@
 //!    fast path does not say that it is busy, but it reads `cursor` before `last`. So it either finds the run
 //!    empty or has the cell at `cursor` in a register, and that cell is left to live or die as an object.
 //!
-//! The address just past a run is that of some other object, which a copy in a register would keep alive.
-//! So a run stores its last byte instead, and the fast path leaves its last cell to the slow one, which moves
-//! the cursor on to the next run or to zero.
+//! The address just past a run belongs to some other object, and a copy of it in a register would keep that object
+//! alive. So a run stores the address of its last byte instead. For the same reason the fast path leaves the last cell
+//! to the slow path, which moves the cursor straight to the next run or to zero.
 //!
 //! An atomic update of the bitmap would wait for every store that the program has in flight, so a
 //! *lenient* run makes plain ones. Those can undo another thread's freeing of a neighbouring cell. That cell
@@ -30,7 +32,8 @@ use gleaner_core::sync::{AtomicBool, AtomicU8, AtomicU32, AtomicUsize, fence};
 
 use super::{Class, GRANULE, SlabId, Space, Status};
 
-/// How far ahead of the cursor memory is fetched: at the fastest, about as long as a miss takes.
+/// How far ahead of the cursor memory is prefetched. At the fastest rate of allocation, using this much takes about as
+/// long as a cache miss.
 const AHEAD: Bytes = Bytes::new(1024);
 /// The largest cell that is cleared without a call.
 pub(crate) const CLEARED_INLINE: Bytes = Bytes::new(128);

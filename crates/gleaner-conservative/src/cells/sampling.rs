@@ -1,8 +1,9 @@
 //! Picking the cells that a profile samples, with no help from the fast path.
 //!
-//! A run is counted against its thread's countdown when it is renewed. If a sample falls inside it, it is cut to
-//! end with that cell, which the fast path then leaves to the slow one as it does any last cell. Sampling whoever
-//! happens to renew a run would not do: sites that take turns would fall into step with the runs.
+//! Each thread counts down the bytes until its next sample, and a whole run is subtracted when it is renewed. If the
+//! sample falls inside the run, the run is cut to end with that cell. The fast path never hands out a last cell, so the
+//! slow path sees it. It would be simpler to sample whichever allocation renews a run, but allocation sites that take
+//! turns would fall into step with the runs, and the profile would be biased.
 //!
 //! We do not see who takes the cells of a list, except for its first. So a list ends with the cell that was picked,
 //! and the first cell of the next list is sampled in its place.

@@ -1,4 +1,10 @@
-//! When to collect and how large to be: plain arithmetic on measurements.
+//! When to collect, and how large the heap should be.
+//!
+//! The heap has a *capacity*, which is how much memory its slabs may take. After each collection that becomes the live
+//! data plus a budget (see `budget`), within the program's and the system's limits. When the capacity is used up, the
+//! heap collects if enough has been allocated to pay for a collection, and otherwise grows. It shrinks only after it
+//! has been far too large for some collections in a row, so a short dip does not give back memory that is soon needed
+//! again.
 //!
 //! It is all in integers, because allocation must leave the program's floating-point state alone.
 
@@ -11,7 +17,8 @@ use crate::tuning::Tuning;
 /// each of which counts as the size of its entry.
 const LEAST_LEAN_BUDGET: Bytes = Bytes::kib(72);
 const FINALIZER_ENTRY: Bytes = Bytes::new(48);
-/// Beside live data, a finalizer is taken to own this much, and one that stays to earn a third of it.
+/// When finalizers are weighed against live data, a new one counts as this many bytes of allocation. One that survived
+/// the last collection adds a third of this to the budget.
 const FINALIZER_WEIGHT: Bytes = Bytes::new(512);
 /// Room that was once needed is kept until the heap is this many times too large, for `PATIENCE` collections.
 const OVERSIZE: usize = 4;
@@ -52,7 +59,8 @@ pub(crate) struct Sizing {
     uncollectable: Bytes,
     /// The largest request in this cycle, and in the last.
     largest: [Bytes; 2],
-    /// For how many collections running the heap has been too large, and may be. With zero it may be for good.
+    /// For how many collections in a row the heap has been too large, and after how many it shrinks. With a patience of
+    /// zero it never does.
     oversized_for: usize,
     patience: usize,
     pressure: Pressure,

@@ -1,5 +1,7 @@
 //! The heap's address range, and the tables that say what is at each address. All can be read without the lock.
 //!
+//! The *frontier* is the block up to which those tables have been mapped. It only moves up.
+//!
 //! Invariants: a bit is set in `allocated` or `unreached` only for a cell of an existing slab. Block 0
 //! is never used, so the all-zero entry of a free block leads to a bit that is never set. The tables exist
 //! below the frontier and nowhere else, and only blocks in slabs are sure to have memory.
@@ -35,7 +37,7 @@ const FIRST_PAGE: Bytes = Bytes::kib(4);
 /// Which pointers into a large object must keep it alive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Interior {
-    /// The same as for any object.
+    /// A pointer to any part of it, if interior pointers are recognised.
     Anywhere,
     /// Only those to its first 4 KiB, so that an integer is far less likely to be taken for one.
     FirstPage,
@@ -171,10 +173,11 @@ pub(crate) struct Space {
     pub(crate) allocated: Bitmap,
     /// Allocated cells that the collection under way has not reached.
     pub(crate) unreached: Bitmap,
-    /// While helpers mark, the cells that they need not: their own marks, and all that was not unreached.
-    /// See `mark::claim`. During concurrent marking it has the marks of that.
+    /// The second mark bitmap. While helper threads mark in a pause, it has their marks, and also every cell that was
+    /// marked or free when they began (see `mark::claim`). During concurrent marking it has the concurrent marks.
     pub(crate) helped: Bitmap,
-    /// The pool's: blocks that it must not give out, and free ones that may be resident and not zero.
+    /// These two belong to the pool. They are the blocks that it must not give out, and the free blocks that may be
+    /// resident and not zero.
     pub(super) taken: Bitmap,
     pub(super) dirty: Bitmap,
     /// Free blocks that the last trace found a word pointing into. An object there would never die.

@@ -15,8 +15,8 @@
 //! The phases after `restart` are sound beside the program because they act only on unreached cells, which
 //! no running thread can name. Nothing from `stop` to `restart` may call `malloc`.
 //!
-//! A *remark* is the same, with a head start: it spares what concurrent marking has marked, and scans what that has
-//! left. It clears short links only after the restart, as libgc does.
+//! A *remark*, the pause that ends concurrent marking, goes through the same phases. It skips what is marked already,
+//! and scans what the concurrent markers left queued. It clears short links only after the restart, as libgc does.
 
 use std::time::Instant;
 
@@ -45,7 +45,7 @@ impl Locked {
         os::on_clean_stack(|| self.try_to_collect(Kind::Full, cause, stop))
     }
 
-    /// The same, with the marks of the concurrent marking that is under way.
+    /// Like [`collect`](Self::collect), but keeps the marks of the concurrent marking that is under way.
     #[inline(always)]
     pub(super) fn finish_marking(&self, cause: Cause, stop: Stop<'_>) -> bool {
         os::on_clean_stack(|| self.try_to_collect(Kind::Remark, cause, stop))
@@ -220,7 +220,7 @@ impl<'a> Cycle<'a> {
         self.report.phases.charge(Phase::Roots, &mut self.clock);
     }
 
-    /// Runs `push`. All its time counts as finding, but what went on marking from stacks.
+    /// Runs `push`, and charges its time to finding roots, except for the time spent marking from stacks.
     fn time_roots(&mut self, kind: RootKind, push: impl FnOnce()) {
         let began = Instant::now();
         push();

@@ -1,6 +1,10 @@
 //! The program's side of concurrent marking: starting it, helping, and the pauses between its rounds.
 //!
-//! All of it happens on threads that allocate, under the collector's lock.
+//! All of it happens on threads that allocate, under the collector's lock. Whenever the program has allocated another
+//! step's worth, one of them calls [`Locked::advance`] and asks the pacer what is due. That may be to start marking, to
+//! *assist* a marker that has fallen behind, or to end a round with a pause. If the heap fills before marking ends, it
+//! may grow a little. After that the allocating thread assists until marking is over, since a stopped collection would
+//! throw the marks away.
 
 use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
@@ -33,7 +37,7 @@ pub(super) struct Incremental {
     background: Cell<Option<os::Spawned>>,
     /// The system has refused a thread during this marking.
     was_refused: Cell<bool>,
-    /// The lists of the thread that helps.
+    /// The queues of whichever thread of the program is assisting.
     own: RefCell<Queues>,
     pub(super) pacer: Cell<Pacer>,
     cause: Cell<Cause>,
@@ -218,7 +222,8 @@ impl Locked {
             |marking: &Arc<Marking>| !marking.has_background() && marking.progress().settled.is_none();
         let Some(marking) = self.marking().filter(|it| self.is_marking() && is_wanted(it)) else { return };
         let (collector, mut markers) = (self.collector, self.markers.borrow_mut());
-        // A program without threads may rely on that, in calls that only our own definitions can make succeed.
+        // Some system calls fail in a process with threads. So a single-threaded program gets a background thread only
+        // if our own definitions of those calls can hide it.
         let is_harmless = || markers.are_standing() || collector.has_had_threads() || os::can_hide_threads();
         let may_start = !self.incremental.was_refused.get()
             && !self.guard.is_nested()
@@ -276,7 +281,7 @@ impl Locked {
             // Finalizers have brought it forward, and what they own may run out long before memory does.
             let more = self.pace(|_, room| room.spent / 4);
             if more < STEP {
-                // They are due so soon only in a heap that takes no time to mark.
+                // Finalizers come due this soon only in a heap so small that a stopped marking is short.
                 return false;
             }
             let is_marking = self.start_marking(Cause::Allocation, more, tuning);

@@ -28,12 +28,13 @@ impl Collector {
     }
 
     /// # Safety
-    /// As for `ConservativeHeap::set_marked`.
+    /// During a collection, whatever is still needed must end up marked, and the caller must be the collecting thread
+    /// or a mark procedure.
     pub(crate) unsafe fn set_marked(&'static self, address: Addr, marked: bool) {
         let space = &self.cells.space;
         let Some(object) = space.object_at(address) else { return };
         if marked && lock::COLLECTOR.is_held_here() && self.stage() == Stage::Early {
-            // SAFETY: it is not a range.
+            // SAFETY: `push` has a requirement only for `Root::Range`.
             return unsafe { deferred::push(Root::Marked(address)) };
         }
         let is_helper = self.is_helper();
@@ -65,7 +66,7 @@ impl Collector {
             Stage::Roots if span.start < span.end => unsafe {
                 self.lock().markers.borrow_mut().push_later(span)
             },
-            // SAFETY: the caller vouches for it for just as long as this asks.
+            // SAFETY: `span` stays readable until the collection ends, and deferred roots are dropped by then.
             Stage::Early | Stage::Late => unsafe { deferred::push(Root::Range(span)) },
             _ => {}
         }

@@ -107,7 +107,8 @@ impl Locked {
         stack
     }
 
-    /// Joins on purpose, with the cold end of the stack if it is known. Returns false if it had already.
+    /// Registers the calling thread explicitly, with the cold end of its stack if that is known. Returns false if it
+    /// was registered already.
     pub fn register(&self, stack_bottom: Option<Addr>) -> bool {
         let thread = self.collector.thread();
         let is_new = !thread.info().is_announced.replace(true);
@@ -117,7 +118,7 @@ impl Locked {
         is_new
     }
 
-    /// Whether the calling thread has joined on purpose.
+    /// Whether the calling thread registered explicitly, and did not merely join by allocating.
     pub fn is_registered(&self) -> bool {
         ThreadRecord::current().is_some_and(|thread| thread.info().is_announced.get())
     }

@@ -1,4 +1,15 @@
 //! The collector: the parts that a collection works on, and the lock that guards them.
+//!
+//! A stopped collection needs no thread of its own. The thread that finds the heap full takes the collector's lock and
+//! runs the phases in `cycle`. The program has no safepoints, so `world` stops the other threads at any instruction,
+//! with a signal or by suspending them. In incremental mode, `incremental` and `rounds` first have most of the marking
+//! done concurrently.
+//!
+//! Invariant: while the world is stopped, the collector waits for nothing that a stopped thread may hold. It takes the
+//! allocation lock beforehand, starts its helper threads beforehand, and does not call `malloc`.
+//!
+//! [`Collector`] has what any thread may read, and [`Locked`] gives access to the rest. The lock is reentrant, because
+//! programs call the collector from its own callbacks.
 
 mod cycle;
 mod incremental;

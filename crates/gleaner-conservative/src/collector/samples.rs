@@ -32,7 +32,7 @@ pub(super) struct Samples {
     is_sampling: Cell<bool>,
 }
 
-/// What a thread that frees can use without the lock.
+/// A counting filter, by which a thread that frees an object can tell without the lock that it was not sampled.
 ///
 /// Relaxed: whoever frees an object is ordered after its allocation, and whoever samples its cell again after that.
 pub(super) struct Filter {
@@ -139,7 +139,8 @@ impl Locked {
         });
         self.samples.is_sampling.set(false);
         if let Some(sample) = sample {
-            // This comes first, since the cell may be that of an object which was freed while it could not be told.
+            // End old samples first. The cell may have held a sampled object that was freed while its sample could not
+            // be removed.
             self.end_postponed_samples();
             self.cut_samples(object, part.start - object);
             filter.counter(object).fetch_add(1, Relaxed);

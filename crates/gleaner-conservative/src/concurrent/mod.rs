@@ -1,14 +1,14 @@
 //! Marking beside the program, so that the pause which ends a collection has little left to do.
 //!
-//! The markers here only give an ordinary collection a head start. They keep their marks in the `helped` bitmap, and
-//! all else in the heap is as it is between collections. The last pause takes the roots afresh, and skips what is
-//! marked. That is sound because of one invariant:
+//! The concurrent markers only give an ordinary collection a head start. They keep their marks in the `helped` bitmap,
+//! and the rest of the heap stays as it is between collections. The last pause, the *remark*, scans the roots afresh
+//! and skips what is marked. That is sound because of one invariant:
 //!
 //! > Each marked object has all its referents marked, or is still queued, or lies in memory that counts as written.
 //!
-//! So a marker has a chunk *watched* for writes before it first reads an object there. Chunks that hold only garbage
-//! are never watched, and the program allocates in them at full speed. New objects are unmarked, so those that die
-//! young go in the same collection.
+//! So before a marker first reads an object in a chunk, it has the chunk *watched*: the kernel then records which of
+//! its pages are written. Chunks that hold only garbage are never watched, and the program allocates in them at full
+//! speed. New objects start unmarked, so those that die young are freed by the same collection.
 //!
 //! Marking goes in *rounds*. A short pause notes what the roots refer to. The markers trace from there, and then once
 //! more from the memory that was written meanwhile. Each round is shorter than the last.
@@ -16,7 +16,8 @@
 //! The background thread takes no lock but the markers' and those of its `Marking`. A child of a `fork` that runs no
 //! handlers inherits whatever it holds at that moment, and knows how to discard only those.
 //!
-//! The alternative, a barrier that saves each overwritten reference, needs a compiler's help.
+//! The alternative is SATB, whose write barrier saves each overwritten reference. That needs a compiler's help, which
+//! libgc programs do not have.
 
 mod contents;
 mod pace;
@@ -95,7 +96,8 @@ pub(crate) struct Marking {
     /// It is locked only by a marker, or by a thread that cannot be stopped because it holds one of the heap's locks.
     state: Mutex<SharedState>,
     has_work: Condvar,
-    /// Is set to zero when a round ends.
+    /// The collector's threshold of allocation for its next step. It is zeroed when a round ends, so that the program
+    /// notices at its next refill.
     next_step: &'static AtomicUsize,
     is_verified: bool,
 }
@@ -140,7 +142,7 @@ impl Marking {
         self.watched.has_failed()
     }
 
-    /// Says that they may have been.
+    /// Records that writes may have been missed.
     pub(crate) fn fail(&self) {
         self.watched.fail();
     }

@@ -1,6 +1,10 @@
 //! When to start marking, when the program must help, and when to finish: plain arithmetic on measurements.
 //!
-//! Marking should end just as the heap is full. Collections then come no more often than stopped ones would.
+//! Marking should end just as the heap is full, so that collections come no more often than stopped ones would. The
+//! pacer estimates the work from the last collection, and sets a target for how much should have been scanned after
+//! each amount of allocation. A thread that finds marking behind the target assists it. If a marking uses up its room,
+//! the next one starts earlier.
+//!
 //! It is all in integers, because allocation must leave the program's floating-point state alone.
 
 use std::time::Duration;
@@ -13,7 +17,8 @@ use super::Progress;
 pub(crate) const ALL: Bytes = Bytes::new(1 << 60);
 /// The denominator of fractions.
 const WHOLE: usize = 256;
-/// After this many rounds the program helps all the time, and after this many for each attempt it has a long pause.
+/// After `ROUNDS_UNAIDED` rounds the program assists all the time. After `ROUNDS_PER_ATTEMPT` rounds for each allowed
+/// attempt, the remark happens however long it will take.
 const ROUNDS_UNAIDED: usize = 4;
 const ROUNDS_PER_ATTEMPT: usize = 16;
 /// Less work than this says little about the speed of marking.
@@ -89,7 +94,8 @@ impl Pacer {
         self.stopped_speed * u32::try_from(work.get() >> 10).unwrap_or(u32::MAX) / 1024
     }
 
-    /// Whether a stopped marking would come too near `goal`. Otherwise it is the cheaper kind.
+    /// Whether to mark concurrently, because a stopped marking would come too near `goal`. A stopped one costs less in
+    /// all.
     pub(crate) fn is_worth_it(&self, room: Room, goal: Duration) -> bool {
         self.stopped_time(room.live + part(room.free.max(room.spent), self.survival)) > goal / 2
     }

@@ -109,7 +109,9 @@ impl<'a> Scanner<'a> {
                 let length = bitmap_length(bitmap);
                 self.watched.watch_short(task.start, length);
                 for slot in ones(bitmap as u64).map(|word| task.start + Bytes::WORD * word) {
-                    // SAFETY: as in `scan`.
+                    // SAFETY: the bitmap was checked to lie within its cell when it was queued, and the cell's slab
+                    // stays mapped until the collection ends. The read is volatile, so the program may be storing to
+                    // the word.
                     self.mark::<SHARED>(unsafe { read_word(slot) }, slot, own);
                 }
                 length

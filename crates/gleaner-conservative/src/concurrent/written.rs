@@ -1,4 +1,9 @@
 //! Knowing which memory has been written since a marker read it.
+//!
+//! This takes the place of a write barrier. Either the kernel reports written pages, or the program reports its own
+//! writes by block. Watching costs a page fault at the first write to each page, so it is turned on one chunk at a
+//! time, just before a marker first reads there. If the source ever fails, writes may have been missed, and the next
+//! pause marks from scratch.
 
 use std::io;
 use std::ops::Range;
@@ -184,7 +189,7 @@ impl Watched {
             .for_each(|chunk| self.start_watching(chunk));
     }
 
-    /// The same for a span that is not empty, and no longer than a chunk.
+    /// Like [`watch`](Self::watch), for a span that is not empty and no longer than a chunk.
     #[inline(always)]
     pub(super) fn watch_short(&self, start: Addr, size: Bytes) {
         let last = start + size - Bytes::new(1);
@@ -234,7 +239,7 @@ impl Watched {
         });
     }
 
-    /// Does that for a few chunks from `first` on, and returns the next, if there is one.
+    /// Visits what has been written in a few chunks from `first` on, and returns the next chunk, if there is one.
     pub(super) fn take_some(&self, first: usize, visit: &mut dyn FnMut(Span)) -> Option<usize> {
         self.take(first..first + CHUNKS_PER_SLICE, true, visit);
         Some(first + CHUNKS_PER_SLICE).filter(|&next| next < self.count())

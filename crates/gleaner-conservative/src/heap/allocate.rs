@@ -28,8 +28,8 @@ pub fn allocate_quickly(kind: Kind, size: Bytes) -> Option<Addr> {
     thread.cache.bump(kind, class, last_byte.round_down(GRANULE) + GRANULE)
 }
 
-/// The small arguments of a slow path, as one whole word. They wait in a frame that is not wiped, and a few bytes
-/// written over a stale address there would make a false pointer.
+/// The small arguments of a slow path, packed into one whole word. They are kept in a frame that is not wiped. If only
+/// a few bytes were written over a stale address there, the result could be a false pointer.
 #[derive(Clone, Copy)]
 struct Request(usize);
 

@@ -56,8 +56,9 @@ impl ConservativeHeap {
         false
     }
 
-    /// Finalizers that allocate must not nest without bound. But one that left by `longjmp` only seems
-    /// to be running, so each level is allowed after twice as many collections as the last.
+    /// A finalizer that allocates may come here again, and such nesting needs a bound. But we cannot just forbid it,
+    /// because a finalizer that left by `longjmp` seems to be running for ever. So each deeper level is allowed after
+    /// twice as many collections as the last.
     fn may_run_finalizers_here(&'static self) -> bool {
         let thread = self.thread();
         if os::stack_pointer().bits() > thread.finalizing_frame.load(Relaxed) {

@@ -1,4 +1,14 @@
 //! The heap as the program sees it: the cells, and the collector that makes room in them.
+//!
+//! An allocation tries each of these in turn, and stops at the first that succeeds:
+//!
+//! 1. Advance the cursor of the thread's run, with no lock and no stack frame (`allocate_quickly`).
+//! 2. Find another run in the slab that the thread owns, still with no lock.
+//! 3. Take a slab under the allocation lock, if the capacity allows.
+//! 4. Take the collector's lock, and collect or grow (`room`).
+//!
+//! Finalizers run on the program's threads, on the way to the third step and after a collection that was asked for. A
+//! thread of our own would surprise a single-threaded program.
 
 mod allocate;
 mod finalize;
@@ -201,11 +211,11 @@ impl ConservativeHeap {
     /// # Safety
     /// It must stay readable until the collection ends.
     pub unsafe fn push_range(&'static self, span: Span) {
-        // SAFETY: the collector asks for no more than the caller has promised.
+        // SAFETY: `span` stays readable until the collection ends, which is the last time that a marker reads it.
         unsafe { self.collector.push_range(span) }
     }
 
-    /// The same, but `span` is read at once, as a stack.
+    /// Like [`push_range`](Self::push_range), but `span` is read at once, as a stack.
     ///
     /// # Safety
     /// It must be readable.
@@ -220,7 +230,7 @@ impl ConservativeHeap {
     /// During a collection, whatever is still needed must end up marked, and the caller must be
     /// the collecting thread or a mark procedure.
     pub unsafe fn set_marked(&'static self, address: Addr, marked: bool) {
-        // SAFETY: the collector asks for just what the caller has promised.
+        // SAFETY: the caller is the collecting thread or a mark procedure, and leaves marked whatever is still needed.
         unsafe { self.collector.set_marked(address, marked) }
     }
 

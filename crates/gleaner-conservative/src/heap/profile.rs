@@ -66,7 +66,7 @@ impl ConservativeHeap {
         });
         // The unwinder has copied registers deep into the stack, where they would keep just the samples alive.
         os::wipe_stack();
-        // Until here a collection had to keep the object.
+        // Keep the address visible until here, so that no collection reclaims the object while it is being sampled.
         black_box(object);
     }
 }

@@ -42,7 +42,8 @@ impl ConservativeHeap {
     /// The object must be in use. If it moves, its old address must never be used again.
     pub unsafe fn resize(&'static self, object: Object, size: Bytes) -> Option<Addr> {
         if object.kind == Kind::TYPED {
-            // SAFETY: it is typed, and the rest is as the caller has promised.
+            // SAFETY: the object is in use and its kind was just checked. The caller gives up the old address if it
+            // moves.
             return unsafe { self.resize_typed(object, size) };
         }
         let (room, needed) = (self.cells.room_of(object), padded(object.kind, size));

@@ -1,4 +1,9 @@
 //! Making room when the heap has none: collecting or growing.
+//!
+//! A request first tries under the allocation lock alone. If that fails, the thread takes the collector's lock and
+//! tries again, since another thread may have made room meanwhile. It then collects if enough has been allocated to pay
+//! for that, and grows the heap if there is still no room. If the heap cannot grow, it finishes any concurrent marking,
+//! and last of all forces a collection. Only then does the request fail.
 
 use gleaner_core::memory::Bytes;
 use gleaner_core::observe::profile::Reason;
@@ -14,8 +19,9 @@ use crate::host::Notice;
 /// With fewer finalizers than this, what their objects own is not worth asking the system about.
 const FIRST_LOOK: usize = 64;
 
-/// Takes something from the slabs for the calling thread's cache, if the capacity allows. It does not return
-/// what it took, since the unused half of a `None` may be any stale address, and be kept through a collection.
+/// Takes something from the slabs for the calling thread's cache, if the capacity allows. It returns a flag and not an
+/// `Option`, because the unused payload of a `None` may hold a stale address, which would keep garbage alive through a
+/// collection.
 type Attempt<'a> = &'a mut dyn FnMut(&Slabs<'_>, &'static Cache) -> bool;
 
 impl ConservativeHeap {
@@ -33,7 +39,7 @@ impl ConservativeHeap {
         obtained
     }
 
-    /// The same, but a failure is not reported.
+    /// Like [`obtain`](Self::obtain), but a failure is not reported.
     #[inline(always)]
     pub(super) fn try_to_obtain<T>(
         &'static self,

@@ -18,7 +18,7 @@ impl ConservativeHeap {
         descriptor: Descriptor,
         interior: Interior,
     ) -> Option<Addr> {
-        // SAFETY: the caller's promise.
+        // SAFETY: `descriptor` suits the object even while it is all zeros, and expects no trailer.
         unsafe { self.allocate_with_trailer(size, (), descriptor, interior) }
     }
 
@@ -88,7 +88,11 @@ impl ConservativeHeap {
         }
     }
 
-    /// The trailer also serves as the padding that a pointer just past the end needs.
+    /// Allocates an object that ends with `trailer` and then `descriptor`. Those also serve as the padding that a
+    /// pointer just past the end needs.
+    ///
+    /// # Safety
+    /// The descriptor must suit the object with this trailer, also while the rest is all zeros.
     unsafe fn allocate_with_trailer<T>(
         &'static self,
         size: Bytes,

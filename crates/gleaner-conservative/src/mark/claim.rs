@@ -1,8 +1,9 @@
 //! Which worker scans an object.
 //!
-//! An atomic update for each mark would cost a third of the time. So the collecting thread alone writes the
-//! `unreached` bitmap, helpers write `helped`, and the two are merged when the helpers leave. Only helpers that
-//! have company need atomics. Both sides may scan the same object, which does no harm, but one of them must.
+//! An atomic update for each mark would be a large part of the cost of marking. So there are two *sides*: the
+//! collecting thread alone writes the `unreached` bitmap, and its helpers write `helped`. The two are merged when the
+//! helpers leave. Helpers need atomics only if there are several of them. Both sides may scan the same object, which
+//! does no harm, but at least one of them must.
 
 use gleaner_core::sync::Ordering::{AcqRel, Relaxed};
 use gleaner_core::sync::{AtomicU64, fence};

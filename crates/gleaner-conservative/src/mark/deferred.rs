@@ -39,7 +39,7 @@ pub(crate) unsafe fn push_words(span: Span, heap: Span) {
         // SAFETY: the word is aligned and in `span`.
         let word = Addr::exposed(unsafe { read_word(first + Bytes::WORD * index) });
         if (heap.start..heap.end).contains(&word) {
-            // SAFETY: it is not a range.
+            // SAFETY: `push` has a requirement only for `Root::Range`.
             unsafe { push(Root::Word(word)) };
         }
     }

@@ -48,7 +48,7 @@ impl Task {
         os::prefetch(self.start + Bytes::new(self.descriptor.0.wrapping_sub(1) % 128));
     }
 
-    /// The two parts of a task that has a long `length`, the first last.
+    /// Splits a task of a long `length` in two. The front half comes last, so that a stack pops it first.
     pub(crate) fn halves(self, length: Bytes) -> [Self; 2] {
         let front = (length / 2).round_up(LONGEST_SCAN);
         [
@@ -80,7 +80,8 @@ pub(crate) struct Marker {
 /// `address` must be aligned and readable.
 #[inline(always)]
 pub(crate) unsafe fn read_word(address: Addr) -> usize {
-    // SAFETY: the caller's promise. The read is volatile, so the compiler assumes nothing about the value.
+    // SAFETY: `address` is aligned and readable, as this function requires. The read is volatile, so the compiler
+    // assumes nothing about the value.
     unsafe { address.as_ptr::<usize>().read_volatile() }
 }
 
@@ -220,7 +221,8 @@ impl Marker {
                     at = at + Bytes::WORD;
                 }
             }
-            // What is not counted must always be checked.
+            // `scan_described` does not count its overlap with the other side, so it must always check that side's
+            // marks.
             None if ROLE & HELPER != 0 => self.scan_described::<HELPER>(task, tasks),
             None if ROLE & LEADER != 0 => self.scan_described::<LEADER>(task, tasks),
             None => self.scan_described::<ALONE>(task, tasks),
@@ -228,8 +230,8 @@ impl Marker {
         met
     }
 
-    /// Each word of `helped` that `mark` can come to, with that of `unreached`. The others may have gone back to the
-    /// system.
+    /// Visits each word of `helped` that `mark` can read, with the matching word of `unreached`. The other words may
+    /// have gone back to the system.
     fn for_both_sides(&self, visit: impl Fn(&AtomicU64, &AtomicU64)) {
         let space = &self.cells.space;
         // A word that points into a free block comes to the first bit.

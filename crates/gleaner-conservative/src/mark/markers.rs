@@ -214,12 +214,12 @@ impl Markers {
     pub(crate) unsafe fn push_later(&mut self, span: Span) {
         if let (Some(marker), Some(diversion)) = (self.marker, &mut self.diversion) {
             self.root_times.slots += span.size().words();
-            // SAFETY: the caller's promise.
+            // SAFETY: `span` is readable, and `add_roots` is done with it when it returns.
             return unsafe { marker.add_roots(span, marker.interior_pointers, diversion) };
         }
         self.root_bytes += span.size();
         self.root_times.slots += span.size().words();
-        // SAFETY: the caller's promise.
+        // SAFETY: `span` stays readable until the trace ends, and the task does not outlive the trace.
         self.tracer().add_root(unsafe { Task::words_in(span) });
     }
 
@@ -230,7 +230,7 @@ impl Markers {
     pub(crate) unsafe fn push_now(&mut self, span: Span) {
         if let (Some(marker), Some(diversion)) = (self.marker, &mut self.diversion) {
             self.root_times.slots += span.size().words();
-            // SAFETY: the caller's promise.
+            // SAFETY: `span` is readable during this call, and `add_roots` keeps only copies of its words.
             return unsafe { marker.add_roots(span, true, diversion) };
         }
         let (marker, mut batch) = (self.marker(), self.batch.take().expect("made before the world stopped"));

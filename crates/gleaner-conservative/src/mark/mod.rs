@@ -1,4 +1,15 @@
-//! Marking: what a word refers to, how objects are scanned and who does the work.
+//! Marking in a pause: what a word refers to, how objects are scanned and who does the work.
+//!
+//! A collection begins with every allocated cell *unreached*. To mark a word, a marker looks up its block, finds the
+//! cell by a multiplication, and tests that cell's bit. If the bit is set, the marker clears it and queues the cell to
+//! be scanned. Free cells never have the bit, so the same test rejects stale pointers.
+//!
+//! Invariant: each reached object that may hold pointers has been scanned or is queued, unless the program set its mark
+//! by hand.
+//!
+//! With several markers, the obvious way is an atomic update of one bitmap. Instead the collecting thread and its
+//! helpers mark in separate bitmaps, which are merged afterwards (`claim`). Now and then both scan the same object,
+//! which costs less than the atomic instructions would (`overlap`).
 
 mod claim;
 pub(crate) mod deferred;

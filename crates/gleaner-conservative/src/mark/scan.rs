@@ -34,7 +34,7 @@ impl MarkContext {
         if let Some(visitor) = unsafe { self.visitor.cast::<WordVisitor<'_>>().as_ref() } {
             return visitor(None, word);
         }
-        // SAFETY: that worker lent it these too.
+        // SAFETY: the worker lent its marker and worklist to the procedure, which is still running on this thread.
         let (marker, tasks) = unsafe { (&*self.marker, &mut *self.tasks) };
         if self.is_helper {
             marker.mark::<{ role::HELPER }>(word, marker.interior_pointers, tasks);
@@ -84,7 +84,8 @@ impl Marker {
             }
             // SAFETY: whoever made the kind vouched that its objects have a descriptor there.
             Form::InObject(offset) => unsafe { Self::push_by_descriptor_at(start + offset, start, tasks) },
-            // SAFETY: the same holds for their types, and the first word is the object's.
+            // SAFETY: the first word lies in the object, and whoever made the kind vouched that each type has a
+            // descriptor at this offset.
             Form::InType(offset) => unsafe {
                 let of_type = Addr::exposed(read_word(start));
                 if of_type != Addr::NULL {

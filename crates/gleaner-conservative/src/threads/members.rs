@@ -17,7 +17,7 @@ pub(crate) struct Threads {
     members: Vec<&'static ThreadRecord>,
     /// Its capacity suffices for every record, since members are moved here while the world is stopped.
     spare: Vec<&'static ThreadRecord>,
-    /// Joining looks for members that have ended once there are this many.
+    /// Once there are this many members, the next thread to join first removes those that have ended.
     prune_at: usize,
     /// What threads have returned, until they are joined.
     exit_values: Vec<(ThreadId, Addr)>,

@@ -15,11 +15,11 @@ use crate::cells::Cache;
 pub struct ThreadRecord {
     pub(crate) stoppable: Stoppable,
     info: Info,
-    /// How many calls that run finalizers are under way, and the frame of the innermost.
-    /// Relaxed, these three: only the thread itself uses them.
+    /// How many calls that run finalizers are under way, and the frame of the innermost. Relaxed, all three
+    /// `finalizing` fields: only the thread itself uses them.
     pub(crate) finalizing_depth: AtomicUsize,
     pub(crate) finalizing_frame: AtomicUsize,
-    /// The collections there had been when the innermost began a finalizer.
+    /// The number of collections at the time when the innermost call began a finalizer.
     pub(crate) finalizing_since: AtomicUsize,
     /// Null, or where the program keeps this thread's stack bottom. Relaxed: written before the record is in use.
     foreign_bottom: AtomicUsize,

@@ -68,7 +68,7 @@ impl Links {
     /// Moves a link, leaving both words as they are.
     ///
     /// # Safety
-    /// `to` must be as for [`add`](Self::add).
+    /// `to` must be aligned, and stay writable until the link is removed or an object that holds it dies.
     pub unsafe fn relocate(&mut self, strength: Strength, from: Addr, to: Addr) -> Result<(), LinkError> {
         let table = &mut self.tables[strength as usize];
         let object = *table.get(&from).ok_or(LinkError::NotFound)?;
