@@ -135,6 +135,9 @@ impl Locked {
     pub fn finish_thread(&self) {
         if let Some(me) = ThreadRecord::current() {
             me.info().is_announced.set(false);
+            // It may be ending inside `blocking`, without unwinding. Unless collections stop it from now on, its stack
+            // could be unmapped while one scans it.
+            me.info().is_blocked.set(false);
             self.collector.cells.slabs().retire(&me.cache);
         }
     }

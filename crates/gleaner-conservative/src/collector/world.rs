@@ -133,10 +133,30 @@ impl Collector {
     /// # Safety
     /// `work` must not use the heap or move pointers to it, except within [`active`](Self::active).
     pub(crate) unsafe fn blocking<T>(&'static self, work: impl FnOnce() -> T) -> T {
+        #[cfg(target_env = "musl")]
+        self.unblock_at_thread_end();
         os::with_registers_on_stack(|top| {
             let _restore = self.set_blocked(Some(StackTop::at(top)));
             work()
         })
+    }
+
+    /// musl ends a cancelled thread without unwinding, so [`Restore`] is never dropped. A thread that stayed blocked
+    /// would not be stopped, and its stack could be unmapped while a collection scans it.
+    #[cfg(target_env = "musl")]
+    #[inline(never)]
+    fn unblock_at_thread_end(&'static self) {
+        static KEY: std::sync::OnceLock<(os::ThreadKey, &'static Collector)> = std::sync::OnceLock::new();
+        extern "C" fn unblock(_: *mut std::ffi::c_void) {
+            if let Some((_, collector)) = KEY.get() {
+                collector.swap_blocked(None);
+            }
+        }
+        // The lock keeps a fork or a suspension from leaving the key half made.
+        let _lock = self.lock();
+        let (key, _) = KEY.get_or_init(|| (os::ThreadKey::new(unblock), self));
+        // Any word but null has the destructor called.
+        key.set(gleaner_core::memory::Addr::exposed(1));
     }
 
     pub(crate) fn active<T>(&'static self, work: impl FnOnce() -> T) -> T {
