@@ -53,7 +53,6 @@ pub use descriptor::Descriptor;
 pub use heap::{ConservativeHeap, StartError, allocate_quickly};
 pub use host::{Host, Notice, Setup};
 pub use kind::{DescribeProc, DisclaimProc, Kind, KindError, Kinds, MarkProc};
-pub use lock::is_abandoned;
 pub use lock::{Guard, UnderLock, lock};
 pub use map::{AddrMap, NoMemory, shrink_if_sparse, try_insert};
 pub use mark::MarkContext;

@@ -19,18 +19,6 @@ const SPINS: usize = 100;
 
 pub(crate) static COLLECTOR: Padded<Lock> = Padded(Lock::new());
 
-/// Whether the process is exiting, and the system has ended the thread that held the collector's lock. If so, it says
-/// that `work` is left undone.
-pub fn is_abandoned(work: &str) -> bool {
-    let is_abandoned = os::is_exiting() && Guard::if_free().is_none();
-    if is_abandoned {
-        os::write_line(format_args!(
-            "gleaner: cannot {work}: another thread was in the collector when the process exited. Join it first."
-        ));
-    }
-    is_abandoned
-}
-
 pub(crate) struct Lock {
     state: AtomicU32,
     /// Relaxed, both: only the holder writes them, and a thread finds its own id only if it wrote it.
@@ -60,7 +48,7 @@ impl Lock {
     }
 
     /// The lock, unless another thread has it.
-    fn try_acquire(&self) -> Option<Held<'_>> {
+    pub(crate) fn try_acquire(&self) -> Option<Held<'_>> {
         (self.is_held_here() || self.try_to_take()).then(|| {
             self.owner.store(os::thread_pointer().bits(), Relaxed);
             self.acquire()

@@ -119,7 +119,7 @@ fn set_up() -> Setup {
 }
 
 extern "C" fn report_leaks() {
-    if is_on(&settings::GC_find_leak) && !gleaner_conservative::is_abandoned("look for leaks") {
+    if is_on(&settings::GC_find_leak) && !running_heap().is_abandoned("look for leaks") {
         running_heap().collect(&mut || false, false);
     }
 }

@@ -54,10 +54,11 @@ impl MarkerLock {
         self.process.store(std::process::id(), Relaxed);
     }
 
-    /// Whether this is the child of a `fork` that ran no handlers, and so may have left that thread behind.
+    /// Whether the background thread may have vanished with its locks held. That happens in the child of a `fork` that
+    /// ran no handlers, and on Windows when the process exits.
     pub(crate) fn is_orphaned(&self) -> bool {
         let process = self.process.load(Relaxed);
-        process != 0 && process != std::process::id()
+        process != 0 && (process != std::process::id() || os::is_exiting())
     }
 
     /// Says that there is no background thread. It may have been left behind with the lock held.

@@ -227,6 +227,7 @@ impl Locked {
         let is_harmless = || markers.are_standing() || collector.has_had_threads() || os::can_hide_threads();
         let may_start = !self.incremental.was_refused.get()
             && !self.guard.is_nested()
+            && !os::is_exiting()
             && is_harmless()
             && markers.count() > 1;
         drop(markers);
@@ -328,7 +329,7 @@ impl Locked {
         }
     }
 
-    /// Drops the marking in the child of a `fork` that ran no handlers. Its thread may have held any of its locks.
+    /// Drops a marking whose thread has vanished, and may have held any of its locks.
     #[cold]
     fn forget_marking(&self) {
         std::mem::forget(self.incremental.marking.take());

@@ -141,6 +141,19 @@ impl Collector {
         Locked { collector: self, guard: lock() }
     }
 
+    /// Whether the process is exiting, and the system has ended a thread that held one of the heap's locks. If so, it
+    /// tells the user that `work` is left undone.
+    pub(crate) fn is_abandoned(&self, work: &str) -> bool {
+        let is_abandoned =
+            os::is_exiting() && (Guard::if_free().is_none() || self.cells.lock.try_acquire().is_none());
+        if is_abandoned {
+            os::write_line(format_args!(
+                "gleaner: cannot {work}: another thread was in the collector when the process exited. Join it first."
+            ));
+        }
+        is_abandoned
+    }
+
     /// How many collections have finished marking.
     pub(crate) fn collections(&self) -> usize {
         self.collections.load(Relaxed)

@@ -19,10 +19,10 @@ use crate::mark::{Diversion, Marker};
 static AT_EXIT: OnceLock<&'static Collector> = OnceLock::new();
 
 extern "C" fn snapshot_at_exit() {
-    if !crate::lock::is_abandoned("write the last snapshot") {
-        if let Some(collector) = AT_EXIT.get() {
-            collector.snapshot_on(Occasion::Exit);
-        }
+    if let Some(collector) = AT_EXIT.get()
+        && !collector.is_abandoned("write the last snapshot")
+    {
+        collector.snapshot_on(Occasion::Exit);
     }
 }
 

@@ -159,6 +159,12 @@ impl ConservativeHeap {
         collector.announce_size();
     }
 
+    /// Whether the process is exiting, and the system has ended a thread that held one of the heap's locks. If so, it
+    /// tells the user that `work` is left undone.
+    pub fn is_abandoned(&self, work: &str) -> bool {
+        self.collector.is_abandoned(work)
+    }
+
     /// Whether marking may run beside the program.
     pub fn is_incremental(&self) -> bool {
         self.collector.is_incremental()
