@@ -13,8 +13,9 @@
 //! Marking goes in *rounds*. A short pause notes what the roots refer to. The markers trace from there, and then once
 //! more from the memory that was written meanwhile. Each round is shorter than the last.
 //!
-//! The background thread takes no lock but the markers' and those of its `Marking`. A child of a `fork` that runs no
-//! handlers inherits whatever it holds at that moment, and knows how to discard only those.
+//! While it works, the background thread takes no lock but the markers' and those of its `Marking`.
+//! A child of a `fork` that runs no handlers inherits whatever that thread holds at that moment, and knows how to
+//! discard only those.
 //!
 //! The alternative is SATB, whose write barrier saves each overwritten reference. That needs a compiler's help, which
 //! libgc programs do not have.
