@@ -34,10 +34,10 @@ extern "C" fn GC_is_heap_ptr(address: Addr) -> c_int {
 }
 
 fn check_same_object(first: Addr, second: Addr) -> Addr {
-    if base(first) != base(second) {
-        if let Some(report) = GC_same_obj_print_proc.get() {
-            report(first, second);
-        }
+    if base(first) != base(second)
+        && let Some(report) = GC_same_obj_print_proc.get()
+    {
+        report(first, second);
     }
     first
 }
@@ -46,10 +46,11 @@ pub(crate) fn check_displacement(address: Addr) -> Addr {
     let is_valid = |heap: &gleaner_conservative::ConservativeHeap| {
         heap.cells().is_recognised(address, is_on(&GC_all_interior_pointers))
     };
-    if is_in_heap(address) && !existing_heap().is_some_and(is_valid) {
-        if let Some(report) = GC_is_valid_displacement_print_proc.get() {
-            report(address);
-        }
+    if is_in_heap(address)
+        && !existing_heap().is_some_and(is_valid)
+        && let Some(report) = GC_is_valid_displacement_print_proc.get()
+    {
+        report(address);
     }
     address
 }
@@ -84,10 +85,10 @@ extern "C-unwind" fn GC_post_incr(pointer: &mut Addr, distance: isize) -> Addr {
 
 /// Like libgc with threads, it accepts any aligned address outside the heap, which might be on a stack.
 pub(crate) fn check_visible(address: Addr) -> Addr {
-    if !address.as_ptr::<usize>().is_aligned() || is_in_heap(address) && base(address).is_none() {
-        if let Some(report) = GC_is_visible_print_proc.get() {
-            report(address);
-        }
+    if (!address.as_ptr::<usize>().is_aligned() || is_in_heap(address) && base(address).is_none())
+        && let Some(report) = GC_is_visible_print_proc.get()
+    {
+        report(address);
     }
     address
 }

@@ -115,10 +115,10 @@ unsafe extern "C-unwind" fn GC_pthread_exit(result: Addr) -> ! {
         heap.lock().keep_exit_value(result);
     }
     // musl does not unwind, so `Finish` is never dropped.
-    if cfg!(target_env = "musl") {
-        if let Some(heap) = existing_heap() {
-            heap.lock().finish_thread();
-        }
+    if cfg!(target_env = "musl")
+        && let Some(heap) = existing_heap()
+    {
+        heap.lock().finish_thread();
     }
     // SAFETY: this frame holds nothing that needs dropping.
     unsafe { pthread_exit(result) }

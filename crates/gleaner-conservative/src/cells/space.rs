@@ -252,7 +252,8 @@ impl Space {
     pub(crate) fn note_write(&self, place: Addr) {
         let block = place.bits().wrapping_sub(self.bounds().start.bits()) / BLOCK.get();
         if let Some(word) = self.written.get().and_then(|written| written.words().get(block / 64)) {
-            // Release: whoever clears the bit sees the write. Testing the bit first could miss that it is being cleared.
+            // Release: whoever clears the bit sees the write.
+            // Testing the bit first could miss that it is being cleared.
             word.fetch_or(1 << (block % 64), Release);
         }
     }
