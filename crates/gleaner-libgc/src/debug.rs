@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int};
 
-use gleaner_conservative::{Interior, Kind};
+use gleaner_conservative::{Interior, Kind, Object, lock};
 use gleaner_core::memory::{Addr, Bytes};
 use gleaner_core::sync::Ordering::Relaxed;
 
@@ -10,6 +10,7 @@ use crate::allocate::{self, copy_string, deliver, kind};
 use crate::guards::{self, DEBUG_HEADER, Site};
 use crate::kinds::{add_displacement, allocate_with_type};
 use crate::settings::GC_gcj_debug_kind;
+use crate::start::{heap, joined_heap};
 
 const NOWHERE: Site = Site { file: std::ptr::null(), line: 0 };
 
@@ -22,23 +23,24 @@ extern "C" fn GC_get_debug_header_size() -> Bytes {
 }
 
 /// # Safety
-/// As for `guards::allocate`.
+/// `site` must be valid as long as the object is, and `kind` must allow for the debug header.
 unsafe fn allocate(kind: Kind, size: Bytes, site: Site) -> Addr {
     // SAFETY: the caller vouches for the site and the kind.
-    deliver(unsafe { guards::allocate(kind, size, site, Interior::Anywhere) }, kind, size)
+    deliver(unsafe { guards::allocate(joined_heap(), kind, size, site, Interior::Anywhere) }, kind, size)
 }
 
 /// # Safety
-/// As for `guards::allocate`.
+/// `site` must be valid as long as the object is, and `kind` must allow for the debug header.
 unsafe fn allocate_ignoring_off_page(kind: Kind, size: Bytes, site: Site) -> Addr {
     // SAFETY: the caller vouches for the site and the kind.
-    deliver(unsafe { guards::allocate(kind, size, site, Interior::FirstPage) }, kind, size)
+    deliver(unsafe { guards::allocate(joined_heap(), kind, size, site, Interior::FirstPage) }, kind, size)
 }
 
 /// # Safety
-/// As for `allocate` and `allocate::resize`.
+/// `site` must be valid as long as the object is. If the object moves, the old address must never be used again.
 unsafe fn resize(address: Addr, size: Bytes, site: Site) -> Addr {
-    // SAFETY: the caller's promise, and both objects are at least as long as what is copied.
+    // SAFETY: `site` outlives the new object, whose kind is normal or was guarded before. Both objects are at least as
+    // long as what is copied, and the caller gives up the old one.
     unsafe {
         if address == Addr::NULL {
             return allocate(Kind::NORMAL, size, site);
@@ -49,12 +51,24 @@ unsafe fn resize(address: Addr, size: Bytes, site: Site) -> Addr {
         let moved = if size == Bytes::ZERO { Addr::NULL } else { allocate(cell.kind, size, site) };
         if moved != Addr::NULL {
             moved.as_ptr::<u8>().copy_from_nonoverlapping(address.as_ptr(), size.min(old_size).get());
-            crate::start::heap().cells().note_change(moved);
+            heap().cells().note_change(moved);
         }
         if moved != Addr::NULL || size == Bytes::ZERO {
-            guards::free(cell);
+            free_guarded(cell);
         }
         moved
+    }
+}
+
+/// # Safety
+/// `cell` must come from [`guards::check`], and the object must never be used again.
+unsafe fn free_guarded(cell: Object) {
+    let _lock = lock();
+    // SAFETY: `guards::check` found the cell allocated, and the program has given up its object.
+    unsafe {
+        if guards::prepare_to_free(cell) {
+            allocate::free_object(cell);
+        }
     }
 }
 
@@ -64,7 +78,8 @@ macro_rules! with_site {
         #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn $name($($parameter: $type,)* file: *const c_char, line: c_int) -> Addr {
             let $site = Site { file, line };
-            // SAFETY: the header.
+            // SAFETY: by the header, `file` is a constant string and a given kind allows for the debug header. Any text
+            // is a C string, and a resized object's old address is given up.
             unsafe { $body }
         }
     )*};
@@ -95,16 +110,16 @@ extern "C-unwind" fn GC_debug_malloc_replacement(size: Bytes) -> Addr {
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn GC_debug_realloc_replacement(address: Addr, size: Bytes) -> Addr {
-    // SAFETY: the header.
+    // SAFETY: the site names no file, and by the header the program gives up the old address if the object moves.
     unsafe { resize(address, size, NOWHERE) }
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn GC_debug_free(address: Addr) {
-    // SAFETY: the header.
+    // SAFETY: a guarded cell comes from `guards::check`, and by the header the program does not use the object again.
     unsafe {
         match guards::check(address) {
-            Some((cell, _)) => guards::free(cell),
+            Some((cell, _)) => free_guarded(cell),
             None => allocate::free(address),
         }
     }

@@ -2,20 +2,18 @@
 
 use std::ffi::c_int;
 
-use gleaner_conservative::{Finalizer, FinalizerProc, Heap, LinkError, NoMemory, Order, Strength};
+use gleaner_conservative::{
+    ConservativeHeap, Finalizer, FinalizerProc, LinkError, NoMemory, Order, Strength,
+};
 use gleaner_core::memory::Addr;
 
 use crate::allocate::add_entry;
 use crate::checks::base;
+use crate::codes::{DUPLICATE, NO_MEMORY, NOT_FOUND, SUCCESS, UNIMPLEMENTED};
+use crate::instance::existing_heap;
 use crate::messages::abort;
 use crate::settings::{GC_find_leak, is_on};
-use crate::start::{existing_heap, heap};
-
-pub(crate) const SUCCESS: c_int = 0;
-pub(crate) const DUPLICATE: c_int = 1;
-pub(crate) const NO_MEMORY: c_int = 2;
-pub(crate) const UNIMPLEMENTED: c_int = 3;
-const NOT_FOUND: c_int = 4;
+use crate::start::heap;
 
 /// The debugging forms are the same, since a finalizer may be set through any address in its object.
 macro_rules! finalizer_setters {
@@ -23,7 +21,8 @@ macro_rules! finalizer_setters {
         #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn $name(object: Addr, proc: Option<FinalizerProc>, data: Addr, old_proc: *mut Option<FinalizerProc>, old_data: *mut Addr) {
             let finalizer = proc.map(|proc| Finalizer { proc, object, data, order: Order::$order });
-            // SAFETY: the header.
+            // SAFETY: by the header, the finalizer may run on any thread, and the last two arguments are null or
+            // writable.
             unsafe { set_finalizer(object, finalizer, old_proc, old_data) }
         }
     )+)*};
@@ -37,7 +36,8 @@ finalizer_setters! {
 }
 
 /// # Safety
-/// As for `Locked::set_finalizer`, and the last two must be null or valid places.
+/// The finalizer must be safe to call on any of the program's threads once the object is unreachable. `old_proc` and
+/// `old_data` must be null or writable.
 #[inline]
 unsafe fn set_finalizer(
     address: Addr,
@@ -49,7 +49,8 @@ unsafe fn set_finalizer(
     // By the header, a failure shows only in that the last two are left as they were.
     _ = add_entry(|| {
         let collector = heap().lock();
-        // SAFETY: the caller's promise. The old data is stored under the lock, so it is never without a root.
+        // SAFETY: the finalizer may run on any thread, and each place is written only if it is not null. The old data
+        // is stored under the lock, so it is never without a root.
         unsafe {
             let old = object.map_or(Ok(None), |object| collector.set_finalizer(object, finalizer))?;
             if !old_proc.is_null() {
@@ -66,12 +67,12 @@ unsafe fn set_finalizer(
 
 #[unsafe(no_mangle)]
 extern "C" fn GC_should_invoke_finalizers() -> c_int {
-    existing_heap().is_some_and(Heap::has_due_finalizers).into()
+    existing_heap().is_some_and(ConservativeHeap::has_due_finalizers).into()
 }
 
 #[unsafe(no_mangle)]
 extern "C-unwind" fn GC_invoke_finalizers() -> c_int {
-    existing_heap().map_or(0, Heap::run_finalizers) as c_int
+    existing_heap().map_or(0, ConservativeHeap::run_finalizers) as c_int
 }
 
 #[unsafe(no_mangle)]
@@ -98,12 +99,12 @@ fn checked(place: Addr) -> Addr {
 }
 
 /// # Safety
-/// As for `Links::add`.
+/// `place` must stay writable until the link is removed or an object that holds it dies.
 unsafe fn add_link(strength: Strength, place: Addr, object: Addr) -> c_int {
     if is_on(&GC_find_leak) {
         return UNIMPLEMENTED;
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: `checked` rejects a misaligned place, and the caller keeps it writable while the link lasts.
     let add = || match unsafe { heap().lock().links().add(strength, checked(place), object) } {
         Err(LinkError::NoMemory) => Err(NoMemory),
         outcome => Ok(code(outcome)),
@@ -115,13 +116,14 @@ macro_rules! links {
     ($($strength:ident: $add:ident, $move:ident, $remove:ident;)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn $add(place: Addr, object: Addr) -> c_int {
-            // SAFETY: the header.
+            // SAFETY: by the header, `place` stays writable while the link is registered.
             unsafe { add_link(Strength::$strength, place, object) }
         }
 
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $move(from: Addr, to: Addr) -> c_int {
-            // SAFETY: the header.
+            // SAFETY: `checked` rejects a misaligned place, and by the header `to` stays writable while the link is
+            // registered.
             code(unsafe { heap().lock().links().relocate(Strength::$strength, from, checked(to)) })
         }
 
@@ -142,6 +144,6 @@ unsafe extern "C-unwind" fn GC_register_disappearing_link(place: Addr) -> c_int 
     let Some(holder) = base(place) else {
         abort(format_args!("GC_register_disappearing_link was given {place:?}, which is not in an object"));
     };
-    // SAFETY: the header.
+    // SAFETY: `place` is in `holder`, so it stays writable until that dies, which removes the link.
     unsafe { add_link(Strength::Short, place, holder) }
 }

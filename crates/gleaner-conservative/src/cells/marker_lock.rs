@@ -33,20 +33,20 @@ pub(crate) enum Caller {
 }
 
 /// Holds the lock until dropped.
-pub(crate) struct Turn<'a> {
+pub(crate) struct MarkerGuard<'a> {
     lock: &'a MarkerLock,
     is_shared: bool,
 }
 
 impl MarkerLock {
-    pub(crate) fn whole(&self, caller: Caller) -> Turn<'_> {
+    pub(crate) fn whole(&self, caller: Caller) -> MarkerGuard<'_> {
         self.acquire(caller, |holders| (holders == 0).then_some(WHOLE));
-        Turn { lock: self, is_shared: false }
+        MarkerGuard { lock: self, is_shared: false }
     }
 
-    pub(crate) fn share(&self, caller: Caller) -> Turn<'_> {
+    pub(crate) fn share(&self, caller: Caller) -> MarkerGuard<'_> {
         self.acquire(caller, |holders| holders.checked_add(1));
-        Turn { lock: self, is_shared: true }
+        MarkerGuard { lock: self, is_shared: true }
     }
 
     /// Says that this process is about to have a background thread.
@@ -54,9 +54,11 @@ impl MarkerLock {
         self.process.store(std::process::id(), Relaxed);
     }
 
-    /// Whether this is the child of a `fork` that ran no handlers, and so may have left that thread behind.
+    /// Whether the background thread may have vanished with its locks held. That happens in the child of a `fork` that
+    /// ran no handlers, and on Windows when the process exits.
     pub(crate) fn is_orphaned(&self) -> bool {
-        ![0, std::process::id()].contains(&self.process.load(Relaxed))
+        let process = self.process.load(Relaxed);
+        process != 0 && (process != std::process::id() || os::is_exiting())
     }
 
     /// Says that there is no background thread. It may have been left behind with the lock held.
@@ -78,7 +80,8 @@ impl MarkerLock {
             }
             match turn < SPINS {
                 true => spin_loop(),
-                // Its marks are dropped before any other marker runs, so this thread has the heap to itself.
+                // The holder no longer exists. Its marks are dropped before any other marker runs, so it is safe to
+                // break the lock.
                 false if self.is_orphaned() => self.holders.store(0, Relaxed),
                 false => os::sleep_while(&self.holders, self.holders.load(Relaxed), Some(NAP)),
             }
@@ -87,7 +90,7 @@ impl MarkerLock {
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for MarkerGuard<'_> {
     fn drop(&mut self) {
         self.lock.holders.fetch_sub(if self.is_shared { 1 } else { WHOLE }, Release);
     }

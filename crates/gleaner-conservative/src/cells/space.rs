@@ -1,5 +1,7 @@
 //! The heap's address range, and the tables that say what is at each address. All can be read without the lock.
 //!
+//! The *frontier* is the block up to which those tables have been mapped. It only moves up.
+//!
 //! Invariants: a bit is set in `allocated` or `unreached` only for a cell of an existing slab. Block 0
 //! is never used, so the all-zero entry of a free block leads to a bit that is never set. The tables exist
 //! below the frontier and nowhere else, and only blocks in slabs are sure to have memory.
@@ -35,7 +37,7 @@ const FIRST_PAGE: Bytes = Bytes::kib(4);
 /// Which pointers into a large object must keep it alive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Interior {
-    /// The same as for any object.
+    /// A pointer to any part of it, if interior pointers are recognised.
     Anywhere,
     /// Only those to its first 4 KiB, so that an integer is far less likely to be taken for one.
     FirstPage,
@@ -77,7 +79,7 @@ pub(crate) enum Status {
     Full = 1,
     /// The next thread that needs its class.
     Listed,
-    /// The run in `owner`.
+    /// The cycle in `owner`.
     Owned,
     /// It is one object.
     Large,
@@ -97,7 +99,7 @@ pub(crate) struct Slab {
     blocks: AtomicU32,
     /// The next listed slab.
     pub(crate) next: AtomicU32,
-    /// The address of the owning run, or zero.
+    /// The address of the owning cycle, or zero.
     pub(crate) owner: AtomicUsize,
     /// The size of a large object, which may grow to fill its blocks.
     pub(crate) large_size: AtomicUsize,
@@ -167,14 +169,15 @@ pub(crate) struct Space {
     pub(crate) memory: Arena,
     pub(crate) blocks: Table<Block>,
     slabs: Table<Slab>,
-    /// Cells that hold an object or are in a thread's run.
+    /// Cells that hold an object or are in a thread's cycle.
     pub(crate) allocated: Bitmap,
     /// Allocated cells that the collection under way has not reached.
     pub(crate) unreached: Bitmap,
-    /// While helpers mark, the cells that they need not: their own marks, and all that was not unreached.
-    /// See `mark::claim`. During concurrent marking it has the marks of that.
+    /// The second mark bitmap. While helper threads mark in a pause, it has their marks, and also every cell that was
+    /// marked or free when they began (see `mark::claim`). During concurrent marking it has the concurrent marks.
     pub(crate) helped: Bitmap,
-    /// The pool's: blocks that it must not give out, and free ones that may be resident and not zero.
+    /// These two belong to the pool. They are the blocks that it must not give out, and the free blocks that may be
+    /// resident and not zero.
     pub(super) taken: Bitmap,
     pub(super) dirty: Bitmap,
     /// Free blocks that the last trace found a word pointing into. An object there would never die.
@@ -249,7 +252,8 @@ impl Space {
     pub(crate) fn note_write(&self, place: Addr) {
         let block = place.bits().wrapping_sub(self.bounds().start.bits()) / BLOCK.get();
         if let Some(word) = self.written.get().and_then(|written| written.words().get(block / 64)) {
-            // Release: whoever clears the bit sees the write. Testing the bit first could miss that it is being cleared.
+            // Release: whoever clears the bit sees the write.
+            // Testing the bit first could miss that it is being cleared.
             word.fetch_or(1 << (block % 64), Release);
         }
     }

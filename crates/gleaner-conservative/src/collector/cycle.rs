@@ -15,8 +15,8 @@
 //! The phases after `restart` are sound beside the program because they act only on unreached cells, which
 //! no running thread can name. Nothing from `stop` to `restart` may call `malloc`.
 //!
-//! A *remark* is the same, with a head start: it spares what concurrent marking has marked, and scans what that has
-//! left. It clears short links only after the restart, as libgc does.
+//! A *remark*, the pause that ends concurrent marking, goes through the same phases. It skips what is marked already,
+//! and scans what the concurrent markers left queued. It clears short links only after the restart, as libgc does.
 
 use std::time::Instant;
 
@@ -45,7 +45,7 @@ impl Locked {
         os::on_clean_stack(|| self.try_to_collect(Kind::Full, cause, stop))
     }
 
-    /// The same, with the marks of the concurrent marking that is under way.
+    /// Like [`collect`](Self::collect), but keeps the marks of the concurrent marking that is under way.
     #[inline(always)]
     pub(super) fn finish_marking(&self, cause: Cause, stop: Stop<'_>) -> bool {
         os::on_clean_stack(|| self.try_to_collect(Kind::Remark, cause, stop))
@@ -153,8 +153,8 @@ impl<'a> Cycle<'a> {
         let (parts, cells) = (self.parts, self.collector.cells);
         self.marking = parts.marking().filter(|_| parts.is_marking()).map(|it| (Arc::clone(&it), it.halt()));
         let work = if self.report.kind == Kind::Full { cells.slabs().expected_work() } else { Bytes::ZERO };
-        if parts.markers.borrow_mut().are_too_few(work, cells.kinds.has_procs()) {
-            parts.hiring(Markers::hire);
+        if parts.markers.borrow_mut().needs_helpers(work, cells.kinds.has_procs()) {
+            parts.while_starting_threads(Markers::start_helpers);
         }
         parts.markers.borrow_mut().prepare();
     }
@@ -220,7 +220,7 @@ impl<'a> Cycle<'a> {
         self.report.phases.charge(Phase::Roots, &mut self.clock);
     }
 
-    /// Runs `push`. All its time counts as finding, but what went on marking from stacks.
+    /// Runs `push`, and charges its time to finding roots, except for the time spent marking from stacks.
     fn time_roots(&mut self, kind: RootKind, push: impl FnOnce()) {
         let began = Instant::now();
         push();
@@ -308,7 +308,9 @@ impl<'a> Cycle<'a> {
         if let Some(before) = before {
             let (is_remark, scanned) = (self.report.kind == Kind::Remark, self.parts.scanned());
             self.parts.pace(|pacer, now| {
-                is_remark.then(|| pacer.note_finish(before, scanned, now.live));
+                if is_remark {
+                    pacer.note_finish(before, scanned, now.live);
+                }
                 pacer.note_collection(before, now.live, (!is_remark).then_some(self.report.pause));
             });
         }

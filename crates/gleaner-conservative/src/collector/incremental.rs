@@ -1,6 +1,10 @@
 //! The program's side of concurrent marking: starting it, helping, and the pauses between its rounds.
 //!
-//! All of it happens on threads that allocate, under the collector's lock.
+//! All of it happens on threads that allocate, under the collector's lock. Whenever the program has allocated another
+//! step's worth, one of them calls [`Locked::advance`] and asks the pacer what is due. That may be to start marking, to
+//! *assist* a marker that has fallen behind, or to end a round with a pause. If the heap fills before marking ends, it
+//! may grow a little. After that the allocating thread assists until marking is over, since a stopped collection would
+//! throw the marks away.
 
 use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
@@ -33,7 +37,7 @@ pub(super) struct Incremental {
     background: Cell<Option<os::Spawned>>,
     /// The system has refused a thread during this marking.
     was_refused: Cell<bool>,
-    /// The lists of the thread that helps.
+    /// The queues of whichever thread of the program is assisting.
     own: RefCell<Queues>,
     pub(super) pacer: Cell<Pacer>,
     cause: Cell<Cause>,
@@ -74,7 +78,7 @@ impl Locked {
         }
         let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
         // With a `malloc` that is the collector's, no root will lead to what is allocated here.
-        let opened = self.hiring(|_| {
+        let opened = self.while_starting_threads(|_| {
             self.dismiss_background();
             // A sandbox may forbid even closing its files.
             std::mem::forget(self.incremental.marking.take().filter(|_| os::is_newly_sandboxed()));
@@ -218,18 +222,21 @@ impl Locked {
             |marking: &Arc<Marking>| !marking.has_background() && marking.progress().settled.is_none();
         let Some(marking) = self.marking().filter(|it| self.is_marking() && is_wanted(it)) else { return };
         let (collector, mut markers) = (self.collector, self.markers.borrow_mut());
-        // A program without threads may rely on that, in calls that only our own definitions can make succeed.
+        // Some system calls fail in a process with threads. So a single-threaded program gets a background thread only
+        // if our own definitions of those calls can hide it.
         let is_harmless = || markers.are_standing() || collector.has_had_threads() || os::can_hide_threads();
         let may_start = !self.incremental.was_refused.get()
             && !self.guard.is_nested()
+            && !os::is_exiting()
             && is_harmless()
             && markers.count() > 1;
         drop(markers);
         if may_start {
             self.dismiss_background();
             // SAFETY: `open_marking` dismisses the thread before it drops the marking, and `forget_marking` drops none.
-            let thread =
-                self.hiring(|_| unsafe { marking.start_background(|| !collector.host.tuning().disabled) });
+            let thread = self.while_starting_threads(|_| unsafe {
+                marking.start_background(|| !collector.host.tuning().disabled)
+            });
             self.incremental.was_refused.set(thread.is_none());
             self.incremental.background.set(thread);
         }
@@ -237,13 +244,18 @@ impl Locked {
 
     /// Ends the thread that marks, and says whether there was one. Another starts at the next step.
     pub fn dismiss_background(&self) -> bool {
-        let both = self.marking().zip(self.incremental.background.take());
-        both.map(|(marking, thread)| marking.dismiss(thread)).is_some()
+        let Some((marking, thread)) = self.marking().zip(self.incremental.background.take()) else {
+            return false;
+        };
+        marking.dismiss(thread);
+        true
     }
 
     /// Waits until no marker reads the heap. To be called once the program has turned collection off.
     pub fn wait_for_markers(&self) {
-        self.marking().filter(|_| self.is_marking()).inspect(|marking| drop(marking.hold()));
+        if let Some(marking) = self.marking().filter(|_| self.is_marking()) {
+            drop(marking.hold());
+        }
     }
 
     /// Does a little of the marking that is under way, about `amount` of it, or ends its round.
@@ -270,7 +282,7 @@ impl Locked {
             // Finalizers have brought it forward, and what they own may run out long before memory does.
             let more = self.pace(|_, room| room.spent / 4);
             if more < STEP {
-                // They are due so soon only in a heap that takes no time to mark.
+                // Finalizers come due this soon only in a heap so small that a stopped marking is short.
                 return false;
             }
             let is_marking = self.start_marking(Cause::Allocation, more, tuning);
@@ -312,14 +324,23 @@ impl Locked {
     pub(super) fn end_marking(&self, marking: Option<&Marking>) {
         self.pace(|pacer, _| pacer.end());
         self.next_step_after(STEP);
-        marking.inspect(|marking| marking.tidy_up());
+        if let Some(marking) = marking {
+            marking.tidy_up();
+        }
     }
 
-    /// Drops the marking in the child of a `fork` that ran no handlers. Its thread may have held any of its locks.
+    /// Drops a marking whose thread has vanished, and may have held any of its locks.
     #[cold]
     fn forget_marking(&self) {
         std::mem::forget(self.incremental.marking.take());
         self.incremental.background.take();
+        let mut markers = self.markers.borrow_mut();
+        markers.forget_helpers();
+        // A thread that is ending holds musl's list of threads, so starting another could wait for ever.
+        if cfg!(target_env = "musl") {
+            markers.count = Some(1);
+        }
+        drop(markers);
         let slabs = self.collector.cells.slabs();
         self.collector.cells.space.markers.forget_background();
         slabs.forget_marks();
@@ -329,6 +350,8 @@ impl Locked {
 
     /// Says that a large object has grown where it is, by `part`.
     pub(crate) fn note_growth(&self, part: Span) {
-        self.marking().filter(|_| self.is_marking()).inspect(|marking| marking.note_growth(part));
+        if let Some(marking) = self.marking().filter(|_| self.is_marking()) {
+            marking.note_growth(part);
+        }
     }
 }

@@ -1,4 +1,15 @@
 //! The collector: the parts that a collection works on, and the lock that guards them.
+//!
+//! A stopped collection needs no thread of its own. The thread that finds the heap full takes the collector's lock and
+//! runs the phases in `cycle`. The program has no safepoints, so `world` stops the other threads at any instruction,
+//! with a signal or by suspending them. In incremental mode, `incremental` and `rounds` first have most of the marking
+//! done concurrently.
+//!
+//! Invariant: while the world is stopped, the collector waits for nothing that a stopped thread may hold. It takes the
+//! allocation lock beforehand, starts its helper threads beforehand, and does not call `malloc`.
+//!
+//! [`Collector`] has what any thread may read, and [`Locked`] gives access to the rest. The lock is reentrant, because
+//! programs call the collector from its own callbacks.
 
 mod cycle;
 mod incremental;
@@ -41,7 +52,7 @@ pub(crate) struct Collector {
     finalizers_due: AtomicBool,
     finalizers_added: AtomicUsize,
     old_finalizers: AtomicUsize,
-    is_hiring: AtomicBool,
+    is_starting_threads: AtomicBool,
     has_had_threads: AtomicBool,
     /// Relaxed, both: they are hints outside the lock. The second is the allocation at which incremental mode
     /// takes its next step.
@@ -116,7 +127,7 @@ impl Collector {
             finalizers_added: AtomicUsize::new(0),
             old_finalizers: AtomicUsize::new(0),
             has_had_threads: AtomicBool::new(false),
-            is_hiring: AtomicBool::new(false),
+            is_starting_threads: AtomicBool::new(false),
             is_incremental: AtomicBool::new(false),
             next_step: AtomicUsize::new(usize::MAX),
             is_tracing: AtomicBool::new(false),
@@ -128,6 +139,19 @@ impl Collector {
     #[inline]
     pub(crate) fn lock(&'static self) -> Locked {
         Locked { collector: self, guard: lock() }
+    }
+
+    /// Whether the process is exiting, and the system has ended a thread that held one of the heap's locks. If so, it
+    /// tells the user that `work` is left undone.
+    pub(crate) fn is_abandoned(&self, work: &str) -> bool {
+        let is_abandoned =
+            os::is_exiting() && (Guard::if_free().is_none() || self.cells.lock.try_acquire().is_none());
+        if is_abandoned {
+            os::write_line(format_args!(
+                "gleaner: cannot {work}: another thread was in the collector when the process exited. Join it first."
+            ));
+        }
+        is_abandoned
     }
 
     /// How many collections have finished marking.
@@ -152,8 +176,8 @@ impl Collector {
     }
 
     #[inline]
-    pub(crate) fn is_hiring_here(&self) -> bool {
-        self.is_hiring.load(Relaxed) && COLLECTOR.is_held_here()
+    pub(crate) fn is_starting_threads_here(&self) -> bool {
+        self.is_starting_threads.load(Relaxed) && COLLECTOR.is_held_here()
     }
 
     #[inline]

@@ -5,11 +5,11 @@ use std::hint::black_box;
 use gleaner_core::os;
 use gleaner_core::sync::Ordering::Relaxed;
 
-use super::Heap;
+use super::ConservativeHeap;
 use crate::host::Notice;
 use crate::lock;
 
-impl Heap {
+impl ConservativeHeap {
     /// Whether [`run_finalizers`](Self::run_finalizers) may have anything to do.
     pub fn has_due_finalizers(&self) -> bool {
         self.collector.has_due_finalizers()
@@ -56,8 +56,9 @@ impl Heap {
         false
     }
 
-    /// Finalizers that allocate must not nest without bound. But one that left by `longjmp` only seems
-    /// to be running, so each level is allowed after twice as many collections as the last.
+    /// A finalizer that allocates may come here again, and such nesting needs a bound. But we cannot just forbid it,
+    /// because a finalizer that left by `longjmp` seems to be running for ever. So each deeper level is allowed after
+    /// twice as many collections as the last.
     fn may_run_finalizers_here(&'static self) -> bool {
         let thread = self.thread();
         if os::stack_pointer().bits() > thread.finalizing_frame.load(Relaxed) {

@@ -1,4 +1,14 @@
 //! The heap as the program sees it: the cells, and the collector that makes room in them.
+//!
+//! An allocation tries each of these in turn, and stops at the first that succeeds:
+//!
+//! 1. Advance the cursor of the thread's run, with no lock and no stack frame (`allocate_quickly`).
+//! 2. Find another run in the slab that the thread owns, still with no lock.
+//! 3. Take a slab under the allocation lock, if the capacity allows.
+//! 4. Take the collector's lock, and collect or grow (`room`).
+//!
+//! Finalizers run on the program's threads, on the way to the third step and after a collection that was asked for. A
+//! thread of our own would surprise a single-threaded program.
 
 mod allocate;
 mod finalize;
@@ -21,7 +31,7 @@ pub use allocate::allocate_quickly;
 use crate::cells::{Cells, Checks, Usage};
 use crate::collector::{Collector, Locked};
 use crate::host::Host;
-use crate::threads::Thread;
+use crate::threads::ThreadRecord;
 
 /// The range of addresses is this many times the machine's memory, so that holes never matter.
 const SPARE_ADDRESSES: usize = 4;
@@ -31,7 +41,7 @@ const SMALLEST_USEFUL: Bytes = Bytes::mib(4);
 const LEAST_ALLOWANCE: Bytes = Bytes::mib(1);
 
 /// The heap. It lasts as long as the process.
-pub struct Heap {
+pub struct ConservativeHeap {
     cells: &'static Cells,
     collector: Collector,
     /// No larger object could ever be filled.
@@ -60,7 +70,7 @@ impl fmt::Display for StartError {
     }
 }
 
-impl Heap {
+impl ConservativeHeap {
     /// Makes the process's heap. Panics if there is one already.
     pub fn new(host: &'static dyn Host, options: Options) -> Result<&'static Self, StartError> {
         static EXISTS: AtomicBool = AtomicBool::new(false);
@@ -110,13 +120,13 @@ impl Heap {
 
     /// The calling thread's record. It joins if it has not, and the first to join starts the heap.
     #[inline]
-    pub fn thread(&'static self) -> &'static Thread {
+    pub fn thread(&'static self) -> &'static ThreadRecord {
         self.collector.thread()
     }
 
     /// The figures now. Those of other threads lag by up to a few KiB each.
     pub fn usage(&self) -> Usage {
-        self.cells.usage(Thread::current().map(|thread| &thread.cache))
+        self.cells.usage(ThreadRecord::current().map(|thread| &thread.cache))
     }
 
     /// Adds room that will be used before the next collection, and kept. No page is touched.
@@ -147,6 +157,12 @@ impl Heap {
         let collector = self.lock();
         self.cells.slabs().shrink();
         collector.announce_size();
+    }
+
+    /// Whether the process is exiting, and the system has ended a thread that held one of the heap's locks. If so, it
+    /// tells the user that `work` is left undone.
+    pub fn is_abandoned(&self, work: &str) -> bool {
+        self.collector.is_abandoned(work)
     }
 
     /// Whether marking may run beside the program.
@@ -186,14 +202,14 @@ impl Heap {
     /// Whether the calling thread is the only one that has ever joined. Another may join at any moment.
     #[inline]
     pub fn is_only_thread(&self) -> bool {
-        !self.collector.has_had_threads() && Thread::current().is_some()
+        !self.collector.has_had_threads() && ThreadRecord::current().is_some()
     }
 
     /// Whether the calling thread is starting helpers. What is allocated then is the C library's, and no root
     /// will ever lead to it.
     #[inline]
     pub fn is_starting_helpers(&self) -> bool {
-        self.collector.is_hiring_here()
+        self.collector.is_starting_threads_here()
     }
 
     /// During a collection, has `span` scanned as static data is. Any of the program's callbacks may call this.
@@ -201,11 +217,11 @@ impl Heap {
     /// # Safety
     /// It must stay readable until the collection ends.
     pub unsafe fn push_range(&'static self, span: Span) {
-        // SAFETY: the collector asks for no more than the caller has promised.
+        // SAFETY: `span` stays readable until the collection ends, which is the last time that a marker reads it.
         unsafe { self.collector.push_range(span) }
     }
 
-    /// The same, but `span` is read at once, as a stack.
+    /// Like [`push_range`](Self::push_range), but `span` is read at once, as a stack.
     ///
     /// # Safety
     /// It must be readable.
@@ -220,7 +236,7 @@ impl Heap {
     /// During a collection, whatever is still needed must end up marked, and the caller must be
     /// the collecting thread or a mark procedure.
     pub unsafe fn set_marked(&'static self, address: Addr, marked: bool) {
-        // SAFETY: the collector asks for just what the caller has promised.
+        // SAFETY: the caller is the collecting thread or a mark procedure, and leaves marked whatever is still needed.
         unsafe { self.collector.set_marked(address, marked) }
     }
 

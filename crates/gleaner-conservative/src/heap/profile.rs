@@ -8,10 +8,10 @@ use gleaner_core::memory::{Addr, Bytes, Span};
 use gleaner_core::observe::profile::Reason;
 use gleaner_core::os;
 
-use super::Heap;
+use super::ConservativeHeap;
 use crate::cells::Object;
 
-impl Heap {
+impl ConservativeHeap {
     /// Writes the heap profile so far.
     pub fn write_profile(&'static self, file: &Path) -> io::Result<()> {
         self.collector.write_profile(file)
@@ -66,7 +66,7 @@ impl Heap {
         });
         // The unwinder has copied registers deep into the stack, where they would keep just the samples alive.
         os::wipe_stack();
-        // Until here a collection had to keep the object.
+        // Keep the address visible until here, so that no collection reclaims the object while it is being sampled.
         black_box(object);
     }
 }

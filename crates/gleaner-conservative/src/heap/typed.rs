@@ -2,12 +2,12 @@
 
 use gleaner_core::memory::{Addr, Bytes};
 
-use super::Heap;
+use super::ConservativeHeap;
 use crate::cells::{Interior, LARGEST_CELL, Object, in_order};
 use crate::descriptor::{ArrayShape, Descriptor};
 use crate::kind::Kind;
 
-impl Heap {
+impl ConservativeHeap {
     /// A cleared object that is scanned by `descriptor`.
     ///
     /// # Safety
@@ -18,7 +18,7 @@ impl Heap {
         descriptor: Descriptor,
         interior: Interior,
     ) -> Option<Addr> {
-        // SAFETY: the caller's promise.
+        // SAFETY: `descriptor` suits the object even while it is all zeros, and expects no trailer.
         unsafe { self.allocate_with_trailer(size, (), descriptor, interior) }
     }
 
@@ -88,7 +88,11 @@ impl Heap {
         }
     }
 
-    /// The trailer also serves as the padding that a pointer just past the end needs.
+    /// Allocates an object that ends with `trailer` and then `descriptor`. Those also serve as the padding that a
+    /// pointer just past the end needs.
+    ///
+    /// # Safety
+    /// The descriptor must suit the object with this trailer, also while the rest is all zeros.
     unsafe fn allocate_with_trailer<T>(
         &'static self,
         size: Bytes,
