@@ -7,7 +7,7 @@
 use std::ops::Deref;
 use std::time::{Duration, Instant};
 
-use crate::observe::StoppedThread;
+use crate::events::StoppedThread;
 use crate::pool::ThreadMark;
 use crate::sync::{
     Arc, AtomicBool, AtomicU64, Condvar, Mutex, MutexGuard, Ordering::Relaxed, spin_loop, spins, turns_within,

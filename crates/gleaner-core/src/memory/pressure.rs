@@ -11,7 +11,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use super::{Bytes, CHUNK};
-use crate::os;
+use crate::os::{self, Limit, LimitKind};
 
 /// More than any heap, and small enough to add to.
 const UNLIMITED: Bytes = Bytes::new(1 << 60);
@@ -22,38 +22,11 @@ const LONGEST_WAIT: Duration = Duration::from_millis(100);
 /// With less than this to spare, a few objects that own large buffers could use it up between two looks.
 const LITTLE_TO_SPARE: Bytes = Bytes::mib(64);
 
-/// What puts a limit on memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LimitKind {
-    /// `ulimit -v`.
-    Addresses,
-    /// `ulimit -d`.
-    Data,
-    /// Strict overcommit, which limits what all processes together may map.
-    Commit,
-    /// A control group's `memory.max` and the swap space that it may use, past which the process is killed.
-    Container,
-    /// Its `memory.high`, or `memory.max` alone, or a job object's working set. Past it the process is slowed down or
-    /// swapped out.
-    Throttle,
-    /// A job object's limit on committed memory, on Windows.
-    Job,
-}
-
 impl LimitKind {
     /// Whether it counts memory that has been touched, rather than all that is mapped.
     fn counts_resident(self) -> bool {
         matches!(self, Self::Container | Self::Throttle)
     }
-}
-
-/// A limit, and how much of it is used.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(missing_docs, reason = "the fields are named for what they are")]
-pub struct Limit {
-    pub kind: LimitKind,
-    pub size: Bytes,
-    pub used: Bytes,
 }
 
 /// The lowest limit that the process cannot go past, if there is one.

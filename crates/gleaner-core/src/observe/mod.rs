@@ -1,8 +1,6 @@
 //! What collectors report, and who hears it. Collectors know no output format.
 
 pub mod c;
-mod collection;
-mod event;
 mod graph;
 mod held;
 mod layouts;
@@ -13,11 +11,6 @@ pub mod profile;
 mod statistics;
 mod utilisation;
 
-pub use collection::{
-    Cause, Collection, Evacuation, Kind, Overrun, Phase, PhaseTimes, RegionUse, RootKind, RootsByKind,
-    StoppedThread, WorkerReport,
-};
-pub use event::{Destination, Event, Listener, ThreadEvent, ThreadListener};
 pub use graph::{Graph, Via};
 pub use layouts::{Layout, LayoutCounts};
 pub use listeners::Listeners;
@@ -25,3 +18,8 @@ pub use observers::{Delivery, Observers};
 pub use output::{Occasion, RECORDING_FORMAT, SNAPSHOT_FORMAT, name_beside, write_snapshot, write_whole};
 pub use statistics::Statistics;
 pub use utilisation::Utilisation;
+
+pub use crate::events::{
+    Cause, Collection, Destination, Evacuation, Event, Kind, Listener, Overrun, Phase, PhaseTimes, RegionUse,
+    RootKind, RootsByKind, StoppedThread, ThreadEvent, ThreadListener, WorkerReport,
+};

@@ -9,8 +9,8 @@ use std::time::{Duration, SystemTime};
 
 pub use text::OptionError;
 
+use crate::events::Listener;
 use crate::memory::Bytes;
-use crate::observe::Listener;
 
 const VARIABLE: &str = "GLEANER_OPTIONS";
 

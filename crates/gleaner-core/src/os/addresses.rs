@@ -10,7 +10,7 @@ use std::io;
 use super::mapping::{count_mapped, count_unmapped};
 use super::system::memory;
 use super::{MapError, page_size};
-use crate::memory::{Addr, Bytes, Span};
+use crate::units::{Addr, Bytes, Span};
 
 /// The two parts of the address space in which ranges are chosen. They are kept apart because a stretch of
 /// objects that lay across another heap's tables would bar that heap from a far longer stretch.

@@ -4,6 +4,9 @@
 //! may also have changed the rounding mode, which Rust code assumes that nobody does.
 
 use std::arch::asm;
+use std::fmt;
+
+use crate::units::Bytes;
 
 /// The control and status registers.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,4 +72,11 @@ pub fn with_default_floats<T>(work: impl FnOnce() -> T) -> T {
         State::DEFAULT.write();
     }
     apart(work)
+}
+
+// Showing a size divides in floating point, on whichever thread asks.
+impl fmt::Display for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        with_default_floats(|| bytesize::ByteSize(self.get() as u64).fmt(f))
+    }
 }

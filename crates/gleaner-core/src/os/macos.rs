@@ -17,21 +17,21 @@ pub use super::unix::{
     variable,
 };
 pub(crate) use super::unix::{locks, try_lock};
-use crate::fatal;
 use crate::faults::{self, Call};
-use crate::memory::{Addr, Bytes, Limit, Span};
+use crate::os::{Limit, fatal};
+use crate::units::{Addr, Bytes, Span};
 
 pub(crate) const MEMORY_REMEDY: &str = "close other programs";
 
 pub(super) mod memory {
     use std::io;
 
-    use crate::memory::Span;
     pub(crate) use crate::os::portable::memory::use_huge_pages;
     pub(in crate::os) use crate::os::portable::memory::{choose, is_occupied, map_at};
     pub use crate::os::portable::memory::{free_in_malloc, huge_page_size, merge_free_blocks, trim_malloc};
     use crate::os::unix::{READ_WRITE, map_zeros};
     pub(in crate::os) use crate::os::unix::{commit_held, decommit_held, hold, map, unmap};
+    use crate::units::Span;
 
     /// # Safety
     /// The pages must be the caller's, and nothing may rely on what they hold.

@@ -6,7 +6,7 @@ use std::{fmt, io};
 use super::page_size;
 use super::system::memory;
 use crate::faults::{self, Call};
-use crate::memory::{Addr, Bytes, Span};
+use crate::units::{Addr, Bytes, Span};
 
 /// The writable memory that the collector has from the system. Relaxed: it guards nothing.
 static MAPPED: AtomicUsize = AtomicUsize::new(0);

@@ -6,7 +6,9 @@
 
 mod addresses;
 mod descriptors;
+pub mod fatal;
 mod float;
+mod limit;
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg(target_os = "macos")]
@@ -27,10 +29,11 @@ mod variadic;
 mod windows;
 
 #[cfg(loom)]
-pub use crate::sync::model::{Spawned, spawn};
+pub use crate::model::{Spawned, spawn};
 pub(crate) use addresses::{AddressRange, Zone};
 pub use descriptors::{Descriptors, descriptors};
 pub use float::with_default_floats;
+pub use limit::{Limit, LimitKind};
 #[cfg(target_os = "linux")]
 use linux as system;
 #[cfg(target_os = "macos")]
@@ -78,6 +81,8 @@ pub use system::{
 };
 
 // What only one system has.
+#[cfg(target_os = "linux")]
+pub(crate) use linux::set_pool_retry;
 #[cfg(target_os = "linux")]
 pub use linux::{Attempt, step_aside_with};
 #[cfg(windows)]

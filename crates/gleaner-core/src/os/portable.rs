@@ -3,13 +3,13 @@
 use std::fs::File;
 use std::io::{self, Write};
 
-use crate::memory::{Addr, Bytes, Span};
+use crate::units::{Addr, Bytes, Span};
 
 pub(super) mod memory {
     use std::io;
 
-    use crate::memory::{Addr, Bytes, Span};
     use crate::os::Zone;
+    use crate::units::{Addr, Bytes, Span};
 
     /// Neither system counts held addresses against a limit, so every range is held.
     pub(in crate::os) fn choose(_: Zone, _: Bytes, _: Bytes) -> Option<Addr> {

@@ -1,6 +1,6 @@
 //! The processors, and hints to them.
 
-use crate::memory::Addr;
+use crate::units::Addr;
 
 /// The CPUs that this process may use, given its affinity mask and its container's quota.
 pub fn usable_cpus() -> usize {

@@ -3,7 +3,7 @@
 use std::arch::asm;
 use std::hint::black_box;
 
-use crate::memory::Addr;
+use crate::units::Addr;
 
 /// The size of the registers that a function must preserve.
 const SAVED_WORDS: usize = match (cfg!(target_arch = "x86_64"), cfg!(windows)) {

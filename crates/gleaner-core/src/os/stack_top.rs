@@ -1,7 +1,7 @@
 //! Where the live frames of a thread that is stopped or blocked begin.
 
-use crate::memory::Addr;
-use crate::sync::{AtomicUsize, Ordering::Relaxed};
+use crate::atomic::{AtomicUsize, Ordering::Relaxed};
+use crate::units::Addr;
 
 /// Where a thread's live frames begin.
 #[derive(Clone, Copy, Debug)]

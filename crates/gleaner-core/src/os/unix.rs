@@ -9,7 +9,7 @@ use std::path::Path;
 use std::process::ExitStatus;
 
 use super::Zone;
-use crate::memory::{Addr, Bytes, Span};
+use crate::units::{Addr, Bytes, Span};
 
 #[cfg(not(loom))]
 pub(crate) mod locks {

@@ -18,7 +18,7 @@ mod worker;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-pub use process::{Hold, ThreadMark, excluding_fork, hold_shared_pool, without_shared_threads};
+pub use process::{Hold, ThreadMark, excluding_fork, hold_shared_pool};
 
 use crate::memory::Bytes;
 use crate::os;

@@ -6,8 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::LazyLock;
 
 use super::loader::for_each_object;
-use crate::memory::Addr;
 use crate::os::CodeSegment;
+use crate::units::Addr;
 
 const NT_GNU_BUILD_ID: usize = 3;
 

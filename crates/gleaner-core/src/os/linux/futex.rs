@@ -4,7 +4,7 @@ use std::ptr;
 use std::time::Duration;
 
 use super::SavedErrno;
-use crate::sync::AtomicU32;
+use crate::atomic::AtomicU32;
 
 /// Sleeps while `word` holds `expected`, for at most `limit`. It may return early, so callers loop.
 pub fn sleep_while(word: &AtomicU32, expected: u32, limit: Option<Duration>) {

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_int};
 use std::ops::Range;
 
-use crate::memory::{Addr, Bytes};
+use crate::units::{Addr, Bytes};
 
 pub(super) type Resource = libc::__rlimit_resource_t;
 

@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::{is_newly_sandboxed, machine_memory, monotonic_time, page_size, small_file};
-use crate::memory::{Bytes, Limit, LimitKind};
+use crate::os::{Limit, LimitKind};
+use crate::units::Bytes;
 
 /// How long a process that was found to have no such limit is assumed still to have none.
 const ABSENCE_LASTS: Duration = Duration::from_millis(250);

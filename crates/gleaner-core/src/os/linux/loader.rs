@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::ops::ControlFlow;
 
-use crate::memory::{Addr, Bytes, Span};
+use crate::units::{Addr, Bytes, Span};
 
 type Visit<'a> = &'a mut dyn FnMut(&libc::dl_phdr_info, &[libc::Elf64_Phdr]) -> ControlFlow<()>;
 
@@ -58,7 +58,7 @@ pub fn for_each_data_segment(mut visit: impl FnMut(&CStr, Span)) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sync::AtomicUsize;
+    use crate::atomic::AtomicUsize;
 
     #[test]
     fn statics_are_found() {

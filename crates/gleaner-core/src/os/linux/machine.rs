@@ -1,7 +1,7 @@
 //! How much memory the process takes, and where.
 
 use super::small_file;
-use crate::memory::Bytes;
+use crate::units::Bytes;
 
 /// The process's resident memory now, if `/proc` is mounted.
 pub fn resident_memory() -> Option<Bytes> {

@@ -7,10 +7,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub use super::c_library::{free_in_malloc, merge_free_blocks, trim_malloc, used_in_malloc};
 use super::{is_mapped, is_newly_sandboxed, page_size, small_file};
-use crate::memory::{Addr, Bytes, Span};
 use crate::os::Zone;
 use crate::os::unix::{checked, map_zeros, protection};
 pub(in crate::os) use crate::os::unix::{commit_held, decommit_held, hold, map, unmap};
+use crate::units::{Addr, Bytes, Span};
 
 /// The ranges to try before settling for one in which something is mapped.
 const ATTEMPTS: usize = 8;

@@ -6,8 +6,8 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::{code_version, is_newly_sandboxed, page_size, small_file};
-use crate::memory::{Addr, Bytes};
 use crate::os::mapping::mapped_memory;
+use crate::units::{Addr, Bytes};
 
 pub(super) type Resource = c_int;
 

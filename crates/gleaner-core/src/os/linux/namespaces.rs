@@ -1,8 +1,9 @@
-//! The two system calls that Linux refuses a process for having threads.
+//! `unshare` and `setns`, the two system calls that Linux may refuse to a process because it has several threads.
 //!
-//! `unshare` and `setns` are defined here in place of the C library's. Each makes the same system call, and if the
-//! kernel refuses it while we have threads, ends those and tries once more. The program cannot know that our threads
-//! exist, and the kernel gives no notice of these calls, so there is no other place to step aside.
+//! A program that starts no thread expects them to work, and cannot know of the collector's threads. So both are
+//! defined here in place of the C library's. Each makes the same system call, and if the kernel refuses it while we
+//! have threads, ends those and tries once more. The kernel gives no notice of these calls, so there is no other moment
+//! to do that. The modules that own the threads lie above this one, and register functions that end them.
 
 use std::ffi::{c_int, c_long, c_void};
 use std::io;
@@ -12,14 +13,20 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// Makes the system call, and returns its result and `errno`.
 pub type Attempt<'a> = &'a dyn Fn() -> (c_int, c_int);
-/// Makes an attempt while some threads are gone, if there were any.
-type Aside = fn(Attempt<'_>) -> Option<(c_int, c_int)>;
+/// Ends some of our threads and then makes the attempt. Returns `None`, with no attempt, if there were none to end.
+type Retry = fn(Attempt<'_>) -> Option<(c_int, c_int)>;
 
-static OTHER_THREADS: OnceLock<Aside> = OnceLock::new();
+static POOL_RETRY: OnceLock<Retry> = OnceLock::new();
+static OTHER_RETRY: OnceLock<Retry> = OnceLock::new();
 
-/// Has `aside` deal with threads of ours that are not the shared pool's. Only the first call counts.
-pub fn step_aside_with(aside: Aside) {
-    _ = OTHER_THREADS.set(aside);
+/// Says how to repeat a call without the shared pool's threads. The pool does this before it starts any.
+pub(crate) fn set_pool_retry(retry: Retry) {
+    _ = POOL_RETRY.set(retry);
+}
+
+/// Says how to repeat a call without our threads that are outside the shared pool. Only the first use counts.
+pub fn step_aside_with(retry: Retry) {
+    _ = OTHER_RETRY.set(retry);
 }
 
 /// Whether the program's calls come here, so that our threads cannot make them fail. They do not if the loader finds
@@ -50,23 +57,23 @@ pub(super) fn look_up_namespace_calls() {
 #[unsafe(no_mangle)]
 extern "C" fn unshare(flags: c_int) -> c_int {
     // SAFETY: it takes no pointer, and is the call that the program asked for.
-    alone_if_need_be(|| unsafe { libc::syscall(libc::SYS_unshare, c_long::from(flags)) })
+    retry_without_threads(|| unsafe { libc::syscall(libc::SYS_unshare, c_long::from(flags)) })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn setns(descriptor: c_int, kind: c_int) -> c_int {
     // SAFETY: it takes no pointer, and is the call that the program asked for.
-    alone_if_need_be(|| unsafe {
+    retry_without_threads(|| unsafe {
         libc::syscall(libc::SYS_setns, c_long::from(descriptor), c_long::from(kind))
     })
 }
 
-fn alone_if_need_be(call: impl Fn() -> c_long) -> c_int {
+fn retry_without_threads(call: impl Fn() -> c_long) -> c_int {
     let attempt = || (call() as c_int, io::Error::last_os_error().raw_os_error().unwrap_or(0));
     let (mut status, mut error) = attempt();
     if status != 0 && [libc::EINVAL, libc::EUSERS].contains(&error) {
-        let without_pool = || crate::pool::without_shared_threads(attempt);
-        let alone = OTHER_THREADS.get().and_then(|aside| aside(&|| without_pool().unwrap_or_else(attempt)));
+        let without_pool = || POOL_RETRY.get().and_then(|retry| retry(&attempt));
+        let alone = OTHER_RETRY.get().and_then(|retry| retry(&|| without_pool().unwrap_or_else(attempt)));
         (status, error) = alone.or_else(without_pool).unwrap_or((status, error));
         super::set_errno(error);
     }

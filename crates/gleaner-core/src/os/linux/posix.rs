@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use std::mem::MaybeUninit;
 
 use super::{ThreadId, c_library};
-use crate::sync::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+use crate::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 unsafe extern "C" {
     fn pthread_attr_getdetachstate(attributes: *const libc::pthread_attr_t, state: *mut c_int) -> c_int;

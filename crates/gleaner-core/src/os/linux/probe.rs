@@ -1,7 +1,7 @@
 //! Asking the kernel whether memory can be read, since the fault signals belong to the program.
 
 use super::page_size;
-use crate::memory::{Addr, Bytes, Span};
+use crate::units::{Addr, Bytes, Span};
 
 fn whole_pages(span: Span) -> Span {
     let page = page_size();

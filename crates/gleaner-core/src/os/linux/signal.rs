@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::{io, ptr};
 
 use super::c_library::SET_ID_SIGNAL;
-use crate::memory::Addr;
+use crate::units::Addr;
 
 /// Runs `handler` on `signal`, with the program's other signals blocked. Interrupted system calls restart.
 ///

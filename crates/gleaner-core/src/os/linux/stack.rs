@@ -4,8 +4,8 @@ use std::ptr;
 
 use super::is_mapped;
 use super::posix::own_attributes;
-use crate::memory::{Addr, Bytes, Span};
 use crate::os::stack_pointer;
+use crate::units::{Addr, Bytes, Span};
 
 /// The stack that the calling thread was born with. The first thread's can grow, so it starts at null.
 pub fn own_stack() -> Option<Span> {

@@ -17,11 +17,11 @@ use std::time::{Duration, Instant};
 
 use super::posix::Lifeline;
 use super::{ThreadHandle, signal};
-use crate::memory::Span;
+use crate::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::atomic::{AtomicU32, AtomicU64, spin_loop};
 use crate::os::stack_top::RecordedTop;
 use crate::os::{self, StackTop};
-use crate::sync::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::{AtomicU32, AtomicU64, spin_loop};
+use crate::units::Span;
 
 const RUNNING: u32 = 0;
 const REQUESTED: u32 = 1;

@@ -6,10 +6,9 @@ use std::time::{Duration, Instant};
 use std::{io, ptr};
 
 use super::{NoCancellation, SavedErrno, is_newly_sandboxed};
-use crate::fatal;
 use crate::faults::{self, Call};
-use crate::memory::Addr;
-use crate::os::{STACK_BYTES, ThreadId, with_default_floats};
+use crate::os::{STACK_BYTES, ThreadId, fatal, with_default_floats};
+use crate::units::Addr;
 
 const LONGEST_LINGER: Duration = Duration::from_millis(200);
 

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 
 use super::loader::for_each_object;
 use super::{c_library, is_readable, thread_pointer};
-use crate::memory::{Addr, Bytes, Span};
+use crate::units::{Addr, Bytes, Span};
 
 /// The offsets of the whole static area and the thread's descriptor, or zeros. Relaxed: each end is valid alone.
 static WHOLE_AREA: [AtomicIsize; 2] = [const { AtomicIsize::new(0) }; 2];

@@ -8,7 +8,7 @@
 
 use std::arch::{asm, global_asm};
 
-use crate::memory::Addr;
+use crate::units::Addr;
 
 global_asm!(
     ".pushsection .tbss.gleaner_thread_word, \"awT\", %nobits",

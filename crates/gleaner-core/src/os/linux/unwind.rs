@@ -7,7 +7,7 @@
 use std::ffi::{c_int, c_void};
 
 use super::code::is_in_our_library;
-use crate::memory::{Addr, Span};
+use crate::units::{Addr, Span};
 
 type Step = unsafe extern "C" fn(context: *mut c_void, walk: *mut c_void) -> c_int;
 

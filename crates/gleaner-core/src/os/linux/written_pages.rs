@@ -10,8 +10,8 @@ use std::io;
 use std::os::fd::{AsRawFd, FromRawFd};
 
 use super::{GuardedFile, is_newly_sandboxed, page_size};
-use crate::memory::{Addr, Span};
 use crate::os::Mapping;
+use crate::units::{Addr, Span};
 
 /// The form that needs no privilege.
 const UFFD_USER_MODE_ONLY: c_int = 1;

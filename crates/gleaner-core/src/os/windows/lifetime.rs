@@ -20,7 +20,7 @@ use windows_sys::Win32::System::Threading::{TLS_OUT_OF_INDEXES, TlsAlloc, TlsGet
 use super::SavedErrno;
 use super::locks::Mutex;
 use super::thread::is_collector_starting;
-use crate::memory::Addr;
+use crate::units::Addr;
 
 static EXIT_HANDLERS: Mutex<Vec<extern "C" fn()>> = Mutex::new(Vec::new());
 static START_HANDLER: OnceLock<fn()> = OnceLock::new();

@@ -16,7 +16,8 @@ use windows_sys::Win32::System::SystemInformation::{GlobalMemoryStatusEx, MEMORY
 use windows_sys::Win32::System::Threading::{GetCurrentProcess, GetProcessAffinityMask};
 
 use super::SavedErrno;
-use crate::memory::{Bytes, Limit, LimitKind};
+use crate::os::{Limit, LimitKind};
+use crate::units::Bytes;
 
 pub(crate) const MEMORY_REMEDY: &str = "enlarge the paging file or the limit of the process's job object";
 

@@ -22,8 +22,8 @@ use windows_sys::Win32::System::Threading::GetCurrentProcess;
 use super::locks::Mutex;
 use super::probe::is_image;
 use super::{ThreadId, lifetime};
-use crate::fatal;
-use crate::memory::{Addr, Bytes, Span};
+use crate::os::fatal;
+use crate::units::{Addr, Bytes, Span};
 
 /// The loader's reports must not call `malloc`, so the list cannot grow.
 const MOST_MODULES: usize = 4096;

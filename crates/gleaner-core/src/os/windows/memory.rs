@@ -9,12 +9,12 @@ use windows_sys::Win32::System::Memory::{
 use windows_sys::Win32::System::SystemServices::{MEM_TOP_DOWN, MEM_WRITE_WATCH};
 
 use super::limits::process_counters;
-use crate::memory::{Addr, Bytes, Span};
 use crate::os::Zone;
 use crate::os::mapping::mapped_memory;
 pub(crate) use crate::os::portable::memory::use_huge_pages;
 pub(in crate::os) use crate::os::portable::memory::{choose, is_occupied, map_at};
 pub use crate::os::portable::memory::{free_in_malloc, huge_page_size, merge_free_blocks, trim_malloc};
+use crate::units::{Addr, Bytes, Span};
 
 const PAGE: Bytes = Bytes::kib(4);
 

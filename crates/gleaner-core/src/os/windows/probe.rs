@@ -8,7 +8,7 @@ use windows_sys::Win32::System::Memory::{
 };
 
 use super::SavedErrno;
-use crate::memory::{Addr, Bytes, Span};
+use crate::units::{Addr, Bytes, Span};
 
 const EVERYTHING: Span =
     Span { start: Addr::NULL, end: Addr::new(std::ptr::without_provenance_mut::<u8>(usize::MAX)) };

@@ -21,10 +21,9 @@ use windows_sys::Win32::System::Threading::{
 
 use super::probe::is_readable;
 use super::{ThreadId, thread_pointer};
-use crate::fatal;
-use crate::memory::{Addr, Bytes, Span};
 use crate::os::stack_top::RecordedTop;
-use crate::os::{StackTop, write_line};
+use crate::os::{StackTop, fatal, write_line};
+use crate::units::{Addr, Bytes, Span};
 
 const RUNNING: u8 = 0;
 /// `SuspendThread` has returned, but the thread may run on until its registers are asked for.

@@ -16,10 +16,9 @@ use windows_sys::Win32::System::Threading::{
 use super::SavedErrno;
 use super::futex::{is_exiting, sleep_while, wake_all};
 use super::locks::{Mutex, MutexGuard};
-use crate::fatal;
 use crate::faults::{self, Call};
-use crate::memory::{Addr, Bytes, Span};
-use crate::os::{STACK_BYTES, with_default_floats};
+use crate::os::{STACK_BYTES, fatal, with_default_floats};
+use crate::units::{Addr, Bytes, Span};
 
 /// The number of a thread. Never zero, and reused once its thread has ended and has no handle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

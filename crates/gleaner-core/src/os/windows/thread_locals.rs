@@ -11,7 +11,7 @@ use windows_sys::Win32::System::Threading::TEB;
 
 use super::loader::for_each_module;
 use super::probe::is_readable;
-use crate::memory::{Addr, Bytes, Span};
+use crate::units::{Addr, Bytes, Span};
 
 /// Where the environment block keeps the vector. Compilers emit this offset, so it cannot change.
 const VECTOR: usize = 0x58;

@@ -9,8 +9,8 @@ use windows_sys::Win32::System::Memory::{GetWriteWatch, ResetWriteWatch};
 use windows_sys::Win32::System::SystemServices::WRITE_WATCH_FLAG_RESET;
 
 use super::page_size;
-use crate::memory::{Addr, Span};
 use crate::os::{AddressRange, Zone};
+use crate::units::{Addr, Span};
 
 /// One call asks about no more pages than its answer has room for, so it cannot reset a page that it does not report.
 const PAGES_PER_CALL: usize = 256;

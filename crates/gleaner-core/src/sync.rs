@@ -5,27 +5,19 @@
 use std::ops::{Deref, DerefMut};
 pub use std::sync::Arc;
 use std::sync::PoisonError;
-pub use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-pub use base::{
-    AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, MutexGuard, fence, spin_loop, yield_now,
+pub use base::MutexGuard;
+
+pub use crate::atomic::{
+    AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, Ordering, fence, spin_loop, yield_now,
 };
 #[cfg(loom)]
-use model as base;
-
+pub use crate::model;
 #[cfg(loom)]
-pub mod model;
-
+use crate::model as base;
 #[cfg(not(loom))]
-mod base {
-    pub use std::hint::spin_loop;
-    pub use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence};
-    pub use std::thread::yield_now;
-
-    pub use crate::os::locks::MutexGuard;
-    pub(super) use crate::os::locks::{Condvar, Mutex};
-}
+use crate::os::locks as base;
 
 /// How often to spin before sleeping. To a model checker one turn is as good as many.
 pub const fn spins(count: usize) -> usize {

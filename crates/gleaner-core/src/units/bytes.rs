@@ -1,6 +1,5 @@
-//! Sizes in bytes.
+//! Sizes in bytes. Their `Display` is in `os/float.rs`, since it must protect the program's floating-point state.
 
-use std::fmt;
 use std::iter::Sum;
 use std::ops::{Add, AddAssign, Div, Mul, Sub, SubAssign};
 use std::str::FromStr;
@@ -100,12 +99,6 @@ impl FromStr for Bytes {
             Err(parse_size::Error::PosOverflow) => Err("that size overflows 64 bits".into()),
             Err(_) => Err("expected a size such as 512m or 2 GiB".into()),
         }
-    }
-}
-
-impl fmt::Display for Bytes {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        crate::os::with_default_floats(|| bytesize::ByteSize(self.0 as u64).fmt(f))
     }
 }
 

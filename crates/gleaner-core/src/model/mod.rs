@@ -1,4 +1,4 @@
-//! What `--cfg loom` puts under [`sync`](super), so that loom checks the code that ships.
+//! What `--cfg loom` puts under [`sync`](crate::sync), so that loom checks the code that ships.
 //!
 //! Loom's own types cannot lie in a heap's memory or in a zeroed table. These have the standard types'
 //! layout, and find their counterparts in loom by address. They do so only inside [`modelled`], so a test

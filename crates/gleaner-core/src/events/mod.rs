@@ -1,9 +1,18 @@
-//! What listeners hear.
+//! The events that a heap raises, and the traits of those who listen to them.
+//!
+//! These are only definitions. `options` holds listeners, and `observe` reads the options and delivers the events, so
+//! this lies below both. Other crates get these names from `observe`.
+
+mod collection;
 
 use std::any::Any;
 use std::time::Duration;
 
-use super::{Cause, Collection, Kind, Phase};
+pub use collection::{
+    Cause, Collection, Evacuation, Kind, Overrun, Phase, PhaseTimes, RegionUse, RootKind, RootsByKind,
+    StoppedThread, WorkerReport,
+};
+
 use crate::memory::Bytes;
 
 /// Something that happened in a heap.

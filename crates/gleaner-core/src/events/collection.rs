@@ -215,7 +215,7 @@ impl PhaseTimes {
     }
 
     /// The phases as they followed each other. One may come several times.
-    pub(super) fn steps(&self) -> impl Iterator<Item = (Phase, Duration)> {
+    pub(crate) fn steps(&self) -> impl Iterator<Item = (Phase, Duration)> {
         self.steps.iter().map_while(|&step| step)
     }
 }
