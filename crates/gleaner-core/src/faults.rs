@@ -1,8 +1,8 @@
-//! Faults on a schedule, for `gleaner torture`: refused system calls, threads that are held up, and work
-//! that is shared too soon.
+//! Fault injection for `gleaner torture`: it can make chosen system calls fail, delay threads at random, and make
+//! workers share even the smallest amount of work.
 //!
-//! The hooks are in every build, so that what is tested is what ships. They sit only beside system calls
-//! and locks, where one more load costs nothing. The schedule is the whole process's.
+//! The hooks are in every build, so that what is tested is what ships. They sit only beside system calls and locks,
+//! where one more load costs nothing. The settings apply to the whole process.
 
 use std::ops::Range;
 // Relaxed throughout: the schedule is set before the heap is made, and the counters only deal out numbers.
@@ -33,7 +33,7 @@ static SCHEDULES: [Schedule; 2] = [const {
 static DELAY: AtomicU64 = AtomicU64::new(0);
 static SHARES_EAGERLY: AtomicBool = AtomicBool::new(false);
 
-/// Makes the calls with these numbers fail. The process's first is 0.
+/// Makes the calls with these numbers fail. Each kind of call is numbered from 0, over the whole process.
 pub fn refuse(call: Call, numbers: Range<u64>) {
     SCHEDULES[call as usize].first_refused.store(numbers.start, Relaxed);
     SCHEDULES[call as usize].end.store(numbers.end, Relaxed);

@@ -19,7 +19,7 @@ use crate::model as base;
 #[cfg(not(loom))]
 use crate::os::locks as base;
 
-/// How often to spin before sleeping. To a model checker one turn is as good as many.
+/// How often to spin before sleeping. A model checker gets one turn, since more would add no new interleaving.
 pub const fn spins(count: usize) -> usize {
     if cfg!(loom) { 1 } else { count }
 }

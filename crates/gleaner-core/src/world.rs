@@ -1,8 +1,18 @@
-//! Stopping threads at safepoints that they poll.
+//! Stopping the world at safepoints, which threads poll.
 //!
-//! A thread is *running* or *parked*. The world is stopped once one thread has asked for that and no
-//! other is running. Every change of state takes the one lock, which is what orders a thread's use of
-//! the heap before a pause, and the pause before the thread's next use.
+//! A thread is *running*, and may use the heap, or *parked*, and may not. To stop the world, a thread becomes the
+//! *leader*: it sets `stopping`, raises every thread's poll flag, and waits until no other is running. A running thread
+//! sees its flag at its next safepoint, and parks there until the restart. A thread that is parked already, as one is
+//! while it blocks, need do nothing, but cannot run again until the restart.
+//!
+//! A signal would stop a thread sooner, as it does in the conservative heap. But objects can move only if each thread
+//! has all its references in roots, and that is true only at a safepoint.
+//!
+//! Invariant: while a [`Stopped`] exists, no thread but its owner is running. Every change of state takes the one lock.
+//! That is what orders a thread's use of the heap before a pause, and the pause before the thread's next use.
+//!
+//! At the restart, the threads that were waiting count as running at once, before they have woken. So the next pause
+//! must wait for them, and pauses in quick succession cannot starve them.
 
 use std::ops::Deref;
 use std::time::{Duration, Instant};
@@ -21,7 +31,7 @@ const SPIN_BEFORE_SLEEP: Duration = Duration::from_micros(50);
 
 /// An attached thread: its poll flag and the heap's data for it.
 pub struct Member<T> {
-    /// Relaxed: it only sends the thread to the lock.
+    /// Relaxed: a thread that sees it raised takes the lock, and learns there what is wanted.
     poll: AtomicBool,
     /// Written under the world's lock.
     is_parked: AtomicBool,
@@ -60,7 +70,7 @@ enum Waiting {
 
 struct State<T> {
     members: Vec<Arc<Member<T>>>,
-    /// Members whose threads did not come along through a fork, until a pause takes them.
+    /// In a forked child, the members whose threads exist only in the parent, until a pause takes them.
     lost: Vec<Arc<Member<T>>>,
     /// The thread that last stopped the world.
     leader: ThreadMark,
@@ -76,20 +86,20 @@ struct State<T> {
 /// Collector threads that work beside the mutators run and park too, and pass no `Member`.
 pub struct World<T> {
     state: Mutex<State<T>>,
-    /// Both are written under the lock. Relaxed: outside it, they only send a thread to the lock.
+    /// Both are written under the lock. Relaxed: outside it they are hints, and a thread takes the lock before it acts.
     stopping: AtomicBool,
     restarts: AtomicU64,
     all_parked: Condvar,
     restarted: Condvar,
     /// How long to wait for threads before naming those that have not stopped.
-    patience: Duration,
+    warn_after: Duration,
     gang: Arc<WorkGang>,
 }
 
 impl<T> World<T> {
-    /// A world that names, on standard error, each thread that takes longer than `patience` to stop.
+    /// A world that names, on standard error, each thread that takes longer than `warn_after` to stop.
     /// Threads that it stops at a safepoint stand by to help `gang`.
-    pub fn new(patience: Duration, gang: Arc<WorkGang>) -> Self {
+    pub fn new(warn_after: Duration, gang: Arc<WorkGang>) -> Self {
         Self {
             state: Mutex::new(State {
                 members: Vec::new(),
@@ -103,7 +113,7 @@ impl<T> World<T> {
             restarts: AtomicU64::new(0),
             all_parked: Condvar::default(),
             restarted: Condvar::default(),
-            patience,
+            warn_after,
             gang,
         }
     }
@@ -228,20 +238,20 @@ impl<T> World<T> {
             (0..spins(16)).for_each(|_| spin_loop());
             state = self.state.lock();
         }
-        let mut complain_at = (state.running > 0).then(|| Instant::now() + self.patience);
+        let mut warn_at = (state.running > 0).then(|| Instant::now() + self.warn_after);
         while state.running > 0 {
-            state = match complain_at {
+            state = match warn_at {
                 Some(time) => self.all_parked.wait_for(state, time.saturating_duration_since(Instant::now())),
                 None => self.all_parked.wait(state),
             };
-            if complain_at.take_if(|time| Instant::now() >= *time).is_some() {
+            if warn_at.take_if(|time| Instant::now() >= *time).is_some() {
                 for late in state.members.iter().filter(|member| !member.is_parked.load(Relaxed)) {
                     os::write_line(format_args!(
                         "gleaner: thread `{}` (id {}) has not reached a safepoint in {:?}, and a collection is waiting \
                          for it. It must call `safepoint` often, and wait only inside `blocking`.",
                         late.name.escape_debug(),
                         late.id,
-                        self.patience
+                        self.warn_after
                     ));
                 }
             }
@@ -251,7 +261,9 @@ impl<T> World<T> {
     }
 
     fn stop_running(&self, state: &mut State<T>, member: Option<&Member<T>>) {
-        member.inspect(|member| member.is_parked.store(true, Relaxed));
+        if let Some(member) = member {
+            member.is_parked.store(true, Relaxed);
+        }
         if let (Some(member), Some((since, threads))) = (member, &mut state.arrivals) {
             threads.push(StoppedThread::new(member.id, Some(member.name.clone()), since.elapsed()));
         }
@@ -285,7 +297,9 @@ impl<T> World<T> {
         } else {
             state.running += 1;
         }
-        member.inspect(|member| member.is_parked.store(false, Relaxed));
+        if let Some(member) = member {
+            member.is_parked.store(false, Relaxed);
+        }
         state
     }
 }

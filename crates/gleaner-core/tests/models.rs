@@ -15,12 +15,12 @@ use gleaner_core::world::{Member, World};
 #[derive(Default)]
 struct Guarded(UnsafeCell<usize>);
 
-// SAFETY: that is what the models check.
+// SAFETY: loom runs one thread at a time, and fails the check if two uses of the cell are not ordered.
 unsafe impl Sync for Guarded {}
 
 impl Guarded {
     fn add(&self, amount: usize) -> usize {
-        // SAFETY: as above.
+        // SAFETY: loom does not switch threads inside this closure, so nothing else uses the count meanwhile.
         self.0.with_mut(|count| unsafe {
             *count += amount;
             *count
@@ -224,9 +224,9 @@ fn a_background_thread_pauses_only_while_the_mutator_is_parked() {
             if !world.try_unpark() {
                 return;
             }
-            world
-                .stop_if_alone()
-                .inspect(|stopped| stopped.members().iter().for_each(|member| _ = member.add(1)));
+            if let Some(stopped) = world.stop_if_alone() {
+                stopped.members().iter().for_each(|member| _ = member.add(1));
+            }
             world.park(None);
         };
         race(block, [background]);

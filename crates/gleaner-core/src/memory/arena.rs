@@ -1,15 +1,19 @@
 //! The address space of one heap and of its side tables, which grows and shrinks with the heap.
 //!
-//! A heap's fast paths need one flat range of addresses, and tables with an entry for each part of it. An
-//! arena gives them those in three steps, each of which can fail:
+//! A heap's fast paths need one flat range of addresses, and side tables that are indexed by the offset in that range.
+//! An arena provides both, in three steps:
 //!
 //! 1. **Reserving** chooses the range. It costs nothing against any limit.
-//! 2. **Committing** makes part of it usable, together with the entries that describe that part.
-//! 3. **Releasing** gives memory back, and its addresses too where it is whole chunks.
+//! 2. **Committing** makes part of it usable, together with the table entries that describe that part.
+//! 3. **Releasing** gives memory back. Whole chunks are also unmapped, which gives their addresses back.
 //!
-//! Invariant: the entries for memory that has ever been committed stay readable, so a thread without the
-//! heap's lock may look up any address that has held an object. Other entries must not be touched: the
-//! range is not exclusively ours, and those may be missing or be another heap's.
+//! The usual design maps the whole range at the start, without access rights. That would count against `ulimit -v`, so
+//! on Linux the unused addresses stay unmapped. Something else in the process may then be mapped among them, and
+//! committing reports that, so that the heap can use other offsets.
+//!
+//! Invariant: the entries for memory that has ever been committed stay readable, so a thread without the heap's lock
+//! may look up any address that has held an object. Other entries must not be touched. They may be unmapped, or their
+//! addresses may belong to another heap.
 
 use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -57,7 +61,7 @@ impl TablePlace {
             ..self.offset + Bytes::new(offsets.end.get().div_ceil(self.ratio))
     }
 
-    /// Those that describe nothing else.
+    /// The bytes of the table that describe only `offsets`, and nothing outside them.
     fn within(self, offsets: &Range<Bytes>) -> Range<Bytes> {
         self.offset + Bytes::new(offsets.start.get().div_ceil(self.ratio))
             ..self.offset + offsets.end / self.ratio
@@ -142,7 +146,7 @@ impl Arena {
         self.span
     }
 
-    /// The side table with this place in the plan.
+    /// The side table for entry `index` of the plan's `table_ratios`.
     ///
     /// # Safety
     /// Only entries for memory that has been committed or [covered](Self::cover) may be used, and only
@@ -154,12 +158,13 @@ impl Arena {
         unsafe { Table::at(Span::new(start, self.span.size() / place.ratio)) }
     }
 
-    /// The same, for a table of bits.
+    /// Like [`table`](Self::table), for a table of bits.
     ///
     /// # Safety
-    /// As for [`table`](Self::table).
+    /// Only bits for memory that has been committed or [covered](Self::cover) may be used, and only while the arena has
+    /// its tables. Each `index` may be asked for once, here or from [`table`](Self::table).
     pub unsafe fn bitmap(&self, index: usize) -> Bitmap {
-        // SAFETY: the caller's promise passes on.
+        // SAFETY: the caller asks for this index once, and uses only committed entries while the tables exist.
         Bitmap::over(unsafe { self.table(index) })
     }
 
@@ -193,12 +198,13 @@ impl Arena {
         outcome.or_else(|error| if step > CHUNK { self.commit_chunks(state, offsets) } else { Err(error) })
     }
 
-    /// The memory comes first, since it is what a refusal is likely to be about, and tables never go back.
+    /// Commits the objects' memory before its table entries. The system is more likely to refuse the former, and
+    /// entries that were committed in vain would never be unmapped.
     fn commit_chunks(&self, state: &mut State, offsets: Range<Bytes>) -> Result<(), CommitError> {
         while let Some(missing) = state.objects.first_missing(&offsets) {
             let outcome = state.objects.commit(&missing, &mut |pages| self.advise(pages, true));
             if let Err(error) = outcome.and_then(|()| self.commit_tables(state, &missing)) {
-                // SAFETY: none of it was committed before, and nobody has been told that it is.
+                // SAFETY: these chunks were not committed before this call, which fails, so nobody uses them.
                 unsafe { state.objects.decommit(&missing) };
                 return Err(error);
             }
@@ -218,7 +224,11 @@ impl Arena {
         let committed = state.objects.committed();
         let huge = (self.has_huge_tables && committed >= BIG_HEAP).then(huge_page).flatten();
         let step = huge.unwrap_or_else(|| step_of(committed / 1024, TABLE_GRANULE, CHUNK));
-        let advise = &mut |pages| huge.into_iter().for_each(|_| os::use_huge_pages(pages, true));
+        let advise = &mut |pages| {
+            if huge.is_some() {
+                os::use_huge_pages(pages, true);
+            }
+        };
         for place in self.places() {
             let entries = place.around(offsets);
             if state.tables.is_committed(&entries)
@@ -247,8 +257,8 @@ impl Arena {
         }
     }
 
-    /// The stretch of committed memory around `address`, as it was a moment ago. This takes no lock, so a thread that
-    /// a `fork` may leave behind can call it.
+    /// The contiguous committed memory around `address`, as it was a moment ago. This takes no lock, so it is safe on a
+    /// thread that may vanish in a `fork`, which would leave a lock held for ever in the child.
     pub fn stretch_around(&self, address: Addr) -> Span {
         let (at, count) =
             ((address - self.span.start).get() / CHUNK.get(), self.span.size().get() / CHUNK.get());
@@ -316,7 +326,7 @@ impl Arena {
         let _errno = os::SavedErrno::new();
         // The kernel would otherwise fill the gap again, to make a huge page.
         self.use_huge_pages(widened(&offsets, CHUNK), false);
-        // SAFETY: the caller's promise.
+        // SAFETY: the pages are committed parts of this arena, and the caller gives up their contents.
         unsafe { os::discard(Span::new(self.span.start + offsets.start, offsets.end - offsets.start)) }
             .is_ok()
     }
@@ -327,19 +337,20 @@ impl Arena {
     /// They must be committed and not empty, and nothing may rely on what they hold.
     pub unsafe fn zero_lazily(&self, pages: Span) -> bool {
         let (_errno, probe) = (os::SavedErrno::new(), pages.start.as_ptr::<u8>());
-        // SAFETY: the caller gives up the contents. The probe finds out an emulator that only pretends.
+        // SAFETY: the pages are committed and not empty, and the caller gives up their contents. The first byte is set
+        // and read back because some emulators report success without zeroing anything.
         unsafe {
             probe.write_volatile(1);
             os::discard(pages).is_ok() && probe.read_volatile() == 0
         }
     }
 
-    /// Gives all the tables back, for a heap that is gone but for a few objects.
+    /// Gives all the tables back, for a heap that has been dropped but must keep a few objects mapped.
     ///
     /// # Safety
     /// No table may be used again.
     pub unsafe fn drop_tables(&self) {
-        // SAFETY: the caller gives them up.
+        // SAFETY: this range holds only the tables, and the caller uses none of them again.
         unsafe { self.state().tables.clear() }
     }
 }

@@ -1,4 +1,7 @@
-//! Addresses, sizes, side tables, and the memory that a heap gets from the system.
+//! The memory that a heap gets from the system, and the types that describe it.
+//!
+//! An [`Arena`] is a heap's range of addresses. A [`Table`] or a [`Bitmap`] is a *side table*, which holds facts about
+//! addresses outside the objects themselves. [`Pressure`] says how far the process's limits let a heap grow.
 
 mod arena;
 mod bitmap;

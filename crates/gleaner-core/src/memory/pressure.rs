@@ -1,11 +1,16 @@
 //! How large a heap may be, given the limits that the system puts on its process.
 //!
-//! A container kills a process that goes past its limit, without refusing anything first. And a heap that
-//! took all that `ulimit -v` allows would leave nothing for `malloc`, or for its own next collection. So a
-//! heap measures what is left, the more often the less there is, and stops a little short.
+//! It is not enough to grow until the system refuses. A container kills a process that goes past its limit, without
+//! refusing anything first. And a heap that took all that `ulimit -v` allows would leave nothing for `malloc`, or for
+//! its own next collection.
 //!
-//! The measurement is of the whole process or container. So all that objects own outside the heap counts,
-//! as do the collector's queues, other heaps and other processes.
+//! So a heap measures each limit and how much of it is used. From what is left it takes off a margin, for its worklists
+//! and for the rest of the program, and the result is its [`Ceiling`]. It measures again when it has grown by a
+//! thirty-second, or when enough time has passed for the process to have used up what was left. So the less room there
+//! is, the more often it measures.
+//!
+//! The measurement is of the whole process or container. So all that objects own outside the heap counts, as do the
+//! collector's queues, other heaps and other processes.
 
 use std::fmt;
 use std::time::{Duration, Instant};
@@ -19,7 +24,7 @@ const UNLIMITED: Bytes = Bytes::new(1 << 60);
 const FASTEST_GROWTH: usize = 8 << 10;
 const SHORTEST_WAIT: Duration = Duration::from_micros(200);
 const LONGEST_WAIT: Duration = Duration::from_millis(100);
-/// With less than this to spare, a few objects that own large buffers could use it up between two looks.
+/// With less than this to spare, a few objects that own large buffers could use it up between two measurements.
 const LITTLE_TO_SPARE: Bytes = Bytes::mib(64);
 
 impl LimitKind {
@@ -65,12 +70,12 @@ impl fmt::Display for Shortage {
     }
 }
 
-/// What a heap takes of the two things that limits count.
+/// How much memory a heap uses. Some limits count resident memory, and others committed memory.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Footprint {
     /// The memory for objects that has been touched and not given back.
     pub resident: Bytes,
-    /// That which is committed, touched or not.
+    /// The memory for objects that is committed, whether or not it has been touched.
     pub committed: Bytes,
     /// What the heap may suddenly need outside itself in its next collection.
     pub pledged: Bytes,
@@ -93,8 +98,8 @@ pub struct Ceiling {
     pub cause: Option<Shortage>,
     /// What the process could take at once, outside the heap and beyond what is pledged.
     pub spare: Bytes,
-    /// Whether a limit counts memory only once it is touched. A heap must then touch all that it hands out, or it
-    /// would take that for room.
+    /// Whether a limit counts memory only once it is touched. A heap must then touch all that it hands out. Otherwise
+    /// the next measurement would count that memory as still available.
     pub counts_resident: bool,
 }
 
@@ -113,21 +118,24 @@ impl Ceiling {
         (live + room).min(self.hard)
     }
 
-    /// Takes account of `limit`, and returns how much more the process can take under it. `reusable` says how
+    /// Lowers the ceiling to fit `limit`, and returns how much more the process can take under it. `reusable` says how
     /// much `malloc` has mapped and is not using.
     fn lower_to(&mut self, limit: Limit, heap: Footprint, reusable: impl Fn() -> Bytes) -> Bytes {
         let Limit { kind, size, used } = limit;
         let held = heap.counted_by(kind);
         self.counts_resident |= kind.counts_resident();
-        // For worklists, which grow with the heap, and for what the program takes before the next look.
+        // Two margins are kept free: one for worklists, which grow with the heap, and one for what the program takes
+        // before the next measurement.
         let (for_worklists, for_others) =
             ((held / 24).min(size / 16), (Bytes::mib(6) + size / 128).min(size / 16));
         let for_malloc = for_others + heap.pledged;
-        // `malloc` can give pages back from the middle of its heap, but not addresses.
+        // Free blocks in the middle of `malloc`'s heap stay mapped, so a limit on addresses counts them as used.
+        // `malloc` can reuse them, so they count towards its margin. Asking for their size is slow, and is done only
+        // when room is short.
         let is_tight = !kind.counts_resident() && used + for_worklists + for_malloc * 2 > size;
         let reusable = if is_tight { reusable() } else { Bytes::ZERO };
         let needed = used + for_worklists + for_malloc.saturating_sub(reusable).max(for_others / 4);
-        // Side tables and the margin take their share of any growth.
+        // The heap gets nine tenths of what is left, since its side tables and the margins grow with it.
         let most = (held + size.saturating_sub(needed) / 10 * 9).saturating_sub(needed.saturating_sub(size));
         self.soft = self.soft.min(most);
         let room = size.saturating_sub(used) + reusable;
@@ -159,12 +167,12 @@ pub struct Pressure {
 }
 
 impl Pressure {
-    /// No ceiling, until the heap has `first_look` resident.
-    pub fn new(first_look: Bytes) -> Self {
+    /// Starts with no ceiling. The first measurement is due when the heap has `first_size` resident.
+    pub fn new(first_size: Bytes) -> Self {
         Self {
             ceiling: Ceiling::default(),
             measured: Ceiling::default(),
-            next_size: first_look,
+            next_size: first_size,
             next_time: None,
             outside: None,
             has_measured: false,
@@ -186,9 +194,9 @@ impl Pressure {
         self.has_measured
     }
 
-    /// How many objects that own memory outside the heap a thread may make before it checks
-    /// [`is_due`](Self::is_due). What they own may be far larger than they are, so the next refill may be too
-    /// late. It is a power of two.
+    /// How many objects that own memory outside the heap a thread may make before it checks [`is_due`](Self::is_due).
+    /// What they own may be far larger than they are, so checking only when the thread needs a new allocation buffer
+    /// could be too late. It is a power of two.
     pub fn owners_per_check(&self) -> usize {
         match self.next_time {
             None => 64,

@@ -5,8 +5,8 @@ use std::ops::Range;
 use super::{Addr, Bitmap, Bytes, Span};
 use crate::os::{self, AddressRange, MapError};
 
-/// Each stretch of committed memory is a mapping, of which Linux allows a process 65,530. Past this many,
-/// free memory in the middle of a stretch goes back to the system but keeps its addresses.
+/// Each *stretch*, or contiguous piece, of committed memory is one mapping, and Linux allows a process 65,530 of those.
+/// Once there are this many, no stretch is split: free memory inside one goes back to the system but stays mapped.
 const MOST_STRETCHES: usize = 1024;
 
 /// Why memory could not be committed.
@@ -18,7 +18,7 @@ pub enum CommitError {
     Refused(MapError),
 }
 
-/// Memory is committed in whole *granules*.
+/// A range of addresses that is committed in units of a fixed size, called *granules*.
 #[derive(Debug)]
 pub(super) struct Reservation {
     range: AddressRange,
@@ -112,7 +112,7 @@ impl Reservation {
             Err(_) if granules.len() == 1 => {
                 Err(CommitError::Occupied(self.granule * granules.start..self.granule * granules.end))
             }
-            // Halving finds the first granule that is in the way.
+            // Something else is mapped among the granules. Bisect, to find the first one that is occupied.
             Err(_) => {
                 let middle = granules.start.midpoint(granules.end);
                 self.commit_granules(granules.start..middle, added)?;

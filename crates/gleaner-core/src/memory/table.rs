@@ -65,7 +65,8 @@ impl<T> Deref for Table<T> {
 impl<T> DerefMut for Table<T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: as in `deref`, and `&mut self` excludes every other view.
+        // SAFETY: the memory is page-aligned and holds `len` entries, which `Zeroable` makes valid from the start.
+        // `&mut self` excludes other borrows, and a table that has a `view` is never borrowed mutably.
         unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
     }
 }

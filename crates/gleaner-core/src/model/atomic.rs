@@ -1,8 +1,9 @@
 //! Atomics that loom finds by address.
 //!
-//! Loom counts making an atomic as a write, so its words are all made before any thread starts, and hold
-//! not values but the numbers of writes. Write 0 is what the memory held at first. The memory itself always
-//! has the latest value, for plain reads and for after the race.
+//! Loom counts making an atomic as a write, so a fixed supply of its atomics is made before any thread starts, and each
+//! is assigned to an address on first use. They cannot be given that address's value then, so they hold the number of a
+//! write, and a history maps each number to its value. Write 0 is what the memory held at first. The memory itself
+//! always has the latest value, for plain reads and for use after the race.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -10,7 +11,7 @@ use std::ops::{BitAnd, BitOr, BitXor};
 use std::rc::Rc;
 use std::sync::atomic::{self, Ordering, Ordering::Relaxed};
 
-use super::with_model;
+use super::{is_modelled, with_model};
 
 const MOST_WORDS: usize = 96;
 
@@ -92,7 +93,9 @@ impl Word {
 
 /// A memory fence.
 pub fn fence(order: Ordering) {
-    with_model(|_| ()).inspect(|()| loom::sync::atomic::fence(order));
+    if is_modelled() {
+        loom::sync::atomic::fence(order);
+    }
 }
 
 macro_rules! atomic {
@@ -109,9 +112,10 @@ macro_rules! atomic {
             }
 
             /// # Safety
-            /// As in the standard library.
+            /// `pointer` must be aligned, and valid for reads and writes throughout `'a`. Meanwhile no access that is
+            /// not atomic may race with an access through the result.
             pub unsafe fn from_ptr<'a>(pointer: *mut $value) -> &'a Self {
-                // SAFETY: the caller's promise, and the layouts are the same.
+                // SAFETY: the caller keeps the memory valid and free of races, and `Self` has the layout of its value.
                 unsafe { &*pointer.cast() }
             }
 

@@ -12,7 +12,7 @@ use super::with_model;
 #[derive(Debug, Default)]
 pub struct Mutex<T>(std::sync::Mutex<T>);
 
-/// The real lock goes first, since loom may switch threads when its own goes.
+/// The real lock is released first, since loom may switch threads when its own is released.
 pub struct MutexGuard<'a, T> {
     real: std::sync::MutexGuard<'a, T>,
     modelled: Option<loom::sync::MutexGuard<'a, ()>>,
@@ -80,10 +80,14 @@ impl Condvar {
     }
 
     pub fn notify_one(&self) {
-        self.modelled().inspect(|condvar| condvar.notify_one());
+        if let Some(condvar) = self.modelled() {
+            condvar.notify_one();
+        }
     }
 
     pub fn notify_all(&self) {
-        self.modelled().inspect(|condvar| condvar.notify_all());
+        if let Some(condvar) = self.modelled() {
+            condvar.notify_all();
+        }
     }
 }

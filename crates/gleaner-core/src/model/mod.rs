@@ -38,6 +38,10 @@ fn with_model<T>(access: impl FnOnce(&mut Model) -> T) -> Option<T> {
     MODEL.with_borrow_mut(|model| model.as_mut().map(access))
 }
 
+fn is_modelled() -> bool {
+    MODEL.with_borrow(Option::is_some)
+}
+
 /// Runs `test` once for each way in which its modelled part can go with at most this many pre-emptions.
 pub fn check(preemptions: usize, test: fn()) {
     let mut builder = loom::model::Builder::new();
@@ -102,12 +106,14 @@ fn start(body: impl FnOnce() + 'static) -> Spawned {
 
 /// Starts one of the collector's threads. Outside [`modelled`] it is refused, which the collector survives.
 pub fn spawn(_name: &'static CStr, body: impl FnOnce() + Send + 'static) -> io::Result<Spawned> {
-    with_model(|_| ()).map(|()| start(body)).ok_or(io::ErrorKind::Unsupported.into())
+    if is_modelled() { Ok(start(body)) } else { Err(io::ErrorKind::Unsupported.into()) }
 }
 
 /// Lets other threads run.
 pub fn yield_now() {
-    with_model(|_| ()).inspect(|()| loom::thread::yield_now());
+    if is_modelled() {
+        loom::thread::yield_now();
+    }
 }
 
 pub use yield_now as spin_loop;

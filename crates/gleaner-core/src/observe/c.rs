@@ -78,7 +78,7 @@ impl From<Statistics> for CPauseTotals {
     }
 }
 
-/// `gleaner_listener`. Only C makes one that has a function, and so promises that it may be called.
+/// `gleaner_listener`. Only C code can set the function, and by doing so it promises that calling it is safe.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct CListener {
@@ -102,7 +102,7 @@ pub struct Data(*mut c_void);
 
 // SAFETY: it is only handed back, and the program knows that a listener runs on any thread.
 unsafe impl Send for Data {}
-// SAFETY: as for `Send`.
+// SAFETY: we never read through the pointer. Threads that share it only copy it, to pass it to the listener.
 unsafe impl Sync for Data {}
 
 fn nanos(time: Duration) -> u64 {
@@ -208,7 +208,9 @@ impl ThreadListener for CThreadListener {
             }
             ThreadEvent::Resumed { thread } => CThreadEvent { event_type: 2, thread, time_to_stop: 0 },
         };
-        self.function.inspect(|function| function(&event, self.data));
+        if let Some(function) = self.function {
+            function(&event, self.data);
+        }
     }
 }
 
@@ -283,22 +285,25 @@ impl CStackWalker {
 
     /// Has the program add its script's frames.
     pub fn walk(self, stack: &mut CallStack) {
-        // SAFETY: the program gave the two together, and by the header they are valid until they are replaced.
-        self.function.inspect(|function| unsafe { function(stack, self.data) });
+        if let Some(function) = self.function {
+            // SAFETY: the program gave the function and its data together, and the header requires both to stay valid
+            // until they are replaced.
+            unsafe { function(stack, self.data) };
+        }
     }
 }
 
 /// [`CallStack::push`] with C strings.
 ///
 /// # Safety
-/// Each must be null or a string.
+/// `function` and `file` must each be null or a C string.
 pub unsafe fn push_c_frame(
     stack: &mut CallStack,
     function: *const c_char,
     file: *const c_char,
     line: u32,
 ) -> bool {
-    // SAFETY: the caller's promise.
+    // SAFETY: the pointer is not null here, so by this function's contract it points to a C string.
     let text = |text: *const c_char| if text.is_null() { c"" } else { unsafe { CStr::from_ptr(text) } };
     stack.push(&text(function).to_string_lossy(), &text(file).to_string_lossy(), line)
 }

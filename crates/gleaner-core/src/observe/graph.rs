@@ -27,7 +27,7 @@ pub enum Via {
 pub(super) struct Node {
     /// Zero for a group of roots.
     pub(super) address: usize,
-    /// The heap's word for an object's type, or where a group's name starts.
+    /// For an object, a number from which the heap can name its type. For a group, where its name starts in `names`.
     pub(super) label: usize,
     /// The object's size, or the length of the name.
     pub(super) size: Bytes,
@@ -42,9 +42,9 @@ pub(super) struct Edge {
     via: u32,
 }
 
-// SAFETY: integers only.
+// SAFETY: every field is an integer, so all zeros is a valid value, and the alignment is at most a word.
 unsafe impl Zeroable for Node {}
-// SAFETY: integers only.
+// SAFETY: every field is an integer, so all zeros is a valid value, and the alignment is at most a word.
 unsafe impl Zeroable for Edge {}
 
 impl Edge {
@@ -70,7 +70,7 @@ pub struct Graph {
 }
 
 impl Graph {
-    /// Starts a group of roots. The references that follow are its.
+    /// Starts a group of roots. The references that are added next belong to it.
     pub fn roots(&mut self, name: fmt::Arguments<'_>) {
         let label = self.names.len;
         let is_named = self.names.write_fmt(name).is_ok();
@@ -87,7 +87,7 @@ impl Graph {
     }
 
     /// The address of an object that has been reached and not yet handed out. The caller must
-    /// [describe](Self::describe) it, and the references that follow are its.
+    /// [describe](Self::describe) it, and then add its references.
     pub fn next_object(&mut self) -> Option<usize> {
         let waiting = self.nodes.get()[self.visited..].iter().position(|node| node.address != 0);
         let node = self.visited + waiting.filter(|_| !self.is_incomplete)?;

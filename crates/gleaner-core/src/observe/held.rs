@@ -16,8 +16,8 @@ enum Held {
 #[derive(Default)]
 pub(super) struct HeldEvents {
     events: Mutex<Vec<Held>>,
-    /// Raised when an event is added, and lowered once all have been delivered. Relaxed: it only spares
-    /// taking the locks, and the events that a thread must not overtake happened before its own.
+    /// Set when an event is added, and cleared once all have been delivered. Relaxed: it only saves taking the locks.
+    /// If a held event must come before one that this thread raises, adding it happened before this thread's load.
     is_behind: AtomicBool,
     /// Held while events are delivered, so that they stay in order.
     delivering: Mutex<()>,

@@ -19,8 +19,8 @@ thread_local! {
 /// listener does not wait for calls that are under way.
 #[derive(Default)]
 pub struct Listeners {
-    pub(super) events: Seat<dyn Listener>,
-    pub(super) threads: Seat<dyn ThreadListener>,
+    pub(super) events: CurrentListener<dyn Listener>,
+    pub(super) threads: CurrentListener<dyn ThreadListener>,
 }
 
 impl Listeners {
@@ -49,7 +49,7 @@ impl Listeners {
     }
 
     pub(super) fn around_fork<T>(&self, fork: impl FnOnce() -> T) -> T {
-        let _seats = (self.events.0.lock(), self.threads.0.lock());
+        let _locks = (self.events.0.lock(), self.threads.0.lock());
         fork()
     }
 }
@@ -60,34 +60,39 @@ impl fmt::Debug for Listeners {
     }
 }
 
-/// The place for one listener. The lock is never held during a call.
-pub(super) struct Seat<L: ?Sized>(Mutex<Option<Arc<Occupant<L>>>>);
+/// The listener that is set now, if any. The lock is never held during a call.
+pub(super) struct CurrentListener<L: ?Sized>(Mutex<Option<Arc<Registration<L>>>>);
 
-struct Occupant<L: ?Sized> {
+struct Registration<L: ?Sized> {
     listener: Arc<L>,
     wants_objects: bool,
-    /// Raised when a collection starts and lowered on removal, both under the seat's lock.
-    /// Relaxed: a call that takes `calls` after the remover has is ordered by that lock.
-    is_hearing: AtomicBool,
+    /// Whether it gets events. It is set when a collection starts and cleared on removal, both under the lock of the
+    /// `CurrentListener`. Relaxed: a call that locks `calls` after the remover has done so is ordered by that lock.
+    is_active: AtomicBool,
     /// Read-locked during each call, so that the remover can wait them out.
     calls: RwLock<()>,
 }
 
-impl<L: ?Sized> Default for Seat<L> {
+impl<L: ?Sized> Default for CurrentListener<L> {
     fn default() -> Self {
         Self(Mutex::new(None))
     }
 }
 
-impl<L: ?Sized> Seat<L> {
+impl<L: ?Sized> CurrentListener<L> {
     fn replace(&self, listener: Option<Arc<L>>, wants_objects: bool) -> Option<Arc<L>> {
         let new = listener.map(|listener| {
-            Arc::new(Occupant { listener, wants_objects, is_hearing: false.into(), calls: RwLock::new(()) })
+            Arc::new(Registration {
+                listener,
+                wants_objects,
+                is_active: false.into(),
+                calls: RwLock::new(()),
+            })
         });
-        let mut seat = self.0.lock();
-        let old = std::mem::replace(&mut *seat, new)?;
-        old.is_hearing.store(false, Relaxed);
-        drop(seat);
+        let mut current = self.0.lock();
+        let old = std::mem::replace(&mut *current, new)?;
+        old.is_active.store(false, Relaxed);
+        drop(current);
         if !IS_LISTENING.get() {
             drop(old.calls.write());
         }
@@ -95,22 +100,22 @@ impl<L: ?Sized> Seat<L> {
     }
 
     fn listener(&self) -> Option<Arc<L>> {
-        self.0.lock().as_ref().map(|occupant| Arc::clone(&occupant.listener))
+        self.0.lock().as_ref().map(|registration| Arc::clone(&registration.listener))
     }
 
-    /// Lets the listener hear from now on, and says whether it wants object events.
-    pub(super) fn admit(&self) -> bool {
-        let seat = self.0.lock();
-        seat.as_ref()
-            .inspect(|each| each.is_hearing.store(true, Relaxed))
-            .is_some_and(|each| each.wants_objects)
+    /// Starts delivering events to the listener, and says whether it wants object events.
+    pub(super) fn activate(&self) -> bool {
+        let current = self.0.lock();
+        let Some(registration) = &*current else { return false };
+        registration.is_active.store(true, Relaxed);
+        registration.wants_objects
     }
 
     pub(super) fn call(&self, about_object: bool, call: impl FnOnce(&L)) {
-        let Some(occupant) = self.0.lock().clone() else { return };
-        let _calling = occupant.calls.read();
-        if occupant.is_hearing.load(Relaxed) && (occupant.wants_objects || !about_object) {
-            listening(|| call(&occupant.listener));
+        let Some(registration) = self.0.lock().clone() else { return };
+        let _calling = registration.calls.read();
+        if registration.is_active.load(Relaxed) && (registration.wants_objects || !about_object) {
+            listening(|| call(&registration.listener));
         }
     }
 }

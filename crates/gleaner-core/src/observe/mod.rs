@@ -1,4 +1,13 @@
-//! What collectors report, and who hears it. Collectors know no output format.
+//! What collectors report, and where the reports go.
+//!
+//! A collector knows no output format. It tells its [`Observers`] what it is doing, and fills in one [`Collection`] for
+//! each pause. From those this module raises an [`Event`] for the listeners, keeps the running [`Statistics`], and
+//! writes the log and the recording. Heap snapshots start from a [`Graph`] that the heap builds, and heap profiles are
+//! in [`profile`].
+//!
+//! Two rules shape it. In the conservative heap a stopped thread may be inside `malloc`, so nothing here allocates
+//! during its pauses, and files are written only after the world has restarted. And watching must not break the
+//! program, so a file that cannot be written costs a warning and nothing more.
 
 pub mod c;
 mod graph;

@@ -1,6 +1,8 @@
 //! The calls by which a collector says what it is doing.
 //!
-//! From `stopping` to `restarted` none of them allocates unless events are held, since a stopped thread may be inside `malloc`.
+//! A collection calls `start`, `stopping`, `stopped`, then `enter` for each phase, and then `restarting`, `restarted`
+//! and `end`. From `stopping` to `restarted` none of them allocates, since a stopped thread may be inside `malloc`. The
+//! exception is when events are held for later [`Delivery`], which only the precise heap asks for.
 
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -62,7 +64,7 @@ impl Observers {
         Self::with_layouts(options, None)
     }
 
-    /// The same, in a heap that adds the layouts of its surviving samples to `layouts`.
+    /// Like [`new`](Self::new), for a heap that adds the layouts of its surviving samples to `layouts`.
     pub fn with_layouts(options: &Options, layouts: Option<Arc<Mutex<LayoutCounts>>>) -> Self {
         let (settings, born) = (options.settings(), Instant::now());
         Self {
@@ -89,8 +91,8 @@ impl Observers {
         &self.listeners
     }
 
-    /// Waits until the last collection has been announced to its end. For a heap in which the next may
-    /// start as soon as the world has restarted.
+    /// Waits until the previous collection has raised its last event. A heap needs this if its next collection may
+    /// start as soon as the world has restarted, since the events of the two would overlap.
     pub fn take_turn(&self) -> MutexGuard<'_, ()> {
         self.turn.lock()
     }
@@ -109,8 +111,8 @@ impl Observers {
     /// Announces a collection, and returns its report to fill in.
     pub fn start(&self, kind: Kind, cause: Cause) -> Collection {
         let number = self.totals.lock().0.collections + 1;
-        self.listeners.threads.admit();
-        let wants_objects = self.listeners.events.admit() || self.fixed.iter().any(|&(_, wants)| wants);
+        self.listeners.threads.activate();
+        let wants_objects = self.listeners.events.activate() || self.fixed.iter().any(|&(_, wants)| wants);
         self.wants_objects.store(wants_objects, Relaxed);
         self.tell(Event::CollectionStarted { number, kind, cause });
         Collection { number, cause, start: self.born.elapsed(), ..Collection::default() }
@@ -136,7 +138,7 @@ impl Observers {
         self.listeners.threads.call(false, |listener| listener.event(&event));
     }
 
-    /// Announces that every thread has.
+    /// Announces that every thread has stopped.
     pub fn stopped(&self, collection: &mut Collection) {
         collection.slowest_thread = self.progress.lock().slowest.take();
         self.tell(Event::WorldStopped);
@@ -161,7 +163,7 @@ impl Observers {
         self.listeners.threads.call(false, |listener| listener.event(&ThreadEvent::Resumed { thread }));
     }
 
-    /// Announces that every thread may.
+    /// Announces that every thread may run.
     pub fn restarted(&self) {
         self.tell(Event::WorldRestarted);
     }
@@ -241,7 +243,8 @@ impl Observers {
         change(&mut self.totals.lock().0);
     }
 
-    /// Runs `fork` while no other thread holds a lock of ours. The rest are taken only by running threads.
+    /// Runs `fork` while holding the locks that a parked or unattached thread could take, so that the child finds them
+    /// free. The other locks here are taken only by running threads.
     pub fn around_fork<T>(&self, fork: impl FnOnce() -> T) -> T {
         let _totals = self.totals.lock();
         self.listeners.around_fork(|| match self.profiler() {
@@ -260,10 +263,12 @@ impl Observers {
     fn change_phase(&self, next: Option<Phase>) {
         let last = std::mem::replace(&mut self.progress.lock().phase, next);
         if last != next {
-            last.map(Event::PhaseEnded)
-                .into_iter()
-                .chain(next.map(Event::PhaseStarted))
-                .for_each(|event| self.tell(event));
+            if let Some(last) = last {
+                self.tell(Event::PhaseEnded(last));
+            }
+            if let Some(next) = next {
+                self.tell(Event::PhaseStarted(next));
+            }
         }
     }
 

@@ -1,4 +1,8 @@
-//! The one builder for every heap's settings.
+//! The settings of a heap, and the one builder that sets them for both kinds of heap.
+//!
+//! A setting comes from a method of [`Options`], or from text such as `GLEANER_OPTIONS`, which `text` parses. The
+//! methods cannot fail. Values are checked when the heap is made, after the environment has been applied on top. The
+//! heap then reads them as [`Settings`].
 
 mod text;
 

@@ -12,8 +12,9 @@ use super::system::memory;
 use super::{MapError, page_size};
 use crate::units::{Addr, Bytes, Span};
 
-/// The two parts of the address space in which ranges are chosen. They are kept apart because a stretch of
-/// objects that lay across another heap's tables would bar that heap from a far longer stretch.
+/// The two parts of the address space in which ranges are chosen. Objects and tables are kept apart because one byte of
+/// a table describes many bytes of objects. If one heap's objects were mapped among another's tables, that heap would
+/// lose a far larger part of its own range.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Zone {
     Objects,

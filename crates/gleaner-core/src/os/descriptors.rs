@@ -11,7 +11,8 @@ pub struct Descriptors {
 
 /// Looks at the descriptors, without needing a free one. `None` if the system sets no limit.
 ///
-/// If few were open at the last look, `were_few` spares the count until the lower half of the numbers is taken.
+/// Counting takes a system call for each possible descriptor. If the caller says that `were_few` open last time, it is
+/// skipped until the lower half of the numbers is in use.
 #[cfg(unix)]
 pub fn descriptors(were_few: bool) -> Option<Descriptors> {
     let mut limits = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };

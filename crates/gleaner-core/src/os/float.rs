@@ -42,7 +42,7 @@ impl State {
 
     /// Whether arithmetic neither traps nor rounds otherwise than by default.
     #[inline(always)]
-    fn is_tame(self) -> bool {
+    fn has_default_modes(self) -> bool {
         const FLAGS: u64 = if cfg!(target_arch = "x86_64") { 0x3f } else { 0 };
         self.0 & !FLAGS == Self::DEFAULT.0
     }
@@ -56,7 +56,8 @@ pub fn with_default_floats<T>(work: impl FnOnce() -> T) -> T {
     impl Drop for Restore {
         #[inline(always)]
         fn drop(&mut self) {
-            // Writing the register is slow, and most programs raised the one flag that we do long ago.
+            // Writing the register is slow, and is seldom needed: our arithmetic raises only the "inexact" flag, which
+            // most programs have raised already.
             if State::read() != self.0 {
                 self.0.write();
             }
@@ -64,14 +65,14 @@ pub fn with_default_floats<T>(work: impl FnOnce() -> T) -> T {
     }
     /// The compiler moves arithmetic freely past assembly, but not into or out of an opaque call.
     #[inline(never)]
-    fn apart<T>(work: impl FnOnce() -> T) -> T {
+    fn opaque_call<T>(work: impl FnOnce() -> T) -> T {
         std::hint::black_box(work())
     }
     let saved = Restore(State::read());
-    if !saved.0.is_tame() {
+    if !saved.0.has_default_modes() {
         State::DEFAULT.write();
     }
-    apart(work)
+    opaque_call(work)
 }
 
 // Showing a size divides in floating point, on whichever thread asks.

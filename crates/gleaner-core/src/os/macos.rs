@@ -36,13 +36,14 @@ pub(super) mod memory {
     /// # Safety
     /// The pages must be the caller's, and nothing may rely on what they hold.
     pub(crate) unsafe fn discard(pages: Span) -> io::Result<()> {
-        // SAFETY: the caller gives them up. New pages replace the old in one step; no `madvise` here gives zeros.
+        // SAFETY: the caller owns the pages and gives up their contents. New pages replace the old in one step. No
+        // `madvise` on this system gives zeros.
         unsafe { map_zeros(pages.start, pages.size(), READ_WRITE, libc::MAP_FIXED) }.map(drop)
     }
 
     /// The bytes that `malloc` has handed out, modulo 4 GiB.
     pub fn used_in_malloc() -> Option<u32> {
-        // SAFETY: it has no preconditions.
+        // SAFETY: `mstats` takes no arguments and locks the allocator itself.
         Some(unsafe { libc::mstats() }.bytes_used as u32)
     }
 }
@@ -74,7 +75,7 @@ pub fn peak_resident_memory() -> Bytes {
 
 /// Whether the program is setuid or setgid.
 pub(super) fn is_privileged() -> bool {
-    // SAFETY: it has no preconditions.
+    // SAFETY: `issetugid` takes no arguments and cannot fail.
     unsafe { libc::issetugid() != 0 }
 }
 

@@ -1,8 +1,13 @@
 //! Everything that depends on the operating system, the C library or the processor.
 //!
-//! One of `linux`, `windows` and `macos` is the `system`. The lists below are the interface that it fills in. The
-//! first serves the precise heap, and is all that `macos` has so far. The second adds what the C interface, the
+//! Each system has a module, `linux`, `windows` or `macos`, and the one for the target is imported as `system`. There
+//! is no trait: the lists of re-exports below are the interface, so a system that lacks an item fails to compile. The
+//! first list serves the precise heap, and is all that `macos` has so far. The second adds what the C interface, the
 //! conservative heap and the command need. `unix` and `portable` hold what two of the systems have in common.
+//!
+//! This code runs inside programs that know nothing of it. So it takes care to leave their `errno`, signals and
+//! floating-point state as it found them. What the conservative heap calls during a pause must not use `malloc`, since
+//! a stopped thread may hold its lock.
 
 mod addresses;
 mod descriptors;

@@ -34,10 +34,10 @@ pub(super) mod memory {
     /// Their allocators give free memory back by themselves.
     pub fn trim_malloc() {}
 
-    /// And merge free blocks as they come.
+    /// Their allocators merge blocks as they are freed, so there is nothing to do.
     pub fn merge_free_blocks() {}
 
-    /// None is known to be kept.
+    /// Their allocators do not say how much free memory they keep.
     pub fn free_in_malloc() -> Bytes {
         Bytes::ZERO
     }

@@ -4,7 +4,7 @@ use crate::units::Addr;
 
 /// The CPUs that this process may use, given its affinity mask and its container's quota.
 pub fn usable_cpus() -> usize {
-    // Asking opens files, and no thread may be started there anyway.
+    // Counting the CPUs opens files, which a sandbox may forbid. We start no thread in a sandbox anyway.
     if super::is_newly_sandboxed() {
         return 1;
     }
@@ -32,7 +32,8 @@ pub fn prefetch(address: Addr) {
 /// # Safety
 /// The byte must be writable.
 pub(crate) unsafe fn rewrite(byte: Addr) {
-    // SAFETY: the caller's promise. In assembly, because the compiler would reduce it to a read.
+    // SAFETY: the caller says that the byte is writable, and the instruction is atomic and leaves its value as it is.
+    // It is in assembly because the compiler would reduce it to a read.
     unsafe {
         #[cfg(target_arch = "x86_64")]
         std::arch::asm!("lock or byte ptr [{}], 0", in(reg) byte.as_ptr::<u8>(), options(nostack));

@@ -49,7 +49,7 @@ pub(super) fn checked(status: c_int) -> io::Result<()> {
 /// # Safety
 /// With `MAP_FIXED` among the `flags`, nothing may rely on what is at those addresses.
 pub(super) unsafe fn map_zeros(at: Addr, size: Bytes, protection: c_int, flags: c_int) -> io::Result<Addr> {
-    // SAFETY: without that flag no existing memory changes.
+    // SAFETY: without `MAP_FIXED` no existing memory changes. With it, the caller gives up what was at those addresses.
     let start = unsafe { libc::mmap(at.as_ptr(), size.get(), protection, PRIVATE_ZEROS | flags, -1, 0) };
     if start == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(Addr::new(start)) }
 }
@@ -92,7 +92,7 @@ pub(super) unsafe fn decommit_held(pages: Span) -> io::Result<()> {
 /// # Safety
 /// The child must not use what another thread was changing.
 pub unsafe fn fork() -> io::Result<u32> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the parent is unaffected, and the caller keeps the child from using what other threads were changing.
     u32::try_from(unsafe { libc::fork() }).map_err(|_| io::Error::last_os_error())
 }
 
@@ -109,7 +109,8 @@ pub fn at_exit(handler: extern "C" fn()) {
     unsafe { libc::atexit(handler) };
 }
 
-/// Other threads run on until the last exit handler has returned.
+/// Whether the system has ended the process's other threads on its way out. That never happens here, where they run
+/// until the last exit handler has returned.
 pub fn is_exiting() -> bool {
     false
 }

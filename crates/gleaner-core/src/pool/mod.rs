@@ -1,16 +1,18 @@
 //! The collector's own threads.
 //!
-//! A pool's threads do two things. They answer *calls* for help with a pause, and they run the *tasks* of
-//! concurrent work when those are due. All precise heaps share one pool, so a process with thousands of
-//! heaps has no more threads than its most demanding heap asks for. The conservative heap has a private
-//! pool, since it must start its threads before it stops the world.
+//! A pool's threads do two things. They answer *calls*, by which the leader of a pause asks for helpers. And they run
+//! *tasks*, which are short pieces of concurrent work that each say when they are next due. Calls come first.
 //!
-//! Nothing depends on a thread turning up: the system may refuse one, and a forked child has none. Callers
-//! then do the work themselves. Threads start when there is work that none is free for, and those of the
-//! shared pool end when they have had none for a while. No thread wakes just to look around.
+//! All precise heaps share one pool, so a process with thousands of heaps has no more threads than its most demanding
+//! heap asks for. The conservative heap has a private pool, since it must start its threads before it stops the world.
 //!
-//! Invariant: a thread of the pool never waits for a thread of the program to reach a safepoint. So any
-//! thread of the program may wait for the pool to come to rest, as it does before a `fork`.
+//! Nothing depends on a thread turning up: the system may refuse one, and a forked child has none. Callers then do the
+//! work themselves. Threads start when there is work that none is free for, and those of the shared pool end when they
+//! have had none for a while. An idle thread sleeps until it is woken or something is due, and never polls.
+//!
+//! Invariant: a thread of the pool never waits for a thread of the program to reach a safepoint. So any thread of the
+//! program may wait for the pool to *quiesce*, which means that no task is running and every helper has left the pauses
+//! that are over. It does that before a `fork`.
 
 mod process;
 mod worker;
@@ -66,7 +68,7 @@ struct State {
     /// Threads that have ended by themselves, for whoever comes next to join.
     ended: Vec<os::Spawned>,
     asleep: usize,
-    /// A thread ends when this differs from what it was started with.
+    /// Raised to make all the threads end. Each remembers the value that it was started with.
     generation: u64,
     refused_until: Option<Instant>,
     calls: Vec<Call>,
@@ -85,14 +87,14 @@ struct Pool {
     state: Mutex<State>,
     has_work: Condvar,
     /// A task has returned, or the last helper has left a closed call.
-    has_settled: Condvar,
+    has_quiesced: Condvar,
     /// Both are written under the lock. Relaxed: outside it they are hints.
     has_threads: AtomicBool,
     /// While this is not zero, no task starts.
     holds: AtomicUsize,
 }
 
-/// A right to use a pool's threads. When the last one is dropped, they are joined.
+/// A handle to a pool of threads. When the last handle is dropped, the threads are joined.
 pub struct ThreadPool(Arc<Pool>);
 
 impl ThreadPool {
@@ -129,7 +131,7 @@ impl ThreadPool {
             Some(call) => (call.wanted, call.is_open) = (count, true),
             None => state.calls.push(Call { pause, wanted: count, helpers: 0, is_open: true }),
         }
-        self.0.note_settling();
+        self.0.notify_quiescing();
         self.0.wake(state, count);
     }
 
@@ -140,7 +142,7 @@ impl ThreadPool {
             (calls[at].wanted, calls[at].is_open) = (0, false);
             if calls[at].helpers == 0 {
                 calls.swap_remove(at);
-                self.0.note_settling();
+                self.0.notify_quiescing();
             }
         }
     }
@@ -155,8 +157,8 @@ impl ThreadPool {
         task.is_scheduled.load(Relaxed) && self.0.has_threads.load(Relaxed)
     }
 
-    /// Has a thread run `task` soon, or once more if one is running it. `work` is called only if the pool
-    /// has let go of the last one: it returns what does the work and says when to do more, if ever.
+    /// Has a thread run `task` soon, or once more if one is running it. If the task is not scheduled already, `work` is
+    /// called to make the closure that the pool will run. That closure returns when it should next run, if ever.
     pub fn schedule<W>(&self, task: &Task, work: impl FnOnce() -> W)
     where
         W: Fn() -> Option<Instant> + Send + Sync + 'static,
@@ -186,7 +188,7 @@ impl ThreadPool {
         task.is_cancelled.store(true, Relaxed);
         while let Some(scheduled) = state.tasks.get(&task.id()) {
             if scheduled.is_running {
-                state = self.0.has_settled.wait(state);
+                state = self.0.has_quiesced.wait(state);
                 continue;
             }
             if let Some(due) = scheduled.due {
@@ -237,23 +239,27 @@ impl State {
         let time = task.due.map_or(time, |due| due.min(time));
         let before = task.due.replace(time);
         if !task.is_running {
-            before.map(|due| self.queue.remove(&(due, id)));
+            if let Some(due) = before {
+                self.queue.remove(&(due, id));
+            }
             self.queue.insert((time, id));
         }
         !task.is_running
     }
 
     fn forget(&mut self, id: TaskId) {
-        self.tasks.remove(&id).inspect(|task| task.is_scheduled.store(false, Relaxed));
+        if let Some(task) = self.tasks.remove(&id) {
+            task.is_scheduled.store(false, Relaxed);
+        }
     }
 }
 
 impl Pool {
-    /// Tells any thread that waits for the pool to come to rest that a closed call has gone or been reopened.
-    /// The caller has the lock.
-    fn note_settling(&self) {
+    /// Wakes the threads that wait for the pool to quiesce, because a closed call has gone or been reopened. The caller
+    /// has the lock.
+    fn notify_quiescing(&self) {
         if self.holds.load(Relaxed) > 0 {
-            self.has_settled.notify_all();
+            self.has_quiesced.notify_all();
         }
     }
 

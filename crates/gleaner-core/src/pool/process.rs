@@ -1,7 +1,7 @@
 //! The pool that a process's heaps share, and what becomes of it in a `fork`.
 //!
-//! A child has only the thread that forked. So before any fork the pool is brought to rest: no thread of
-//! ours is inside a heap or holds one of its locks. The child then starts new threads when it needs them.
+//! A child has only the thread that forked. So before any fork we wait for the pool to quiesce: no thread of ours is
+//! then inside a heap or holds one of its locks. The child starts new threads when it needs them.
 
 use std::cell::Cell;
 use std::marker::PhantomData;
@@ -18,7 +18,7 @@ use crate::sync::{Arc, MutexGuard, Ordering::Relaxed};
 static FORKS: AtomicUsize = AtomicUsize::new(0);
 static FORKER: AtomicUsize = AtomicUsize::new(0);
 
-/// The lock comes first, so that it is released before the hold takes it again.
+/// The guard is the first field so that it is dropped first, since dropping the `Hold` takes the same lock.
 type Forking = (MutexGuard<'static, State>, Hold);
 
 thread_local! {
@@ -43,7 +43,7 @@ pub(super) fn shared_pool() -> &'static Arc<Pool> {
 /// Keeps the shared pool from running tasks until it is dropped.
 pub struct Hold(PhantomData<*const ()>);
 
-/// Waits until no thread of the shared pool is in any heap, but to help with a pause that is under way.
+/// Waits until no thread of the shared pool is working in any heap, except as a helper in a pause that is under way.
 pub fn hold_shared_pool() -> Hold {
     let (_state, hold) = hold();
     hold
@@ -56,7 +56,7 @@ fn hold() -> Forking {
     OWN_HOLDS.set(OWN_HOLDS.get() + 1);
     let own = usize::from(worker::current_task().is_some());
     while state.running_tasks > own || state.calls.iter().any(|call| !call.is_open) {
-        state = pool.has_settled.wait(state);
+        state = pool.has_quiesced.wait(state);
     }
     (state, Hold(PhantomData))
 }

@@ -64,7 +64,7 @@ impl Pool {
         state.calls[at].helpers -= 1;
         if state.calls[at].helpers == 0 && !state.calls[at].is_open {
             state.calls.swap_remove(at);
-            self.note_settling();
+            self.notify_quiescing();
         }
         state
     }
@@ -78,7 +78,8 @@ impl Pool {
         drop(state);
         CURRENT_TASK.set(Some(id));
         let next = work();
-        // Before `cancel` can return, so that the heap is never dropped on this thread.
+        // The closure may keep its heap alive. It is dropped before `cancel` can return, so that the last reference to
+        // the heap is never dropped on this thread.
         drop(work);
         CURRENT_TASK.set(None);
 
@@ -90,7 +91,7 @@ impl Pool {
             Some(time) => _ = state.make_due(id, time),
             None => state.forget(id),
         }
-        self.has_settled.notify_all();
+        self.has_quiesced.notify_all();
         state
     }
 

@@ -1,7 +1,7 @@
-//! Telling, where a slot is found, whether the collector has any use for it.
+//! A quick test of whether a trace needs a slot, for the runtime to make before it reports that slot.
 //!
-//! A young pause cares only for the few slots that refer to young objects. A runtime that tests each
-//! slot as it walks a big vector spends about a nanosecond on the others, and never buffers them.
+//! A young pause needs only the few slots that refer to young objects. A runtime that walks a big vector can test each
+//! slot as it goes, which is much cheaper than buffering them all for the collector to reject.
 
 use std::ops::Range;
 
@@ -22,7 +22,7 @@ pub struct Filter {
 
 // SAFETY: it only reads a table of atomics, which outlives it.
 unsafe impl Send for Filter {}
-// SAFETY: as for `Send`.
+// SAFETY: no method changes the filter, and the table is read only with atomic loads.
 unsafe impl Sync for Filter {}
 
 impl Filter {
@@ -49,8 +49,8 @@ impl Filter {
         Self { is_young_only: true, ..self }
     }
 
-    /// If so, a root that was not admitted in one such pause may be left out of the later ones, for as
-    /// long as it does not change.
+    /// Whether the filter is [`young_only`](Self::young_only). If so, a root that it rejects may be left out of later
+    /// pauses with such a filter too, for as long as that root does not change.
     #[inline(always)]
     pub fn is_young_only(&self) -> bool {
         self.is_young_only
@@ -60,7 +60,7 @@ impl Filter {
     #[inline(always)]
     pub fn admits(&self, address: usize) -> bool {
         let offset = address.wrapping_sub(self.start);
-        // SAFETY: the mask keeps the index inside the table, which is alive by the promise of `new`.
+        // SAFETY: the mask keeps the index inside the table, and `new` requires the table to outlive the filter.
         let entry = unsafe { &*self.table.add(offset >> self.shift & self.index_mask) };
         // Relaxed: an entry changes only before any object that it covers is published.
         entry.load(Relaxed) & self.bits != 0 && offset < self.size

@@ -1,9 +1,18 @@
-//! The threads that help with a pause.
+//! The work gang: the thread that leads a pause, and the threads that help it.
 //!
-//! The leader never waits for a helper to turn up, only for those that did to finish. So a gang whose
-//! threads are slow to wake, or could not be started at all, is slower but still correct.
+//! For each parallel phase the leader publishes a closure, asks the pool for helpers, and starts on its own share. Each
+//! helper that arrives takes the next worker index and calls the closure. When the leader is done it withdraws the
+//! closure, and waits for the helpers that are inside it. One such phase is a *round*.
 //!
-//! A thread that a pause has stopped is awake already, so it *stands by* and helps in place of a sleeper.
+//! The leader never waits for a helper to arrive. So a gang whose threads are slow to wake, or could not be started at
+//! all, is slower but still correct.
+//!
+//! A mutator that a pause has stopped is awake already. Rather than sleep, it *stands by*: it spins for a short while,
+//! and helps in any round that starts. Otherwise each pause would put that thread to sleep, wake one of the pool in its
+//! place, and then wake the first again.
+//!
+//! Invariant: a helper takes the closure and counts itself as busy under one lock, and `run` returns only when the
+//! closure is withdrawn and nobody is busy. So the closure may borrow from the leader's stack.
 
 use std::io;
 use std::ops::Range;
@@ -21,17 +30,18 @@ const IDLE_BEFORE_SLEEP: Duration = Duration::from_millis(1);
 
 type Help<'a> = &'a (dyn Fn(usize) + Sync);
 
+/// What the leader has published for helpers to do.
 #[derive(Default)]
-struct Board {
-    /// Its lifetime is a lie, which `WorkGang::run` makes good by outlasting every use.
+struct Assignment {
+    /// It is not really `'static`. `WorkGang::run` does not return while a helper can still use it.
     help: Option<Help<'static>>,
     /// The indices that this round has yet to give out.
-    places: Range<usize>,
+    free_indices: Range<usize>,
 }
 
 #[derive(Default)]
 struct Shared {
-    board: Mutex<Board>,
+    assignment: Mutex<Assignment>,
     finished: Condvar,
     /// Counts the calls of `run`. This and the next two are changed under the lock, and are hints outside it.
     round: AtomicU64,
@@ -45,7 +55,7 @@ pub struct WorkGang {
     size: usize,
     /// Relaxed: it changes between traces.
     is_eager: AtomicBool,
-    /// Before `shared`, so that no thread of a private pool is the one to free that.
+    /// Declared before `shared`, so that a private pool's threads are joined first, and none of them frees that.
     pool: ThreadPool,
     shared: Arc<Shared>,
     /// Held throughout `run`, so there is one leader at a time.
@@ -103,7 +113,7 @@ impl WorkGang {
 
     /// Runs `fork` while no thread that stands by holds the lock. None stands by in the child.
     pub fn around_fork(&self, fork: impl FnOnce() -> io::Result<u32>) -> io::Result<u32> {
-        let _board = self.shared.board.lock();
+        let _assignment = self.shared.assignment.lock();
         let child = fork();
         if matches!(child, Ok(0)) {
             self.shared.standing_by.store(0, Ordering::Relaxed);
@@ -111,7 +121,7 @@ impl WorkGang {
         child
     }
 
-    /// Whether a thread stands by for every place, so that `run` would wake no sleeper.
+    /// Whether enough threads stand by to fill the gang, so that `run` would have to wake none.
     pub(super) fn is_awake(&self) -> bool {
         self.shared.standing_by.load(Ordering::Relaxed) + 1 >= self.size
     }
@@ -120,15 +130,15 @@ impl WorkGang {
     /// It returns at once if enough threads stand by already.
     pub fn stand_by(&self, is_released: impl Fn() -> bool) {
         let shared = &*self.shared;
-        let mut board = shared.board.lock();
+        let mut assignment = shared.assignment.lock();
         if self.is_awake() {
             return;
         }
         shared.standing_by.fetch_add(1, Ordering::Relaxed);
         let mut seen = 0;
         loop {
-            board = shared.help_if_wanted(board, &mut seen);
-            drop(board);
+            assignment = shared.help_if_wanted(assignment, &mut seen);
+            drop(assignment);
             let is_called = || shared.round.load(Ordering::Relaxed) != seen;
             for _ in turns_within(IDLE_BEFORE_SLEEP).take_while(|_| !is_called() && !is_released()) {
                 (0..spins(16)).for_each(|_| spin_loop());
@@ -136,8 +146,9 @@ impl WorkGang {
                 yield_now();
             }
             crate::faults::delay_point();
-            board = shared.board.lock();
-            // Under the lock, since a leader that counted on this thread has woken no other.
+            assignment = shared.assignment.lock();
+            // This is checked again under the lock. A leader that counted this thread as standing by has woken no other
+            // in its place.
             if !is_called() {
                 shared.standing_by.fetch_sub(1, Ordering::Relaxed);
                 return;
@@ -149,30 +160,30 @@ impl WorkGang {
     /// two helpers get the same one.
     pub fn run<T>(&self, help: Help<'_>, lead: impl FnOnce() -> T) -> T {
         let (_leading, shared) = (self.leading.lock(), &*self.shared);
-        let mut board = shared.board.lock();
-        // SAFETY: helpers take `help` only while it is on the board, counting themselves busy under the
-        // same lock. Below it is taken down and the count awaited, and a panic in between aborts.
-        board.help = Some(unsafe { std::mem::transmute::<Help<'_>, Help<'static>>(help) });
-        board.places = 1..self.size;
+        let mut assignment = shared.assignment.lock();
+        // SAFETY: helpers take `help` only while it is published, and count themselves busy under the same lock. Below
+        // we withdraw it and wait for that count to reach zero, and a panic in between aborts.
+        assignment.help = Some(unsafe { std::mem::transmute::<Help<'_>, Help<'static>>(help) });
+        assignment.free_indices = 1..self.size;
         shared.round.fetch_add(1, Ordering::Relaxed);
         let missing = (self.size - 1).saturating_sub(shared.standing_by.load(Ordering::Relaxed));
-        drop(board);
+        drop(assignment);
         if missing > 0 {
             self.pool.call(Arc::clone(&self.shared) as _, missing);
         }
 
         let result = fatal::abort_on_panic("a parallel phase", lead);
 
-        shared.board.lock().help = None;
+        shared.assignment.lock().help = None;
         if missing > 0 {
             self.pool.close(shared);
         }
         // Relaxed: the lock that follows orders the helpers' work before ours.
         let busy = || shared.busy.load(Ordering::Relaxed) > 0;
         (0..SPINS_BEFORE_SLEEP).take_while(|_| busy()).for_each(|_| spin_loop());
-        let mut board = shared.board.lock();
+        let mut assignment = shared.assignment.lock();
         while busy() {
-            board = shared.finished.wait(board);
+            assignment = shared.finished.wait(assignment);
         }
         result
     }
@@ -189,8 +200,8 @@ impl WorkGang {
         self.run(&share, || share(0));
     }
 
-    /// The same, where each worker that takes part adds to a `T` of its own: one of `earlier`, or else a new one.
-    /// All are returned, in any order.
+    /// Like [`for_each`](Self::for_each), but each worker that takes part adds to a `T` of its own: one of `earlier`,
+    /// or else a new one. All are returned, in any order.
     pub fn gather<T: Default + Send>(
         &self,
         count: usize,
@@ -198,7 +209,7 @@ impl WorkGang {
         work: impl Fn(usize, &mut T) + Sync,
     ) -> Vec<T> {
         let (next, results) = (AtomicUsize::new(0), Mutex::new(earlier));
-        // Relaxed: as in `for_each`.
+        // Relaxed: the counter only deals out distinct numbers.
         let deal = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&item| item < count);
         self.for_each(count.min(self.size), |_| {
             let mut own = results.lock().pop().unwrap_or_default();
@@ -211,31 +222,31 @@ impl WorkGang {
 
 impl pool::Help for Shared {
     fn help(&self) {
-        drop(self.help_if_wanted(self.board.lock(), &mut 0));
+        drop(self.help_if_wanted(self.assignment.lock(), &mut 0));
     }
 }
 
 impl Shared {
-    /// Takes a place in the present round, if that is open and not the one `seen` before.
+    /// Helps in the present round, if it still wants helpers and is not the one that was `seen` last.
     fn help_if_wanted<'a>(
         &'a self,
-        mut board: MutexGuard<'a, Board>,
+        mut assignment: MutexGuard<'a, Assignment>,
         seen: &mut u64,
-    ) -> MutexGuard<'a, Board> {
+    ) -> MutexGuard<'a, Assignment> {
         // Relaxed, here and below: the lock is held.
         let round = self.round.load(Ordering::Relaxed);
         let is_new = std::mem::replace(seen, round) != round;
-        let Some(help) = board.help.filter(|_| is_new) else { return board };
-        let Some(index) = board.places.next() else { return board };
+        let Some(help) = assignment.help.filter(|_| is_new) else { return assignment };
+        let Some(index) = assignment.free_indices.next() else { return assignment };
         self.busy.fetch_add(1, Ordering::Relaxed);
-        drop(board);
-        // A thread that stands by may be the program's.
+        drop(assignment);
+        // A thread that stands by may be a mutator, whose floating-point state must be kept.
         os::with_default_floats(|| fatal::abort_on_panic("a parallel phase", || help(index)));
         crate::faults::delay_point();
-        let board = self.board.lock();
+        let assignment = self.assignment.lock();
         if self.busy.fetch_sub(1, Ordering::Relaxed) == 1 {
             self.finished.notify_one();
         }
-        board
+        assignment
     }
 }

@@ -1,8 +1,17 @@
-//! Graph tracing, generic over the job: evacuating, marking precisely or marking conservatively.
+//! Tracing: visiting every object that can be reached from the roots.
 //!
-//! A trace is `prepare`, any mix of `add_root`, `trace_roots_only` and `trace_all`, then `release`.
-//! Nothing recurses, and no call here uses `malloc` once the [`WorkGang`] has started, because a stopped
-//! thread may hold its lock.
+//! Evacuating, marking precisely and marking conservatively are all the same loop. It takes a *task* from a
+//! [`Worklist`], usually an object to scan, and pushes the new tasks that it finds there. A [`Job`] says what a task is
+//! and how to do it. A [`Tracer`] owns the worklists and decides which threads run the job: [`SerialTracer`] uses only
+//! the caller, and [`ParallelTracer`] adds the helpers of a [`WorkGang`]. The calling thread is the *leader*.
+//!
+//! A trace is `prepare`, any mix of `add_root`, `trace_roots_only` and `trace_all`, and then `release`.
+//!
+//! Invariant: between two calls of [`Job::trace_tasks`], all of a worker's unfinished work is in its worklist. So the
+//! tracer can hand it to another worker, or stop and go on later.
+//!
+//! Nothing recurses, since a long list would overflow the stack. And no call here uses `malloc` once the gang has
+//! started, because a stopped thread may hold its lock. That is why worklists are mapped memory and not `Vec`s.
 
 mod filter;
 mod gang;
@@ -26,7 +35,7 @@ pub use worklist::Worklist;
 
 use crate::sync::Arc;
 
-/// How many tasks a worker does before it looks up to share work or to be told to stop.
+/// How many tasks a worker does before it checks whether to share work or to stop.
 const STEPS: usize = 256;
 
 /// What a tracer does to each root and each task.

@@ -1,32 +1,40 @@
 //! The work-stealing tracer.
 //!
-//! Atomic forwarding costs about 30% and waking a helper about 50 µs, so the calling thread starts
-//! alone, as a serial tracer, and calls the gang only once a backlog has lasted. From then on each
-//! worker pops from a private stack, and sets out a batch only while another is idle.
+//! Sharing has a price: helpers must be woken, and workers need atomic operations to claim objects. Most pauses are too
+//! small to repay it. So the leader starts alone, exactly as a serial tracer would, and calls the gang only when it has
+//! had spare tasks for several rounds of `STEPS`.
+//!
+//! From then on each worker pushes and pops on a private stack, with no synchronisation. When it sees that another
+//! worker is idle, it moves a batch of its oldest tasks to its *steal queue*, from which any worker may take them.
+//! Unlike a deque that thieves can always reach, this costs nothing for each task while all workers are busy.
+//! `termination` decides when no work is left.
+//!
+//! Invariant: outside a parallel phase, every unfinished task is in the leader's worklist. If the trace is stopped
+//! early, the leader gathers them from the helpers and the steal queues.
 
 use std::time::{Duration, Instant};
 
-use super::sharing::Trays;
+use super::sharing::StealQueues;
 use super::termination::Termination;
 use super::{Job, STEPS, SerialTracer, SharingCost, Tracer, WorkGang, Worklist};
 use crate::sync::{Arc, Mutex, Padded};
 
 /// Rounds of `STEPS` tasks that must end with work to spare before the gang is called.
 const ROUNDS_ALONE: usize = 16;
-/// The same, if no helper would have to be woken.
+/// The number of such rounds if enough threads stand by, so that no helper would have to be woken.
 const ROUNDS_BESIDE_HELPERS: usize = 2;
-/// With an eager gang: the tasks between two looks for an idle worker, and how often and how long the
-/// leader naps until a helper has taken its first batch.
+/// With an eager gang: the tasks between two checks for an idle worker, and how often and how long the leader sleeps
+/// while it waits for a helper to take its first batch.
 const EAGER_STEPS: usize = 32;
-const EAGER_NAPS: usize = 20;
-const EAGER_NAP: Duration = Duration::from_micros(20);
+const EAGER_SLEEPS: usize = 20;
+const EAGER_SLEEP: Duration = Duration::from_micros(20);
 
 /// Traces on the calling thread and, when that pays, on a [`WorkGang`].
 pub struct ParallelTracer<J: Job> {
     leader: SerialTracer<J>,
     leader_cost: SharingCost,
     helpers: Box<[Padded<Mutex<Helper<J>>>]>,
-    trays: Trays<J::Task>,
+    queues: StealQueues<J::Task>,
     gang: Arc<WorkGang>,
 }
 
@@ -44,7 +52,7 @@ impl<J: Job> ParallelTracer<J> {
             leader: SerialTracer::new(),
             leader_cost: SharingCost::default(),
             helpers: (1..gang.size()).map(helper).map(Mutex::new).map(Padded).collect(),
-            trays: Trays::new(gang.size()),
+            queues: StealQueues::new(gang.size()),
             gang,
         }
     }
@@ -52,44 +60,44 @@ impl<J: Job> ParallelTracer<J> {
     /// Returns false if `stop` ended the trace with work left, all of it then with the leader.
     fn trace_with_gang(&mut self, job: &J, is_eager: bool, stop: &mut dyn FnMut() -> bool) -> bool {
         let steps = if is_eager { EAGER_STEPS } else { STEPS };
-        let team = Team { job, steps, trays: &self.trays, termination: Termination::new() };
+        let phase = ParallelPhase { job, steps, queues: &self.queues, termination: Termination::new() };
         let (worker, tasks) = self.leader.leader();
         job.start_sharing();
-        team.trays.share(0, tasks);
+        phase.queues.share(0, tasks);
         let help = |index: usize| {
-            if team.termination.enter() {
+            if phase.termination.enter() {
                 let Helper { tasks, worker, cost } = &mut *self.helpers[index - 1].lock();
                 let worker = worker.get_or_insert_with(|| job.new_worker(index));
                 let joined = cost.helped.map_or_else(Instant::now, |(first, _)| first);
-                team.work(index, worker, tasks, cost, &mut || false);
+                phase.work(index, worker, tasks, cost, &mut || false);
                 (cost.worker, cost.helped) = (index, Some((joined, Instant::now())));
             }
         };
         self.gang.run(&help, || {
-            let naps = (0..EAGER_NAPS).take_while(|_| is_eager && team.trays.any_stocked());
-            naps.for_each(|_| std::thread::sleep(EAGER_NAP));
-            team.work(0, worker, tasks, &mut self.leader_cost, stop);
+            let sleeps = (0..EAGER_SLEEPS).take_while(|_| is_eager && phase.queues.any_has_tasks());
+            sleeps.for_each(|_| std::thread::sleep(EAGER_SLEEP));
+            phase.work(0, worker, tasks, &mut self.leader_cost, stop);
         });
         job.end_sharing();
         for helper in &mut self.helpers {
             helper.get_mut().tasks.give_oldest(usize::MAX, tasks);
         }
         for owner in 0..self.gang.size() {
-            self.trays.take(owner, tasks);
+            self.queues.take(owner, tasks);
         }
         tasks.is_empty()
     }
 }
 
 /// What the workers of one parallel phase have in common.
-struct Team<'a, J: Job> {
+struct ParallelPhase<'a, J: Job> {
     job: &'a J,
     steps: usize,
-    trays: &'a Trays<J::Task>,
+    queues: &'a StealQueues<J::Task>,
     termination: Termination,
 }
 
-impl<J: Job> Team<'_, J> {
+impl<J: Job> ParallelPhase<'_, J> {
     fn work(
         &self,
         index: usize,
@@ -104,19 +112,19 @@ impl<J: Job> Team<'_, J> {
             if stopped || stop() {
                 return self.termination.abandon();
             }
-            if !tasks.is_empty() || self.trays.take(index, tasks) {
+            if !tasks.is_empty() || self.queues.take(index, tasks) {
                 crate::faults::delay_point();
                 self.job.trace_tasks::<true>(worker, tasks, self.steps);
-                if self.termination.anyone_idle() && self.trays.share(index, tasks) {
+                if self.termination.anyone_idle() && self.queues.share(index, tasks) {
                     self.termination.announce_work();
                 }
-            } else if self.trays.steal(&mut random, tasks) {
+            } else if self.queues.steal(&mut random, tasks) {
                 cost.steals += 1;
             } else {
                 let since = Instant::now();
                 let resumed = self.termination.idle_until(|| {
                     stopped = stopped || stop();
-                    stopped || self.trays.any_stocked()
+                    stopped || self.queues.any_has_tasks()
                 });
                 cost.termination += since.elapsed();
                 if !resumed {
@@ -171,7 +179,7 @@ impl<J: Job> Tracer<J> for ParallelTracer<J> {
     fn release(&mut self, flush: &mut dyn FnMut(J::Worker, SharingCost)) {
         let leader_cost = std::mem::take(&mut self.leader_cost);
         self.leader.release(&mut |worker, _| flush(worker, leader_cost));
-        debug_assert!(!self.trays.any_stocked(), "tasks were left out after the trace");
+        debug_assert!(!self.queues.any_has_tasks(), "tasks were left out after the trace");
         for helper in &mut self.helpers {
             let Helper { tasks, worker, cost } = helper.get_mut();
             debug_assert!(tasks.is_empty(), "a helper kept tasks after the trace");

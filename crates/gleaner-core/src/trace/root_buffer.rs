@@ -11,7 +11,7 @@ use super::Filter;
 use crate::memory::Addr;
 
 const CAPACITY: usize = 1024;
-/// Fewer are done before a helper has woken.
+/// Fewer parts than this are not shared, since the leader would finish them before a helper had woken.
 const FEWEST_PARTS: usize = 8;
 
 /// The memory for one batch, reused from one walk to the next.
@@ -54,7 +54,7 @@ pub struct Batch<'a> {
 /// Reports the slots of the part with this number.
 pub type FindPart<'a> = &'a (dyn Fn(usize, &mut Slots<'_>) + Sync);
 
-/// Finds and processes so many parts, and returns how many slots they had.
+/// Given a number of parts, finds and processes the slots of each. Returns how many slots there were.
 pub type RunParts<'a> = &'a dyn Fn(usize, FindPart<'_>) -> usize;
 
 /// How a walk shares what is reported in parts.
@@ -82,7 +82,7 @@ impl Slots<'_> {
     /// Reports a 64-bit slot.
     ///
     /// # Safety
-    /// The slot must be as the callback that was given this buffer requires.
+    /// The slot must meet the requirements that are documented for the callback that was given this buffer.
     #[inline(always)]
     pub unsafe fn full(&mut self, slot: *mut u64) {
         // The remainder changes nothing, by the invariant, but spares a bounds check.
@@ -96,7 +96,7 @@ impl Slots<'_> {
     /// Reports a 32-bit slot.
     ///
     /// # Safety
-    /// The slot must be as the callback that was given this buffer requires.
+    /// The slot must meet the requirements that are documented for the callback that was given this buffer.
     #[inline(always)]
     pub unsafe fn compressed(&mut self, slot: *mut u32) {
         self.compressed_start -= 1;

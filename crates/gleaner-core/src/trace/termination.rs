@@ -1,8 +1,13 @@
 //! Deciding that a parallel trace is over.
 //!
-//! A worker is active from when it enters until it finds no task of its own, and again before it
-//! steals. Tasks exist only with active workers, so the trace is over when none is. Of the idle
-//! workers one spins and the rest sleep.
+//! A worker that has run out of tasks cannot just leave, since another may be about to share some. So workers are
+//! counted. One is *active* from when it enters until it has no task and can steal none. It is then *idle*, and must
+//! become active again before it steals.
+//!
+//! Invariant: every task is with an active worker, in its worklist or its steal queue. So the trace is over when no
+//! worker is active.
+//!
+//! One idle worker spins, to pick up new work at once. The rest sleep, and leave their cores to those that have work.
 
 use std::time::Duration;
 
@@ -10,8 +15,8 @@ use crate::sync::{self, AtomicBool, AtomicUsize, Condvar, Mutex, Ordering::Relax
 
 /// About 200 µs of spinning, a few times the cost of a wake-up.
 const SPIN_ROUNDS: usize = sync::spins(200);
-/// A sleeper looks up this often, because the leader has a stop callback to ask.
-const NAP: Duration = Duration::from_millis(1);
+/// An idle worker wakes at least this often, because the leader must go on asking its `stop` callback.
+const LONGEST_SLEEP: Duration = Duration::from_millis(1);
 
 struct State {
     active: usize,
@@ -98,7 +103,7 @@ impl Termination {
                 }
                 return true;
             }
-            state = self.changed.wait_for(state, NAP);
+            state = self.changed.wait_for(state, LONGEST_SLEEP);
             may_spin = !spins;
         }
         false

@@ -15,7 +15,7 @@ pub struct Addr(*mut u8);
 
 // SAFETY: an address gives no access by itself.
 unsafe impl Send for Addr {}
-// SAFETY: as for `Send`.
+// SAFETY: a shared `Addr` can only be copied or compared. Every access through it is `unsafe` in its own right.
 unsafe impl Sync for Addr {}
 
 impl Addr {

@@ -67,7 +67,9 @@ impl Job for Visit {
             std::thread::yield_now();
         }
         for _ in 0..steps {
-            tasks.pop().inspect(|&node| self.visit(node, worker, tasks));
+            if let Some(node) = tasks.pop() {
+                self.visit(node, worker, tasks);
+            }
         }
         self.unshared.fetch_sub(usize::from(!SHARED), Relaxed);
     }

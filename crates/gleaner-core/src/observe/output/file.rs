@@ -103,7 +103,7 @@ impl OutputFile {
         });
     }
 
-    /// Closes a stale file as it is, and says so.
+    /// Closes a file that still holds an earlier run's output, and warns that it does.
     pub(super) fn leave(mut self) {
         self.give_up(NOTHING_NEW);
     }
@@ -153,9 +153,11 @@ pub(super) fn buffered<T>(
 
 /// Whether no earlier heap of this process has asked for `path`.
 pub(super) fn is_first_use(path: &Path) -> bool {
-    super::patiently(&CLAIMED).is_some_and(|mut claimed| {
+    super::lock_with_timeout(&CLAIMED).is_some_and(|mut claimed| {
         let is_new = !claimed.iter().any(|other| other == path);
-        claimed.extend(is_new.then(|| path.to_owned()));
+        if is_new {
+            claimed.push(path.to_owned());
+        }
         is_new
     })
 }

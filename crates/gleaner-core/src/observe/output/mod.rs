@@ -39,7 +39,7 @@ pub enum Occasion {
     OutOfMemory,
 }
 
-/// Each file leaves its mutex when it is closed.
+/// One heap's log and files. Closing a file takes it out of its mutex and leaves `None`.
 pub(super) struct Outputs {
     born: Instant,
     log: bool,
@@ -61,14 +61,15 @@ struct Snapshots {
     is_stale: bool,
 }
 
-/// The value, unless its holder seems gone for good: lost in a fork, or interrupted by a handler that exits.
-pub(super) fn patiently<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+/// Locks `mutex`, or gives up after about a second. Its holder may never release it: that thread may have been left
+/// behind by a fork, or interrupted by a signal handler that exits.
+pub(super) fn lock_with_timeout<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
     (0..1000)
         .find_map(|_| mutex.try_lock().inspect_err(|_| std::thread::sleep(Duration::from_millis(1))).ok())
 }
 
 extern "C" fn close_all() {
-    let open = patiently(&OPEN).map(|mut open| std::mem::take(&mut *open));
+    let open = lock_with_timeout(&OPEN).map(|mut open| std::mem::take(&mut *open));
     open.iter().flatten().filter_map(Weak::upgrade).for_each(|outputs| outputs.close());
 }
 
@@ -111,7 +112,7 @@ impl Outputs {
         {
             static HANDLER: Once = Once::new();
             HANDLER.call_once(|| os::at_exit(close_all));
-            if let Some(mut open) = patiently(&OPEN) {
+            if let Some(mut open) = lock_with_timeout(&OPEN) {
                 open.retain(|outputs| outputs.strong_count() > 0);
                 open.push(Arc::downgrade(&outputs));
             }
@@ -123,8 +124,10 @@ impl Outputs {
         if self.log {
             log::write(collection, self.log_details);
         }
-        self.profiler.iter().for_each(|profiler| profiler.end_collection(collection));
-        if let Some(Some(recorder)) = patiently(&self.recorder).as_deref_mut() {
+        if let Some(profiler) = &self.profiler {
+            profiler.end_collection(collection);
+        }
+        if let Some(Some(recorder)) = lock_with_timeout(&self.recorder).as_deref_mut() {
             recorder.add(collection);
         }
     }
@@ -141,13 +144,14 @@ impl Outputs {
         write: impl FnOnce(&mut dyn Write) -> io::Result<usize>,
     ) {
         // It is taken out because `write` stops the world, and a thread that waited here would never stop.
-        let Some(mut snapshots) = patiently(&self.snapshots).and_then(|mut place| place.take()) else {
+        let Some(mut snapshots) = lock_with_timeout(&self.snapshots).and_then(|mut place| place.take())
+        else {
             return;
         };
         let is_wanted = match occasion {
             Occasion::OutOfMemory => true,
             _ if snapshots.file.is_inherited() => false,
-            // A program that attaches and detaches in a loop must not spend its life here.
+            // A program that attaches and detaches in a loop would otherwise spend most of its time on snapshots.
             Occasion::LastDetach => snapshots.spent <= Duration::from_secs(1) + self.born.elapsed() / 10,
             Occasion::Exit => !snapshots.is_current,
         };
@@ -158,7 +162,9 @@ impl Outputs {
         }
         snapshots.is_current = is_wanted;
         if occasion == Occasion::LastDetach {
-            patiently(&self.snapshots).map(|mut place| place.replace(snapshots));
+            if let Some(mut place) = lock_with_timeout(&self.snapshots) {
+                *place = Some(snapshots);
+            }
         } else {
             snapshots.close();
         }
@@ -170,7 +176,7 @@ impl Outputs {
 
     fn finish_files(&self) {
         fn take<T>(place: &Mutex<Option<T>>) -> Option<T> {
-            patiently(place)?.take()
+            lock_with_timeout(place)?.take()
         }
         let layouts = || self.layouts.as_ref().map(|counts| counts.lock().clone());
         if let Some(recorder) = take(&self.recorder).filter(|recorder| !recorder.is_inherited()) {
@@ -181,8 +187,12 @@ impl Outputs {
             let text: String = counts.lines().map(|(layout, count)| format!("{layout} {count}\n")).collect();
             if text.is_empty() && file.is_stale() { file.leave() } else { file.append(text.as_bytes()) }
         }
-        self.profiler.iter().for_each(|profiler| profiler.save(Reason::Exit, || ()));
-        take(&self.snapshots).into_iter().for_each(Snapshots::close);
+        if let Some(profiler) = &self.profiler {
+            profiler.save(Reason::Exit, || ());
+        }
+        if let Some(snapshots) = take(&self.snapshots) {
+            snapshots.close();
+        }
     }
 }
 
@@ -192,7 +202,9 @@ impl Snapshots {
         if self.is_stale {
             self.file.leave();
         } else if self.spent.is_zero() && !self.file.is_inherited() {
-            self.file.give_up("the process exited with threads attached to the heap. Detach them first, or write it by a call");
+            self.file.give_up(
+"the process exited with threads attached to the heap. Detach them first, or write it by a call",
+);
         }
     }
 }

@@ -159,7 +159,7 @@ impl Recorder {
         let (start, end) = (collection.start, collection.start + collection.pause);
         let (mut clock, mut evacuating, mut marking) = (start, None, None);
         for (phase, length) in collection.phases.steps() {
-            // The conservative heap reclaims once the world has restarted.
+            // The conservative heap reclaims after the world has restarted.
             if phase == Phase::Reclaim && collection.is_conservative {
                 clock = clock.max(end);
             }
@@ -202,7 +202,7 @@ impl Recorder {
         self.slice(collection.kind.name(), "pause", PAUSES, start, collection.pause);
         self.summary(collection);
         if !collection.regions.is_empty() {
-            // Maps thin out as a run goes on, so that a long one has some thousands at most.
+            // Maps of the regions get rarer as a run goes on, so that a long run has a few thousand at most.
             self.next_map = start + LEAST_MAP_INTERVAL.max(start / 200);
             self.regions(collection);
         }
@@ -250,12 +250,18 @@ impl Recorder {
             collection.used_after.get()
         );
         put!(*out, ",\"capacity\":", collection.capacity.get());
-        collection.goal.inspect(|&goal| put!(*out, ",\"goal\":", goal));
+        if let Some(goal) = collection.goal {
+            put!(*out, ",\"goal\":", goal);
+        }
         if collection.is_conservative {
             *out += ",\"conservative\":true";
         }
-        collection.predicted.inspect(|&time| put!(*out, ",\"predicted\":", time));
-        collection.overrun.inspect(|reason| put!(*out, ",\"overrun\":\"", reason.key(), "\""));
+        if let Some(time) = collection.predicted {
+            put!(*out, ",\"predicted\":", time);
+        }
+        if let Some(reason) = collection.overrun {
+            put!(*out, ",\"overrun\":\"", reason.key(), "\"");
+        }
         *out += ",\"roots\":{";
         for (position, &kind) in RootKind::ALL.iter().enumerate() {
             let (roots, comma) = (collection.roots_by_kind.get(kind), if position == 0 { "" } else { "," });

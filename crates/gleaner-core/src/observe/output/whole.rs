@@ -14,7 +14,7 @@ use crate::os::{self, GuardedFile};
 /// Writes the contents, and says whether they are worth replacing an earlier run's with.
 pub(in crate::observe) type Contents<'a> = Box<dyn FnOnce(&mut dyn Write) -> io::Result<bool> + 'a>;
 
-/// The reasons for which a place may never have a draft.
+/// The errors which mean that no draft can ever be made there, so that the file must be written in place.
 const NO_DRAFTS: [ErrorKind; 3] =
     [ErrorKind::Unsupported, ErrorKind::PermissionDenied, ErrorKind::ReadOnlyFilesystem];
 
@@ -110,7 +110,7 @@ impl Place {
 
     /// `None` if the name is another heap's, or its file is to be kept.
     fn claim(path: &Path, keep: Keep) -> io::Result<Option<Self>> {
-        // Mostly there is no such draft.
+        // This usually fails, because no earlier run has left a finished draft.
         _ = Draft::recover(path);
         let mut place = Self::at(path)?;
         if place.is_stream()? {

@@ -50,8 +50,9 @@ impl Countdown {
         is_sampled
     }
 
-    /// Draws from the geometric distribution. Its binary digits are independent, and the odds for the digit
-    /// that stands for n are the chance that none of n bytes is chosen.
+    /// Draws the distance to the next sample from the geometric distribution, without a logarithm. The binary digits of
+    /// such a number are independent, so each is drawn by itself. The odds that the digit worth n is set equal the
+    /// chance that none of n bytes is chosen.
     #[cold]
     fn restart(&mut self) {
         let mut random = fastrand::Rng::with_seed(self.random_state);

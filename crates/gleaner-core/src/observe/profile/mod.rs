@@ -1,7 +1,13 @@
 //! Heap profiles: a sample of the allocations, each with its stack, followed until its object dies.
 //!
-//! A heap gives each thread a [`Countdown`], [records](Profiler::record) the allocations that it picks, and keeps
-//! the resulting [`Sample`]s with their addresses. Its collections then [say](Update) what became of them.
+//! Taking a stack for every allocation would be far too slow, so only a few are picked. A heap gives each thread a
+//! [`Countdown`] of the bytes until its next sample. It [records](Profiler::record) each allocation that the countdown
+//! picks, and keeps the resulting [`Sample`] with the object's address. Its collections then [report](Update) which
+//! sampled objects survived, moved or died.
+//!
+//! Each sample is weighted by the inverse of its chance of being picked, so the totals are unbiased estimates for the
+//! whole heap. Samples with the same stack and type are added up in one *bucket*, and the buckets are written in
+//! pprof's format.
 
 mod countdown;
 mod pprof;
@@ -21,14 +27,14 @@ pub use stack::CallStack;
 pub use tables::Sample;
 use tables::Tables;
 
-use super::output::{Keep, WholeFile, name_beside, patiently, write_whole};
+use super::output::{Keep, WholeFile, lock_with_timeout, name_beside, write_whole};
 use super::{Collection, Kind};
 use crate::memory::Bytes;
 use crate::options::Settings;
 use crate::os;
 
 const DEFAULT_MEAN: Bytes = Bytes::kib(512);
-/// Only survivors tell of layouts, and a sample without a stack costs little.
+/// Counting layouts needs more samples, since only those that survive count. It takes no stacks, so they cost little.
 const DEFAULT_MEAN_FOR_LAYOUTS: Bytes = Bytes::kib(16);
 /// The most that taking one sample asks of `malloc`, apart from growing tables.
 const ROOM_FOR_A_SAMPLE: Bytes = Bytes::kib(32);
@@ -38,8 +44,9 @@ const NEVER: u64 = u64::MAX;
 
 /// One heap's profile.
 ///
-/// The methods that write it take a function `exclude`, whose result they hold while they copy the tables. With
-/// it a heap keeps a thread from being stopped, or the process from forking, while their lock is held.
+/// The methods that write it copy the tables under a lock. They take a function `exclude`, and hold the guard that it
+/// returns for as long as that lock. A heap uses this to keep the thread from being stopped, or the process from
+/// forking, while the lock is held.
 pub struct Profiler {
     born: Instant,
     mean: Bytes,
@@ -71,7 +78,7 @@ pub enum Reason {
     Exit,
 }
 
-/// Takes the news of sampled objects, under the profile's lock.
+/// Records what has become of sampled objects. It holds the lock on the profile.
 pub struct Update<'a> {
     tables: MutexGuard<'a, Tables>,
     now: Duration,
@@ -102,7 +109,9 @@ impl Profiler {
                 settings.profile.as_deref().and_then(|it| WholeFile::open("profile", it, Keep::of(settings)));
             let clock = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
             let interval = settings.profile_every.filter(|_| file.is_some());
-            file.iter_mut().for_each(|file| file.retries = interval.is_some());
+            if let Some(file) = &mut file {
+                file.retries = interval.is_some();
+            }
             let path = settings.profile.as_deref().and_then(|path| std::path::absolute(path).ok());
             let default_mean = if takes_stacks { DEFAULT_MEAN } else { DEFAULT_MEAN_FOR_LAYOUTS };
             Self {
@@ -165,12 +174,12 @@ impl Profiler {
         let _undisturbed = (os::SavedErrno::new(), os::NoCancellation::new());
         let mut place = match (self.output.try_lock(), &self.origin) {
             (Ok(place), _) => place,
-            // A thread of the parent was writing at the fork, and will never let go here.
+            // A thread of the parent was writing at the fork, so in this child the lock will never be released.
             (Err(_), Some((path, parent))) if *parent != std::process::id() => {
                 return self.save_beside(path, exclude);
             }
             (Err(_), _) if reason == Reason::Interval => return,
-            (Err(_), _) => match patiently(&self.output) {
+            (Err(_), _) => match lock_with_timeout(&self.output) {
                 Some(place) => place,
                 None => {
                     return os::write_line(format_args!(
@@ -188,7 +197,13 @@ impl Profiler {
         };
         let is_stale = is_wanted && os::with_default_floats(|| !self.replace(&mut output.file, exclude));
         match reason {
-            Reason::Exit => place.take().filter(|_| is_stale).into_iter().for_each(|mut it| it.file.leave()),
+            Reason::Exit => {
+                if let Some(mut output) = place.take()
+                    && is_stale
+                {
+                    output.file.leave();
+                }
+            }
             Reason::OutOfMemory => {}
             // The interval counts from here, so that a slow write cannot take all the time.
             Reason::Interval => self.due.store(next(), Relaxed),
@@ -225,7 +240,7 @@ impl Profiler {
     fn encode<G>(&self, exclude: impl FnOnce() -> G) -> io::Result<(Vec<u8>, bool)> {
         let tables = {
             let _excluded = exclude();
-            let tables = patiently(&self.tables).ok_or(io::ErrorKind::ResourceBusy)?;
+            let tables = lock_with_timeout(&self.tables).ok_or(io::ErrorKind::ResourceBusy)?;
             // For the clone, and for the numberings of strings and functions.
             check_memory(Bytes::new(200 * tables.totals.len() + 400 * tables.frames.0.len()))?;
             tables.clone()

@@ -111,14 +111,16 @@ pub(super) struct Tables {
     pub(super) totals: Vec<Totals>,
     /// The program's code first. A library stays here after it is unloaded.
     pub(super) segments: Vec<CodeSegment>,
-    /// As of this version of the list of libraries: the segments that are loaded, and the frame for each address in them.
+    /// The version of the list of libraries for which the next two fields hold. They have the indices of the segments
+    /// that are loaded, and the number of the frame for each address that has been seen in them.
     code_version: Option<u64>,
     loaded: Vec<usize>,
     native_frames: HashMap<usize, u32, FixedState>,
     pub(super) collections: u64,
     /// The process that took the last sample.
     pub(super) process: u32,
-    /// The bytes allocated so far, by the last collection, and by the last that examined the old objects too.
+    /// The bytes that had been allocated at three moments: now, at the last collection, and at the last one that
+    /// examined the old objects too.
     allocated: f64,
     allocated_at_collection: f64,
     allocated_at_complete_collection: f64,

@@ -1,4 +1,6 @@
-//! Running a program so that whoever started this process cannot tell that it stands in between.
+//! Running a program as a child, so that to whoever started this process it seems to be that program itself.
+//!
+//! Signals are passed on to the child, and this process stops and ends in the same way as it does.
 
 use std::ffi::c_int;
 use std::mem::zeroed;
@@ -51,7 +53,7 @@ pub fn run_in_foreground(mut command: Command) -> io::Result<ExitStatus> {
                         None => return Ok(ExitStatus::from_raw(status)),
                         // Whoever stopped the child alone will continue it alone.
                         Some(libc::SIGSTOP) => {}
-                        Some(signal) => suffer(signal),
+                        Some(signal) => take_default_action(signal),
                     }
                 }
                 // A terminal signals the whole group, but tells only a session's leader of a hang-up.
@@ -69,7 +71,7 @@ fn is_for_the_group(signal: c_int) -> bool {
 }
 
 /// Takes a blocked signal's default action.
-fn suffer(signal: c_int) {
+fn take_default_action(signal: c_int) {
     // SAFETY: zeros are a valid signal set, and no handler is installed.
     unsafe {
         let mut only = zeroed();
@@ -87,7 +89,7 @@ pub fn end_like(status: ExitStatus) -> ! {
     if let Some(signal) = status.signal() {
         // SAFETY: it only keeps a core dump of this process from replacing the program's.
         unsafe { libc::prctl(libc::PR_SET_DUMPABLE, 0) };
-        suffer(signal);
+        take_default_action(signal);
     }
     std::process::exit(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or_default()))
 }

@@ -16,8 +16,8 @@ pub fn trim_malloc() {
     unsafe { libc::malloc_trim(0) };
 }
 
-/// Has the C library merge the small blocks that this thread has freed. It puts that off until the next request
-/// for a large block, which may come after millions, and in a pause.
+/// Has the C library merge the small blocks that this thread has freed. Left alone, it puts that off until the next
+/// request for a large block. By then there may be millions to merge, and the request may come in a pause.
 pub fn merge_free_blocks() {
     // SAFETY: the block is freed at once, and null may be freed too.
     unsafe { libc::free(std::hint::black_box(libc::malloc(4096))) }
@@ -26,18 +26,19 @@ pub fn merge_free_blocks() {
 /// The memory that the C library has mapped for `malloc` and is not using, or less if that is over 4 GiB.
 /// It takes time in proportion to the number of free blocks.
 pub fn free_in_malloc() -> Bytes {
-    // SAFETY: it has no preconditions. Its successor needs glibc 2.33.
+    // SAFETY: `mallinfo` takes no arguments and locks the allocator itself. `mallinfo2` would need glibc 2.33.
     Bytes::new(unsafe { libc::mallinfo() }.fordblks as u32 as usize)
 }
 
 /// The bytes that the C library's `malloc` has handed out, modulo 4 GiB. It takes as long as [`free_in_malloc`].
 pub fn used_in_malloc() -> Option<u32> {
-    // SAFETY: it has no preconditions.
+    // SAFETY: `mallinfo` takes no arguments and locks the allocator itself.
     let figures = unsafe { libc::mallinfo() };
     Some(figures.uordblks.wrapping_add(figures.hblkhd).cast_unsigned())
 }
 
-/// It never changes, since the loader's lock holds libraries off.
+/// A number that changes if a library is loaded during `with_libraries_fixed`. With glibc none can be, because that
+/// holds the loader's lock.
 pub fn libraries_version() -> u64 {
     0
 }

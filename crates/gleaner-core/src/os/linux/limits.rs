@@ -36,7 +36,9 @@ pub fn for_each_limit(visit: Visit<'_>) -> bool {
         is_absent = false;
         visit(limit);
     };
-    commit_limit().map(&mut *visit);
+    if let Some(limit) = commit_limit() {
+        visit(limit);
+    }
     let is_known = small_file::read(format_args!("/proc/self/cgroup"), |groups| {
         container_limits(groups, "/sys/fs/cgroup", visit);
         Some(())

@@ -19,8 +19,8 @@ pub(super) fn for_each_object(mut visit: Visit<'_>) {
     unsafe { libc::dl_iterate_phdr(Some(each), (&raw mut visit).cast()) };
 }
 
-/// Runs `work` while no library can go. With glibc none can come either, and no other thread holds the lock on their
-/// list. With musl, `libraries_version` tells whether one has come.
+/// Runs `work` while no library can be unloaded. With glibc none can be loaded either, and no other thread holds the
+/// lock on their list. With musl, `libraries_version` tells whether one has been loaded.
 pub fn with_libraries_fixed<T>(work: impl FnOnce() -> T) -> T {
     let (mut work, mut result) = (Some(work), None);
     for_each_object(&mut |_, _| {

@@ -33,8 +33,8 @@ fn bounds_of(zone: Zone) -> (usize, usize) {
 /// Chooses a range, and maps nothing. `None` if the system does not map where it is told to, as under some
 /// emulators and sanitizers.
 pub(in crate::os) fn choose(zone: Zone, size: Bytes, alignment: Bytes) -> Option<Addr> {
-    /// How far each zone has been dealt out, counted from a random place and round and round.
-    /// Relaxed: it only deals out distinct numbers.
+    /// The next offset to try in each zone. It starts at a random place and wraps around. Relaxed: the counter only
+    /// hands out distinct numbers.
     static DEALT: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
     let ((first, zone_size), dealt) = (bounds_of(zone), &DEALT[usize::from(zone == Zone::Tables)]);
     let starts = zone_size.checked_sub(size.get()).filter(|&starts| starts >= size.get())?;

@@ -17,10 +17,10 @@ pub(super) const SET_ID_SIGNAL: c_int = 34;
 /// Its allocator gives free memory back by itself.
 pub fn trim_malloc() {}
 
-/// And never puts off any work.
+/// Its allocator merges blocks as they are freed, so there is nothing to do.
 pub fn merge_free_blocks() {}
 
-/// None is known to be kept.
+/// Its allocator does not say how much free memory it keeps.
 pub fn free_in_malloc() -> Bytes {
     Bytes::ZERO
 }

@@ -106,24 +106,24 @@ impl Drop for NoCancellation {
 
 /// Lets other threads signal a thread, and learn that it has ended however it ended.
 ///
-/// The thread holds a robust mutex, which the kernel releases at its death. Unlike a key destructor
-/// that comes after the last of the thread's own code. All zeros is a lifeline that nobody holds.
-pub(super) struct Lifeline {
+/// The thread holds a robust mutex, which the kernel releases when the thread dies. A key's destructor would not do,
+/// since more of the thread's own code may run after it. All zeros is a monitor that is attached to no thread.
+pub(super) struct ExitMonitor {
     mutex: UnsafeCell<libc::pthread_mutex_t>,
     /// Relaxed, both: written and read under the caller's lock.
     kernel_id: AtomicU32,
     thread: AtomicUsize,
 }
 
-// SAFETY: a pthread mutex is made for sharing, and `hold` has the rule for initialising it.
-unsafe impl Sync for Lifeline {}
+// SAFETY: a pthread mutex is made for sharing, and `attach` initialises it only while no other thread uses it.
+unsafe impl Sync for ExitMonitor {}
 
-impl Lifeline {
-    /// Ties the lifeline to the calling thread.
+impl ExitMonitor {
+    /// Starts monitoring the calling thread.
     ///
     /// # Safety
     /// No thread of this process may hold it or be using it.
-    pub unsafe fn hold(&'static self) {
+    pub unsafe fn attach(&'static self) {
         let mut attributes = MaybeUninit::uninit();
         // SAFETY: each object is initialised before it is used, and the mutex never moves.
         unsafe {
@@ -136,8 +136,8 @@ impl Lifeline {
         self.thread.store(ThreadId::current().0, Relaxed);
     }
 
-    /// Unties it from the calling thread, which may have forked since it took hold.
-    pub fn let_go(&self) {
+    /// Stops monitoring the calling thread, which may have forked since it attached.
+    pub fn detach(&self) {
         c_library::inherit_mutex(&self.mutex, self.kernel_id());
         self.unlock();
     }
@@ -148,7 +148,7 @@ impl Lifeline {
     }
 
     /// Whether the thread that held it has ended.
-    pub fn is_cut(&'static self) -> bool {
+    pub fn has_ended(&'static self) -> bool {
         // SAFETY: the mutex is valid and never moves. If taken here it is released at once.
         unsafe {
             let outcome = libc::pthread_mutex_trylock(self.mutex.get());

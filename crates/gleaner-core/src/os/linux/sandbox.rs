@@ -11,20 +11,21 @@ use super::{SavedErrno, small_file};
 
 const UNKNOWN: usize = usize::MAX;
 
-/// What each of the `SIGNS` showed when the program was loaded. Relaxed: they guard no data.
+/// What each of the `INDICATORS` showed when the program was loaded. Relaxed: they guard no data.
 static AT_START: [AtomicUsize; 3] = [const { AtomicUsize::new(UNKNOWN) }; 3];
 
 /// What a new filter changes, in the order in which it is safest to ask: the last opens a file.
-const SIGNS: [fn() -> usize; 3] = [|| ask(libc::PR_GET_SECCOMP), || ask(libc::PR_GET_NO_NEW_PRIVS), filters];
+const INDICATORS: [fn() -> usize; 3] =
+    [|| ask(libc::PR_GET_SECCOMP), || ask(libc::PR_GET_NO_NEW_PRIVS), filters];
 
 #[used]
 #[unsafe(link_section = ".init_array")]
 static ON_LOAD: extern "C" fn() = note_start;
 
 extern "C" fn note_start() {
-    let has_filter = SIGNS[0]() != 0;
-    for (sign, at_start) in SIGNS.iter().zip(&AT_START) {
-        at_start.store(if has_filter { sign() } else { 0 }, Relaxed);
+    let has_filter = INDICATORS[0]() != 0;
+    for (indicator, at_start) in INDICATORS.iter().zip(&AT_START) {
+        at_start.store(if has_filter { indicator() } else { 0 }, Relaxed);
     }
 }
 
@@ -43,12 +44,14 @@ fn filters() -> usize {
 pub fn is_newly_sandboxed() -> bool {
     /// A filter cannot be removed. Relaxed: a thread that misses this finds out by itself.
     static IS_SANDBOXED: AtomicBool = AtomicBool::new(false);
-    if AT_START[SIGNS.len() - 1].load(Relaxed) == UNKNOWN {
+    if AT_START[INDICATORS.len() - 1].load(Relaxed) == UNKNOWN {
         // Another library's constructor has run before ours.
         note_start();
     }
-    let has_grown = |(sign, at_start): (&fn() -> usize, &AtomicUsize)| sign() > at_start.load(Relaxed);
-    if !IS_SANDBOXED.load(Relaxed) && SIGNS[0]() != 0 && SIGNS.iter().zip(&AT_START).any(has_grown) {
+    let has_grown =
+        |(indicator, at_start): (&fn() -> usize, &AtomicUsize)| indicator() > at_start.load(Relaxed);
+    if !IS_SANDBOXED.load(Relaxed) && INDICATORS[0]() != 0 && INDICATORS.iter().zip(&AT_START).any(has_grown)
+    {
         IS_SANDBOXED.store(true, Relaxed);
     }
     IS_SANDBOXED.load(Relaxed)

@@ -15,7 +15,7 @@
 use std::ffi::c_int;
 use std::time::{Duration, Instant};
 
-use super::posix::Lifeline;
+use super::posix::ExitMonitor;
 use super::{ThreadHandle, signal};
 use crate::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::atomic::{AtomicU32, AtomicU64, spin_loop};
@@ -31,7 +31,7 @@ const PARKED: u32 = 2;
 const SPINS: usize = 500;
 /// An exiting thread blocks signals and never answers, so the stopper looks this often for its death.
 const POLL: Duration = Duration::from_micros(500);
-const PATIENCE: Duration = Duration::from_secs(10);
+const WARN_AFTER: Duration = Duration::from_secs(10);
 
 /// One thread's side of the protocol. All zeros is valid, and belongs to no thread.
 pub struct Stoppable {
@@ -39,7 +39,7 @@ pub struct Stoppable {
     top: RecordedTop,
     /// When it last stopped, in nanoseconds of [`os::monotonic_time`]. Relaxed: `state` publishes it.
     stopped_at: AtomicU64,
-    lifeline: Lifeline,
+    monitor: ExitMonitor,
 }
 
 impl Stoppable {
@@ -48,7 +48,8 @@ impl Stoppable {
     /// # Safety
     /// `handler` must be safe to run between any two instructions of any thread.
     pub unsafe fn handle_signal(signal: c_int, handler: extern "C" fn(c_int)) -> std::io::Result<()> {
-        // SAFETY: the caller vouches for the handler.
+        // SAFETY: the caller says that `handler` may run between any two instructions, which is all that the call
+        // requires.
         unsafe { signal::handle_signal(signal, handler) }
     }
 
@@ -63,25 +64,26 @@ impl Stoppable {
     /// It must belong to no live thread of this process, and the caller must exclude stoppers.
     pub unsafe fn claim(&'static self) {
         self.state.store(RUNNING, Relaxed);
-        // SAFETY: by the caller's promise nobody else holds or uses the lifeline.
-        unsafe { self.lifeline.hold() }
+        // SAFETY: no live thread is attached to the monitor, and the caller excludes stoppers, who are its only other
+        // users.
+        unsafe { self.monitor.attach() }
     }
 
     /// Gives it up, on the thread that claimed it.
     pub fn give_up(&self) {
-        self.lifeline.let_go();
+        self.monitor.detach();
     }
 
     /// Whether its thread has ended.
     pub fn has_ended(&'static self) -> bool {
-        self.lifeline.is_cut()
+        self.monitor.has_ended()
     }
 
     /// Asks the thread to stop, unless it is stopped.
     pub fn request(&self, signal: c_int) {
         // Release pairs with the Acquire in `obey`, for a thread that slept through the last restart.
         if self.state.compare_exchange(RUNNING, REQUESTED, Release, Relaxed).is_ok() {
-            self.lifeline.signal(signal);
+            self.monitor.signal(signal);
         }
     }
 
@@ -92,14 +94,14 @@ impl Stoppable {
         (0..SPINS).take_while(|_| !stopped()).for_each(|_| spin_loop());
         let mut since = Some(Instant::now());
         while !stopped() {
-            if self.has_ended() || !self.lifeline.signal(0) {
+            if self.has_ended() || !self.monitor.signal(0) {
                 return false;
             }
-            if since.take_if(|since| since.elapsed() > PATIENCE).is_some() {
+            if since.take_if(|since| since.elapsed() > WARN_AFTER).is_some() {
                 os::write_line(format_args!(
                     "gleaner: still waiting for thread {} to stop. A thread that uses the heap must not block \
                      signal {signal} or replace its handler.",
-                    self.lifeline.kernel_id()
+                    self.monitor.kernel_id()
                 ));
             }
             os::sleep_while(&self.state, REQUESTED, Some(POLL));
@@ -109,15 +111,16 @@ impl Stoppable {
 
     /// The kernel's id for its thread.
     pub fn kernel_id(&self) -> u32 {
-        self.lifeline.kernel_id()
+        self.monitor.kernel_id()
     }
 
     /// Its thread, as the program knows it.
     pub fn handle(&self) -> ThreadHandle {
-        self.lifeline.handle()
+        self.monitor.handle()
     }
 
-    /// Nothing, since the kernel saves the thread's registers on its stack.
+    /// Where the thread's registers are saved, apart from its stack. That is nowhere, since the kernel saves them on
+    /// the stack.
     pub fn registers(&self) -> Span {
         Span::EMPTY
     }

@@ -41,8 +41,8 @@ impl Spawned {
         unsafe {
             libc::pthread_join(self.id.0 as libc::pthread_t, &mut kernel_id);
             (self.free)(self.launch);
-            // Joining returns a moment too soon for `unshare`. Under a debugger the thread lingers until it is
-            // reaped, which is not worth waiting for.
+            // `pthread_join` returns just before the kernel stops counting the thread, which is too soon for `unshare`.
+            // The wait is bounded, since under a debugger the thread stays until the debugger reaps it.
             let lingers = || libc::syscall(libc::SYS_tgkill, libc::getpid(), kernel_id.addr(), 0) == 0;
             let began = Instant::now();
             while lingers() && began.elapsed() < LONGEST_LINGER {
@@ -67,14 +67,14 @@ pub fn spawn<F: FnOnce() + Send + 'static>(name: &'static CStr, body: F) -> io::
         };
         // A new thread inherits the program's floating-point traps.
         with_default_floats(|| fatal::abort_on_panic("the work of a collector thread", body));
-        // SAFETY: it has no preconditions.
+        // SAFETY: `gettid` takes no arguments and cannot fail.
         ptr::without_provenance_mut(unsafe { libc::gettid() } as usize)
     }
 
     /// # Safety
     /// `launch` must be the box that `spawn` made for an `F`, and no longer in use.
     unsafe fn free<F>(launch: Addr) {
-        // SAFETY: the caller hands the box back.
+        // SAFETY: the pointer came from `Box::into_raw` for this `F`, and the thread that used it has ended.
         drop(unsafe { Box::from_raw(launch.as_ptr::<Launch<F>>()) });
     }
 

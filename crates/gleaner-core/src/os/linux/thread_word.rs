@@ -1,9 +1,10 @@
-//! One word for each thread, two loads away.
+//! A thread-local word that is reached with two loads and no call.
 //!
-//! In a shared library `thread_local!` costs a call that may itself `malloc`. This word uses the
-//! initial-exec model instead, so it suits an allocation fast path and a signal handler.
+//! In a shared library `thread_local!` costs a call that may itself `malloc`. This word uses ELF's initial-exec model
+//! instead, in which it lies at a fixed offset from the thread pointer. So it suits an allocation fast path and a
+//! signal handler.
 //!
-//! musl cannot open a library that uses that model. There it is reached through a *descriptor*, which is a call of two
+//! musl cannot open a library that uses that model. There the offset comes from a *TLS descriptor*, a call of two
 //! instructions that never allocates, and which the linker removes from a static program.
 
 use std::arch::{asm, global_asm};
@@ -63,7 +64,11 @@ fn offset() -> isize {
     // SAFETY: this reads the entry that the loader filled in for the word.
     unsafe {
         #[cfg(target_arch = "x86_64")]
-        asm!("mov {}, [rip + gleaner_thread_word@GOTTPOFF]", out(reg) offset, options(nostack, pure, nomem, preserves_flags));
+        asm!(
+            "mov {}, [rip + gleaner_thread_word@GOTTPOFF]",
+            out(reg) offset,
+            options(nostack, pure, nomem, preserves_flags),
+        );
         #[cfg(target_arch = "aarch64")]
         asm!(
             "adrp {0}, :gottprel:gleaner_thread_word", "ldr {0}, [{0}, :gottprel_lo12:gleaner_thread_word]",

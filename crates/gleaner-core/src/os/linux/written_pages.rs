@@ -13,7 +13,7 @@ use super::{GuardedFile, is_newly_sandboxed, page_size};
 use crate::os::Mapping;
 use crate::units::{Addr, Span};
 
-/// The form that needs no privilege.
+/// With this flag, opening a `userfaultfd` needs no privilege.
 const UFFD_USER_MODE_ONLY: c_int = 1;
 const UFFD_API: u64 = 0xaa;
 const UFFD_FEATURE_WP_UNPOPULATED: u64 = 1 << 13;
@@ -124,7 +124,7 @@ impl WrittenPages {
         self.change(UFFDIO_WRITEPROTECT, pages, 1)
     }
 
-    /// Spares `pages` the fault at their next write.
+    /// Stops watching `pages`, so that their next write costs no fault.
     pub fn unwatch(&self, pages: Span) -> io::Result<()> {
         self.change(UFFDIO_WRITEPROTECT, pages, 0)
     }

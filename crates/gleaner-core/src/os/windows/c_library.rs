@@ -14,7 +14,7 @@ impl SavedErrno {
     /// Saves the calling thread's code.
     #[expect(clippy::new_without_default, reason = "it acts")]
     pub fn new() -> Self {
-        // SAFETY: it has no preconditions.
+        // SAFETY: `GetLastError` only reads the calling thread's own code.
         Self(unsafe { GetLastError() }, PhantomData)
     }
 }

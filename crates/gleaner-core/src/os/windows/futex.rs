@@ -16,7 +16,7 @@ use windows_sys::Win32::System::Threading::{
 
 use super::SavedErrno;
 
-/// Further sleepers look at their words at intervals.
+/// If more threads than this sleep at once, the others poll their words every millisecond.
 const MOST_SLEEPERS: usize = 1024;
 /// The unit of the kernel's timeouts.
 const MILLISECOND: Duration = Duration::from_millis(1);
@@ -107,8 +107,9 @@ fn used_entries() -> impl Iterator<Item = &'static Entry> {
 impl Entry {
     fn signal(&self) {
         let (_errno, event) = (SavedErrno::new(), self.event.load(SeqCst));
-        // If there is no event yet, the sleeper has still to read its word and its entry. The word alone would not do
-        // for one that has been chosen: it may have changed back, and nothing chooses that entry again.
+        // If there is no event yet, the sleeper has not begun to wait. It will first read its word and its entry's
+        // `WOKEN` bit, and so see this wake. It needs the bit because the word may have changed back, and `wake_one`
+        // never chooses the same entry twice.
         if !event.is_null() {
             // SAFETY: the event is never closed.
             unsafe { SetEvent(event) };
@@ -123,7 +124,9 @@ pub fn wake_one(word: &AtomicU32) {
         entry.address.load(SeqCst) == address
             && entry.address.compare_exchange(address, address | WOKEN, SeqCst, Relaxed).is_ok()
     };
-    used_entries().find(chooses).inspect(|entry| entry.signal());
+    if let Some(entry) = used_entries().find(chooses) {
+        entry.signal();
+    }
 }
 
 /// Wakes every thread that sleeps on `word`, even one whose waker has been suspended half way.

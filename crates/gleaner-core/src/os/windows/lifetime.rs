@@ -43,7 +43,11 @@ extern "system" fn on_change(_module: *mut c_void, reason: u32, _reserved: *mut 
     match reason {
         DLL_PROCESS_ATTACH => pin_module(),
         DLL_THREAD_ATTACH => {
-            _ = START_HANDLER.get().filter(|_| !is_collector_starting()).map(|handler| handler())
+            if let Some(handler) = START_HANDLER.get()
+                && !is_collector_starting()
+            {
+                handler();
+            }
         }
         DLL_THREAD_DETACH => (0..).map_while(key_at).for_each(ThreadKey::destroy_value),
         // `ExitProcess` runs none of a program's `atexit` handlers, and Rust's `exit` calls it.
@@ -66,7 +70,9 @@ fn take_exit_handler() -> Option<extern "C" fn()> {
 /// Has `handler` run when the process exits normally, before those that were registered earlier.
 pub fn at_exit(handler: extern "C" fn()) {
     extern "C" fn run_latest() {
-        take_exit_handler().inspect(|handler| handler());
+        if let Some(handler) = take_exit_handler() {
+            handler();
+        }
     }
     keep_callback();
     EXIT_HANDLERS.lock().unwrap_or_else(PoisonError::into_inner).push(handler);
@@ -105,7 +111,7 @@ impl ThreadKey {
     /// A thread that ends gives its word to `destructor`, unless the word is null or the process is exiting.
     pub fn new(destructor: extern "C" fn(*mut c_void)) -> Self {
         keep_callback();
-        // SAFETY: it has no preconditions.
+        // SAFETY: `TlsAlloc` takes no arguments, and its failure is checked below.
         let key = Self { index: unsafe { TlsAlloc() }, destructor };
         assert_ne!(key.index, TLS_OUT_OF_INDEXES, "no thread-local index is left");
         KEYS.lock().unwrap_or_else(PoisonError::into_inner).push(key);

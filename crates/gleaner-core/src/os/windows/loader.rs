@@ -123,7 +123,7 @@ pub fn with_libraries_fixed<T>(work: impl FnOnce() -> T) -> T {
     with_list(work)
 }
 
-/// It never changes, since [`with_libraries_fixed`] holds libraries off.
+/// A number that changes if a library is loaded during [`with_libraries_fixed`]. Here none can be.
 pub fn libraries_version() -> u64 {
     0
 }

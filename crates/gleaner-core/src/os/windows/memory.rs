@@ -41,14 +41,14 @@ unsafe fn free(start: Addr, size: Bytes, how: u32) -> io::Result<()> {
 }
 
 pub(in crate::os) fn map(size: Bytes) -> io::Result<Addr> {
-    // SAFETY: the address is null.
+    // SAFETY: with a null address the system picks unused pages, so no existing memory changes.
     unsafe { allocate(Addr::NULL, size, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE) }
 }
 
 /// The addresses are high ones, which integers rarely look like. Only now can the system be asked to note writes.
 pub(in crate::os) fn hold(zone: Zone, size: Bytes) -> io::Result<Addr> {
     let watch = if zone == Zone::WatchedObjects { MEM_WRITE_WATCH } else { 0 };
-    // SAFETY: the address is null.
+    // SAFETY: with a null address the system picks unused pages, so no existing memory changes.
     unsafe { allocate(Addr::NULL, size, MEM_RESERVE | MEM_TOP_DOWN | watch, PAGE_NOACCESS) }
 }
 
@@ -65,14 +65,14 @@ pub(in crate::os) unsafe fn commit_held(pages: Span, is_executable: bool) -> io:
 pub(in crate::os) unsafe fn decommit_held(pages: Span) -> io::Result<()> {
     // A size of zero would mean the whole reservation.
     assert!(!pages.is_empty());
-    // SAFETY: the caller gives them up.
+    // SAFETY: the pages came from `hold`, and the caller does not use them until they are committed again.
     unsafe { free(pages.start, pages.size(), MEM_DECOMMIT) }
 }
 
 /// # Safety
 /// The pages must be all of those from one `map` or `hold`, and not be used again.
 pub(in crate::os) unsafe fn unmap(pages: Span) -> io::Result<()> {
-    // SAFETY: the caller gives them up. A release takes no size.
+    // SAFETY: the pages are one whole reservation, which the caller does not use again. A release takes no size.
     unsafe { free(pages.start, Bytes::ZERO, MEM_RELEASE) }
 }
 

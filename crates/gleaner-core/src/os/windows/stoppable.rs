@@ -36,7 +36,7 @@ const FAILED: u32 = u32::MAX;
 const VECTOR_FEATURES: u64 = 0b1110_0100;
 /// Room for a context with every extension so far, of which AMX takes 8 KiB.
 const CONTEXT_BYTES: usize = 16 << 10;
-const PATIENCE: Duration = Duration::from_secs(10);
+const WARN_AFTER: Duration = Duration::from_secs(10);
 
 /// A thread as the program names it, which is by a `HANDLE`.
 #[derive(Clone, Copy, Debug)]
@@ -146,7 +146,7 @@ impl Stoppable {
             if self.has_ended() {
                 return false;
             }
-            if since.take_if(|since| since.elapsed() > PATIENCE).is_some() {
+            if since.take_if(|since| since.elapsed() > WARN_AFTER).is_some() {
                 write_line(format_args!(
                     "gleaner: the system still refuses to suspend thread {}",
                     self.kernel_id()

@@ -29,7 +29,7 @@ impl ThreadId {
     /// The calling thread's.
     #[inline]
     pub fn current() -> Self {
-        // SAFETY: it has no preconditions.
+        // SAFETY: `GetCurrentThreadId` takes no arguments and cannot fail.
         Self(unsafe { GetCurrentThreadId() } as usize)
     }
 }
@@ -38,7 +38,7 @@ type Body = Box<dyn FnOnce() + Send>;
 
 /// What a new thread shares with whoever joins it.
 struct Launch {
-    /// Whichever of the two takes it runs it.
+    /// The new thread runs this, unless the joiner takes it first and runs it instead.
     body: Mutex<Option<Body>>,
     /// Becomes 1 when the new thread has run it. Release pairs with the Acquire in `join`.
     is_done: AtomicU32,
@@ -47,8 +47,9 @@ struct Launch {
 impl Launch {
     fn run_unless_taken(&self) -> bool {
         let body = self.body.lock().unwrap_or_else(PoisonError::into_inner).take();
-        body.map(|body| with_default_floats(|| fatal::abort_on_panic("the work of a collector thread", body)))
-            .is_some()
+        let Some(body) = body else { return false };
+        with_default_floats(|| fatal::abort_on_panic("the work of a collector thread", body));
+        true
     }
 }
 

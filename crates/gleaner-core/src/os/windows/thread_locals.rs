@@ -89,10 +89,9 @@ impl DynamicThreadLocals {
     pub fn for_each(_fixed: &Range<isize>, mut visit: impl FnMut(Self)) {
         visit(Self { index: None, size: Bytes::WORD * FURTHER_SLOTS });
         for_each_module(|module| {
-            module
-                .thread_locals()
-                .into_iter()
-                .for_each(|(index, size)| visit(Self { index: Some(index), size }));
+            if let Some((index, size)) = module.thread_locals() {
+                visit(Self { index: Some(index), size });
+            }
         });
     }
 
