@@ -46,6 +46,9 @@ pub fn libraries_version() -> u64 {
 /// A forked child starts with no robust mutex on its list, so there is nothing to hand over.
 pub(super) fn inherit_mutex(_: &std::cell::UnsafeCell<libc::pthread_mutex_t>, _owner: u32) {}
 
+/// Whether a block that adjoins one thread's pointer is at the same offset in every thread.
+pub(super) const THREADS_SHARE_A_LAYOUT: bool = true;
+
 /// The offsets from the thread pointer of the static thread-local variables, their spare room and the thread's
 /// descriptor. It takes the loader's lock. A program that is linked statically has no answer, and needs none.
 pub(super) fn static_thread_area() -> Option<Range<isize>> {

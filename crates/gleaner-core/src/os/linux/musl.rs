@@ -49,7 +49,10 @@ pub(super) fn inherit_mutex(mutex: &UnsafeCell<libc::pthread_mutex_t>, owner: u3
     _ = word.compare_exchange(owner, me.cast_unsigned(), Relaxed, Relaxed);
 }
 
-/// There is no spare room for libraries that are opened later, so the blocks beside the thread pointer are all.
+/// A thread that starts after a `dlopen` has that library's block beside its pointer. An older one has it elsewhere.
+pub(super) const THREADS_SHARE_A_LAYOUT: bool = false;
+
+/// No range of offsets is right for every thread.
 pub(super) fn static_thread_area() -> Option<Range<isize>> {
     None
 }

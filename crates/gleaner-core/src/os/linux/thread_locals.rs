@@ -20,8 +20,12 @@ pub(super) fn measure_static_thread_locals() {
     WHOLE_AREA.iter().zip([start, end]).for_each(|(place, end)| place.store(end, Relaxed));
 }
 
-/// Where static thread-local variables lie, as offsets from any thread's [`thread_pointer`].
+/// Where static thread-local variables lie, as offsets from any thread's [`thread_pointer`]. It is empty with musl,
+/// where every block must be found through the vector.
 pub fn static_thread_locals() -> Range<isize> {
+    if !c_library::THREADS_SHARE_A_LAYOUT {
+        return 0..0;
+    }
     let whole = WHOLE_AREA[0].load(Relaxed)..WHOLE_AREA[1].load(Relaxed);
     if whole.start < 0 && whole.end > 0 { whole } else { packed_blocks() }
 }
@@ -100,6 +104,21 @@ mod tests {
         let offset = LOCAL.with(|local| local.as_ptr().addr().wrapping_sub(thread_pointer().bits())) as isize;
         measure_static_thread_locals();
         let (packed, whole) = (packed_blocks(), static_thread_locals());
-        assert!(packed.contains(&offset) && whole.start <= packed.start && packed.end <= whole.end);
+        assert!(packed.contains(&offset));
+        if c_library::THREADS_SHARE_A_LAYOUT {
+            assert!(whole.start <= packed.start && packed.end <= whole.end);
+        }
+    }
+
+    #[test]
+    fn the_vector_leads_to_a_thread_local() {
+        thread_local!(static LOCAL: AtomicIsize = const { AtomicIsize::new(0) });
+        let (local, mut found) = (LOCAL.with(|local| Addr::new(local.as_ptr())), 0);
+        DynamicThreadLocals::for_each(&(0..0), |locals| {
+            // SAFETY: the thread is the calling one, so it is alive.
+            let block = unsafe { locals.block_of(thread_pointer()) };
+            found += usize::from(block.is_some_and(|block| (block.start..block.end).contains(&local)));
+        });
+        assert_eq!(found, 1);
     }
 }
