@@ -63,8 +63,16 @@ pub(super) fn map(size: Bytes) -> io::Result<Addr> {
 /// # Safety
 /// The pages must be the caller's, and not be used again.
 pub(super) unsafe fn unmap(pages: Span) -> io::Result<()> {
+    let (start, size) = (pages.start.as_ptr::<c_void>(), pages.size().get());
+    // musl's `munmap` waits for any thread that is releasing a process-shared mutex or barrier, and a pause may have
+    // stopped that thread.
+    #[cfg(target_env = "musl")]
     // SAFETY: the caller owns the pages and gives them up.
-    checked(unsafe { libc::munmap(pages.start.as_ptr(), pages.size().get()) })
+    let status = unsafe { libc::syscall(libc::SYS_munmap, start, size) } as c_int;
+    #[cfg(not(target_env = "musl"))]
+    // SAFETY: the caller owns the pages and gives them up.
+    let status = unsafe { libc::munmap(start, size) };
+    checked(status)
 }
 
 /// Takes addresses that can be neither read nor written, and have no memory behind them.
