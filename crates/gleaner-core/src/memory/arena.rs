@@ -336,6 +336,10 @@ impl Arena {
     /// # Safety
     /// They must be committed and not empty, and nothing may rely on what they hold.
     pub unsafe fn zero_lazily(&self, pages: Span) -> bool {
+        // On Windows `discard` itself touches every page.
+        if cfg!(windows) {
+            return false;
+        }
         let (_errno, probe) = (os::SavedErrno::new(), pages.start.as_ptr::<u8>());
         // SAFETY: the pages are committed and not empty, and the caller gives up their contents. The first byte is set
         // and read back because some emulators report success without zeroing anything.
