@@ -91,6 +91,11 @@ pub fn sleep_while(word: &AtomicU32, expected: u32, limit: Option<Duration>) {
 /// No thread is left to wake this one. Windows does the same when one of its own locks is awaited at that stage.
 #[cold]
 fn finish_exiting() {
+    crate::os::write_line(format_args!(
+        "gleaner: the exiting process needs a lock that an ended thread held, so it ends at once"
+    ));
+    // SAFETY: null means every stream. The C library would flush them only when it is detached, which is later.
+    unsafe { libc::fflush(ptr::null_mut()) };
     let mut code = 0;
     // SAFETY: `code` is a valid place for the result, and the process was ending anyway.
     unsafe {

@@ -1,4 +1,4 @@
-//! Windows 10 and later.
+//! Windows 10, version 1703, and later. Earlier ones do not export the calls for threads' names.
 //!
 //! Two rules shape all of it.
 //!
@@ -6,6 +6,9 @@
 //!    thread-local variables, and every thread takes it to start and to end. A heap may be used or dropped in any of
 //!    those. So nothing here waits for a thread to start or end, or calls the loader after the library is loaded.
 //! 2. **No lock that the program's threads share.** One of those may have been suspended while it held it.
+//!
+//! The first rule has one gap. A thread that ends while it is attached to a precise heap counts as running until its
+//! TLS callback, which needs the loader's lock. A pause that is led under that lock waits for it for ever.
 
 mod c_library;
 #[cfg(conservative)]
