@@ -17,32 +17,33 @@ pub use super::unix::{
     variable,
 };
 pub(crate) use super::unix::{locks, try_lock};
-use crate::fatal;
 use crate::faults::{self, Call};
-use crate::memory::{Addr, Bytes, Limit, Span};
+use crate::os::{Limit, fatal};
+use crate::units::{Addr, Bytes, Span};
 
 pub(crate) const MEMORY_REMEDY: &str = "close other programs";
 
 pub(super) mod memory {
     use std::io;
 
-    use crate::memory::Span;
     pub(crate) use crate::os::portable::memory::use_huge_pages;
     pub(in crate::os) use crate::os::portable::memory::{choose, is_occupied, map_at};
     pub use crate::os::portable::memory::{free_in_malloc, huge_page_size, merge_free_blocks, trim_malloc};
     use crate::os::unix::{READ_WRITE, map_zeros};
     pub(in crate::os) use crate::os::unix::{commit_held, decommit_held, hold, map, unmap};
+    use crate::units::Span;
 
     /// # Safety
     /// The pages must be the caller's, and nothing may rely on what they hold.
     pub(crate) unsafe fn discard(pages: Span) -> io::Result<()> {
-        // SAFETY: the caller gives them up. New pages replace the old in one step; no `madvise` here gives zeros.
+        // SAFETY: the caller owns the pages and gives up their contents. New pages replace the old in one step. No
+        // `madvise` on this system gives zeros.
         unsafe { map_zeros(pages.start, pages.size(), READ_WRITE, libc::MAP_FIXED) }.map(drop)
     }
 
     /// The bytes that `malloc` has handed out, modulo 4 GiB.
     pub fn used_in_malloc() -> Option<u32> {
-        // SAFETY: it has no preconditions.
+        // SAFETY: `mstats` takes no arguments and locks the allocator itself.
         Some(unsafe { libc::mstats() }.bytes_used as u32)
     }
 }
@@ -74,7 +75,7 @@ pub fn peak_resident_memory() -> Bytes {
 
 /// Whether the program is setuid or setgid.
 pub(super) fn is_privileged() -> bool {
-    // SAFETY: it has no preconditions.
+    // SAFETY: `issetugid` takes no arguments and cannot fail.
     unsafe { libc::issetugid() != 0 }
 }
 

@@ -1,12 +1,19 @@
 //! Everything that depends on the operating system, the C library or the processor.
 //!
-//! One of `linux`, `windows` and `macos` is the `system`. The lists below are the interface that it fills in. The
-//! first serves the precise heap, and is all that `macos` has so far. The second adds what the C interface, the
+//! Each system has a module, `linux`, `windows` or `macos`, and the one for the target is imported as `system`. There
+//! is no trait: the lists of re-exports below are the interface, so a system that lacks an item fails to compile. The
+//! first list serves the precise heap, and is all that `macos` has so far. The second adds what the C interface, the
 //! conservative heap and the command need. `unix` and `portable` hold what two of the systems have in common.
+//!
+//! This code runs inside programs that know nothing of it. So it takes care to leave their `errno`, signals and
+//! floating-point state as it found them. What the conservative heap calls during a pause must not use `malloc`, since
+//! a stopped thread may hold its lock.
 
 mod addresses;
 mod descriptors;
+pub mod fatal;
 mod float;
+mod limit;
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg(target_os = "macos")]
@@ -27,10 +34,11 @@ mod variadic;
 mod windows;
 
 #[cfg(loom)]
-pub use crate::sync::model::{Spawned, spawn};
+pub use crate::model::{Spawned, spawn};
 pub(crate) use addresses::{AddressRange, Zone};
 pub use descriptors::{Descriptors, descriptors};
 pub use float::with_default_floats;
+pub use limit::{Limit, LimitKind};
 #[cfg(target_os = "linux")]
 use linux as system;
 #[cfg(target_os = "macos")]
@@ -78,6 +86,8 @@ pub use system::{
 };
 
 // What only one system has.
+#[cfg(target_os = "linux")]
+pub(crate) use linux::set_pool_retry;
 #[cfg(target_os = "linux")]
 pub use linux::{Attempt, step_aside_with};
 #[cfg(windows)]

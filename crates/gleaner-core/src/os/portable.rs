@@ -3,13 +3,13 @@
 use std::fs::File;
 use std::io::{self, Write};
 
-use crate::memory::{Addr, Bytes, Span};
+use crate::units::{Addr, Bytes, Span};
 
 pub(super) mod memory {
     use std::io;
 
-    use crate::memory::{Addr, Bytes, Span};
     use crate::os::Zone;
+    use crate::units::{Addr, Bytes, Span};
 
     /// Neither system counts held addresses against a limit, so every range is held.
     pub(in crate::os) fn choose(_: Zone, _: Bytes, _: Bytes) -> Option<Addr> {
@@ -34,10 +34,10 @@ pub(super) mod memory {
     /// Their allocators give free memory back by themselves.
     pub fn trim_malloc() {}
 
-    /// And merge free blocks as they come.
+    /// Their allocators merge blocks as they are freed, so there is nothing to do.
     pub fn merge_free_blocks() {}
 
-    /// None is known to be kept.
+    /// Their allocators do not say how much free memory they keep.
     pub fn free_in_malloc() -> Bytes {
         Bytes::ZERO
     }

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_int, c_void};
 use std::ops::ControlFlow;
 
-use crate::memory::{Addr, Bytes, Span};
+use crate::units::{Addr, Bytes, Span};
 
 type Visit<'a> = &'a mut dyn FnMut(&libc::dl_phdr_info, &[libc::Elf64_Phdr]) -> ControlFlow<()>;
 
@@ -19,8 +19,8 @@ pub(super) fn for_each_object(mut visit: Visit<'_>) {
     unsafe { libc::dl_iterate_phdr(Some(each), (&raw mut visit).cast()) };
 }
 
-/// Runs `work` while no library can go. With glibc none can come either, and no other thread holds the lock on their
-/// list. With musl, `libraries_version` tells whether one has come.
+/// Runs `work` while no library can be unloaded. With glibc none can be loaded either, and no other thread holds the
+/// lock on their list. With musl, `libraries_version` tells whether one has been loaded.
 pub fn with_libraries_fixed<T>(work: impl FnOnce() -> T) -> T {
     let (mut work, mut result) = (Some(work), None);
     for_each_object(&mut |_, _| {
@@ -58,7 +58,7 @@ pub fn for_each_data_segment(mut visit: impl FnMut(&CStr, Span)) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sync::AtomicUsize;
+    use crate::atomic::AtomicUsize;
 
     #[test]
     fn statics_are_found() {

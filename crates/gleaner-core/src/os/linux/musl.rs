@@ -6,8 +6,8 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use super::{code_version, is_newly_sandboxed, page_size, small_file};
-use crate::memory::{Addr, Bytes};
 use crate::os::mapping::mapped_memory;
+use crate::units::{Addr, Bytes};
 
 pub(super) type Resource = c_int;
 
@@ -17,10 +17,10 @@ pub(super) const SET_ID_SIGNAL: c_int = 34;
 /// Its allocator gives free memory back by itself.
 pub fn trim_malloc() {}
 
-/// And never puts off any work.
+/// Its allocator merges blocks as they are freed, so there is nothing to do.
 pub fn merge_free_blocks() {}
 
-/// None is known to be kept.
+/// Its allocator does not say how much free memory it keeps.
 pub fn free_in_malloc() -> Bytes {
     Bytes::ZERO
 }
@@ -49,7 +49,10 @@ pub(super) fn inherit_mutex(mutex: &UnsafeCell<libc::pthread_mutex_t>, owner: u3
     _ = word.compare_exchange(owner, me.cast_unsigned(), Relaxed, Relaxed);
 }
 
-/// There is no spare room for libraries that are opened later, so the blocks beside the thread pointer are all.
+/// A thread that starts after a `dlopen` has that library's block beside its pointer. An older one has it elsewhere.
+pub(super) const THREADS_SHARE_A_LAYOUT: bool = false;
+
+/// No range of offsets is right for every thread.
 pub(super) fn static_thread_area() -> Option<Range<isize>> {
     None
 }

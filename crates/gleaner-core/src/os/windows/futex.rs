@@ -16,7 +16,7 @@ use windows_sys::Win32::System::Threading::{
 
 use super::SavedErrno;
 
-/// Further sleepers look at their words at intervals.
+/// If more threads than this sleep at once, the others poll their words every millisecond.
 const MOST_SLEEPERS: usize = 1024;
 /// The unit of the kernel's timeouts.
 const MILLISECOND: Duration = Duration::from_millis(1);
@@ -91,6 +91,11 @@ pub fn sleep_while(word: &AtomicU32, expected: u32, limit: Option<Duration>) {
 /// No thread is left to wake this one. Windows does the same when one of its own locks is awaited at that stage.
 #[cold]
 fn finish_exiting() {
+    crate::os::write_line(format_args!(
+        "gleaner: the exiting process needs a lock that an ended thread held, so it ends at once"
+    ));
+    // SAFETY: null means every stream. The C library would flush them only when it is detached, which is later.
+    unsafe { libc::fflush(ptr::null_mut()) };
     let mut code = 0;
     // SAFETY: `code` is a valid place for the result, and the process was ending anyway.
     unsafe {
@@ -107,8 +112,9 @@ fn used_entries() -> impl Iterator<Item = &'static Entry> {
 impl Entry {
     fn signal(&self) {
         let (_errno, event) = (SavedErrno::new(), self.event.load(SeqCst));
-        // If there is no event yet, the sleeper has still to read its word and its entry. The word alone would not do
-        // for one that has been chosen: it may have changed back, and nothing chooses that entry again.
+        // If there is no event yet, the sleeper has not begun to wait. It will first read its word and its entry's
+        // `WOKEN` bit, and so see this wake. It needs the bit because the word may have changed back, and `wake_one`
+        // never chooses the same entry twice.
         if !event.is_null() {
             // SAFETY: the event is never closed.
             unsafe { SetEvent(event) };
@@ -123,7 +129,9 @@ pub fn wake_one(word: &AtomicU32) {
         entry.address.load(SeqCst) == address
             && entry.address.compare_exchange(address, address | WOKEN, SeqCst, Relaxed).is_ok()
     };
-    used_entries().find(chooses).inspect(|entry| entry.signal());
+    if let Some(entry) = used_entries().find(chooses) {
+        entry.signal();
+    }
 }
 
 /// Wakes every thread that sleeps on `word`, even one whose waker has been suspended half way.

@@ -22,8 +22,8 @@ use windows_sys::Win32::System::Threading::GetCurrentProcess;
 use super::locks::Mutex;
 use super::probe::is_image;
 use super::{ThreadId, lifetime};
-use crate::fatal;
-use crate::memory::{Addr, Bytes, Span};
+use crate::os::fatal;
+use crate::units::{Addr, Bytes, Span};
 
 /// The loader's reports must not call `malloc`, so the list cannot grow.
 const MOST_MODULES: usize = 4096;
@@ -123,7 +123,7 @@ pub fn with_libraries_fixed<T>(work: impl FnOnce() -> T) -> T {
     with_list(work)
 }
 
-/// It never changes, since [`with_libraries_fixed`] holds libraries off.
+/// A number that changes if a library is loaded during [`with_libraries_fixed`]. Here none can be.
 pub fn libraries_version() -> u64 {
     0
 }

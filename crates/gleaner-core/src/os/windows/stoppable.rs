@@ -21,10 +21,9 @@ use windows_sys::Win32::System::Threading::{
 
 use super::probe::is_readable;
 use super::{ThreadId, thread_pointer};
-use crate::fatal;
-use crate::memory::{Addr, Bytes, Span};
 use crate::os::stack_top::RecordedTop;
-use crate::os::{StackTop, write_line};
+use crate::os::{StackTop, fatal, write_line};
+use crate::units::{Addr, Bytes, Span};
 
 const RUNNING: u8 = 0;
 /// `SuspendThread` has returned, but the thread may run on until its registers are asked for.
@@ -37,7 +36,7 @@ const FAILED: u32 = u32::MAX;
 const VECTOR_FEATURES: u64 = 0b1110_0100;
 /// Room for a context with every extension so far, of which AMX takes 8 KiB.
 const CONTEXT_BYTES: usize = 16 << 10;
-const PATIENCE: Duration = Duration::from_secs(10);
+const WARN_AFTER: Duration = Duration::from_secs(10);
 
 /// A thread as the program names it, which is by a `HANDLE`.
 #[derive(Clone, Copy, Debug)]
@@ -147,7 +146,7 @@ impl Stoppable {
             if self.has_ended() {
                 return false;
             }
-            if since.take_if(|since| since.elapsed() > PATIENCE).is_some() {
+            if since.take_if(|since| since.elapsed() > WARN_AFTER).is_some() {
                 write_line(format_args!(
                     "gleaner: the system still refuses to suspend thread {}",
                     self.kernel_id()

@@ -16,10 +16,9 @@ use windows_sys::Win32::System::Threading::{
 use super::SavedErrno;
 use super::futex::{is_exiting, sleep_while, wake_all};
 use super::locks::{Mutex, MutexGuard};
-use crate::fatal;
 use crate::faults::{self, Call};
-use crate::memory::{Addr, Bytes, Span};
-use crate::os::{STACK_BYTES, with_default_floats};
+use crate::os::{STACK_BYTES, fatal, with_default_floats};
+use crate::units::{Addr, Bytes, Span};
 
 /// The number of a thread. Never zero, and reused once its thread has ended and has no handle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +29,7 @@ impl ThreadId {
     /// The calling thread's.
     #[inline]
     pub fn current() -> Self {
-        // SAFETY: it has no preconditions.
+        // SAFETY: `GetCurrentThreadId` takes no arguments and cannot fail.
         Self(unsafe { GetCurrentThreadId() } as usize)
     }
 }
@@ -39,7 +38,7 @@ type Body = Box<dyn FnOnce() + Send>;
 
 /// What a new thread shares with whoever joins it.
 struct Launch {
-    /// Whichever of the two takes it runs it.
+    /// The new thread runs this, unless the joiner takes it first and runs it instead.
     body: Mutex<Option<Body>>,
     /// Becomes 1 when the new thread has run it. Release pairs with the Acquire in `join`.
     is_done: AtomicU32,
@@ -48,8 +47,9 @@ struct Launch {
 impl Launch {
     fn run_unless_taken(&self) -> bool {
         let body = self.body.lock().unwrap_or_else(PoisonError::into_inner).take();
-        body.map(|body| with_default_floats(|| fatal::abort_on_panic("the work of a collector thread", body)))
-            .is_some()
+        let Some(body) = body else { return false };
+        with_default_floats(|| fatal::abort_on_panic("the work of a collector thread", body));
+        true
     }
 }
 

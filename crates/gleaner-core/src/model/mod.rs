@@ -1,4 +1,4 @@
-//! What `--cfg loom` puts under [`sync`](super), so that loom checks the code that ships.
+//! What `--cfg loom` puts under [`sync`](crate::sync), so that loom checks the code that ships.
 //!
 //! Loom's own types cannot lie in a heap's memory or in a zeroed table. These have the standard types'
 //! layout, and find their counterparts in loom by address. They do so only inside [`modelled`], so a test
@@ -36,6 +36,10 @@ thread_local! {
 /// `None` outside [`modelled`]. `access` must not let loom switch threads.
 fn with_model<T>(access: impl FnOnce(&mut Model) -> T) -> Option<T> {
     MODEL.with_borrow_mut(|model| model.as_mut().map(access))
+}
+
+fn is_modelled() -> bool {
+    MODEL.with_borrow(Option::is_some)
 }
 
 /// Runs `test` once for each way in which its modelled part can go with at most this many pre-emptions.
@@ -102,12 +106,14 @@ fn start(body: impl FnOnce() + 'static) -> Spawned {
 
 /// Starts one of the collector's threads. Outside [`modelled`] it is refused, which the collector survives.
 pub fn spawn(_name: &'static CStr, body: impl FnOnce() + Send + 'static) -> io::Result<Spawned> {
-    with_model(|_| ()).map(|()| start(body)).ok_or(io::ErrorKind::Unsupported.into())
+    if is_modelled() { Ok(start(body)) } else { Err(io::ErrorKind::Unsupported.into()) }
 }
 
 /// Lets other threads run.
 pub fn yield_now() {
-    with_model(|_| ()).inspect(|()| loom::thread::yield_now());
+    if is_modelled() {
+        loom::thread::yield_now();
+    }
 }
 
 pub use yield_now as spin_loop;
