@@ -18,7 +18,7 @@ use std::ops::Deref;
 use std::time::{Duration, Instant};
 
 use crate::events::StoppedThread;
-use crate::pool::ThreadMark;
+use crate::pool::ThreadIdentity;
 use crate::sync::{
     Arc, AtomicBool, AtomicU64, Condvar, Mutex, MutexGuard, Ordering::Relaxed, spin_loop, spins, turns_within,
 };
@@ -36,7 +36,7 @@ pub struct Member<T> {
     /// Written under the world's lock.
     is_parked: AtomicBool,
     id: u32,
-    mark: ThreadMark,
+    mark: ThreadIdentity,
     name: std::sync::Arc<str>,
     data: T,
 }
@@ -73,7 +73,7 @@ struct State<T> {
     /// In a forked child, the members whose threads exist only in the parent, until a pause takes them.
     lost: Vec<Arc<Member<T>>>,
     /// The thread that last stopped the world.
-    leader: ThreadMark,
+    leader: ThreadIdentity,
     running: usize,
     /// Threads that will count as running the moment the world restarts.
     waiting: usize,
@@ -104,7 +104,7 @@ impl<T> World<T> {
             state: Mutex::new(State {
                 members: Vec::new(),
                 lost: Vec::new(),
-                leader: ThreadMark::current(),
+                leader: ThreadIdentity::current(),
                 running: 0,
                 waiting: 0,
                 arrivals: None,
@@ -123,7 +123,7 @@ impl<T> World<T> {
         let (id, name) = os::identify_thread();
         let mut state = self.run(self.state.lock(), None, Waiting::Asleep);
         let (poll, is_parked) = (AtomicBool::new(self.is_stopping()), AtomicBool::new(false));
-        let member = Arc::new(Member { poll, is_parked, id, mark: ThreadMark::current(), name, data });
+        let member = Arc::new(Member { poll, is_parked, id, mark: ThreadIdentity::current(), name, data });
         state.members.push(Arc::clone(&member));
         member
     }
@@ -175,12 +175,12 @@ impl<T> World<T> {
     }
 
     /// Raises every member's poll flag.
-    pub fn summon(&self) {
-        self.state.lock().summon();
+    pub fn request_safepoints(&self) {
+        self.state.lock().request_safepoints();
     }
 
     /// The number of members.
-    pub fn population(&self) -> usize {
+    pub fn thread_count(&self) -> usize {
         self.state.lock().members.len()
     }
 
@@ -203,7 +203,7 @@ impl<T> World<T> {
             return None;
         }
         self.stopping.store(true, Relaxed);
-        state.leader = ThreadMark::current();
+        state.leader = ThreadIdentity::current();
         drop(state);
         let announced = announce();
         let stopped = self.lead(self.state.lock());
@@ -222,14 +222,14 @@ impl<T> World<T> {
 
     fn lead<'a>(&'a self, mut state: MutexGuard<'a, State<T>>) -> Stopped<'a, T> {
         self.stopping.store(true, Relaxed);
-        state.leader = ThreadMark::current();
+        state.leader = ThreadIdentity::current();
         let State { members, lost, .. } = &mut *state;
         lost.extend(members.extract_if(.., |member| member.mark.is_lost() && member.is_parked.load(Relaxed)));
         if members.iter().any(|member| member.mark.is_lost()) {
             lost_in_fork();
         }
         if state.running > 0 {
-            state.summon();
+            state.request_safepoints();
             state.arrivals = Some((Instant::now(), Vec::new()));
         }
         let mut turns = turns_within(SPIN_BEFORE_SLEEP);
@@ -313,7 +313,7 @@ fn lost_in_fork() -> ! {
 }
 
 impl<T> State<T> {
-    fn summon(&self) {
+    fn request_safepoints(&self) {
         self.members.iter().for_each(|member| member.poll.store(true, Relaxed));
     }
 }

@@ -55,10 +55,23 @@ fn make_heap() -> &'static ConservativeHeap {
         settings::GC_greatest_plausible_heap_addr.store(heap.cells().bounds().end.bits(), Relaxed);
         os::on_fork(before_fork, after_fork_in_parent, after_fork_in_child);
         #[cfg(target_os = "linux")]
-        os::step_aside_with(without_marker);
+        os::set_namespace_retry(without_marker);
+        #[cfg(windows)]
+        os::wrap_collector_threads(never_stopped);
         listeners::pass_events_on(heap.lock().listeners());
         heap
     })
+}
+
+/// Runs the work of one of the collector's threads. It has joined the heap if some `DllMain` allocated as it started,
+/// and a pause that then suspended it could wait for a lock that it holds.
+#[cfg(windows)]
+fn never_stopped(work: &dyn Fn()) {
+    match existing_heap().filter(|_| gleaner_conservative::ThreadRecord::current().is_some()) {
+        // SAFETY: the collector's own work allocates nothing in the heap, and keeps no object alive by its stack.
+        Some(heap) => unsafe { heap.blocking(work) },
+        None => work(),
+    }
 }
 
 #[unsafe(no_mangle)]

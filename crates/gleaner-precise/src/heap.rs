@@ -88,7 +88,7 @@ impl<R: Runtime> Heap<R> {
     /// if that frees too little. Until then each thread can still allocate its headroom.
     pub fn set_memory_limit(&self, limit: Option<Bytes>) {
         self.shared().memory_limit.store(limit.map_or(usize::MAX, Bytes::get), Relaxed);
-        self.shared().world.summon();
+        self.shared().world.request_safepoints();
     }
 
     /// The limit that was last set.
@@ -100,7 +100,7 @@ impl<R: Runtime> Heap<R> {
     /// for [`run_destructors`](crate::Mutator::run_destructors) or for the heap's end.
     pub fn set_automatic_destructors(&self, are_automatic: bool) {
         self.shared().destructors.set_manual(!are_automatic);
-        self.shared().world.summon();
+        self.shared().world.request_safepoints();
     }
 
     /// The address that compressed references count from. It never changes, and no object is there.
@@ -193,7 +193,7 @@ impl<R: Runtime> Drop for Owner<R> {
             return std::mem::forget(Arc::clone(heap));
         }
         heap.background.dismiss();
-        heap.observers.catch_up();
+        heap.observers.deliver_held();
         heap.observers.snapshot(Occasion::Exit, |out| {
             let stopped = heap.world.try_unpark().then(|| heap.world.stop_if_alone()).flatten();
             let stopped = stopped.expect("no other thread is left");

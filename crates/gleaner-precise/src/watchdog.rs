@@ -50,7 +50,7 @@ impl Watchdog {
         let (progress, mut state) = (Arc::<Progress>::default(), self.state.lock());
         state.threads.push(WatchedThread { progress: Arc::clone(&progress), seen: (0, None) });
         // The child of a `fork` has the task, but no thread to run it.
-        let was_scheduled = std::mem::replace(&mut state.is_scheduled, true) && pool.is_attending(&self.task);
+        let was_scheduled = std::mem::replace(&mut state.is_scheduled, true) && pool.will_run(&self.task);
         drop(state);
         if let Some(patience) = self.patience.filter(|_| !was_scheduled) {
             let (state, first_look) = (Arc::clone(&self.state), Instant::now() + patience / 2);

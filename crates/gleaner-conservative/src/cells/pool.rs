@@ -50,7 +50,11 @@ impl Pool {
     }
 
     pub(crate) fn footprint(&self, space: &Space) -> Footprint {
-        Footprint { resident: self.resident(), committed: space.memory.committed(), pledged: Bytes::ZERO }
+        Footprint {
+            resident: self.resident(),
+            committed: space.memory.committed(),
+            for_collection: Bytes::ZERO,
+        }
     }
 
     /// The lowest free blocks that suit, committed. `None` if the range has no such row.

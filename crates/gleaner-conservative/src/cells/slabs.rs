@@ -130,8 +130,8 @@ impl Slabs<'_> {
 
     /// Asks the system how large the heap may be, and gives back the free memory beyond that.
     #[cold]
-    pub(crate) fn measure_pressure(&self, pledged: Bytes) {
-        let footprint = Footprint { pledged, ..self.supply().pool.footprint(&self.cells.space) };
+    pub(crate) fn measure_pressure(&self, for_collection: Bytes) {
+        let footprint = Footprint { for_collection, ..self.supply().pool.footprint(&self.cells.space) };
         self.resize_and_trim(|sizing, in_slabs| sizing.measure_pressure(footprint, in_slabs));
     }
 

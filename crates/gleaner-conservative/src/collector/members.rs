@@ -20,7 +20,7 @@ const FIRST_CAPACITY: Bytes = Bytes::mib(2);
 
 extern "C" fn on_signal(_: c_int) {
     if let Some(thread) = ThreadRecord::current() {
-        thread.stoppable.obey();
+        thread.stoppable.park_if_requested();
     }
 }
 

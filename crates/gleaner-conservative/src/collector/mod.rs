@@ -245,7 +245,7 @@ impl Locked {
     }
 
     /// What the collector's tables may suddenly need.
-    pub(crate) fn pledged(&self) -> Bytes {
+    pub(crate) fn for_collection(&self) -> Bytes {
         self.finalizers.borrow().coming_growth()
     }
 

@@ -109,7 +109,7 @@ impl ConservativeHeap {
     }
 
     fn measure_pressure(&self, collector: &Locked, slabs: &Slabs<'_>) {
-        slabs.measure_pressure(collector.pledged());
+        slabs.measure_pressure(collector.for_collection());
         self.finalizers_per_check.store(slabs.sizing().pressure().owners_per_check(), Relaxed);
     }
 

@@ -78,7 +78,7 @@ pub struct Footprint {
     /// The memory for objects that is committed, whether or not it has been touched.
     pub committed: Bytes,
     /// What the heap may suddenly need outside itself in its next collection.
-    pub pledged: Bytes,
+    pub for_collection: Bytes,
 }
 
 impl Footprint {
@@ -96,7 +96,7 @@ pub struct Ceiling {
     pub soft: Bytes,
     /// What sets `hard`.
     pub cause: Option<Shortage>,
-    /// What the process could take at once, outside the heap and beyond what is pledged.
+    /// What the process could take at once, outside the heap and beyond what the next collection needs.
     pub spare: Bytes,
     /// Whether a limit counts memory only once it is touched. A heap must then touch all that it hands out. Otherwise
     /// the next measurement would count that memory as still available.
@@ -128,7 +128,7 @@ impl Ceiling {
         // before the next measurement.
         let (for_worklists, for_others) =
             ((held / 24).min(size / 16), (Bytes::mib(6) + size / 128).min(size / 16));
-        let for_malloc = for_others + heap.pledged;
+        let for_malloc = for_others + heap.for_collection;
         // Free blocks in the middle of `malloc`'s heap stay mapped, so a limit on addresses counts them as used.
         // `malloc` can reuse them, so they count towards its margin. Asking for their size is slow, and is done only
         // when room is short.
@@ -143,7 +143,7 @@ impl Ceiling {
             // A process may stay above a throttle for good, and must not then measure all the time.
             return room.max(size / 8);
         }
-        self.spare = self.spare.min(room.saturating_sub(heap.pledged));
+        self.spare = self.spare.min(room.saturating_sub(heap.for_collection));
         if most < self.hard {
             (self.hard, self.cause) = (most, Some(Shortage::Near(kind, size)));
         }
@@ -251,7 +251,7 @@ mod tests {
             let limit = Limit { kind, size: Bytes::mib(size), used: held + Bytes::mib(other) };
             ceiling.lower_to(
                 limit,
-                Footprint { resident: held, committed: held, pledged: Bytes::ZERO },
+                Footprint { resident: held, committed: held, for_collection: Bytes::ZERO },
                 || Bytes::ZERO,
             );
         }

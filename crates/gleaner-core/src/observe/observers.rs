@@ -30,7 +30,7 @@ pub enum Delivery {
     All,
     /// All but those about objects, which wait for the leader's next event.
     OnLeader,
-    /// None, because a thread of the collector leads. They wait for [`Observers::catch_up`].
+    /// None, because a thread of the collector leads. They wait for [`Observers::deliver_held`].
     None,
 }
 
@@ -93,18 +93,18 @@ impl Observers {
 
     /// Waits until the previous collection has raised its last event. A heap needs this if its next collection may
     /// start as soon as the world has restarted, since the events of the two would overlap.
-    pub fn take_turn(&self) -> MutexGuard<'_, ()> {
+    pub fn lock_events(&self) -> MutexGuard<'_, ()> {
         self.turn.lock()
     }
 
-    /// Says how the next collection's events are delivered. The caller has its [turn](Self::take_turn).
+    /// Says how the next collection's events are delivered. The caller has its [turn](Self::lock_events).
     pub fn set_delivery(&self, delivery: Delivery) {
         self.delivery.store(delivery as u8, Relaxed);
     }
 
     /// Delivers the events that have been held, on the calling thread.
     #[inline]
-    pub fn catch_up(&self) {
+    pub fn deliver_held(&self) {
         self.held.drain(|event| self.deliver(event));
     }
 
@@ -289,7 +289,7 @@ impl Observers {
             }
             return;
         }
-        self.catch_up();
+        self.deliver_held();
         self.deliver(&event);
     }
 

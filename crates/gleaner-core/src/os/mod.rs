@@ -89,9 +89,9 @@ pub use system::{
 #[cfg(target_os = "linux")]
 pub(crate) use linux::set_pool_retry;
 #[cfg(target_os = "linux")]
-pub use linux::{Attempt, step_aside_with};
+pub use linux::{Attempt, set_namespace_retry};
 #[cfg(windows)]
-pub use windows::{committed_memory, on_thread_start};
+pub use windows::{committed_memory, on_thread_start, wrap_collector_threads};
 
 /// A part of the program or of a library that holds machine code.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -20,7 +20,7 @@ mod worker;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-pub use process::{Hold, ThreadMark, excluding_fork, hold_shared_pool};
+pub use process::{Hold, ThreadIdentity, excluding_fork, hold_shared_pool};
 
 use crate::memory::Bytes;
 use crate::os;
@@ -153,7 +153,7 @@ impl ThreadPool {
     }
 
     /// Whether a thread is going to run `task`, or is running it.
-    pub fn is_attending(&self, task: &Task) -> bool {
+    pub fn will_run(&self, task: &Task) -> bool {
         task.is_scheduled.load(Relaxed) && self.0.has_threads.load(Relaxed)
     }
 

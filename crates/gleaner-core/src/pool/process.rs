@@ -90,7 +90,7 @@ extern "C" fn in_child() {
     pool.has_threads.store(false, Relaxed);
     pool.holds.store(OWN_HOLDS.get(), Relaxed);
     FORKS.fetch_add(1, Relaxed);
-    FORKER.store(ThreadMark::current().thread, Relaxed);
+    FORKER.store(ThreadIdentity::current().thread, Relaxed);
     drop((state, hold));
 }
 
@@ -112,13 +112,13 @@ fn without_shared_threads<T>(work: impl FnOnce() -> T) -> Option<T> {
 
 /// Names a thread, so that a forked child can tell whether it came along.
 #[derive(Clone, Copy, Debug)]
-pub struct ThreadMark {
+pub struct ThreadIdentity {
     forks: usize,
     /// The address of a thread-local variable, which stays the same in the child.
     thread: usize,
 }
 
-impl ThreadMark {
+impl ThreadIdentity {
     /// The calling thread's.
     pub fn current() -> Self {
         Self { forks: FORKS.load(Relaxed), thread: FORKING.with(|place| place.as_ptr().addr()) }

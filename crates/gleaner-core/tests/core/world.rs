@@ -60,7 +60,7 @@ fn no_thread_runs_while_the_world_is_stopped() {
         }
     });
     assert!(pauses.load(Relaxed) > 100);
-    assert_eq!(world.population(), 0);
+    assert_eq!(world.thread_count(), 0);
 }
 
 #[test]

@@ -116,6 +116,8 @@ static atomic_int stage;
 
 static void *hold_in_late_thread_locals(void *unused) {
     held_elsewhere = fill(late_thread_locals(), 32, 0);
+    /* This thread is younger than the library and the first is older, so their variables may be laid out differently. */
+    collect();
     stage = 1;
     await(&stage, 2);
     return unused;

@@ -143,6 +143,29 @@ OURS(libraries_may_come_and_go_and_allocate_while_another_thread_collects) {
     join(thread);
 }
 
+static atomic_int suspensions;
+
+static void allocate_in_new_thread(void) { CHECK(GC_malloc(16)), stage = 1; }
+
+static void count_suspension(GC_EventType event, void *thread) {
+    KEEP(event), KEEP(thread);
+    suspensions++;
+}
+
+OURS(a_marker_is_not_suspended_though_a_library_has_allocated_on_it) {
+    extern action *plugin_thread_hook;
+    alarm(60);
+    GC_set_markers_count(2);
+    GC_init();
+    plugin_thread_hook = allocate_in_new_thread;
+    GC_allow_register_threads();
+    await(&stage, 1);
+    GC_set_on_thread_event(count_suspension);
+    /* Until it has left the loader it is like any other thread. */
+    do suspensions = 0, Sleep(1), GC_gcollect();
+    while (suspensions);
+}
+
 OURS(allocation_leaves_the_last_error_alone) {
     SetLastError(1234);
     churn(20 * MIB);

@@ -15,8 +15,8 @@ impl Space {
         // The next collection may need memory outside the heap: lists of the dead objects, and a copy of each new one
         // for its destructor.
         let new = self.young_size().max(self.budget.small);
-        let pledged = self.watch_lists.map_or(Bytes::ZERO, |lists| lists + lists / 4 + new + new / 2);
-        let grown = self.pool.measure_pressure(pledged);
+        let for_collection = self.watch_lists.map_or(Bytes::ZERO, |lists| lists + lists / 4 + new + new / 2);
+        let grown = self.pool.measure_pressure(for_collection);
         // The growth outside the heap may belong to young objects that are dead already. A young pause is the
         // cheapest way to find out.
         if self.watch_lists.is_some() && grown > Bytes::ZERO {

@@ -293,7 +293,7 @@ impl<R: Runtime> Mutator<R> {
         let is_over_limit = heap.exceeds_memory_limit(space, size);
         // Taking even a little may start a new region.
         let is_short = space.pool.free() < space.headroom() + size.round_up(heap.memory.geometry.region);
-        let threads = (is_over_limit || is_short).then(|| heap.world.population())?;
+        let threads = (is_over_limit || is_short).then(|| heap.world.thread_count())?;
         (is_over_limit || threads > 1).then(|| space.headroom() / threads)
     }
 
@@ -335,7 +335,7 @@ impl<R: Runtime> Mutator<R> {
         drop(space);
 
         if load.is_pause_due && !was_due {
-            heap.world.summon();
+            heap.world.request_safepoints();
         } else if load.wants_safepoint() || is_over_limit || debt.lag != Lag::None {
             self.raise_flag();
         }

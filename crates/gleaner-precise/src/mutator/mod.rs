@@ -83,7 +83,7 @@ impl<R: Runtime> Mutator<R> {
         }
         let shared = heap.shared();
         let thread = shared.world.attach(ThreadState::new(roots));
-        shared.space.lock().set_threads(shared.world.population());
+        shared.space.lock().set_threads(shared.world.thread_count());
         let mut mutator = Self {
             first_bump_pointer: BumpPointer::default(),
             other_bump_pointers: Default::default(),
@@ -95,7 +95,7 @@ impl<R: Runtime> Mutator<R> {
         };
         mutator.start_sampling();
         mutator.resume();
-        mutator.shared().observers.catch_up();
+        mutator.shared().observers.deliver_held();
         mutator.poll_if_needed();
         mutator
     }
@@ -210,7 +210,7 @@ impl<R: Runtime> Mutator<R> {
 impl<R: Runtime> Drop for Mutator<R> {
     #[inline(never)]
     fn drop(&mut self) {
-        if self.shared().settings.snapshot.is_some() && self.shared().world.population() == 1 {
+        if self.shared().settings.snapshot.is_some() && self.shared().world.thread_count() == 1 {
             self.snapshot_on(Occasion::LastDetach);
         }
         // Report even the least growth: a thread that attaches for each small job never fills a batch.
@@ -220,7 +220,7 @@ impl<R: Runtime> Drop for Mutator<R> {
         self.with_local(|local| {
             let (mut queues, mut space) = (heap.queues.lock(), heap.space.lock());
             local.leave(&heap.memory, &heap.cycle, &mut queues, &mut space);
-            space.set_threads(heap.world.population() - 1);
+            space.set_threads(heap.world.thread_count() - 1);
         });
         heap.world.detach(&self.thread);
     }

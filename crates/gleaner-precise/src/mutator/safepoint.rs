@@ -55,7 +55,7 @@ impl<R: Runtime> Mutator<R> {
         impl<R: Runtime> Drop for Unpark<'_, R> {
             fn drop(&mut self) {
                 self.0.shared().world.unpark(&self.0.thread);
-                self.0.shared().observers.catch_up();
+                self.0.shared().observers.deliver_held();
                 self.0.poll_if_needed();
             }
         }
@@ -99,7 +99,7 @@ impl<R: Runtime> Mutator<R> {
         if self.should_yield() {
             self.save_profile(Reason::Interval);
             self.sit_out_pause();
-            self.shared().observers.catch_up();
+            self.shared().observers.deliver_held();
             os::with_default_floats(|| self.help());
             let stress = self.shared().settings.stress;
             if self.with_local(|local| stress.is_some_and(|period| local.allocations >= period)) {
@@ -217,7 +217,8 @@ impl<R: Runtime> Mutator<R> {
         self.away(|mutator| {
             let heap = mutator.shared();
             let announce = || {
-                let delivery = if heap.world.population() == 1 { Delivery::OnLeader } else { Delivery::All };
+                let delivery =
+                    if heap.world.thread_count() == 1 { Delivery::OnLeader } else { Delivery::All };
                 Announcement::new(&heap.observers, order, cause, delivery)
             };
             let (stopped, announced) = heap.world.stop_after(&mutator.thread, announce)?;

@@ -93,7 +93,7 @@ pub(crate) struct Ended<'a> {
 impl<'a> Announcement<'a> {
     /// Announces the collection that the calling thread is about to lead.
     pub(crate) fn new(observers: &'a Observers, order: Order, cause: Cause, delivery: Delivery) -> Self {
-        let turn = observers.take_turn();
+        let turn = observers.lock_events();
         observers.set_delivery(delivery);
         let mut report = observers.start(if order == Order::Full { Kind::Full } else { Kind::Young }, cause);
         Self { turn, order, began: observers.stopping(&mut report), report }

@@ -50,7 +50,7 @@ impl Background {
 
     /// Whether a thread is going to attend to the heap. If not, mutators do all concurrent work.
     pub(crate) fn is_running(&self) -> bool {
-        self.tasks.iter().any(|task| self.gang.pool().is_attending(task))
+        self.tasks.iter().any(|task| self.gang.pool().will_run(task))
     }
 
     pub(crate) fn is_allowed(&self) -> bool {
@@ -134,7 +134,7 @@ impl Background {
         };
         // Waiting for mutators to stop could hang on one that never polls, so they get the flag instead.
         let Some(stopped) = heap.world.stop_if_alone() else {
-            heap.world.summon();
+            heap.world.request_safepoints();
             let doublings = self.naps.fetch_add(1, Relaxed).min(MOST_DOUBLINGS);
             return Some(Instant::now() + FIRST_NAP * (1 << doublings));
         };
@@ -145,7 +145,7 @@ impl Background {
             |_| (),
         );
         // Only a mutator may run destructors and deliver events.
-        heap.world.summon();
+        heap.world.request_safepoints();
         Some(Instant::now())
     }
 }

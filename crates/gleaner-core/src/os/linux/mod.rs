@@ -35,7 +35,7 @@ pub use limits::{address_space_limit, for_each_limit};
 pub use loader::{for_each_data_segment, with_libraries_fixed};
 pub use machine::{address_map, peak_resident_memory, resident_memory};
 pub(crate) use namespaces::set_pool_retry;
-pub use namespaces::{Attempt, can_hide_threads, step_aside_with};
+pub use namespaces::{Attempt, can_hide_threads, set_namespace_retry};
 pub(super) use output::write_to_stderr;
 pub use output::{GuardedFile, descriptor_of, monotonic_time, thread_name, write_to_descriptor};
 pub use posix::{

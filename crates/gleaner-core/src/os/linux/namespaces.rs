@@ -25,7 +25,7 @@ pub(crate) fn set_pool_retry(retry: Retry) {
 }
 
 /// Says how to repeat a call without our threads that are outside the shared pool. Only the first use counts.
-pub fn step_aside_with(retry: Retry) {
+pub fn set_namespace_retry(retry: Retry) {
     _ = OTHER_RETRY.set(retry);
 }
 

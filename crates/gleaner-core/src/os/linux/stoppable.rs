@@ -43,7 +43,7 @@ pub struct Stoppable {
 }
 
 impl Stoppable {
-    /// Has `signal` stop threads, by way of a `handler` that calls [`obey`](Self::obey).
+    /// Has `signal` stop threads, by way of a `handler` that calls [`park_if_requested`](Self::park_if_requested).
     ///
     /// # Safety
     /// `handler` must be safe to run between any two instructions of any thread.
@@ -81,7 +81,7 @@ impl Stoppable {
 
     /// Asks the thread to stop, unless it is stopped.
     pub fn request(&self, signal: c_int) {
-        // Release pairs with the Acquire in `obey`, for a thread that slept through the last restart.
+        // Release pairs with the Acquire in `park_if_requested`, for a thread that slept through the last restart.
         if self.state.compare_exchange(RUNNING, REQUESTED, Release, Relaxed).is_ok() {
             self.monitor.signal(signal);
         }
@@ -89,7 +89,7 @@ impl Stoppable {
 
     /// Waits after a [`request`](Self::request). Returns false if the thread ended instead of stopping.
     pub fn wait_until_stopped(&'static self, signal: c_int) -> bool {
-        // Acquire pairs with the Release in `obey`: we see all that the thread wrote before it stopped.
+        // Acquire pairs with the Release in `park_if_requested`: we see all that the thread wrote before it stopped.
         let stopped = || self.state.load(Acquire) == PARKED;
         (0..SPINS).take_while(|_| !stopped()).for_each(|_| spin_loop());
         let mut since = Some(Instant::now());
@@ -132,7 +132,7 @@ impl Stoppable {
 
     /// Lets the thread go on, and says whether it was stopped.
     pub fn resume(&self) -> bool {
-        // Release pairs with the Acquire in `obey`: the thread sees all that the stopper wrote.
+        // Release pairs with the Acquire in `park_if_requested`: the thread sees all that the stopper wrote.
         let was_stopped = self.state.swap(RUNNING, Release) == PARKED;
         if was_stopped {
             os::wake_all(&self.state);
@@ -141,7 +141,7 @@ impl Stoppable {
     }
 
     /// The body of the signal handler. A signal that nobody asked for is ignored.
-    pub fn obey(&self) {
+    pub fn park_if_requested(&self) {
         if self.state.load(Acquire) != REQUESTED {
             return;
         }

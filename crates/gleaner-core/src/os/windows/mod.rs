@@ -43,7 +43,7 @@ pub(super) use output::write_to_stderr;
 pub use probe::committed_memory;
 #[cfg(conservative)]
 pub(super) use stoppable::signal_stack_end;
-pub use thread::{Spawned, ThreadId, identify_thread, own_stack, spawn, thread_name};
+pub use thread::{Spawned, ThreadId, identify_thread, own_stack, spawn, thread_name, wrap_collector_threads};
 #[cfg(conservative)]
 pub use {
     c_library::conservative::{AtomicCUnsignedLong, descriptor_of, errno_of, set_errno, write_to_descriptor},

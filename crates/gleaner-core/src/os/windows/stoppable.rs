@@ -82,7 +82,7 @@ impl Stoppable {
     pub fn unblock_signal(_signal: c_int) {}
 
     /// Does nothing, since there is no signal handler to call it.
-    pub fn obey(&self) {}
+    pub fn park_if_requested(&self) {}
 
     /// Makes this the calling thread's.
     ///

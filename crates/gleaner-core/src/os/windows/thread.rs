@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_void};
 use std::os::windows::io::{AsRawHandle, FromRawHandle, OwnedHandle};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::{Arc, PoisonError};
+use std::sync::{Arc, OnceLock, PoisonError};
 use std::{io, ptr};
 
 use windows_sys::Win32::Foundation::LocalFree;
@@ -89,15 +89,32 @@ pub(super) fn is_collector_starting() -> bool {
     starting().contains(&ThreadId::current())
 }
 
+/// Runs all the work of one of our threads.
+type Wrapper = fn(&dyn Fn());
+
+static WRAPPER: OnceLock<Wrapper> = OnceLock::new();
+
+/// Has our threads work inside `wrapper`, which can make up for what other modules' `DllMain`s have done on them. Nobody
+/// waits for a thread before or after its work, so `wrapper` may take any lock. Only the first call counts.
+pub fn wrap_collector_threads(wrapper: Wrapper) {
+    _ = WRAPPER.set(wrapper);
+}
+
 /// Starts a thread. One of the standard library's would not do, since joining it waits for its end.
 pub fn spawn(name: &'static CStr, body: impl FnOnce() + Send + 'static) -> io::Result<Spawned> {
     extern "system" fn run(launch: *mut c_void) -> u32 {
         // SAFETY: `spawn` gave this thread a count of its own.
         let launch = unsafe { Arc::from_raw(launch.cast::<Launch>()) };
         starting().retain(|&id| id != ThreadId::current());
-        launch.run_unless_taken();
-        launch.is_done.store(1, Release);
-        wake_all(&launch.is_done);
+        let work = &|| {
+            launch.run_unless_taken();
+            launch.is_done.store(1, Release);
+            wake_all(&launch.is_done);
+        };
+        match WRAPPER.get() {
+            Some(wrapper) => wrapper(work),
+            None => work(),
+        }
         0
     }
 

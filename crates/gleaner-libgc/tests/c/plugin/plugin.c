@@ -16,3 +16,13 @@ __attribute__((constructor)) static void call_hook(void) {
 #endif
     if (*hook) (*hook)();
 }
+
+#ifdef _WIN32
+void (*plugin_thread_hook)(void);
+
+BOOL WINAPI DllMain(HINSTANCE module, DWORD reason, void *reserved) {
+    (void)module, (void)reserved;
+    if (reason == DLL_THREAD_ATTACH && plugin_thread_hook) plugin_thread_hook();
+    return TRUE;
+}
+#endif

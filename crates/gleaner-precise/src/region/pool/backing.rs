@@ -33,11 +33,11 @@ impl RegionPool {
         self.ceiling().cause.filter(|_| self.ceiling().hard < self.memory.geometry.limit)
     }
 
-    /// Asks the system how large the heap may be, given that its next collection may need `pledged` outside
+    /// Asks the system how large the heap may be, given that its next collection may need `for_collection` outside
     /// it, and gives back the free memory beyond that. Returns how much the use outside it has grown.
-    pub(crate) fn measure_pressure(&mut self, pledged: Bytes) -> Bytes {
+    pub(crate) fn measure_pressure(&mut self, for_collection: Bytes) -> Bytes {
         let (resident, committed) = (self.resident(), self.memory.arena.committed());
-        let grown = self.pressure.measure(Footprint { resident, committed, pledged });
+        let grown = self.pressure.measure(Footprint { resident, committed, for_collection });
         let Ceiling { hard, soft, .. } = self.ceiling();
         let promised = self.limit.min(self.used() + self.set_aside + self.headroom);
         self.limit =
