@@ -155,7 +155,7 @@ static void count_suspension(GC_EventType event, void *thread) {
 OURS(a_marker_is_not_suspended_though_a_library_has_allocated_on_it) {
     extern action *plugin_thread_hook;
     alarm(60);
-    GC_set_markers_count(2);
+    setenv("GC_MARKERS", "2", 1);
     GC_init();
     plugin_thread_hook = allocate_in_new_thread;
     GC_allow_register_threads();
