@@ -35,6 +35,10 @@ impl<R: Runtime> Mutator<R> {
             if let Some(error) = after_full_collection {
                 let limit =
                     self.heap.memory_limit().filter(|&limit| self.memory_used() + full.requested() > limit);
+                if limit.is_some() {
+                    // The attempt has filled the headroom with garbage, and the caller needs room to report the error.
+                    _ = self.safepoint();
+                }
                 return Err(match limit {
                     Some(limit) => OutOfMemory::over_memory_limit(Full { limit, ..full }, error.live),
                     None => OutOfMemory { request: full, is_memory_limit: false, ..error },

@@ -204,8 +204,13 @@ fn a_memory_limit_stops_allocation_between_safepoints_too() {
         m.heap().set_memory_limit(Some(Bytes::mib(8)));
         let error = m.retry(|m| m.alloc_slice_fill(64 * MIB, 0_u8).map(drop)).unwrap_err().to_string();
         assert!(error.contains("memory limit of 8"), "{error}");
-        let error = m.retry(|m| (0..MIB).try_for_each(|_| m.try_alloc([0_u8; 100]).map(drop))).unwrap_err();
-        assert!(m.memory_used().get() < 12 * MIB, "{} is in use", m.memory_used());
+        let fill = |m: &Mutator| {
+            let outcome = (0..MIB).try_for_each(|_| m.try_alloc([0_u8; 100]).map(drop));
+            assert!(m.memory_used().get() < 12 * MIB, "{} is in use", m.memory_used());
+            outcome
+        };
+        let error = m.retry(fill).unwrap_err();
+        m.alloc_str(&error.to_string()).expect("there is room to report the error");
         assert!(error.to_string().contains("memory limit of 8"), "{error}");
         assert_usable(m);
     });
