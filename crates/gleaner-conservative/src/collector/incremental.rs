@@ -299,6 +299,15 @@ impl Locked {
             self.pace(|pacer, room| pacer.hurry(room, left / 2));
             return is_marking;
         }
+        self.mark_to_the_end(tuning)
+    }
+
+    /// Makes a whole collection on this thread without a long pause, going on with any marking that is under way.
+    /// Returns false if a stopped collection is better.
+    pub(crate) fn mark_to_the_end(&self, tuning: &Tuning) -> bool {
+        if self.goal_now(tuning).is_some_and(|goal| self.pace(|pacer, room| pacer.is_worth_it(room, goal))) {
+            self.start_marking(Cause::Allocation, Bytes::ZERO, tuning);
+        }
         self.help_to_finish(tuning)
     }
 

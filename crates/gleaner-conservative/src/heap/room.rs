@@ -186,10 +186,10 @@ impl ConservativeHeap {
         if attempt_or_grow(&slabs) {
             return true;
         }
-        if may_collect && collector.is_marking() {
-            // The room that was lent is of no use. A stopped collection would throw the marks away.
+        if may_collect && self.collector.is_incremental() {
+            // A large request can meet the limit before marking has started, or before it has ended.
             drop(slabs);
-            let has_collected = collector.help_to_finish(&tuning);
+            let has_collected = collector.mark_to_the_end(&tuning);
             slabs = self.cells.slabs();
             if has_collected && attempt_or_grow(&slabs) {
                 return true;

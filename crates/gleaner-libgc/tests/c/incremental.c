@@ -448,6 +448,20 @@ OURS(allocation_alone_gets_marking_done_in_a_bounded_heap) { outrun("1", 64 * MI
 OURS(so_it_does_beside_a_marker) { outrun("2", 64 * MIB); }
 OURS(and_under_a_tight_limit) { GC_set_max_heap_size(30 * MIB), outrun("2", 30 * MIB); }
 
+OURS(a_large_request_that_meets_the_limit_before_marking_starts_gets_no_long_pause) {
+    GC_set_max_heap_size(30 * MIB);
+    enable("1", true);
+    GC_set_time_limit(1);
+    GC_disable();
+    GC_ptr_store_and_dirty(holder = normal(), ballast());
+    GC_enable();
+    collect();
+    memset(pauses, 0, sizeof pauses);
+    churn(2 * MIB);
+    CHECK(!pauses[GLEANER_PAUSE_MARK_START] && GC_malloc_atomic(9 * MIB));
+    CHECK(pauses[GLEANER_PAUSE_REMARK] == 1 && !pauses[GLEANER_PAUSE_FULL]);
+}
+
 static int starts, pushes;
 static action *push_stacks;
 static void count_start(void) { CHECK(starts++ == pushes); }

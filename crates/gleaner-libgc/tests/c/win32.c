@@ -143,14 +143,7 @@ OURS(libraries_may_come_and_go_and_allocate_while_another_thread_collects) {
     join(thread);
 }
 
-static atomic_int suspensions;
-
-static void allocate_in_new_thread(void) { CHECK(GC_malloc(16)), stage = 1; }
-
-static void count_suspension(GC_EventType event, void *thread) {
-    KEEP(event), KEEP(thread);
-    suspensions++;
-}
+static void allocate_in_new_thread(void) { stage = GC_malloc(16) != NULL; }
 
 OURS(a_marker_is_not_suspended_though_a_library_has_allocated_on_it) {
     extern action *plugin_thread_hook;
