@@ -111,9 +111,10 @@ def main() -> int:
                 if factor
                 else "left to each collector"
             )
+            runs = f"Median and range of {options.runs} runs" if options.runs > 1 else "One run"
             text = (
                 f"{versions}; {platform.machine()}, {len(os.sched_getaffinity(0))} CPUs, {options.workers} "
-                f"workers.\nMedian and range of {options.runs} runs. Heaps: {heaps}.\n\n"
+                f"workers.\n{runs}. Heaps: {heaps}.\n\n"
                 f"{tables(results, best)}"
             )
             print(text, end="\n\n", flush=True)

@@ -312,7 +312,7 @@ impl Locked {
     }
 
     /// Helps until the marking that is under way is over. Returns false if there is none, or this thread may not.
-    pub(crate) fn help_to_finish(&self, tuning: &Tuning) -> bool {
+    fn help_to_finish(&self, tuning: &Tuning) -> bool {
         let was_marking = self.is_marking() && self.goal_now(tuning).is_some();
         while was_marking && self.is_marking() && !self.collector.host.tuning().disabled {
             self.mark_a_little(ALL, tuning);
