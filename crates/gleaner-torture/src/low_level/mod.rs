@@ -32,10 +32,10 @@ pub fn run<S: Width>(options: Options, threads: usize, mut random: Rng) -> Resul
         *owners.lock().unwrap() = Shadow::new(&heap, 0, Peers::Alone, random).run(ROUNDS, steps_the_cycle);
     } else {
         thread::scope(|scope| {
-            for lane in 0..threads {
+            for thread_number in 0..threads {
                 let (mut random, turn) = (random.fork(), &turn);
                 scope.spawn(move || {
-                    for number in lane * TURNS..(lane + 1) * TURNS {
+                    for number in thread_number * TURNS..(thread_number + 1) * TURNS {
                         thread::scope(|scope| _ = scope.spawn(|| turn(number, random.fork())));
                     }
                 });
