@@ -278,6 +278,10 @@ impl Locked {
         if !self.is_marking() && !self.pace(|pacer, room| pacer.is_worth_it(room, goal)) {
             return false;
         }
+        if !is_full && self.pace(|pacer, room| pacer.is_overdue(room)) {
+            // On a busy machine the rounds can go on and on, while files that wait for finalizers pile up.
+            return self.help_to_finish(tuning);
+        }
         if !is_full {
             // Finalizers have brought it forward, and what they own may run out long before memory does.
             let more = self.pace(|_, room| room.spent / 4);

@@ -121,6 +121,11 @@ impl Pacer {
         }
     }
 
+    /// Whether the marking that is under way should have ended by now.
+    pub(crate) fn is_overdue(&self, room: Room) -> bool {
+        self.cycle.is_some_and(|cycle| room.spent.saturating_sub(cycle.began) >= cycle.allowance)
+    }
+
     pub(crate) fn start_round(&mut self, room: Room) {
         if let Some(cycle) = &mut self.cycle {
             (cycle.rounds, cycle.round_began, cycle.has_looked_again) = (cycle.rounds + 1, room.spent, false);
